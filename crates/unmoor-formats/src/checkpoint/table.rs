@@ -1,0 +1,82 @@
+//! The sorted string table that holds a V2 checkpoint's index, or all of a V1 checkpoint.
+
+use bytes::{Buf, Bytes};
+use prost::encoding::decode_varint;
+
+const MAGIC: [u8; 8] = 0xdb47_7524_8b80_fb57_u64.to_le_bytes();
+const FOOTER: usize = 48;
+/// Snappy cannot expand by more than this.
+const MAX_EXPANSION: usize = 32;
+/// Keys share prefixes, so long ones could add up to far more than the file.
+const MAX_KEY: usize = 1 << 12;
+
+pub type Row = (Vec<u8>, Bytes);
+
+/// Whether the bytes end as a table does.
+pub fn is_table(bytes: &[u8]) -> bool {
+    bytes.len() >= FOOTER && bytes.ends_with(&MAGIC)
+}
+
+/// A CRC-32C as TensorFlow stores it: rotated and offset.
+pub fn unmask(stored: u32) -> u32 {
+    stored.wrapping_sub(0xa282_ead8).rotate_left(15)
+}
+
+pub fn rows(file: &Bytes) -> Result<Vec<Row>, &'static str> {
+    if !is_table(file) {
+        return Err("it does not end as a checkpoint table does, so it is cut short or is no checkpoint");
+    }
+    all_rows(file).ok_or("a block of its table is malformed or fails its checksum")
+}
+
+fn all_rows(file: &Bytes) -> Option<Vec<Row>> {
+    let mut footer = file.slice(file.len() - FOOTER..);
+    let _meta_index = handle(&mut footer)?;
+    let (mut rows, mut end) = (Vec::new(), 0);
+    for (_, mut pointer) in block_rows(block(file, handle(&mut footer)?)?)? {
+        let (offset, size) = handle(&mut pointer).filter(|&(offset, _)| offset >= end)?;
+        rows.append(&mut block_rows(block(file, (offset, size))?)?);
+        end = offset + size;
+    }
+    Some(rows)
+}
+
+pub fn varint(bytes: &mut Bytes) -> Option<usize> {
+    decode_varint(bytes).ok()?.try_into().ok()
+}
+
+pub fn take(bytes: &mut Bytes, length: usize) -> Option<Bytes> {
+    (length <= bytes.len()).then(|| bytes.split_to(length))
+}
+
+fn handle(bytes: &mut Bytes) -> Option<(usize, usize)> {
+    Some((varint(bytes)?, varint(bytes)?))
+}
+
+fn block(file: &Bytes, (offset, size): (usize, usize)) -> Option<Bytes> {
+    let mut rest = file.clone();
+    take(&mut rest, offset)?;
+    let mut body = take(&mut rest, size.checked_add(1)?)?;
+    if crc32c::crc32c(&body) != unmask(rest.try_get_u32_le().ok()?) {
+        return None;
+    }
+    match body.split_off(size)[0] {
+        0 => Some(body),
+        1 if snap::raw::decompress_len(&body).ok()? <= size * MAX_EXPANSION => {
+            snap::raw::Decoder::new().decompress_vec(&body).ok().map(Bytes::from)
+        }
+        _ => None,
+    }
+}
+
+fn block_rows(mut block: Bytes) -> Option<Vec<Row>> {
+    let restarts = u32::from_le_bytes(*block.last_chunk()?) as usize;
+    block.truncate(block.len().checked_sub(restarts.checked_add(1)?.checked_mul(4)?)?);
+    let (mut rows, mut key) = (Vec::new(), Vec::new());
+    while !block.is_empty() {
+        let (shared, unshared, length) = (varint(&mut block)?, varint(&mut block)?, varint(&mut block)?);
+        key = [key.get(..shared).filter(|_| shared <= MAX_KEY)?, &take(&mut block, unshared)?].concat();
+        rows.push((key.clone(), take(&mut block, length)?));
+    }
+    Some(rows)
+}

@@ -1,0 +1,73 @@
+//! Bytes to plain structs and back. This crate knows no op, and runs nothing that a file holds.
+
+mod archive;
+pub mod checkpoint;
+mod output;
+pub mod proto;
+mod tree;
+
+pub use archive::unpack;
+pub use output::{Piece, Staged};
+pub use tree::{Entry, Location};
+
+/// Why a file could not be read or written.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The system refused.
+    #[error("{source}")]
+    Io {
+        /// The file.
+        place: String,
+        /// What the system said.
+        source: std::io::Error,
+    },
+    /// The bytes are not what the format demands.
+    #[error("{cause}")]
+    Damaged {
+        /// The file.
+        place: String,
+        /// What is wrong with it.
+        cause: String,
+    },
+    /// Git LFS left a note in place of the file.
+    #[error("this is a Git LFS pointer, not the file that it stands for")]
+    LfsPointer {
+        /// The file.
+        place: String,
+    },
+    /// A file that holds part of the weights is not there.
+    #[error("this shard of the checkpoint is missing")]
+    MissingShard {
+        /// The file.
+        place: String,
+    },
+    /// The input is past a stated limit.
+    #[error("{cause}")]
+    TooLarge {
+        /// The file.
+        place: String,
+        /// The limit.
+        cause: String,
+    },
+}
+
+impl Error {
+    /// The bytes at `place` are not what the format demands.
+    pub fn damaged(place: impl ToString, cause: impl ToString) -> Self {
+        Self::Damaged { place: place.to_string(), cause: cause.to_string() }
+    }
+
+    /// The file that the error is about.
+    pub fn place(&self) -> &str {
+        match self {
+            Self::Io { place, .. }
+            | Self::Damaged { place, .. }
+            | Self::LfsPointer { place }
+            | Self::MissingShard { place }
+            | Self::TooLarge { place, .. } => place,
+        }
+    }
+}
+
+/// The result of reading or writing a file.
+pub type Result<T> = std::result::Result<T, Error>;

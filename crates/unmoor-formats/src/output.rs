@@ -1,0 +1,180 @@
+//! Writes files whole or not at all, on all cores.
+
+use std::fs::{self, File};
+use std::io;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+use tempfile::NamedTempFile;
+use unmoor_graph::Tensor;
+
+use crate::{Error, Result};
+
+/// Smaller pieces are gathered into one write.
+const MIN_WRITE: usize = 1 << 14;
+/// Each thread holds a block or two, and a disk keeps no more than this many busy.
+const MAX_THREADS: usize = 8;
+
+/// A stretch of a file.
+pub enum Piece {
+    /// These bytes.
+    Bytes(Vec<u8>),
+    /// The elements of a numeric tensor, computed as they are written.
+    Tensor(Tensor),
+}
+
+impl Piece {
+    /// How many bytes it takes.
+    pub fn size(&self) -> usize {
+        match self {
+            Piece::Bytes(bytes) => bytes.len(),
+            Piece::Tensor(tensor) => tensor.byte_len(),
+        }
+    }
+}
+
+/// A complete file beside its destination. Dropping it removes it.
+pub struct Staged {
+    file: NamedTempFile,
+    destination: PathBuf,
+}
+
+impl Staged {
+    /// Writes the pieces, in order, to a temporary sibling of `path`.
+    pub fn write(path: &Path, pieces: &[Piece]) -> Result<Self> {
+        let staged = Self::create(path).and_then(|staged| fill(staged.file.as_file(), pieces).map(|()| staged));
+        staged.map_err(|source| Error::Io { place: path.display().to_string(), source })
+    }
+
+    fn create(path: &Path) -> io::Result<Self> {
+        // Write through a symbolic link, not over it.
+        let destination = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
+        let existing = fs::metadata(&destination).ok();
+        if existing.as_ref().is_some_and(|metadata| !metadata.is_file()) {
+            return Err(io::Error::other("this is not a regular file"));
+        }
+        let folder = destination.parent().filter(|folder| folder != &Path::new("")).unwrap_or(Path::new("."));
+        let create = |path: &Path| File::options().write(true).create_new(true).open(path);
+        let file = tempfile::Builder::new().prefix(".unmoor-").make_in(folder, create)?;
+        if let Some(metadata) = existing {
+            file.as_file().set_permissions(metadata.permissions())?;
+        }
+        Ok(Self { file, destination })
+    }
+
+    /// Puts the file in its place.
+    pub fn commit(self) -> Result<()> {
+        let place = self.destination.display().to_string();
+        // A crash must not leave an unwritten file where a good one stood. A new file risks nothing.
+        let synced = if self.destination.exists() { self.file.as_file().sync_data() } else { Ok(()) };
+        let renamed = synced.and_then(|()| Ok(self.file.persist(&self.destination)?));
+        renamed.map(drop).map_err(|source| Error::Io { place, source })
+    }
+}
+
+enum Job<'a> {
+    Gathered(Vec<&'a Piece>),
+    Block(&'a Tensor, Range<usize>),
+}
+
+fn plan(pieces: &[Piece]) -> (Vec<(u64, Job<'_>)>, u64) {
+    let (mut jobs, mut offset) = (Vec::new(), 0);
+    for piece in pieces {
+        match (piece, jobs.last_mut()) {
+            (Piece::Tensor(tensor), _) if piece.size() >= MIN_WRITE => {
+                let at = |block: &Range<usize>| offset + (block.start * tensor.dtype().width()) as u64;
+                jobs.extend(tensor.blocks().map(|block| (at(&block), Job::Block(tensor, block))));
+            }
+            (_, Some((start, Job::Gathered(gathered)))) if offset - *start < 1 << 20 => gathered.push(piece),
+            _ => jobs.push((offset, Job::Gathered(vec![piece]))),
+        }
+        offset += piece.size() as u64;
+    }
+    (jobs, offset)
+}
+
+fn fill(file: &File, pieces: &[Piece]) -> io::Result<()> {
+    let (jobs, length) = plan(pieces);
+    reserve(file, length)?;
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let threads = cores.min(MAX_THREADS).min(jobs.len());
+    let queue = Mutex::new(jobs.into_iter());
+    let next = || queue.lock().ok()?.next();
+    let work = || {
+        let mut scratch = Vec::new();
+        std::iter::from_fn(next).try_for_each(|(offset, job)| match job {
+            Job::Block(tensor, block) => tensor.lend(block, &mut scratch, |bytes| write_at(file, bytes, offset)),
+            Job::Gathered(pieces) => write_at(file, &Piece::join(pieces), offset),
+        })
+    };
+    std::thread::scope(|scope| {
+        let helpers: Vec<_> = (1..threads).map(|_| scope.spawn(work)).collect();
+        let own = work();
+        helpers.into_iter().try_for_each(|helper| helper.join().unwrap_or_else(|p| std::panic::resume_unwind(p)))?;
+        own
+    })
+}
+
+impl Piece {
+    /// The bytes of these pieces, in memory.
+    pub fn join<'a>(pieces: impl IntoIterator<Item = &'a Piece>) -> Vec<u8> {
+        let mut joined = Vec::new();
+        for piece in pieces {
+            match piece {
+                Piece::Bytes(bytes) => joined.extend_from_slice(bytes),
+                Piece::Tensor(tensor) => joined.append(&mut tensor.to_bytes()),
+            }
+        }
+        joined
+    }
+}
+
+/// Claims the space at once: a full disk shows early, and the writes do not queue to extend the file.
+fn reserve(file: &File, length: u64) -> io::Result<()> {
+    #[cfg(target_os = "linux")]
+    match rustix::fs::fallocate(file, rustix::fs::FallocateFlags::empty(), 0, length) {
+        Err(error @ (rustix::io::Errno::NOSPC | rustix::io::Errno::DQUOT)) => return Err(error.into()),
+        Ok(()) | Err(_) => {}
+    }
+    file.set_len(length)
+}
+
+#[cfg(unix)]
+fn write_at(file: &File, bytes: &[u8], offset: u64) -> io::Result<()> {
+    std::os::unix::fs::FileExt::write_all_at(file, bytes, offset)
+}
+
+#[cfg(windows)]
+fn write_at(file: &File, mut bytes: &[u8], mut offset: u64) -> io::Result<()> {
+    while !bytes.is_empty() {
+        match std::os::windows::fs::FileExt::seek_write(file, bytes, offset)? {
+            0 => return Err(io::ErrorKind::WriteZero.into()),
+            written => (bytes, offset) = (&bytes[written..], offset + written as u64),
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use unmoor_graph::DType;
+
+    use super::*;
+
+    #[test]
+    fn pieces_land_in_order_and_only_on_commit() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("out");
+        fs::write(&path, "old").unwrap();
+        let large = Tensor::from_ints(DType::I32, 0..600_000).reshape(&[600, 1000]).permute(&[1, 0]);
+        let pieces = [Piece::Bytes(vec![1, 2, 3]), Piece::Tensor(large), Piece::Bytes(vec![4])];
+
+        drop(Staged::write(&path, &pieces).unwrap());
+        assert_eq!(fs::read(&path).unwrap(), b"old");
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
+
+        Staged::write(&path, &pieces).unwrap().commit().unwrap();
+        assert_eq!(fs::read(&path).unwrap(), Piece::join(&pieces));
+    }
+}

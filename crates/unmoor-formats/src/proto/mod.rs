@@ -1,0 +1,41 @@
+//! Protocol buffers: the fields that we use of TensorFlow's and ONNX's messages, binary or text.
+
+/// Defines messages that decode from the binary form and from the text form.
+///
+/// A field is `NUMBER name: Type [prost kind]`. With `as Message` it stays encoded until it is needed.
+macro_rules! messages {
+    ($($name:ident { $($tag:literal $field:ident: $type:ty [$($kind:tt)*] $(as $inner:ty)?,)* })*) => {$(
+        #[derive(Clone, PartialEq, prost::Message)]
+        pub struct $name {
+            $(#[prost($($kind)*, tag = $tag)] pub $field: $type,)*
+        }
+
+        impl $crate::proto::text::Fields for $name {
+            fn read_field(&mut self, name: &[u8], text: &mut $crate::proto::text::Reader) -> Result<(), String> {
+                $(if name == stringify!($field).trim_start_matches("r#").as_bytes() {
+                    return messages!(@read text, self.$field $(, $inner)?);
+                })*
+                text.skip_value()
+            }
+        }
+    )*};
+    (@read $text:ident, $field:expr) => { $crate::proto::text::FromText::read(&mut $field, $text) };
+    (@read $text:ident, $field:expr, $inner:ty) => { $text.encoded::<$inner>().map(|bytes| $field.extend([bytes])) };
+}
+
+pub mod onnx;
+mod tensor;
+pub mod tensorflow;
+mod text;
+
+use bytes::Bytes;
+pub use tensor::{Constant, DataType};
+pub use text::{Fields, looks_like_text};
+
+/// Decodes a message from its binary or its text form. Binary fields share `bytes`.
+pub fn decode<M: prost::Message + Fields>(bytes: Bytes) -> Result<M, String> {
+    if looks_like_text(&bytes) {
+        return text::parse(&bytes);
+    }
+    M::decode(bytes).map_err(|error| error.to_string())
+}

@@ -1,0 +1,175 @@
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
+use std::{fmt, io};
+
+use unmoor_graph::Blob;
+
+use crate::{Error, Result};
+
+/// The files of an unpacked archive, by their path inside it.
+pub(crate) struct Members {
+    pub archive: String,
+    pub files: BTreeMap<PathBuf, Blob>,
+}
+
+/// A file or folder, on disk or inside an archive.
+#[derive(Clone)]
+pub struct Location {
+    path: PathBuf,
+    members: Option<Arc<Members>>,
+}
+
+/// One item of a folder.
+#[derive(Clone)]
+pub struct Entry {
+    /// Its name in the folder.
+    pub name: String,
+    /// Where it is.
+    pub location: Location,
+}
+
+/// What macOS adds to folders and archives.
+pub(crate) fn is_clutter(name: &str) -> bool {
+    name == "__MACOSX" || name == ".DS_Store" || name.starts_with("._")
+}
+
+impl Location {
+    /// A place on disk, which need not exist.
+    pub fn on_disk(path: impl Into<PathBuf>) -> Self {
+        Self { path: path.into(), members: None }
+    }
+
+    pub(crate) fn root_of(members: Members) -> Self {
+        Self { path: PathBuf::new(), members: Some(Arc::new(members)) }
+    }
+
+    fn at(&self, path: PathBuf) -> Self {
+        Self { path, members: self.members.clone() }
+    }
+
+    /// The path on disk, unless this is inside an archive.
+    pub fn disk_path(&self) -> Option<&Path> {
+        self.members.is_none().then_some(&self.path)
+    }
+
+    /// The last part of the path.
+    pub fn name(&self) -> String {
+        self.path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+    }
+
+    /// The folder that holds it.
+    pub fn parent(&self) -> Self {
+        match self.path.parent() {
+            Some(parent) if self.path.file_name().is_some() => self.at(parent.to_owned()),
+            _ if self.members.is_some() => self.clone(),
+            _ => self.at(self.path.join("..")),
+        }
+    }
+
+    /// What a relative path names inside this folder, in any letter case. The path may come from a model
+    /// file, so one that leads out of the folder names nothing.
+    pub fn child(&self, relative: &str) -> Option<Self> {
+        Path::new(&relative.replace('\\', "/")).components().try_fold(self.clone(), |folder, part| {
+            let Component::Normal(name) = part else { return (part == Component::CurDir).then_some(folder) };
+            let exact = folder.at(folder.path.join(name));
+            if exact.is_file() || exact.is_folder() {
+                return Some(exact);
+            }
+            let alike = folder.list().ok()?.into_iter().find(|entry| name.eq_ignore_ascii_case(&entry.name));
+            alike.map(|entry| entry.location)
+        })
+    }
+
+    fn system_path(&self) -> &Path {
+        if self.path.as_os_str().is_empty() { Path::new(".") } else { &self.path }
+    }
+
+    fn below<'a>(&'a self, members: &'a Members) -> impl Iterator<Item = &'a Path> {
+        let later = members.files.range(self.path.clone()..);
+        later.map_while(|(path, _)| path.strip_prefix(&self.path).ok()).filter(|rest| rest != &Path::new(""))
+    }
+
+    /// Whether it is a regular file.
+    pub fn is_file(&self) -> bool {
+        match &self.members {
+            Some(members) => members.files.contains_key(&self.path),
+            None => self.path.is_file(),
+        }
+    }
+
+    /// Whether it is a folder.
+    pub fn is_folder(&self) -> bool {
+        match &self.members {
+            Some(members) => self.below(members).next().is_some(),
+            None => self.system_path().is_dir(),
+        }
+    }
+
+    /// What this folder holds, sorted by name and without clutter.
+    pub fn list(&self) -> Result<Vec<Entry>> {
+        let mut names: Vec<_> = match &self.members {
+            Some(members) => self.below(members).filter_map(|rest| Some(rest.iter().next()?.to_owned())).collect(),
+            None => fs::read_dir(self.system_path())
+                .and_then(|entries| entries.map(|entry| Ok(entry?.file_name())).collect())
+                .map_err(|source| self.failure(source))?,
+        };
+        names.sort();
+        names.dedup();
+        let entry = |name| self.at(self.path.join(name));
+        let entries = names.into_iter().map(entry).map(|location| Entry { name: location.name(), location });
+        Ok(entries.filter(|entry| !is_clutter(&entry.name)).collect())
+    }
+
+    /// The bytes of this file.
+    pub fn read(&self) -> Result<Blob> {
+        let blob = match &self.members {
+            Some(members) => members.files.get(&self.path).cloned().ok_or(io::ErrorKind::NotFound.into()),
+            // Opening a pipe would wait for ever.
+            None => fs::metadata(&self.path).and_then(|metadata| match metadata.is_file() {
+                true => Blob::map(&File::open(&self.path)?),
+                false => Err(io::Error::other("not a regular file")),
+            }),
+        };
+        let blob = blob.map_err(|source| self.failure(source))?;
+        if blob.len() < 1024 && blob.starts_with(b"version https://git-lfs") {
+            return Err(Error::LfsPointer { place: self.to_string() });
+        }
+        Ok(blob)
+    }
+
+    fn failure(&self, source: io::Error) -> Error {
+        Error::Io { place: self.to_string(), source }
+    }
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.members {
+            Some(members) if self.path.as_os_str().is_empty() => f.write_str(&members.archive),
+            Some(members) => write!(f, "{}/{}", members.archive, self.path.display()),
+            None => self.system_path().display().fmt(f),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_from_a_file_cannot_leave_its_folder() {
+        let top = tempfile::tempdir().unwrap();
+        fs::create_dir_all(top.path().join("model/Assets")).unwrap();
+        fs::write(top.path().join("model/Assets/words.txt"), "a").unwrap();
+        let secret = top.path().join("secret");
+        fs::write(&secret, "b").unwrap();
+
+        let model = Location::on_disk(top.path().join("model"));
+        assert_eq!(&*model.child("assets\\words.txt").unwrap().read().unwrap(), b"a");
+        for name in ["../secret", "Assets/../../secret", "..\\secret", secret.to_str().unwrap()] {
+            assert!(model.child(name).is_none(), "{name}");
+        }
+    }
+}

@@ -1,0 +1,15 @@
+//! Tensors, shapes and the graph that holds them. This crate knows no file format and no op.
+
+mod blob;
+mod dtype;
+mod fact;
+mod graph;
+mod symbols;
+mod tensor;
+
+pub use blob::Blob;
+pub use dtype::DType;
+pub use fact::{Dim, Fact, Kind, Symbol, show_shape};
+pub use graph::{Graph, Node, NodeId, Origin, Region, Scope, Source, Value};
+pub use symbols::Symbols;
+pub use tensor::{Stored, Tensor, element_count, row_major_strides};

@@ -1,0 +1,107 @@
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::*;
+
+/// The plain way to hold a tensor, as an oracle for the recipes.
+#[derive(Clone)]
+struct Plain {
+    shape: Vec<usize>,
+    values: Vec<f64>,
+}
+
+impl Plain {
+    fn at(&self, index: &[usize]) -> f64 {
+        self.values[index.iter().zip(row_major_strides(&self.shape)).map(|(i, s)| i * s).sum::<usize>()]
+    }
+
+    fn build(shape: Vec<usize>, value: impl Fn(Vec<usize>) -> f64) -> Self {
+        let strides = row_major_strides(&shape);
+        let index = |flat: usize| strides.iter().zip(&shape).map(|(stride, size)| flat / stride % size).collect();
+        Self { values: (0..shape.iter().product()).map(|flat| value(index(flat))).collect(), shape }
+    }
+}
+
+fn step(tensor: &Tensor, plain: &Plain, kind: u8, axis: usize, amount: usize) -> (Tensor, Plain) {
+    let (mut shape, size) = (plain.shape.clone(), plain.shape[axis]);
+    let moved = |shape, source: &dyn Fn(usize) -> usize| {
+        Plain::build(shape, |mut index| {
+            index[axis] = source(index[axis]);
+            plain.at(&index)
+        })
+    };
+    match kind {
+        0 => {
+            let mut order = [0, 1, 2];
+            order.swap(axis, amount % 3);
+            let swapped = |index: &[usize]| order.map(|axis| index[axis]).to_vec();
+            (tensor.permute(&order), Plain::build(swapped(&shape), |index| plain.at(&swapped(&index))))
+        }
+        1 => {
+            let stride = 1 + amount % 2;
+            shape[axis] = size.div_ceil(stride);
+            (tensor.slice(axis, size - 1, shape[axis], -(stride as isize)), moved(shape, &|i| size - 1 - i * stride))
+        }
+        2 => {
+            let factors: Vec<f64> = (0..size).map(|i| (i % 3) as f64 - 1.0).collect();
+            (tensor.scale(axis, &factors), Plain::build(shape, |index| plain.at(&index) * factors[index[axis]]))
+        }
+        3 => {
+            shape[axis] += 1;
+            (Tensor::concat(&[tensor.clone(), tensor.slice(axis, 0, 1, 1)], axis), moved(shape, &|i| i % size))
+        }
+        4 => (tensor.slice(axis, 0, 1, 1).broadcast(&shape), moved(shape, &|_| 0)),
+        5 => (tensor.cast(DType::F64).cast(DType::F32), plain.clone()),
+        _ => {
+            shape.rotate_left(1);
+            (tensor.reshape(&shape), Plain { shape, values: plain.values.clone() })
+        }
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(0), cases: 96, ..Default::default() })]
+
+    #[test]
+    fn any_range_of_any_recipe_reads_as_the_plain_steps_give(
+        shape in [1..5usize, 1..36usize, 1..36usize],
+        steps in prop::collection::vec((0..7u8, 0..3usize, 0..6usize), 1..6),
+        cut in 0.0..1.0f64,
+    ) {
+        let values: Vec<f64> = (0..shape.iter().product::<usize>()).map(|i| i as f64).collect();
+        let mut tensor = Tensor::from_floats(DType::F32, &values).reshape(&shape);
+        let mut plain = Plain { shape: shape.to_vec(), values };
+        for (kind, axis, amount) in steps {
+            (tensor, plain) = step(&tensor, &plain, kind, axis, amount);
+        }
+        prop_assert_eq!(tensor.shape(), &plain.shape[..]);
+        prop_assert_eq!(tensor.floats(), plain.values);
+        let middle = (cut * tensor.len() as f64) as usize;
+        let halves = [0..middle, middle..tensor.len()].map(|half| tensor.lend(half, &mut Vec::new(), <[u8]>::to_vec));
+        prop_assert_eq!(halves.concat(), tensor.to_bytes());
+    }
+}
+
+#[test]
+fn a_checksum_covers_bytes_that_were_read_and_bytes_that_were_not() {
+    let mut bytes: Vec<u8> = (0..2_500_000u32).map(|i| (i % 251) as u8).collect();
+    let checksum = crc32c::crc32c(&bytes);
+    let check = |bytes: &[u8]| {
+        let stored = Stored::new(bytes.to_vec().into(), Some(checksum));
+        stored.lend(0..1_200_000, |_| ());
+        stored.is_intact()
+    };
+    assert!(check(&bytes));
+    for position in [7, 2_499_999] {
+        bytes[position] ^= 1;
+        assert!(!check(&bytes), "a flipped bit at {position}");
+        bytes[position] ^= 1;
+    }
+}
+
+#[test]
+fn casts_truncate_floats_and_wrap_integers() {
+    assert_eq!(Tensor::from_floats(DType::F32, &[-1.7, 2.9]).cast(DType::I32).ints(), [-1, 2]);
+    assert_eq!(Tensor::from_ints(DType::I32, [-1, 300]).cast(DType::U8).ints(), [255, 44]);
+    assert_eq!(Tensor::from_floats(DType::F32, &[0.0, 0.5]).cast(DType::Bool).ints(), [0, 1]);
+}
