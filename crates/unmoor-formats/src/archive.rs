@@ -18,7 +18,8 @@ const MAX_IN_MEMORY: usize = 1 << 20;
 
 /// Opens the archive that `blob` holds as a folder. `None` if it is no archive.
 pub fn unpack(place: &Location, blob: &Blob) -> Result<Option<Location>> {
-    let mut unpacker = Unpacker { files: BTreeMap::new(), budget: FREE_BYTES.max(blob.len() as u64 * MAX_RATIO) };
+    let mut unpacker =
+        Unpacker { files: BTreeMap::new(), budget: FREE_BYTES.max(blob.len() as u64 * MAX_RATIO) };
     let unpacked = match &blob[..] {
         [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => unpacker.zip(blob),
         [0x1f, 0x8b, 8, ..] => unpacker.gzip(&place.name(), blob),
@@ -86,7 +87,10 @@ impl Unpacker {
             let entry = entry?;
             if entry.header().entry_type().is_file() {
                 let member = blob.part(entry.raw_file_position(), entry.size());
-                self.add(&String::from_utf8_lossy(&entry.path_bytes()), member.ok_or(io::ErrorKind::UnexpectedEof)?);
+                self.add(
+                    &String::from_utf8_lossy(&entry.path_bytes()),
+                    member.ok_or(io::ErrorKind::UnexpectedEof)?,
+                );
             }
         }
         Ok(())
@@ -100,14 +104,17 @@ impl Unpacker {
                 continue;
             }
             let (name, checksum, method) = (file.name().to_owned(), file.crc32(), file.compression());
-            let packed = blob.part(file.data_start(), file.compressed_size()).ok_or(io::ErrorKind::UnexpectedEof)?;
+            let packed =
+                blob.part(file.data_start(), file.compressed_size()).ok_or(io::ErrorKind::UnexpectedEof)?;
             let member = match method {
                 _ if file.encrypted() => return Err(io::Error::other(format!("{name} is encrypted"))),
                 zip::CompressionMethod::Stored => self.spend(packed.len() as u64).map(|()| packed)?,
                 zip::CompressionMethod::Deflated => {
                     self.inflate(flate2::bufread::DeflateDecoder::new(Releasing::new(&packed)))?
                 }
-                _ => return Err(io::Error::other(format!("{name} is compressed with {method}, not Deflate"))),
+                _ => {
+                    return Err(io::Error::other(format!("{name} is compressed with {method}, not Deflate")));
+                }
             };
             if crc32(&member) != checksum {
                 return Err(io::Error::other(format!("{name} fails its CRC-32")));
@@ -175,7 +182,9 @@ mod tests {
     fn zipped(method: zip::CompressionMethod, names: &[&str]) -> Vec<u8> {
         let mut writer = zip::ZipWriter::new(Cursor::new(Vec::new()));
         for name in names {
-            writer.start_file(*name, zip::write::SimpleFileOptions::default().compression_method(method)).unwrap();
+            writer
+                .start_file(*name, zip::write::SimpleFileOptions::default().compression_method(method))
+                .unwrap();
             writer.write_all(b"weights").unwrap();
         }
         writer.finish().unwrap().into_inner()
@@ -189,7 +198,8 @@ mod tests {
     fn members_are_found_under_either_slash_and_clutter_is_hidden() {
         for method in [Stored, Deflated] {
             let root = open(zipped(method, &["top\\a", "top/._a", "__MACOSX/top/a"])).unwrap().unwrap();
-            let names = |folder: &Location| folder.list().unwrap().into_iter().map(|e| e.name).collect::<Vec<_>>();
+            let names =
+                |folder: &Location| folder.list().unwrap().into_iter().map(|e| e.name).collect::<Vec<_>>();
             assert_eq!(names(&root), ["top"]);
             assert_eq!(names(&root.child("top").unwrap()), ["a"]);
             assert_eq!(&*root.child("top/a").unwrap().read().unwrap(), b"weights");

@@ -1,7 +1,7 @@
 //! Writes files whole or not at all, on all cores.
 
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
@@ -43,7 +43,28 @@ pub struct Staged {
 impl Staged {
     /// Writes the pieces, in order, to a temporary sibling of `path`.
     pub fn write(path: &Path, pieces: &[Piece]) -> Result<Self> {
-        let staged = Self::create(path).and_then(|staged| fill(staged.file.as_file(), pieces).map(|()| staged));
+        Self::with(path, |file| fill(file, pieces))
+    }
+
+    /// The same for a zip archive of these files, which are stored as they are.
+    pub fn write_zip(path: &Path, members: &[(&str, &[Piece])]) -> Result<Self> {
+        Self::with(path, |file| {
+            let (mut archive, mut scratch) = (zip::ZipWriter::new(io::BufWriter::new(file)), Vec::new());
+            let stored =
+                zip::write::SimpleFileOptions::default().compression_method(zip::CompressionMethod::Stored);
+            for (name, pieces) in members {
+                archive.start_file(*name, stored.large_file(true))?;
+                plan(pieces)
+                    .0
+                    .into_iter()
+                    .try_for_each(|(_, job)| job.run(&mut scratch, |bytes| archive.write_all(bytes)))?;
+            }
+            archive.finish()?.flush()
+        })
+    }
+
+    fn with(path: &Path, fill: impl FnOnce(&File) -> io::Result<()>) -> Result<Self> {
+        let staged = Self::create(path).and_then(|staged| fill(staged.file.as_file()).map(|()| staged));
         staged.map_err(|source| Error::Io { place: path.display().to_string(), source })
     }
 
@@ -55,6 +76,7 @@ impl Staged {
             return Err(io::Error::other("this is not a regular file"));
         }
         let folder = destination.parent().filter(|folder| folder != &Path::new("")).unwrap_or(Path::new("."));
+        fs::create_dir_all(folder)?;
         let create = |path: &Path| File::options().write(true).create_new(true).open(path);
         let file = tempfile::Builder::new().prefix(".unmoor-").make_in(folder, create)?;
         if let Some(metadata) = existing {
@@ -76,6 +98,15 @@ impl Staged {
 enum Job<'a> {
     Gathered(Vec<&'a Piece>),
     Block(&'a Tensor, Range<usize>),
+}
+
+impl Job<'_> {
+    fn run(self, scratch: &mut Vec<u8>, write: impl FnOnce(&[u8]) -> io::Result<()>) -> io::Result<()> {
+        match self {
+            Job::Block(tensor, block) => tensor.lend(block, scratch, write),
+            Job::Gathered(pieces) => write(&Piece::join(pieces)),
+        }
+    }
 }
 
 fn plan(pieces: &[Piece]) -> (Vec<(u64, Job<'_>)>, u64) {
@@ -103,15 +134,15 @@ fn fill(file: &File, pieces: &[Piece]) -> io::Result<()> {
     let next = || queue.lock().ok()?.next();
     let work = || {
         let mut scratch = Vec::new();
-        std::iter::from_fn(next).try_for_each(|(offset, job)| match job {
-            Job::Block(tensor, block) => tensor.lend(block, &mut scratch, |bytes| write_at(file, bytes, offset)),
-            Job::Gathered(pieces) => write_at(file, &Piece::join(pieces), offset),
-        })
+        std::iter::from_fn(next)
+            .try_for_each(|(offset, job)| job.run(&mut scratch, |bytes| write_at(file, bytes, offset)))
     };
     std::thread::scope(|scope| {
         let helpers: Vec<_> = (1..threads).map(|_| scope.spawn(work)).collect();
         let own = work();
-        helpers.into_iter().try_for_each(|helper| helper.join().unwrap_or_else(|p| std::panic::resume_unwind(p)))?;
+        helpers
+            .into_iter()
+            .try_for_each(|helper| helper.join().unwrap_or_else(|p| std::panic::resume_unwind(p)))?;
         own
     })
 }

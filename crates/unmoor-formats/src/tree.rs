@@ -110,7 +110,9 @@ impl Location {
     /// What this folder holds, sorted by name and without clutter.
     pub fn list(&self) -> Result<Vec<Entry>> {
         let mut names: Vec<_> = match &self.members {
-            Some(members) => self.below(members).filter_map(|rest| Some(rest.iter().next()?.to_owned())).collect(),
+            Some(members) => {
+                self.below(members).filter_map(|rest| Some(rest.iter().next()?.to_owned())).collect()
+            }
             None => fs::read_dir(self.system_path())
                 .and_then(|entries| entries.map(|entry| Ok(entry?.file_name())).collect())
                 .map_err(|source| self.failure(source))?,

@@ -1,0 +1,39 @@
+//! Turns a model into an ONNX file: optimise, legalise, lower, write.
+
+mod legalize;
+mod lower;
+mod optimize;
+mod write;
+
+use std::ops::RangeInclusive;
+
+use unmoor_model::{Finding, Model};
+pub use write::{Declared, Onnx};
+
+/// The opsets that we write.
+pub const OPSETS: RangeInclusive<i64> = 13..=23;
+/// The opset that we write unless the model needs a later one.
+const USUAL_OPSET: i64 = 17;
+
+/// What to write.
+#[derive(Default)]
+pub struct Settings {
+    /// The opset, if it is not ours to choose.
+    pub opset: Option<i64>,
+    /// Other domains to import, with their versions.
+    pub extra_opsets: Vec<(String, i64)>,
+    /// Whether to store weights as float16.
+    pub float16: bool,
+}
+
+/// Plans the ONNX file for a model that has no refusals. No weight is read that is not needed to decide.
+/// The warnings come second.
+pub fn export(mut model: Model, settings: &Settings) -> Result<(Onnx, Vec<Finding>), Vec<Finding>> {
+    optimize::optimize(&mut model);
+    let opset = legalize::choose_opset(&model, settings.opset, USUAL_OPSET)?;
+    legalize::legalize(&mut model, opset);
+    match model.refusals() {
+        refusals if refusals.is_empty() => Ok((lower::lower(&model, opset, settings), model.take_warnings())),
+        refusals => Err(refusals),
+    }
+}

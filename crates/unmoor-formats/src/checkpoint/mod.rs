@@ -49,7 +49,8 @@ fn split_shard(name: &str) -> Option<(&str, usize, usize)> {
 /// The prefix of the checkpoint that a file of this name would belong to.
 pub fn prefix_of(name: &str) -> &str {
     let stem = split_shard(name).map_or(name, |(stem, ..)| stem);
-    let is_suffix = |suffix: &str| ["meta", "index", "data"].iter().any(|known| suffix.eq_ignore_ascii_case(known));
+    let is_suffix =
+        |suffix: &str| ["meta", "index", "data"].iter().any(|known| suffix.eq_ignore_ascii_case(known));
     stem.rsplit_once('.').filter(|(_, suffix)| is_suffix(suffix)).map_or(stem, |(prefix, _)| prefix)
 }
 
@@ -66,14 +67,18 @@ impl Checkpoint {
         }
         let entries = folder.list()?;
         let shards = |stem: &str| {
-            let count = |Entry { name, .. }: &Entry| split_shard(name).filter(|shard| shard.0 == stem).map(|shard| shard.2);
+            let count = |Entry { name, .. }: &Entry| {
+                split_shard(name).filter(|shard| shard.0 == stem).map(|shard| shard.2)
+            };
             entries.iter().find_map(count)
         };
         if shards(&format!("{prefix}.data")).is_some() {
             return Err(Error::MissingShard { place: format!("{folder}/{prefix}.index") });
         }
         let files = match (shards(prefix), folder.child(prefix).filter(Location::is_file)) {
-            (Some(count), _) => (0..count).map(|index| shard(folder, prefix, index, count)).collect::<Result<_>>()?,
+            (Some(count), _) => {
+                (0..count).map(|index| shard(folder, prefix, index, count)).collect::<Result<_>>()?
+            }
             (None, Some(file)) => vec![file],
             (None, None) => return Ok(None),
         };
@@ -83,7 +88,9 @@ impl Checkpoint {
     /// Checks every tensor that was read against its checksum.
     pub fn verify(&self) -> Result<()> {
         match self.checksummed.iter().find(|(stored, ..)| stored.was_read() && !stored.is_intact()) {
-            Some((_, key, file)) => Err(Error::damaged(&self.files[*file], format!("'{key}' fails its checksum"))),
+            Some((_, key, file)) => {
+                Err(Error::damaged(&self.files[*file], format!("'{key}' fails its checksum")))
+            }
             None => Ok(()),
         }
     }
@@ -96,7 +103,8 @@ impl Variable {
         }
         let ranges = slice.extent.iter().zip(&self.shape).map(|(extent, &size)| {
             let start = usize::try_from(extent.start).ok()?;
-            let end = extent.length.map_or(Some(size), |length| start.checked_add(length.try_into().ok()?))?;
+            let end =
+                extent.length.map_or(Some(size), |length| start.checked_add(length.try_into().ok()?))?;
             (start <= end && end <= size).then_some(start..end)
         });
         ranges.collect()
@@ -138,7 +146,8 @@ fn assemble(slices: &[(Bounds, Tensor)], bounds: &Bounds, axis: usize) -> Option
         end = Some(&group[0].0[axis]).filter(|range| range.start == end)?.end;
         parts.push(assemble(group, bounds, axis + 1)?);
     }
-    (end == bounds[axis].end).then(|| if parts.len() == 1 { parts.remove(0) } else { Tensor::concat(&parts, axis) })
+    (end == bounds[axis].end)
+        .then(|| if parts.len() == 1 { parts.remove(0) } else { Tensor::concat(&parts, axis) })
 }
 
 #[cfg(test)]
@@ -149,7 +158,13 @@ mod tests {
 
     #[test]
     fn any_file_of_a_checkpoint_gives_its_prefix() {
-        for name in ["m.ckpt-5", "m.ckpt-5.META", "m.ckpt-5.index", "m.ckpt-5.data-00001-of-00002", "m.ckpt-5-00000-of-00001"] {
+        for name in [
+            "m.ckpt-5",
+            "m.ckpt-5.META",
+            "m.ckpt-5.index",
+            "m.ckpt-5.data-00001-of-00002",
+            "m.ckpt-5-00000-of-00001",
+        ] {
             assert_eq!(prefix_of(name), "m.ckpt-5");
         }
         assert_eq!(prefix_of(".meta"), "");
@@ -158,7 +173,8 @@ mod tests {
     #[test]
     fn slices_join_across_their_seams_and_a_gap_is_noticed() {
         let whole = Tensor::from_ints(DType::I32, 0..12).reshape(&[3, 4]);
-        let columns = |range: Range<usize>| (vec![0..3, range.clone()], whole.slice(1, range.start, range.len(), 1));
+        let columns =
+            |range: Range<usize>| (vec![0..3, range.clone()], whole.slice(1, range.start, range.len(), 1));
         let slices = vec![columns(3..4), columns(0..1), columns(1..3)];
         let mut variable = Variable { data_type: DType::I32.into(), shape: vec![3, 4], slices };
         assert_eq!(variable.read(&variable.whole()).unwrap().tensor, whole);

@@ -20,7 +20,10 @@ fn add_table(checkpoint: &mut Checkpoint, file: &Blob) -> std::result::Result<()
     for (_, row) in table::rows(&file.bytes())? {
         let row = SavedTensorSlices::decode(row).map_err(|error| error.to_string())?;
         for listed in row.meta.into_iter().flat_map(|meta| meta.tensor) {
-            let shape = listed.shape.stored_sizes().ok_or_else(|| format!("'{}' has an invalid shape", listed.name))?;
+            let shape = listed
+                .shape
+                .stored_sizes()
+                .ok_or_else(|| format!("'{}' has an invalid shape", listed.name))?;
             let variable = Variable { data_type: DataType(listed.r#type), shape, slices: Vec::new() };
             checkpoint.variables.entry(listed.name).or_insert(variable);
         }

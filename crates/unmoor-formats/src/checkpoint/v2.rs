@@ -13,7 +13,8 @@ use crate::{Error, Location, Result};
 
 pub(super) fn read(folder: &Location, prefix: &str, index: Location) -> Result<Checkpoint> {
     let damaged = |cause: &dyn ToString| Error::damaged(&index, cause.to_string());
-    let rows: BTreeMap<_, _> = table::rows(&index.read()?.bytes()).map_err(|e| damaged(&e))?.into_iter().collect();
+    let rows: BTreeMap<_, _> =
+        table::rows(&index.read()?.bytes()).map_err(|e| damaged(&e))?.into_iter().collect();
     let header = rows.get(&b""[..]).ok_or_else(|| damaged(&"the index has no header"))?;
     let header = BundleHeaderProto::decode(header.clone()).map_err(|error| damaged(&error))?;
     if header.endianness != 0 {
@@ -43,10 +44,12 @@ pub(super) fn read(folder: &Location, prefix: &str, index: Location) -> Result<C
         for (bounds, part) in parts {
             let shape = bounds.iter().map(|range| range.len()).collect();
             let Ok((dtype, shape, _)) = Constant::layout(variable.data_type, shape) else { continue };
-            let file = usize::try_from(part.shard_id).ok().filter(|&file| file < count).ok_or_else(invalid)?;
+            let file =
+                usize::try_from(part.shard_id).ok().filter(|&file| file < count).ok_or_else(invalid)?;
             let bad_data = |cause: &str| Error::damaged(&checkpoint.files[file], format!("'{name}' {cause}"));
             let data = shards[file].part(part.offset as u64, part.size as u64);
-            let data = data.ok_or_else(|| bad_data("lies past the end of the file, so the file is cut short"))?;
+            let data =
+                data.ok_or_else(|| bad_data("lies past the end of the file, so the file is cut short"))?;
             let checksum = table::unmask(part.crc32c);
             let tensor = if dtype == DType::Str {
                 strings(&data, &shape, checksum).ok_or_else(|| bad_data("fails its checksum"))?

@@ -30,11 +30,11 @@ mod text;
 
 use bytes::Bytes;
 pub use tensor::{Constant, DataType};
-pub use text::{Fields, looks_like_text};
+pub use text::{Fields, first_text_field};
 
 /// Decodes a message from its binary or its text form. Binary fields share `bytes`.
 pub fn decode<M: prost::Message + Fields>(bytes: Bytes) -> Result<M, String> {
-    if looks_like_text(&bytes) {
+    if first_text_field(&bytes).is_some() {
         return text::parse(&bytes);
     }
     M::decode(bytes).map_err(|error| error.to_string())

@@ -97,7 +97,10 @@ pub struct Constant {
 
 impl Constant {
     /// The dtype and shape in which we hold a tensor of this type and shape, and whether it is complex.
-    pub(crate) fn layout(data_type: DataType, mut shape: Vec<usize>) -> Result<(DType, Vec<usize>, bool), String> {
+    pub(crate) fn layout(
+        data_type: DataType,
+        mut shape: Vec<usize>,
+    ) -> Result<(DType, Vec<usize>, bool), String> {
         let part = data_type.complex_part();
         shape.extend(part.map(|_| 2));
         let dtype = part.or(data_type.plain()).ok_or_else(|| format!("ONNX has no {data_type} tensors"))?;
@@ -112,7 +115,12 @@ impl TensorProto {
         self.constant_as(DataType(self.dtype), shape, file)
     }
 
-    pub(crate) fn constant_as(&self, data_type: DataType, shape: Vec<usize>, file: &Blob) -> Result<Constant, String> {
+    pub(crate) fn constant_as(
+        &self,
+        data_type: DataType,
+        shape: Vec<usize>,
+        file: &Blob,
+    ) -> Result<Constant, String> {
         let (dtype, shape, complex) = Constant::layout(data_type, shape)?;
         let tensor = if self.tensor_content.is_empty() {
             fill(self.listed(dtype, complex), &shape, if complex { 2 } else { 1 })
@@ -127,8 +135,12 @@ impl TensorProto {
         let singles = if complex { &self.scomplex_val } else { &self.float_val };
         let listed = match dtype {
             DType::F32 => raw(singles.iter().flat_map(|value| value.to_le_bytes()).collect()),
-            DType::F16 | DType::BF16 => raw(self.half_val.iter().flat_map(|&bits| (bits as u16).to_le_bytes()).collect()),
-            DType::F64 => Some(Tensor::from_floats(dtype, if complex { &self.dcomplex_val } else { &self.double_val })),
+            DType::F16 | DType::BF16 => {
+                raw(self.half_val.iter().flat_map(|&bits| (bits as u16).to_le_bytes()).collect())
+            }
+            DType::F64 => {
+                Some(Tensor::from_floats(dtype, if complex { &self.dcomplex_val } else { &self.double_val }))
+            }
             DType::Str => Some(Tensor::from_strings(self.string_val.clone())),
             DType::Bool => Some(Tensor::from_ints(dtype, self.bool_val.iter().copied())),
             DType::I64 => Some(Tensor::from_ints(dtype, self.int64_val.iter().copied())),
@@ -155,7 +167,10 @@ fn fill(listed: Tensor, shape: &[usize], parts: usize) -> Option<Tensor> {
     }
     let repeats = |count: usize| listed.slice(0, given - parts, parts, 1).broadcast(&[count / parts, parts]);
     let tail = || repeats(wanted - given).reshape(&[wanted - given]);
-    Some(if given == parts { repeats(wanted) } else { Tensor::concat(&[listed.clone(), tail()], 0) }.reshape(shape))
+    Some(
+        if given == parts { repeats(wanted) } else { Tensor::concat(&[listed.clone(), tail()], 0) }
+            .reshape(shape),
+    )
 }
 
 #[cfg(test)]
@@ -169,7 +184,10 @@ mod tests {
 
     #[test]
     fn a_short_list_of_values_repeats_its_last() {
-        assert_eq!(decode("dtype: DT_INT32 tensor_shape { dim { size: 4 } } int_val: [1, 2]").unwrap(), [1., 2., 2., 2.]);
+        assert_eq!(
+            decode("dtype: DT_INT32 tensor_shape { dim { size: 4 } } int_val: [1, 2]").unwrap(),
+            [1., 2., 2., 2.]
+        );
         assert_eq!(decode("dtype: DT_FLOAT tensor_shape { dim { size: 2 } }").unwrap(), [0., 0.]);
         assert_eq!(decode("dtype: DT_HALF half_val: 15360").unwrap(), [1.]);
     }

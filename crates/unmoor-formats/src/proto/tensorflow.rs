@@ -20,6 +20,7 @@ messages! {
         7 object_graph_def: Vec<Bytes> [bytes = "bytes", repeated] as SavedObjectGraph,
     }
     MetaInfoDef {
+        2 stripped_op_list: Vec<Bytes> [bytes = "bytes", repeated] as OpList,
         4 tags: Vec<String> [string, repeated],
         5 tensorflow_version: String [string],
     }
@@ -152,6 +153,9 @@ messages! {
     FunctionHead {
         1 signature: NameAttrList [message, required],
     }
+    OpList {
+        1 op: Vec<OpDef> [message, repeated],
+    }
     OpDef {
         1 name: String [string],
         2 input_arg: Vec<ArgDef> [message, repeated],
@@ -160,6 +164,8 @@ messages! {
     ArgDef {
         1 name: String [string],
         3 r#type: i32 [int32],
+        4 type_attr: String [string],
+        5 number_attr: String [string],
     }
     ArgAttrEntry {
         1 key: u32 [uint32],
@@ -267,7 +273,9 @@ impl Fields for Any {
     fn read_field(&mut self, name: &[u8], text: &mut Reader) -> Result<(), String> {
         match name {
             b"value" => self.value.read(text),
-            _ if name.ends_with(b".AssetFileDef") => text.encoded::<AssetFileDef>().map(|value| self.value = value),
+            _ if name.ends_with(b".AssetFileDef") => {
+                text.encoded::<AssetFileDef>().map(|value| self.value = value)
+            }
             _ => text.skip_value(),
         }
     }
@@ -287,7 +295,10 @@ impl TensorShapeProto {
 
     /// The sizes of a stored tensor, unless they are unknown or absurd.
     pub fn stored_sizes(&self) -> Option<Vec<usize>> {
-        let sizes: Vec<usize> = self.sizes()?.into_iter().map(|size| size.try_into().ok()).collect::<Option<_>>()?;
-        unmoor_graph::element_count(&sizes).filter(|_| sizes.len() < unmoor_graph::Fact::MAX_RANK).map(|_| sizes)
+        let sizes: Vec<usize> =
+            self.sizes()?.into_iter().map(|size| size.try_into().ok()).collect::<Option<_>>()?;
+        unmoor_graph::element_count(&sizes)
+            .filter(|_| sizes.len() < unmoor_graph::Fact::MAX_RANK)
+            .map(|_| sizes)
     }
 }

@@ -19,12 +19,12 @@ pub trait FromText {
     fn read(&mut self, text: &mut Reader) -> Read;
 }
 
-/// Whether the bytes begin as a text message does: comments, then a name and a colon or brace.
-pub fn looks_like_text(bytes: &[u8]) -> bool {
-    let head = &bytes[..bytes.len().min(1 << 16)];
-    let mut text = Reader::new(head);
+/// The name of the first field, if the bytes begin as a text message does.
+pub fn first_text_field(bytes: &[u8]) -> Option<&[u8]> {
+    let mut text = Reader::new(&bytes[..bytes.len().min(1 << 16)]);
     let is_plain = |byte: &u8| !byte.is_ascii_control() || byte.is_ascii_whitespace();
-    head.iter().take(256).all(is_plain) && !text.word().is_empty() && matches!(text.peek(), Some(b':' | b'{' | b'<'))
+    let name = bytes.iter().take(256).all(is_plain).then(|| text.word())?;
+    (!name.is_empty() && matches!(text.peek(), Some(b':' | b'{' | b'<'))).then_some(name)
 }
 
 pub fn parse<M: Fields>(bytes: &[u8]) -> Read<M> {
@@ -58,7 +58,8 @@ impl<'a> Reader<'a> {
 
     fn take_while(&mut self, limit: usize, wanted: impl Fn(u8) -> bool) -> &'a [u8] {
         let taken;
-        (taken, self.rest) = self.rest.split_at(self.rest.iter().take(limit).take_while(|&&b| wanted(b)).count());
+        (taken, self.rest) =
+            self.rest.split_at(self.rest.iter().take(limit).take_while(|&&b| wanted(b)).count());
         taken
     }
 
@@ -150,7 +151,9 @@ impl<'a> Reader<'a> {
         while let Some(quote @ (b'"' | b'\'')) = self.peek() {
             self.eat(quote);
             loop {
-                bytes.extend(self.take_while(usize::MAX, |byte| byte != quote && byte != b'\\' && byte != b'\n'));
+                bytes.extend(
+                    self.take_while(usize::MAX, |byte| byte != quote && byte != b'\\' && byte != b'\n'),
+                );
                 match self.rest.split_off_first() {
                     Some(b'\\') => self.escape(&mut bytes)?,
                     Some(&byte) if byte == quote => break,
@@ -163,7 +166,10 @@ impl<'a> Reader<'a> {
 
     fn number(&mut self, radix: u32, digits: usize) -> Option<u32> {
         let digits = self.take_while(digits, |byte| char::from(byte).is_digit(radix));
-        digits.iter().filter_map(|&byte| char::from(byte).to_digit(radix)).reduce(|sum, digit| sum * radix + digit)
+        digits
+            .iter()
+            .filter_map(|&byte| char::from(byte).to_digit(radix))
+            .reduce(|sum, digit| sum * radix + digit)
     }
 
     fn escape(&mut self, out: &mut Vec<u8>) -> Read {
@@ -189,7 +195,8 @@ impl<'a> Reader<'a> {
 
 impl<M: Fields> FromText for M {
     fn read(&mut self, text: &mut Reader) -> Read {
-        let Some((_, close)) = [(b'{', b'}'), (b'<', b'>')].into_iter().find(|&(open, _)| text.eat(open)) else {
+        let Some((_, close)) = [(b'{', b'}'), (b'<', b'>')].into_iter().find(|&(open, _)| text.eat(open))
+        else {
             return text.expected("'{'");
         };
         text.depth += 1;
@@ -256,7 +263,7 @@ mod tests {
     fn reads_every_spelling_and_skips_unknown_fields() {
         let text = "\u{feff}# note\r\nnode < name: 'a' \"\\142\\x63\\n\"; input: ['x', 'y'], future { a: [1, 2] b: Z }\r\n\
                     attr { key: 'v' value: { list { f: [-inf, 1.5f] type: DT_INT64 } } } >";
-        assert!(looks_like_text(text.as_bytes()));
+        assert_eq!(first_text_field(text.as_bytes()).unwrap(), b"node");
         let node = &parse::<GraphDef>(text.as_bytes()).unwrap().node[0];
         assert_eq!((&*node.name, node.input.join("+")), ("abc\n", "x+y".into()));
         let list = node.attr("v").unwrap().list.as_ref().unwrap();

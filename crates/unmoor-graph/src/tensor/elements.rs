@@ -56,7 +56,9 @@ fn write_ints(dtype: DType, ints: &[i128], out: &mut [u8]) {
         I16 | U16 => encode(ints, out, |x| (x as u16).to_le_bytes()),
         I32 | U32 => encode(ints, out, |x| (x as u32).to_le_bytes()),
         I64 | U64 => encode(ints, out, |x| (x as u64).to_le_bytes()),
-        F16 | BF16 | F32 | F64 => write_floats(dtype, &ints.iter().map(|&x| x as f64).collect::<Vec<_>>(), out),
+        F16 | BF16 | F32 | F64 => {
+            write_floats(dtype, &ints.iter().map(|&x| x as f64).collect::<Vec<_>>(), out)
+        }
     }
 }
 

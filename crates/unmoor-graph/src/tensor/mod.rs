@@ -175,7 +175,8 @@ impl Tensor {
         let run = |part: &Tensor| part.shape[axis..].iter().product::<usize>();
         if parts[0].dtype == DType::Str {
             let rows = 0..shape[..axis].iter().product();
-            let row = |row| parts.iter().flat_map(move |part| &part.strings()[row * run(part)..][..run(part)]);
+            let row =
+                |row| parts.iter().flat_map(move |part| &part.strings()[row * run(part)..][..run(part)]);
             return Self::from_strings(rows.flat_map(row).cloned().collect()).reshape(&shape);
         }
         let parts: Vec<_> = parts.iter().map(|part| (part.clone(), run(part))).collect();

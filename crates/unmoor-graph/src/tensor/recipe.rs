@@ -32,7 +32,9 @@ impl Recipe {
     pub fn steps(&self) -> usize {
         match self {
             Recipe::Stored(_) | Recipe::Strings(_) => 0,
-            Recipe::View(base, _) | Recipe::Cast(base) | Recipe::Scaled { base, .. } => 1 + base.recipe.steps(),
+            Recipe::View(base, _) | Recipe::Cast(base) | Recipe::Scaled { base, .. } => {
+                1 + base.recipe.steps()
+            }
             Recipe::Joined { steps, .. } => *steps,
         }
     }
@@ -56,7 +58,12 @@ impl Tensor {
     }
 
     /// Lends the bytes of a range of elements, straight from the file if no step is pending.
-    pub fn lend<R>(&self, range: Range<usize>, scratch: &mut Vec<u8>, borrower: impl FnOnce(&[u8]) -> R) -> R {
+    pub fn lend<R>(
+        &self,
+        range: Range<usize>,
+        scratch: &mut Vec<u8>,
+        borrower: impl FnOnce(&[u8]) -> R,
+    ) -> R {
         let width = self.dtype.width();
         if let Recipe::Stored(stored) = &*self.recipe {
             return stored.lend(range.start * width..range.end * width, borrower);
@@ -77,7 +84,9 @@ impl Tensor {
             Recipe::Stored(_) => self.lend(range, &mut Vec::new(), |bytes| out.copy_from_slice(bytes)),
             Recipe::View(base, view) => read_view(base, view, range, out),
             Recipe::Cast(base) => {
-                base.lend(range, &mut Vec::new(), |bytes| elements::convert(base.dtype, bytes, self.dtype, out));
+                base.lend(range, &mut Vec::new(), |bytes| {
+                    elements::convert(base.dtype, bytes, self.dtype, out)
+                });
             }
             Recipe::Scaled { base, factors, run } => {
                 base.read(start, out);
@@ -129,7 +138,8 @@ fn read_joined(parts: &[(Tensor, usize)], range: Range<usize>, width: usize, out
     let mut column = 0;
     for (part, run) in parts {
         // How many of the first `end` elements come from this part.
-        let before = |end: usize| end / row_length * run + (end % row_length).saturating_sub(column).min(*run);
+        let before =
+            |end: usize| end / row_length * run + (end % row_length).saturating_sub(column).min(*run);
         let wanted = before(range.start)..before(range.end);
         part.lend(wanted.clone(), &mut Vec::new(), |mut bytes| {
             let mut position = wanted.start;

@@ -65,7 +65,8 @@ impl Stored {
             let unread = || self.lend(self.piece(index), |_| self.checksum(index));
             (self.pieces[index].get().copied().unwrap_or_else(unread), self.piece(index).len())
         });
-        let whole = pieces.reduce(|(head, _), (tail, length)| (crc32c::crc32c_combine(head, tail, length), 0));
+        let whole =
+            pieces.reduce(|(head, _), (tail, length)| (crc32c::crc32c_combine(head, tail, length), 0));
         whole.map_or(0, |(checksum, _)| checksum) == expected
     }
 }

@@ -17,7 +17,8 @@ impl Plain {
 
     fn build(shape: Vec<usize>, value: impl Fn(Vec<usize>) -> f64) -> Self {
         let strides = row_major_strides(&shape);
-        let index = |flat: usize| strides.iter().zip(&shape).map(|(stride, size)| flat / stride % size).collect();
+        let index =
+            |flat: usize| strides.iter().zip(&shape).map(|(stride, size)| flat / stride % size).collect();
         Self { values: (0..shape.iter().product()).map(|flat| value(index(flat))).collect(), shape }
     }
 }
@@ -40,15 +41,24 @@ fn step(tensor: &Tensor, plain: &Plain, kind: u8, axis: usize, amount: usize) ->
         1 => {
             let stride = 1 + amount % 2;
             shape[axis] = size.div_ceil(stride);
-            (tensor.slice(axis, size - 1, shape[axis], -(stride as isize)), moved(shape, &|i| size - 1 - i * stride))
+            (
+                tensor.slice(axis, size - 1, shape[axis], -(stride as isize)),
+                moved(shape, &|i| size - 1 - i * stride),
+            )
         }
         2 => {
             let factors: Vec<f64> = (0..size).map(|i| (i % 3) as f64 - 1.0).collect();
-            (tensor.scale(axis, &factors), Plain::build(shape, |index| plain.at(&index) * factors[index[axis]]))
+            (
+                tensor.scale(axis, &factors),
+                Plain::build(shape, |index| plain.at(&index) * factors[index[axis]]),
+            )
         }
         3 => {
             shape[axis] += 1;
-            (Tensor::concat(&[tensor.clone(), tensor.slice(axis, 0, 1, 1)], axis), moved(shape, &|i| i % size))
+            (
+                Tensor::concat(&[tensor.clone(), tensor.slice(axis, 0, 1, 1)], axis),
+                moved(shape, &|i| i % size),
+            )
         }
         4 => (tensor.slice(axis, 0, 1, 1).broadcast(&shape), moved(shape, &|_| 0)),
         5 => (tensor.cast(DType::F64).cast(DType::F32), plain.clone()),

@@ -1,0 +1,67 @@
+//! Findings on the terminal. Text from a model file never reaches it as control codes.
+
+use std::io::{self, Write};
+
+use anstyle::{AnsiColor, Style};
+use unmoor::{Finding, Severity};
+
+pub const BOLD: Style = Style::new().bold();
+
+/// Text with its control characters, and those that reorder text, spelled out.
+pub fn plain(text: impl ToString) -> String {
+    let is_unsafe =
+        |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    text.to_string()
+        .chars()
+        .map(|c| if is_unsafe(c) { c.escape_default().to_string() } else { c.to_string() })
+        .collect()
+}
+
+/// A finding of the library's, or of the command line's own.
+pub struct Message {
+    is_error: bool,
+    code: &'static str,
+    place: String,
+    cause: String,
+    advice: String,
+}
+
+impl Message {
+    pub fn error(code: &'static str, place: &str, cause: &str, advice: &str) -> Self {
+        Self { is_error: true, code, place: plain(place), cause: plain(cause), advice: plain(advice) }
+    }
+
+    pub fn into_warning(self) -> Self {
+        Self { is_error: false, ..self }
+    }
+
+    pub fn write(&self, out: &mut impl Write) -> io::Result<()> {
+        let Self { is_error, code, place, cause, advice } = self;
+        let (label, colour) =
+            if *is_error { ("error", AnsiColor::Red) } else { ("warning", AnsiColor::Yellow) };
+        let style = colour.on_default().bold();
+        writeln!(out, "{style}{label}[{code}]{style:#}: {cause}")?;
+        writeln!(out, "  at: {place}")?;
+        writeln!(out, "  next: {advice}")
+    }
+}
+
+impl From<&Finding> for Message {
+    fn from(finding: &Finding) -> Self {
+        let message = Self::error(finding.code, &finding.place, &finding.cause, &finding.advice);
+        if finding.severity == Severity::Error { message } else { message.into_warning() }
+    }
+}
+
+/// Writes messages to stderr. If that is closed, there is nowhere left to complain.
+pub fn tell(messages: &[Message]) {
+    messages.iter().try_for_each(|message| message.write(&mut anstream::stderr())).ok();
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn escape_codes_stay_text() {
+        assert_eq!(super::plain("é\x1b[2J\n\u{202e}"), "é\\u{1b}[2J\\n\\u{202e}");
+    }
+}

@@ -1,0 +1,331 @@
+//! The builder that importers and passes share. Adding an op infers its facts, folds it if it can, puts it in
+//! its simplest form, and reuses an equal node.
+//!
+//! Building never fails. What cannot be built becomes a refused value that carries the finding, and does harm
+//! only if an output turns out to need it.
+
+mod canonical;
+mod control;
+mod lists;
+
+use std::cell::{RefCell, RefMut};
+use std::rc::Rc;
+
+use bytes::Bytes;
+pub use control::MAX_NESTING;
+use rustc_hash::FxHashMap;
+use unmoor_graph::{
+    DType, Dim, Fact, Graph, Kind, Node, NodeId, Origin, Region, Scope, Symbols, Tensor, Value,
+};
+
+use crate::ops::Op;
+use crate::{Applied, Code, Expr, Finding};
+
+/// The most values that a model may come to, counting those that passes leave behind.
+const MAX_VALUES: usize = 8_000_000;
+
+struct OpenScope {
+    scope: Scope,
+    is_loop: bool,
+}
+
+#[derive(Default)]
+struct State {
+    graph: Graph<Op>,
+    /// The regions being built, outermost first.
+    open: Vec<OpenScope>,
+    origin: Rc<Origin>,
+    constants: FxHashMap<Tensor, Value>,
+    computed: FxHashMap<(Op, Vec<Value>), Vec<Value>>,
+    /// For each size that an input of the model has, the first such input and axis.
+    input_sizes: FxHashMap<Dim, (Value, usize)>,
+    absent: Option<Value>,
+    warnings: Vec<(Value, Finding)>,
+}
+
+/// A graph under construction.
+#[derive(Default)]
+pub struct Builder {
+    state: RefCell<State>,
+    symbols: RefCell<Symbols>,
+}
+
+impl State {
+    fn scope_at(&self, depth: usize) -> Option<Scope> {
+        depth.checked_sub(1).map_or(Some(Scope::ROOT), |at| Some(self.open.get(at)?.scope))
+    }
+
+    fn sees(&self, value: Value) -> bool {
+        let scope = self.graph.scope(value);
+        self.scope_at(scope.depth()) == Some(scope)
+    }
+
+    /// Where a node goes: before the loops that it does not depend on, but never out of a branch.
+    fn place(&self, op: &Op, inputs: &[Value]) -> Scope {
+        let mut depth = self.open.len();
+        if op.is_hoistable() && !matches!(op, Op::If | Op::Loop) {
+            let needed = inputs.iter().map(|&input| self.graph.scope(input).depth()).max().unwrap_or(0);
+            depth = self
+                .open
+                .iter()
+                .rposition(|open| !open.is_loop)
+                .map_or(0, |at| at + 1)
+                .max(needed)
+                .min(depth);
+        }
+        self.scope_at(depth).unwrap_or(Scope::ROOT)
+    }
+}
+
+impl Builder {
+    /// A handle on a value.
+    pub fn expr(&self, value: Value) -> Expr<'_> {
+        Expr::new(self, value)
+    }
+
+    /// A handle on a node.
+    pub fn applied(&self, id: NodeId) -> Applied<'_> {
+        Applied::new(self, id, self.read(|graph| graph.node(id).clone()))
+    }
+
+    pub(crate) fn read<R>(&self, reader: impl FnOnce(&Graph<Op>) -> R) -> R {
+        reader(&self.state.borrow().graph)
+    }
+
+    /// The sizes that are known only at run time.
+    pub fn symbols(&self) -> RefMut<'_, Symbols> {
+        self.symbols.borrow_mut()
+    }
+
+    /// What new nodes and constants are attributed to.
+    pub fn origin(&self) -> Rc<Origin> {
+        self.state.borrow().origin.clone()
+    }
+
+    /// Attributes what is built from now on.
+    pub fn set_origin(&self, origin: Rc<Origin>) {
+        self.state.borrow_mut().origin = origin;
+    }
+
+    /// Attributes what is built from now on to a node or layer of this name and kind.
+    pub fn enter(&self, name: impl Into<String>, kind: impl Into<String>) {
+        self.set_origin(Rc::new(Origin { name: name.into(), kind: kind.into() }));
+    }
+
+    /// Records a warning at the current origin. It is shown if the outputs need `subject`.
+    pub fn warn(&self, subject: Expr, warning: Finding) {
+        let warning = warning.at_node(&self.origin());
+        self.state.borrow_mut().warnings.push((subject.id(), warning));
+    }
+
+    /// Takes the recorded warnings whose subjects pass a test.
+    pub(crate) fn take_warnings(&self, matters: impl Fn(Value) -> bool) -> Vec<Finding> {
+        let warnings = std::mem::take(&mut self.state.borrow_mut().warnings);
+        warnings.into_iter().filter(|(subject, _)| matters(*subject)).map(|(_, warning)| warning).collect()
+    }
+
+    fn given(&self, fact: Fact, scope: Scope) -> Expr<'_> {
+        let origin = self.origin();
+        self.expr(self.state.borrow_mut().graph.add_given(fact, scope, origin))
+    }
+
+    /// A new input of the model. Negative sizes are unknown.
+    pub fn input(&self, dtype: DType, sizes: Option<&[i64]>) -> Expr<'_> {
+        let dim = |&size: &i64| self.symbols().or_fresh(Some(Dim::Known(size)));
+        self.input_like(Fact::new(dtype, sizes.map(|sizes| sizes.iter().map(dim).collect())))
+    }
+
+    /// A new input of the model, with these facts.
+    pub fn input_like(&self, fact: Fact) -> Expr<'_> {
+        if let Err(cause) = crate::ops::check_shape(&fact) {
+            return self.refuse(Finding::invalid(cause));
+        }
+        let input = self.given(fact, Scope::ROOT);
+        for (axis, dim) in
+            input.dims().into_iter().flatten().enumerate().filter(|(_, dim)| dim.known().is_none())
+        {
+            self.state.borrow_mut().input_sizes.entry(dim).or_insert((input.id(), axis));
+        }
+        input
+    }
+
+    /// Stops reading sizes from an input that is about to be replaced.
+    pub(crate) fn forget_input(&self, input: Value) {
+        self.state.borrow_mut().input_sizes.retain(|_, (source, _)| *source != input);
+    }
+
+    /// The input and axis that a size comes from, if it is one of theirs.
+    pub fn input_with(&self, size: Dim) -> Option<(Expr<'_>, usize)> {
+        self.state.borrow().input_sizes.get(&size).map(|&(input, axis)| (self.expr(input), axis))
+    }
+
+    /// An optional input that is left out.
+    pub fn absent(&self) -> Expr<'_> {
+        let known = self.state.borrow().absent;
+        let fresh =
+            || self.given(Fact::of(Tensor::zeros(DType::I64, &[0])).with_kind(Kind::Absent), Scope::ROOT);
+        let absent = known.map_or_else(fresh, |absent| self.expr(absent));
+        self.state.borrow_mut().absent = Some(absent.id());
+        absent
+    }
+
+    /// A constant.
+    pub fn constant(&self, tensor: Tensor) -> Expr<'_> {
+        let state = &mut *self.state.borrow_mut();
+        let add = |tensor: &Tensor| {
+            state.graph.add_given(Fact::of(tensor.clone()), Scope::ROOT, state.origin.clone())
+        };
+        self.expr(*state.constants.entry(tensor).or_insert_with_key(add))
+    }
+
+    /// A numeric scalar.
+    pub fn scalar(&self, dtype: DType, number: f64) -> Expr<'_> {
+        let (least, greatest) = dtype.bounds();
+        let tensor = match dtype {
+            DType::Str => Tensor::zeros(dtype, &[]),
+            DType::I64 if number >= greatest => Tensor::from_ints(dtype, [i64::MAX]),
+            DType::U64 if number >= greatest => Tensor::from_ints(dtype, [u64::MAX]),
+            _ => Tensor::from_floats(dtype, &[number.clamp(least, greatest)]),
+        };
+        self.constant(tensor.reshape(&[]))
+    }
+
+    /// An int64 scalar.
+    pub fn int(&self, number: i64) -> Expr<'_> {
+        self.constant(Tensor::from_ints(DType::I64, [number]).reshape(&[]))
+    }
+
+    /// An int64 vector.
+    pub fn ints(&self, numbers: &[i64]) -> Expr<'_> {
+        self.constant(Tensor::from_ints(DType::I64, numbers.iter().copied()))
+    }
+
+    /// A numeric vector.
+    pub fn floats(&self, dtype: DType, numbers: &[f64]) -> Expr<'_> {
+        self.constant(Tensor::from_floats(dtype, numbers))
+    }
+
+    /// A boolean scalar.
+    pub fn truth(&self, truth: bool) -> Expr<'_> {
+        self.scalar(DType::Bool, truth.into())
+    }
+
+    /// A string scalar.
+    pub fn text(&self, text: impl Into<Bytes>) -> Expr<'_> {
+        self.constant(Tensor::from_strings(vec![text.into()]).reshape(&[]))
+    }
+
+    /// A value that cannot be converted, for this reason.
+    pub fn refuse(&self, finding: Finding) -> Expr<'_> {
+        self.refuse_after(Some(finding), &[])
+    }
+
+    /// The same for a node with inputs, whose own refusals are then reported too.
+    pub fn refuse_after<'b>(&'b self, finding: Option<Finding>, inputs: &[Expr<'b>]) -> Expr<'b> {
+        let op = Op::Refused(finding.map(|finding| Rc::new(finding.at_node(&self.origin()))));
+        self.add(op, inputs, Vec::new(), vec![Fact::new(DType::F32, None).with_kind(Kind::Refused)])[0]
+    }
+
+    /// The finding for a model that has grown past the limit, if this one has.
+    pub fn overflow(&self) -> Option<Finding> {
+        let cause = || format!("the model comes to over {MAX_VALUES} values");
+        let overflows = self.read(Graph::value_count) > MAX_VALUES;
+        overflows.then(|| {
+            Finding::new(Code::TooLarge, cause(), "Convert a part of it with --inputs and --outputs.")
+        })
+    }
+
+    fn add<'b>(
+        &'b self,
+        op: Op,
+        inputs: &[Expr<'b>],
+        regions: Vec<Region>,
+        facts: Vec<Fact>,
+    ) -> Vec<Expr<'b>> {
+        let inputs: Vec<Value> = inputs.iter().map(|input| input.id()).collect();
+        let mut state = self.state.borrow_mut();
+        let (scope, origin) = (state.place(&op, &inputs), state.origin.clone());
+        let outputs =
+            state.graph.add_node(Node { op, inputs, outputs: Vec::new(), regions, scope, origin }, facts);
+        outputs.into_iter().map(|output| self.expr(output)).collect()
+    }
+
+    /// Applies an op that has one output.
+    pub fn emit<'b>(&'b self, op: Op, inputs: &[Expr<'b>]) -> Expr<'b> {
+        self.emit_all(op, inputs)[0]
+    }
+
+    /// Applies an op that has `N` outputs.
+    pub fn emit_n<'b, const N: usize>(&'b self, op: Op, inputs: &[Expr<'b>]) -> [Expr<'b>; N] {
+        let outputs = self.emit_all(op, inputs);
+        std::array::from_fn(|position| outputs[position.min(outputs.len() - 1)])
+    }
+
+    /// Applies an op. If it is refused, one value stands for all its outputs.
+    pub fn emit_all<'b>(&'b self, mut op: Op, inputs: &[Expr<'b>]) -> Vec<Expr<'b>> {
+        if let Op::Refused(finding) = &op {
+            return vec![self.refuse_after(finding.as_deref().cloned(), inputs)];
+        }
+        if inputs.iter().any(|input| input.is_refused()) {
+            return vec![self.refuse_after(None, inputs)];
+        }
+        let facts: Vec<_> = inputs.iter().map(|input| input.fact()).collect();
+        op.count_axes_from_start(&facts);
+        let key = (op, inputs.iter().map(|input| input.id()).collect::<Vec<_>>());
+        let state = self.state.borrow();
+        if let Some(outputs) =
+            state.computed.get(&key).filter(|outputs| outputs.iter().all(|&o| state.sees(o)))
+        {
+            return outputs.iter().map(|&output| self.expr(output)).collect();
+        }
+        self.symbols().unconditional = state.open.is_empty();
+        drop(state);
+
+        let op = &key.0;
+        let inferred = op.infer(&facts, &mut self.symbols());
+        let outputs = match inferred {
+            Ok(outputs) => outputs,
+            Err(cause) => return vec![self.refuse_after(Some(Finding::invalid(cause)), inputs)],
+        };
+        let outputs = (self.fold(op, inputs, &facts, &outputs))
+            .or_else(|| canonical::simpler(op, inputs, &outputs).map(|simpler| vec![simpler]))
+            .unwrap_or_else(|| self.add(op.clone(), inputs, Vec::new(), outputs))
+            .into_iter()
+            .map(|output| self.known_sizes(output).unwrap_or(output))
+            .collect::<Vec<_>>();
+        if op.is_pure() {
+            self.state.borrow_mut().computed.insert(key, outputs.iter().map(|output| output.id()).collect());
+        }
+        outputs
+    }
+
+    fn fold<'b>(
+        &'b self,
+        op: &Op,
+        inputs: &[Expr<'b>],
+        facts: &[Rc<Fact>],
+        outputs: &[Fact],
+    ) -> Option<Vec<Expr<'b>>> {
+        let constants: Vec<&Tensor> =
+            facts.iter().map(|fact| fact.constant.as_ref()).collect::<Option<_>>()?;
+        let tensors = op.evaluate(&constants, outputs).filter(|_| outputs[0].kind == Kind::Tensor)?;
+        // A weight keeps its name through the steps that are folded into it.
+        let own = self.origin();
+        let weight = inputs.iter().zip(&constants).rev().max_by_key(|(_, tensor)| tensor.len());
+        if let Some((weight, _)) = weight.filter(|(_, tensor)| tensor.dtype().is_float() && tensor.len() > 1)
+        {
+            self.set_origin(weight.origin());
+        }
+        let folded = tensors.into_iter().map(|tensor| self.constant(tensor)).collect();
+        self.set_origin(own);
+        Some(folded)
+    }
+
+    /// The constant that a vector of sizes is, if all of them are known.
+    fn known_sizes(&self, value: Expr) -> Option<Expr<'_>> {
+        let fact = value.fact();
+        let sizes = fact.sizes.as_ref()?.iter().map(|size| (*size)?.known()).collect::<Option<Vec<_>>>()?;
+        let shape = if fact.rank() == Some(0) { vec![] } else { vec![sizes.len()] };
+        Some(self.constant(Tensor::from_ints(fact.dtype, sizes).reshape(&shape)))
+    }
+}

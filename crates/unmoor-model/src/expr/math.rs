@@ -1,0 +1,190 @@
+//! Arithmetic on values.
+
+use unmoor_graph::DType;
+
+use super::{Expr, Operand};
+use crate::ops::{Binary, Op, Reduction, Unary};
+
+macro_rules! operators {
+    ($($trait:ident $method:ident $kind:ident,)*) => {$(
+        impl<'b, T: Operand<'b>> std::ops::$trait<T> for Expr<'b> {
+            type Output = Self;
+
+            fn $method(self, other: T) -> Self {
+                self.binary(Binary::$kind, other)
+            }
+        }
+
+        impl<'b> std::ops::$trait<Expr<'b>> for f64 {
+            type Output = Expr<'b>;
+
+            fn $method(self, other: Expr<'b>) -> Expr<'b> {
+                self.beside(other).binary(Binary::$kind, other)
+            }
+        }
+    )*};
+}
+
+operators! {
+    Add add Add,
+    Sub sub Sub,
+    Mul mul Mul,
+    Div div Div,
+    Rem rem FloorMod,
+    BitAnd bitand And,
+    BitOr bitor Or,
+}
+
+impl std::ops::Neg for Expr<'_> {
+    type Output = Self;
+
+    fn neg(self) -> Self {
+        self.unary(Unary::Neg)
+    }
+}
+
+impl std::ops::Not for Expr<'_> {
+    type Output = Self;
+
+    fn not(self) -> Self {
+        self.unary(Unary::Not)
+    }
+}
+
+macro_rules! shorthands {
+    ($($unary:ident $unary_kind:ident),*; $($binary:ident $binary_kind:ident),*) => {
+        $(
+            #[doc = concat!("[`Unary::", stringify!($unary_kind), "`].")]
+            pub fn $unary(self) -> Self {
+                self.unary(Unary::$unary_kind)
+            }
+        )*
+        $(
+            #[doc = concat!("[`Binary::", stringify!($binary_kind), "`].")]
+            pub fn $binary(self, other: impl Operand<'b>) -> Self {
+                self.binary(Binary::$binary_kind, other)
+            }
+        )*
+    };
+}
+
+impl<'b> Expr<'b> {
+    shorthands! {
+        abs Abs, floor Floor, ceil Ceil, sqrt Sqrt, rsqrt Rsqrt, exp Exp, log Log, sin Sin, cos Cos, tanh Tanh,
+        erf Erf, sigmoid Sigmoid, relu Relu;
+        pow Pow, min Min, max Max, equal Equal, less Less, less_equal LessEqual
+    }
+
+    /// A function of each element.
+    pub fn unary(self, kind: Unary) -> Self {
+        self.apply(Op::Unary(kind))
+    }
+
+    /// A function of each pair of elements.
+    pub fn binary(self, kind: Binary, other: impl Operand<'b>) -> Self {
+        self.b.emit(Op::Binary(kind), &[self, other.beside(self)])
+    }
+
+    /// `self > other`.
+    pub fn greater(self, other: impl Operand<'b>) -> Self {
+        other.beside(self).less(self)
+    }
+
+    /// `self >= other`.
+    pub fn greater_equal(self, other: impl Operand<'b>) -> Self {
+        other.beside(self).less_equal(self)
+    }
+
+    /// Limits the elements to a range.
+    pub fn clamp(self, low: impl Operand<'b>, high: impl Operand<'b>) -> Self {
+        self.min(high).max(low)
+    }
+
+    /// `if self { then } else { otherwise }`, element by element.
+    pub fn select(self, then: Self, otherwise: impl Operand<'b>) -> Self {
+        self.b.emit(Op::Select, &[self, then, otherwise.beside(then)])
+    }
+
+    /// Division, rounded down.
+    pub fn floor_div(self, divisor: impl Operand<'b>) -> Self {
+        match divisor.beside(self) {
+            divisor if self.dtype().is_float() => (self / divisor).floor(),
+            divisor if self.is_size() && divisor.is_size() => self / divisor,
+            // Subtracting the remainder first could overflow.
+            divisor => {
+                let quotient = self / divisor;
+                quotient
+                    - (!(quotient * divisor).equal(self) & self.less(0).binary(Binary::Xor, divisor.less(0)))
+                        .cast(self.dtype())
+            }
+        }
+    }
+
+    /// Division that gives 0 where the divisor is 0.
+    pub fn div_or_zero(self, divisor: Self) -> Self {
+        (!divisor.equal(0)).select(self / divisor, 0)
+    }
+
+    /// Converts the elements.
+    pub fn cast(self, dtype: DType) -> Self {
+        self.apply(Op::Cast(dtype))
+    }
+
+    /// Converts the elements to int64, the type of indices and sizes.
+    pub fn long(self) -> Self {
+        self.cast(DType::I64)
+    }
+
+    /// Reduces along the axes in a vector, or along all if it is absent.
+    pub fn reduce_along(self, kind: Reduction, axes: Self, keep: bool) -> Self {
+        match self.dtype() {
+            DType::Bool => self.cast(DType::I32).reduce_along(kind, axes, keep).greater(0),
+            _ => self.b.emit(Op::Reduce { kind, keep }, &[self, axes]),
+        }
+    }
+
+    /// Reduces along these axes.
+    pub fn reduce(self, kind: Reduction, axes: &[i64], keep: bool) -> Self {
+        let mut axes: Vec<i64> =
+            axes.iter().map(|&axis| self.fact().axis(axis).map_or(axis, |at| at as i64)).collect();
+        axes.sort_unstable();
+        axes.dedup();
+        self.reduce_along(kind, self.b.ints(&axes), keep)
+    }
+
+    /// Reduces all elements to a scalar.
+    pub fn reduce_all(self, kind: Reduction) -> Self {
+        self.reduce_along(kind, self.b.absent(), false)
+    }
+
+    /// The sum along one axis, which is dropped.
+    pub fn sum(self, axis: i64) -> Self {
+        self.reduce(Reduction::Sum, &[axis], false)
+    }
+
+    /// The mean and the variance along these axes, which are kept.
+    pub fn moments(self, axes: &[i64]) -> (Self, Self) {
+        let mean = self.reduce(Reduction::Mean, axes, true);
+        (mean, ((self - mean) * (self - mean)).reduce(Reduction::Mean, axes, true))
+    }
+
+    /// The position of the first greatest element along an axis.
+    pub fn argmax(self, axis: i64) -> Self {
+        self.apply(Op::ArgReduce { axis, greatest: true })
+    }
+
+    /// Running sums along an axis, with or without each element itself.
+    pub fn cumsum(self, axis: i64, exclusive: bool) -> Self {
+        self.apply(Op::CumSum { axis, exclusive, reverse: false })
+    }
+
+    /// The softmax along an axis.
+    pub fn softmax(self, axis: i64) -> Self {
+        self.apply(Op::Softmax { axis, log: false })
+    }
+
+    /// The matrix product over the last two axes.
+    pub fn matmul(self, other: Self) -> Self {
+        self.b.emit(Op::MatMul, &[self, other])
+    }
+}

@@ -1,0 +1,87 @@
+use rustc_hash::{FxHashMap, FxHashSet};
+use unmoor_graph::{NodeId, Scope, Value};
+
+use crate::ops::Op;
+use crate::{Applied, Expr};
+
+/// What some values need: nodes, and of a loop or branch only the results that matter.
+#[derive(Default)]
+pub struct Live {
+    uses: FxHashMap<Value, usize>,
+    stacked: FxHashSet<Value>,
+    by_scope: FxHashMap<Scope, Vec<NodeId>>,
+    kept: FxHashSet<(NodeId, usize)>,
+}
+
+impl Live {
+    /// Everything that these values need.
+    pub fn of<'b>(roots: impl IntoIterator<Item = Expr<'b>>) -> Self {
+        Self::inside(Scope::ROOT, roots)
+    }
+
+    /// What these values need within a scope. Values from outside are counted, but not followed.
+    pub fn inside<'b>(scope: Scope, roots: impl IntoIterator<Item = Expr<'b>>) -> Self {
+        let (mut live, mut pending) = (Self::default(), roots.into_iter().collect::<Vec<_>>());
+        let mut seen = FxHashSet::default();
+        let mut carriers: FxHashMap<Value, (Applied, usize)> = FxHashMap::default();
+        while let Some(value) = pending.pop() {
+            let uses = live.uses.entry(value.id()).or_default();
+            *uses += 1;
+            if *uses > 1 || value.scope().depth() < scope.depth() {
+                continue;
+            }
+            let Some((applied, position)) = value.source().or_else(|| carriers.remove(&value.id())) else {
+                continue;
+            };
+            let (node, b) = (&applied.node, value.builder());
+            let mut need = |values: &[Value]| pending.extend(values.iter().map(|&value| b.expr(value)));
+            if seen.insert(applied.id) {
+                live.by_scope.entry(node.scope).or_default().push(applied.id);
+                if let (Op::Loop, [body]) = (&node.op, &node.regions[..]) {
+                    need(&[node.inputs[0], node.inputs[1], body.results[0]]);
+                    let carried = body.params[1..].iter().enumerate();
+                    carriers.extend(carried.map(|(position, &param)| (param, (applied.clone(), position))));
+                } else {
+                    need(&node.inputs);
+                }
+                if node.op == Op::ListStack {
+                    live.stacked.insert(node.inputs[0]);
+                }
+            }
+            if !node.regions.is_empty() && live.kept.insert((applied.id, position)) {
+                let skipped = usize::from(node.op == Op::Loop);
+                node.regions.iter().for_each(|region| need(&[region.results[skipped + position]]));
+                need(node.inputs.get(2 + position..=2 + position).unwrap_or_default());
+            }
+        }
+        live.by_scope.values_mut().for_each(|nodes| nodes.sort_unstable());
+        live
+    }
+
+    /// How many times a value is used.
+    pub fn uses(&self, value: Value) -> usize {
+        self.uses.get(&value).copied().unwrap_or(0)
+    }
+
+    /// Whether a list is stacked into a tensor, which shows that its elements are all of one shape.
+    pub fn is_stacked(&self, list: Value) -> bool {
+        self.stacked.contains(&list)
+    }
+
+    /// Whether the result at this position of a loop or branch is needed, inside or outside.
+    pub fn keeps(&self, node: NodeId, position: usize) -> bool {
+        self.kept.contains(&(node, position))
+    }
+
+    /// The nodes of one scope, in an order in which they can run.
+    pub fn nodes_in(&self, scope: Scope) -> &[NodeId] {
+        self.by_scope.get(&scope).map_or(&[], Vec::as_slice)
+    }
+
+    /// The nodes of all scopes, oldest first.
+    pub fn nodes(&self) -> impl Iterator<Item = NodeId> + use<> {
+        let mut nodes: Vec<_> = self.by_scope.values().flatten().copied().collect();
+        nodes.sort_unstable();
+        nodes.into_iter()
+    }
+}

@@ -1,0 +1,51 @@
+//! Respells what the target opset or onnxruntime lacks. It changes no meaning, or warns where it must.
+
+mod dtypes;
+mod respell;
+
+use unmoor_graph::DType;
+use unmoor_model::ops::{Binary, Op, Reduction, Text};
+use unmoor_model::{Applied, Code, Finding, Model};
+
+/// The first opset in which a node can be spelled at all.
+fn first_opset(applied: &Applied) -> i64 {
+    let x = applied.inputs();
+    match &applied.node.op {
+        Op::Scatter(Some(Reduction::Min | Reduction::Max)) => 18,
+        Op::Scatter(Some(_)) => 16,
+        Op::Binary(Binary::BitAnd | Binary::BitOr | Binary::BitXor) => 18,
+        Op::Reduce { kind, .. } if *kind != Reduction::Sum && x[1].fact().constant.is_none() => 18,
+        Op::Binary(Binary::Equal) if x[0].dtype() == DType::Str && respell::known_string(&x).is_none() => 19,
+        Op::Binary(Binary::Join) | Op::Text(Text::Split { .. } | Text::Matches(_)) => 20,
+        _ => 0,
+    }
+}
+
+/// The opset that was asked for if the model fits it, or else the usual one or the first that it fits.
+pub fn choose_opset(model: &Model, asked: Option<i64>, usual: i64) -> Result<i64, Vec<Finding>> {
+    let needs: Vec<_> = model
+        .live()
+        .nodes()
+        .map(|id| model.builder.applied(id))
+        .map(|node| (first_opset(&node), node))
+        .collect();
+    let needed = needs.iter().map(|&(opset, _)| opset).max().unwrap_or(0);
+    match asked {
+        None => Ok(needed.max(usual)),
+        Some(asked) if asked >= needed => Ok(asked),
+        Some(asked) => {
+            Err(Finding::merge(needs.iter().filter(|(opset, _)| *opset > asked).map(|(opset, applied)| {
+                let cause =
+                    format!("ONNX can express this from opset {opset} on, and opset {asked} was asked for");
+                Finding::new(Code::NeedsOpset, cause, format!("Pass --opset {needed}, or leave --opset out."))
+                    .at_node(&applied.node.origin)
+            })))
+        }
+    }
+}
+
+pub fn legalize(model: &mut Model, opset: i64) {
+    model.rewrite(|value, _| respell::respell(value, opset));
+    // Last, since respelling adds ops.
+    model.rewrite_nodes(&|node, _| dtypes::widen(node));
+}

@@ -1,0 +1,103 @@
+//! Ops that ONNX lacks, or lacks in this opset, in terms of those that it has.
+
+use std::f64::consts::{FRAC_2_PI, SQRT_2, TAU};
+
+use unmoor_graph::{DType, Tensor};
+use unmoor_model::Expr;
+use unmoor_model::ops::{Binary, Op, Reduction, Unary};
+
+/// Of two operands, the one that is a single known string, after the other.
+pub(super) fn known_string<'b>(x: &[Expr<'b>]) -> Option<(Expr<'b>, Tensor)> {
+    [(x[0], x[1]), (x[1], x[0])]
+        .into_iter()
+        .find_map(|(other, known)| Some((other, known.constant().filter(|_| known.rank() == Some(0))?)))
+}
+
+pub(super) fn respell(value: Expr, opset: i64) -> Option<Expr> {
+    let (b, applied) = (value.builder(), value.def()?);
+    let inputs = applied.inputs();
+    let x = *inputs.first()?;
+    Some(match applied.node.op {
+        Op::Unary(Unary::Rsqrt) => x.sqrt().unary(Unary::Reciprocal),
+        Op::Unary(Unary::Erfc) => erfc(x),
+        Op::Unary(Unary::Relu) if x.dtype().is_integer() => x.max(0),
+        Op::Unary(Unary::Neg) if x.dtype().is_unsigned() => 0.0 - x,
+        // Runtimes know these spellings, and fuse them again.
+        Op::Unary(Unary::Gelu) if opset < 20 => x * ((x / SQRT_2).erf() + 1.0) * 0.5,
+        Op::Unary(Unary::GeluTanh) if opset < 20 => {
+            x * 0.5 * (((x + x.pow(3.0) * 0.044715) * FRAC_2_PI.sqrt()).tanh() + 1.0)
+        }
+        Op::Unary(Unary::HardSwish) if opset < 14 => {
+            x * x.unary(Unary::HardSigmoid { slope: (1.0 / 6.0).into(), offset: 0.5.into() })
+        }
+        Op::Binary(Binary::FloorMod) if x.dtype().is_float() => {
+            let (rest, divisor) = (x.binary(Binary::TruncMod, inputs[1]), inputs[1]);
+            (!rest.equal(0) & rest.less(0).binary(Binary::Xor, divisor.less(0))).select(rest + divisor, rest)
+        }
+        // onnxruntime takes this remainder in float64, which cannot hold every int64.
+        Op::Binary(Binary::TruncMod) if x.dtype().is_integer() => x - x / inputs[1] * inputs[1],
+        Op::Binary(Binary::Equal) if x.dtype() == DType::Str && opset < 19 => {
+            let (other, known) = known_string(&inputs)?;
+            other.position_in(&known.reshape(&[1])).equal(0)
+        }
+        Op::Reduce { kind: Reduction::Mean, keep } if x.dtype().is_integer() => {
+            let sum = x.long().reduce_along(Reduction::Sum, inputs[1], keep);
+            (sum / (x.count() / sum.count().max(1)).max(1)).cast(x.dtype())
+        }
+        Op::LayerNorm { axis, epsilon } if opset < 17 => {
+            let (mean, variance) = x.moments(&(axis..0).collect::<Vec<_>>());
+            let scaled = (x - mean) / (variance + f64::from(epsilon.0)).sqrt() * inputs[1];
+            if inputs[2].is_absent() { scaled } else { scaled + inputs[2] }
+        }
+        Op::Fourier { inverse, .. } if opset < 17 || is_awkward_length(x) => {
+            fourier_by_matrix(x, value, inverse)
+        }
+        Op::ListSet { grow: true } => {
+            let missing = inputs[1] + 1 - x.apply(Op::ListLength);
+            let grown = b.repeat_times(missing, &[x], |_, list| {
+                vec![b.emit(Op::ListPush, &[list[0], inputs[2].filled_like(0.0)])]
+            });
+            b.emit(Op::ListSet { grow: false }, &[grown[0], inputs[1], inputs[2]])
+        }
+        _ => return None,
+    })
+}
+
+/// `1 - erf(x)` would lose the tail. This Chebyshev fit keeps seven digits everywhere.
+fn erfc(x: Expr) -> Expr {
+    const FIT: [f64; 10] = [
+        0.17087277,
+        -0.82215223,
+        1.48851587,
+        -1.13520398,
+        0.27886807,
+        -0.18628806,
+        0.09678418,
+        0.37409196,
+        1.00002368,
+        -1.26551223,
+    ];
+    let t = 1.0 / (x.abs() * 0.5 + 1.0);
+    let exponent = FIT[2..].iter().fold(t * FIT[0] + FIT[1], |sum, &coefficient| sum * t + coefficient);
+    let tail = t * (exponent - x * x).exp();
+    x.less(0).select(2.0 - tail, tail)
+}
+
+/// onnxruntime loses digits on lengths that are no power of two. Short ones are as quick by a matrix.
+fn is_awkward_length(x: Expr) -> bool {
+    x.known_size(1).is_some_and(|length| length <= 2048 && !(length as u64).is_power_of_two())
+}
+
+fn fourier_by_matrix<'b>(x: Expr<'b>, result: Expr<'b>, inverse: bool) -> Expr<'b> {
+    let (b, dtype, length) = (x.builder(), x.dtype(), x.size(1));
+    let frequencies = if result.dim(1) == x.dim(1) { length } else { length / 2 + 1 };
+    let turns =
+        ((length.range().unsqueeze(&[1]) * frequencies.range()) % length).cast(dtype) / length.cast(dtype);
+    let angles = turns * if inverse { TAU } else { -TAU };
+    let (cos, sin, real) = (angles.cos(), angles.sin(), x.at(0, 2));
+    let mut parts = [real.matmul(cos), real.matmul(sin)];
+    if x.known_size(2) == Some(2) {
+        parts = [parts[0] - x.at(1, 2).matmul(sin), parts[1] + x.at(1, 2).matmul(cos)];
+    }
+    if inverse { b.stack(&parts, 2) / length.cast(dtype) } else { b.stack(&parts, 2) }
+}

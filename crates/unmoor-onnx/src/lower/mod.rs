@@ -1,0 +1,281 @@
+//! Writes a legal model down as ONNX nodes. It decides nothing and infers nothing.
+
+mod names;
+mod nodes;
+
+use std::collections::BTreeMap;
+
+use itertools::Itertools;
+use names::{Names, identifier};
+use rustc_hash::FxHashMap;
+use unmoor_formats::proto::onnx::*;
+use unmoor_graph::{DType, Dim, Fact, Kind, Region, Scope, Symbol, Tensor, Value};
+use unmoor_model::ops::Op;
+use unmoor_model::{Applied, Builder, Expr, Live, Model, Port};
+
+use crate::{Declared, Onnx, Settings};
+
+/// Smaller float tensors are settings rather than weights, and keep their precision under `--float16`.
+const MIN_HALVED: usize = 32;
+
+struct Lowering<'b> {
+    b: &'b Builder,
+    live: Live,
+    opset: i64,
+    float16: bool,
+    names: Names,
+    node_names: Names,
+    value_names: FxHashMap<Value, String>,
+    dim_names: FxHashMap<Symbol, String>,
+    /// The nodes of the graph being written.
+    nodes: Vec<NodeProto>,
+    /// Nodes that turn stored weights into what the model computes with.
+    preamble: Vec<NodeProto>,
+    initializers: Vec<(String, Tensor)>,
+    domains: BTreeMap<String, i64>,
+}
+
+pub fn lower(model: &Model, opset: i64, settings: &Settings) -> Onnx {
+    let b = &model.builder;
+    let mut lowering = Lowering {
+        b,
+        live: model.live(),
+        opset,
+        float16: settings.float16,
+        names: Names::default(),
+        node_names: Names::default(),
+        value_names: FxHashMap::default(),
+        dim_names: FxHashMap::default(),
+        nodes: Vec::new(),
+        preamble: Vec::new(),
+        initializers: Vec::new(),
+        domains: settings.extra_opsets.iter().cloned().chain([(String::new(), opset)]).collect(),
+    };
+    let inputs =
+        model.inputs.iter().map(|port| lowering.declare_input(&port.name, b.expr(port.value))).collect_vec();
+    for (input, default) in &model.defaults {
+        let default = b.expr(*default).constant().zip(lowering.value_names.get(input).cloned());
+        lowering.initializers.extend(default.map(|(tensor, name)| (name, tensor)));
+    }
+    let results = model.outputs.iter().map(|port| (&*port.name, b.expr(port.value))).collect_vec();
+    let mut graph = lowering.graph(Scope::ROOT, "main", inputs, &results);
+    graph.node.splice(..0, lowering.preamble);
+    let declared = |values: &[ValueInfoProto], ports: &[Port]| {
+        let declare = |(value, port): (&ValueInfoProto, &Port)| {
+            let shape = value.r#type.tensor_type.clone().and_then(|tensor| tensor.shape);
+            let shape =
+                shape.map(|shape| shape.dim.into_iter().map(|dim| (dim.dim_value, dim.dim_param)).collect());
+            Declared { name: value.name.clone(), dtype: b.expr(port.value).dtype(), shape }
+        };
+        values.iter().zip(ports).map(declare).collect()
+    };
+    let (inputs, outputs) = (declared(&graph.input, &model.inputs), declared(&graph.output, &model.outputs));
+    Onnx {
+        inputs,
+        outputs,
+        graph,
+        initializers: lowering.initializers,
+        opsets: lowering.domains.into_iter().collect(),
+    }
+}
+
+impl<'b> Lowering<'b> {
+    fn declare_input(&mut self, name: &str, input: Expr<'b>) -> ValueInfoProto {
+        let name = self.names.unique(name);
+        for (axis, dim) in input.dims().into_iter().flatten().enumerate() {
+            let Dim::Symbol(symbol) = dim else { continue };
+            let symbol = self.b.symbols().representative(symbol);
+            if !self.dim_names.contains_key(&symbol) {
+                let wanted = match axis {
+                    0 if self.dim_names.is_empty() => "batch".to_owned(),
+                    0 => format!("{}_batch", identifier(&name)),
+                    _ => format!("{}_dim{axis}", identifier(&name)),
+                };
+                self.dim_names.insert(symbol, self.names.unique(&wanted));
+            }
+        }
+        self.value_names.insert(input.id(), name.clone());
+        self.describe(name, &input.fact())
+    }
+
+    fn describe(&self, name: String, fact: &Fact) -> ValueInfoProto {
+        let dimension = |dim: &Dim| match *dim {
+            Dim::Known(size) => Dimension { dim_value: Some(size), dim_param: None },
+            Dim::Symbol(symbol) => Dimension {
+                dim_value: None,
+                dim_param: self.dim_names.get(&self.b.symbols().representative(symbol)).cloned(),
+            },
+        };
+        let is_list = matches!(fact.kind, Kind::List { .. });
+        let shape = fact
+            .shape
+            .as_ref()
+            .filter(|_| !is_list)
+            .map(|shape| TensorShapeProto { dim: shape.iter().map(dimension).collect() });
+        let tensor = TypeProto {
+            tensor_type: Some(TensorType { elem_type: data_type(fact.dtype), shape }),
+            sequence_type: None,
+        };
+        let list = |elem_type| TypeProto {
+            tensor_type: None,
+            sequence_type: Some(Box::new(SequenceType { elem_type })),
+        };
+        ValueInfoProto { name, r#type: if is_list { list(tensor) } else { tensor } }
+    }
+
+    /// The name of a value. A constant is stored the first time that it is named.
+    fn name(&mut self, value: Expr<'b>) -> String {
+        if value.is_absent() {
+            return String::new();
+        }
+        if let Some(name) = self.value_names.get(&value.id()) {
+            return name.clone();
+        }
+        let origin = value.origin();
+        let name = match value.constant() {
+            // Small constants are shared by many nodes, so the first one's name would mislead.
+            Some(tensor) if tensor.len() <= 4 && tensor.dtype().is_integer() => {
+                self.store(&format!("ints_{}", tensor.ints().iter().join("_")), tensor)
+            }
+            Some(tensor) if tensor.len() == 1 && tensor.dtype().is_float() => {
+                self.store(&format!("float_{}", tensor.floats()[0] as f32), tensor)
+            }
+            Some(tensor) => self.store(&origin.name, tensor),
+            None => self.names.unique(&origin.name),
+        };
+        self.value_names.insert(value.id(), name.clone());
+        name
+    }
+
+    fn store(&mut self, wanted: &str, tensor: Tensor) -> String {
+        let name = self.names.unique(wanted);
+        // Float16 would turn larger numbers into infinity, and keep few digits of a tensor of tiny ones.
+        let fits_half = || tensor.all(|x| x.abs() <= 65504.0) && !tensor.all(|x| x.abs() < 1e-3);
+        if self.float16 && tensor.dtype() == DType::F32 && tensor.len() >= MIN_HALVED && fits_half() {
+            let stored = self.names.unique(&format!("{name}/float16"));
+            self.push(
+                "Cast",
+                &name,
+                vec![stored.clone()],
+                vec![name.clone()],
+                vec![("to", DType::F32.into())],
+            );
+            self.preamble.extend(self.nodes.pop());
+            self.initializers.push((stored, tensor.cast(DType::F16)));
+        } else {
+            self.initializers.push((name.clone(), tensor));
+        }
+        name
+    }
+
+    fn push(
+        &mut self,
+        op_type: &str,
+        name: &str,
+        mut input: Vec<String>,
+        output: Vec<String>,
+        attributes: nodes::Attributes,
+    ) {
+        input.truncate(input.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1));
+        let attribute = attributes
+            .into_iter()
+            .map(|(name, value)| AttributeProto { name: name.into(), ..value })
+            .collect();
+        let (domain, op_type) = op_type.rsplit_once('.').unwrap_or(("", op_type));
+        self.domains.entry(domain.into()).or_insert(if domain == "ai.onnx.ml" { 2 } else { 1 });
+        let name = self.node_names.unique(name);
+        self.nodes.push(NodeProto {
+            input,
+            output,
+            name,
+            op_type: op_type.into(),
+            attribute,
+            domain: domain.into(),
+        });
+    }
+
+    fn graph(
+        &mut self,
+        scope: Scope,
+        name: &str,
+        input: Vec<ValueInfoProto>,
+        results: &[(&str, Expr<'b>)],
+    ) -> GraphProto {
+        let outer_nodes = std::mem::take(&mut self.nodes);
+        let mut output = Vec::new();
+        for &(wanted, value) in results {
+            let is_echo =
+                scope == Scope::ROOT && self.value_names.get(&value.id()).is_some_and(|name| name == wanted);
+            let name = if is_echo { wanted.to_owned() } else { self.names.unique(wanted) };
+            if value.def().is_some() && value.scope() == scope {
+                self.value_names.entry(value.id()).or_insert_with(|| name.clone());
+            }
+            output.push(self.describe(name, &value.fact()));
+        }
+        for id in self.live.nodes_in(scope).to_vec() {
+            let applied = self.b.applied(id);
+            match applied.node.op {
+                Op::If | Op::Loop => self.control(&applied),
+                _ => self.node(&applied),
+            }
+        }
+        for (declared, &(_, value)) in output.iter().zip(results) {
+            let (source, target) = (self.name(value), declared.name.clone());
+            if source != target {
+                self.copy(value, source, target);
+            }
+        }
+        GraphProto { node: std::mem::replace(&mut self.nodes, outer_nodes), name: name.into(), input, output }
+    }
+
+    /// Gives a value a second name.
+    fn copy(&mut self, value: Expr<'b>, source: String, target: String) {
+        if !value.is_list() || self.opset >= 14 {
+            return self.push("Identity", &target.clone(), vec![source], vec![target], Vec::new());
+        }
+        // Identity takes no list before opset 14.
+        let (longer, filler) = (self.names.unique(&target), self.name(self.b.scalar(value.dtype(), 0.0)));
+        self.push("SequenceInsert", &target, vec![source, filler], vec![longer.clone()], Vec::new());
+        self.push("SequenceErase", &target.clone(), vec![longer], vec![target], Vec::new());
+    }
+
+    fn region(
+        &mut self,
+        region: &Region,
+        name: &str,
+        input: Vec<ValueInfoProto>,
+        results: &[usize],
+    ) -> AttributeProto {
+        let wanted = format!("{name}/result");
+        let results = results.iter().map(|&at| (&*wanted, self.b.expr(region.results[at]))).collect_vec();
+        self.graph(region.scope, name, input, &results).into()
+    }
+
+    fn control(&mut self, applied: &Applied<'b>) {
+        let (node, name) = (&applied.node, &applied.node.origin.name);
+        let kept = (0..node.outputs.len()).filter(|&at| self.live.keeps(applied.id, at)).collect_vec();
+        let mut inputs = applied.inputs();
+        let (op_type, attributes) = match &node.regions[..] {
+            [body] => {
+                let carried = kept.iter().copied().filter(|at| 1 + at < body.params.len()).collect_vec();
+                inputs = inputs[..2].iter().copied().chain(carried.iter().map(|at| inputs[2 + at])).collect();
+                let params = std::iter::once(0)
+                    .chain(carried.iter().map(|at| 1 + at))
+                    .map(|at| self.b.expr(body.params[at]));
+                let mut params = params.map(|param| (self.name(param), param.fact())).collect_vec();
+                params.insert(1, (self.names.unique(&format!("{name}/condition")), inputs[1].fact()));
+                let params = params.into_iter().map(|(name, fact)| self.describe(name, &fact)).collect();
+                let results = std::iter::once(0).chain(kept.iter().map(|at| 1 + at)).collect_vec();
+                ("Loop", vec![("body", self.region(body, &format!("{name}/body"), params, &results))])
+            }
+            sides => {
+                let side =
+                    |(side, key)| (key, self.region(side, &format!("{name}/{key}"), Vec::new(), &kept));
+                ("If", sides.iter().zip(["then_branch", "else_branch"]).map(side).collect())
+            }
+        };
+        let input = inputs.into_iter().map(|input| self.name(input)).collect();
+        let output = kept.iter().map(|&at| self.name(self.b.expr(node.outputs[at]))).collect();
+        self.push(op_type, name, input, output, attributes);
+    }
+}

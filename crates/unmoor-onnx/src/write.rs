@@ -1,0 +1,116 @@
+//! Lays an ONNX file out as pieces, so that each weight is computed straight into its place.
+
+use prost::Message;
+use prost::encoding::{WireType, encode_key, encode_varint};
+use unmoor_formats::Piece;
+use unmoor_formats::proto::onnx::*;
+use unmoor_graph::{DType, Tensor};
+
+/// Protobuf's limit on a message, less room for the parsers' own margins.
+const MAX_FILE: usize = (1 << 31) - (1 << 20);
+/// Smaller tensors stay in the model's file, where shape inference can read them.
+const MIN_EXTERNAL: usize = 1024;
+/// External tensors start on page boundaries, so that runtimes can map them.
+const PAGE: usize = 4096;
+
+/// An input or an output, as the file declares it.
+pub struct Declared {
+    /// Its name.
+    pub name: String,
+    /// The type of its elements.
+    pub dtype: DType,
+    /// For each axis, its size or its name.
+    pub shape: Option<Vec<(Option<i64>, Option<String>)>>,
+}
+
+/// An ONNX model whose weights are still recipes.
+pub struct Onnx {
+    /// Its inputs.
+    pub inputs: Vec<Declared>,
+    /// Its outputs.
+    pub outputs: Vec<Declared>,
+    pub(crate) graph: GraphProto,
+    pub(crate) initializers: Vec<(String, Tensor)>,
+    pub(crate) opsets: Vec<(String, i64)>,
+}
+
+fn size(pieces: &[Piece]) -> usize {
+    pieces.iter().fold(0, |size, piece| size.saturating_add(piece.size()))
+}
+
+/// `head`, followed by a length-delimited field of these pieces.
+fn nest(mut head: Vec<u8>, field: u32, body: Vec<Piece>) -> Vec<Piece> {
+    encode_key(field, WireType::LengthDelimited, &mut head);
+    encode_varint(size(&body) as u64, &mut head);
+    std::iter::once(Piece::Bytes(head)).chain(body).collect()
+}
+
+impl Onnx {
+    /// The version of the default domain.
+    pub fn opset(&self) -> i64 {
+        self.opsets.first().map_or(0, |&(_, version)| version)
+    }
+
+    /// The model as one file, unless it is too large for that.
+    pub fn single_file(&self) -> Option<Vec<Piece>> {
+        Some(self.layout(None).0).filter(|pieces| size(pieces) <= MAX_FILE)
+    }
+
+    /// The model, and the file of this name beside it that holds its weights.
+    pub fn with_external_data(&self, name: &str) -> (Vec<Piece>, Vec<Piece>) {
+        self.layout(Some(name))
+    }
+
+    fn layout(&self, data_name: Option<&str>) -> (Vec<Piece>, Vec<Piece>) {
+        let (mut graph, mut data, mut end) =
+            (vec![Piece::Bytes(self.graph.encode_to_vec())], Vec::new(), 0usize);
+        for (name, tensor) in &self.initializers {
+            let mut proto = TensorProto {
+                dims: tensor.shape().iter().map(|&size| size as i64).collect(),
+                data_type: data_type(tensor.dtype()),
+                string_data: tensor.strings().to_vec(),
+                name: name.clone(),
+                ..TensorProto::default()
+            };
+            let (elements, length) = (Piece::Tensor(tensor.clone()), tensor.byte_len());
+            let body = match data_name {
+                _ if tensor.dtype() == DType::Str => vec![Piece::Bytes(proto.encode_to_vec())],
+                Some(location) if length >= MIN_EXTERNAL => {
+                    let padding = (PAGE - end % PAGE) % PAGE;
+                    let offset = end.saturating_add(padding);
+                    let entries = [
+                        ("location", location.to_owned()),
+                        ("offset", offset.to_string()),
+                        ("length", length.to_string()),
+                    ];
+                    proto.external_data =
+                        entries.map(|(key, value)| StringStringEntryProto { key: key.into(), value }).into();
+                    proto.data_location = 1;
+                    data.extend([Piece::Bytes(vec![0; padding]), elements]);
+                    end = offset.saturating_add(length);
+                    vec![Piece::Bytes(proto.encode_to_vec())]
+                }
+                _ => nest(proto.encode_to_vec(), field::TENSOR_RAW_DATA, vec![elements]),
+            };
+            graph.extend(nest(Vec::new(), field::GRAPH_INITIALIZER, body));
+        }
+        let model = ModelProto {
+            ir_version: match self.opset() {
+                ..=14 => 7,
+                15..=18 => 8,
+                19..=20 => 9,
+                21..=22 => 10,
+                _ => 11,
+            },
+            producer_name: "unmoor".into(),
+            producer_version: env!("CARGO_PKG_VERSION").into(),
+            opset_import: self
+                .opsets
+                .iter()
+                .cloned()
+                .map(|(domain, version)| OperatorSetIdProto { domain, version })
+                .collect(),
+        };
+        (nest(model.encode_to_vec(), field::MODEL_GRAPH, graph), data)
+    }
+}

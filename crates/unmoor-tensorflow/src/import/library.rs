@@ -1,0 +1,47 @@
+//! A graph's functions, each decoded when it is first called.
+
+use std::cell::OnceCell;
+
+use bytes::Bytes;
+use prost::Message;
+use rustc_hash::FxHashMap;
+use unmoor_formats::proto::tensorflow::{FunctionDef, FunctionHead, GraphDef};
+use unmoor_model::Finding;
+
+pub struct Library<'g> {
+    functions: Vec<(&'g Bytes, OnceCell<Option<FunctionDef>>)>,
+    positions: FxHashMap<String, usize>,
+}
+
+impl<'g> Library<'g> {
+    pub fn new(graph: &'g GraphDef) -> Self {
+        let encoded = graph.library.iter().flat_map(|library| &library.function);
+        let name = |bytes: &Bytes| FunctionHead::decode(bytes.clone()).unwrap_or_default().signature.name;
+        Self {
+            positions: encoded.clone().map(name).zip(0..).collect(),
+            functions: encoded.map(|bytes| (bytes, OnceCell::new())).collect(),
+        }
+    }
+
+    fn decoded(&self, position: usize) -> Option<&FunctionDef> {
+        let (bytes, function) = &self.functions[position];
+        function.get_or_init(|| FunctionDef::decode(Bytes::clone(bytes)).ok()).as_ref()
+    }
+
+    pub fn contains(&self, name: &str) -> bool {
+        self.positions.contains_key(name)
+    }
+
+    pub fn get(&self, name: &str) -> Result<&FunctionDef, Finding> {
+        let function = self.positions.get(name).and_then(|&position| self.decoded(position));
+        function.ok_or_else(|| Finding::invalid(format!("the function '{name}' is missing or corrupt")))
+    }
+
+    pub fn functions(&self) -> impl Iterator<Item = &FunctionDef> {
+        (0..self.functions.len()).filter_map(|position| self.decoded(position))
+    }
+
+    pub fn has_node(&self, name: &str) -> bool {
+        self.functions().any(|function| function.node_def.iter().any(|node| node.name == name))
+    }
+}

@@ -1,0 +1,142 @@
+use std::path::{Path, PathBuf};
+
+use unmoor_formats::Staged;
+use unmoor_model::Code;
+use unmoor_onnx::Onnx;
+use unmoor_tensorflow::{Imported, Source};
+
+use crate::error::{Refusal, guarded};
+use crate::{Error, Finding, Options, Severity, TensorInfo, open, ports};
+
+/// What [`convert`] wrote.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Converted {
+    /// The inputs of the written model, in order.
+    pub inputs: Vec<TensorInfo>,
+    /// Its outputs, in order.
+    pub outputs: Vec<TensorInfo>,
+    /// Its ONNX opset.
+    pub opset: Option<u32>,
+    /// The files that were written, the model first.
+    pub files: Vec<PathBuf>,
+    /// What you should know of the result.
+    pub warnings: Vec<Finding>,
+}
+
+/// Converts a model to ONNX.
+///
+/// `model` is a SavedModel, a frozen graph or a checkpoint with its meta graph: the folder, any one of its files,
+/// a checkpoint's prefix, a folder of numbered versions, or a zip or tar archive of any of those. On an error
+/// nothing is written, and an existing `output` stays as it was.
+///
+/// ```
+/// # let model = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/tiny_cnn");
+/// # let folder = tempfile::tempdir()?;
+/// let mut options = unmoor::Options::default();
+/// options.inputs_as_nchw = vec!["image".into()];
+/// let converted = unmoor::convert(model, folder.path().join("model.onnx"), &options)?;
+/// assert_eq!(converted.inputs[0].to_string(), "image: float32 [batch, 1, 12, 12]");
+/// for warning in &converted.warnings {
+///     eprintln!("{warning}");
+/// }
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub fn convert(
+    model: impl AsRef<Path>,
+    output: impl AsRef<Path>,
+    options: &Options,
+) -> Result<Converted, Error> {
+    let (model, output) = (model.as_ref(), output.as_ref());
+    guarded(model, || {
+        options.onnx_settings()?;
+        let source = open::open(model)?;
+        let planned = source
+            .import(&options.request())
+            .map_err(Refusal::from)
+            .and_then(|imported| plan(imported, options));
+        // Damaged weights can make a sound graph look wrong.
+        let (onnx, mut warnings) =
+            planned.or_else(|refusal| source.verify().map_err(Refusal::from).and(Err(refusal)))?;
+        let staged = stage(&onnx, output, options, &mut warnings)?;
+        source.verify()?;
+        staged.iter().try_for_each(|(path, _)| check_is_no_input(path, model, &source))?;
+        let files = staged.iter().map(|(path, _)| path.clone()).collect();
+        // The weights first, so that the model never names a file that is not there.
+        staged.into_iter().rev().try_for_each(|(_, file)| file.commit()).map_err(cannot_write)?;
+        Ok(Converted {
+            inputs: onnx.inputs.iter().map(TensorInfo::of_onnx).collect(),
+            outputs: onnx.outputs.iter().map(TensorInfo::of_onnx).collect(),
+            opset: onnx.opset().try_into().ok(),
+            files,
+            warnings: Finding::all(Severity::Warning, warnings),
+        })
+    })
+}
+
+/// Everything up to the writing, with the warnings.
+pub(crate) fn plan(
+    imported: Imported,
+    options: &Options,
+) -> Result<(Onnx, Vec<unmoor_model::Finding>), Refusal> {
+    let Imported { mut model, mut warnings, hint, .. } = imported;
+    let refusals = model.refusals();
+    if !refusals.is_empty() {
+        return Err(Refusal(refusals.into_iter().chain(hint).collect()));
+    }
+    warnings.extend(ports::adjust(&mut model, options)?);
+    unmoor_model::simplify::simplify(&mut model);
+    let (onnx, more) = unmoor_onnx::export(model, &options.onnx_settings()?).map_err(Refusal)?;
+    warnings.extend(more);
+    Ok((onnx, warnings))
+}
+
+fn cannot_write(error: unmoor_formats::Error) -> unmoor_model::Finding {
+    let advice = "Choose an output path in a folder that you may write to, on a disk with room.";
+    unmoor_model::Finding::new(Code::CannotWrite, &error, advice).at(error.place())
+}
+
+fn check_is_no_input(output: &Path, given: &Path, source: &Source) -> Result<(), unmoor_model::Finding> {
+    let Ok(target) = output.canonicalize() else { return Ok(()) };
+    let mut inputs = source.files().filter_map(|file| file.disk_path()).chain([given]);
+    if inputs.any(|input| input.canonicalize().is_ok_and(|input| input == target)) {
+        return Err(unmoor_model::Finding::new(
+            Code::CannotWrite,
+            "this is a file of the model itself",
+            "Choose another output path.",
+        )
+        .at(output.display()));
+    }
+    Ok(())
+}
+
+/// Writes the files beside their places, the model first.
+fn stage(
+    onnx: &Onnx,
+    output: &Path,
+    options: &Options,
+    warnings: &mut Vec<unmoor_model::Finding>,
+) -> Result<Vec<(PathBuf, Staged)>, Refusal> {
+    let write = |path: &Path, pieces: &[_]| {
+        Staged::write(path, pieces).map(|staged| (path.to_owned(), staged)).map_err(cannot_write)
+    };
+    if let Some(pieces) = onnx.single_file().filter(|_| !options.external_data) {
+        return Ok(vec![write(output, &pieces)?]);
+    }
+    if options.external_data
+        && output.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("zip"))
+    {
+        // Scripts written for tf2onnx look for this name.
+        let (model, data) = onnx.with_external_data("weights.data");
+        let archive = Staged::write_zip(output, &[("__MODEL_PROTO.onnx", &model), ("weights.data", &data)]);
+        return Ok(vec![(output.to_owned(), archive.map_err(cannot_write)?)]);
+    }
+    let name = format!("{}.data", output.file_name().unwrap_or_default().to_string_lossy());
+    let (model, data) = onnx.with_external_data(&name);
+    let cause = format!("the weights are in a second file, {name}");
+    warnings.push(
+        unmoor_model::Finding::new(Code::ExternalData, cause, "Keep it beside the model, under that name.")
+            .at(output.display()),
+    );
+    Ok(vec![write(output, &model)?, write(&output.with_file_name(name), &data)?])
+}
