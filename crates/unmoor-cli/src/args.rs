@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use clap::{ArgAction, ArgGroup, Args, Parser, Subcommand};
-use unmoor::{Input, Options};
+use clap::{ArgAction, ArgGroup, Args, Parser, Subcommand, ValueEnum};
+use unmoor::{Input, Options, Target};
 
 use crate::terminal::Message;
 
@@ -23,7 +23,7 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Convert a model to ONNX
+    /// Convert a model to ONNX or SavedModel
     #[command(after_help = CONVERT_EXAMPLES)]
     Convert(Box<Convert>),
     /// Say what a model is, and whether it converts
@@ -61,6 +61,18 @@ pub struct Part {
     /// In place of a signature, this concrete function of the saved object's __call__
     #[arg(long = "concrete_function", alias = "concrete-function", value_name = "INDEX", conflicts_with_all = ["inputs", "outputs"])]
     concrete_function: Option<usize>,
+    /// For a Keras architecture in JSON, the file that holds its weights
+    #[arg(long, value_name = "FILE")]
+    weights: Option<PathBuf>,
+    /// For a pickle with several models, the one to take
+    #[arg(long, value_name = "NAME")]
+    select: Option<String>,
+    /// For a Stable Baselines agent, the saved VecNormalize to apply to observations
+    #[arg(long, alias = "vec_normalize", value_name = "PATH")]
+    vec_normalize: Option<PathBuf>,
+    /// For a Stable Baselines agent with a policy class of its own, that policy's activation
+    #[arg(long, value_name = "NAME")]
+    activation: Option<String>,
     /// Placeholders that take their default, and are no inputs
     #[arg(long = "use_default", alias = "use-default", value_name = "NAMES")]
     use_default: Vec<String>,
@@ -77,6 +89,10 @@ impl Part {
         options.signature.clone_from(&self.signature);
         options.tags = self.tag.as_ref().map(|tags| items(std::slice::from_ref(tags)));
         options.concrete_function = self.concrete_function;
+        options.weights.clone_from(&self.weights);
+        options.select.clone_from(&self.select);
+        options.vec_normalize.clone_from(&self.vec_normalize);
+        options.activation.clone_from(&self.activation);
         options.use_default = items(&self.use_default);
         options.ignore_default = items(&self.ignore_default);
         Ok(options)
@@ -99,9 +115,12 @@ pub struct Inspect {
 pub struct Convert {
     /// A model's folder, any file of it, a checkpoint's prefix, or an archive
     model: Option<PathBuf>,
-    /// The file to write
+    /// The file or folder to write
     #[arg(short, long, value_name = "FILE")]
     pub output: PathBuf,
+    /// The format to write
+    #[arg(long, value_enum, ignore_case = true, default_value = "onnx")]
+    to: Format,
     /// The ONNX opset, 13 to 23 [default: 17, or later if the model needs it]
     #[arg(long)]
     opset: Option<u32>,
@@ -117,6 +136,13 @@ pub struct Convert {
     ends: Ends,
     #[command(flatten)]
     pub tf2onnx: Tf2onnx,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    Onnx,
+    #[value(alias = "saved_model", alias = "savedmodel")]
+    SavedModel,
 }
 
 #[derive(Args)]
@@ -157,6 +183,9 @@ pub struct Tf2onnx {
     /// Put the weights in a second file, or both in a zip if the output's name ends in .zip
     #[arg(long = "large_model", alias = "large-model")]
     large_model: bool,
+    /// Also write the model as a frozen GraphDef
+    #[arg(long = "output_frozen_graph", alias = "output-frozen-graph", value_name = "FILE")]
+    output_frozen_graph: Option<PathBuf>,
     /// Accepted, and changes nothing: the file is standard ONNX
     #[arg(long, value_delimiter = ',', ignore_case = true, value_parser = ["rs4", "rs5", "rs6", "caffe2", "tensorrt", "nhwc"])]
     target: Vec<String>,
@@ -227,6 +256,11 @@ impl Convert {
 
     pub fn options(&self) -> Result<Options, unmoor::Error> {
         let mut options = self.part.options()?;
+        options.target = match self.to {
+            Format::Onnx => Target::Onnx,
+            Format::SavedModel => Target::SavedModel,
+        };
+        options.frozen_graph.clone_from(&self.tf2onnx.output_frozen_graph);
         options.opset = self.opset;
         options.float16 = self.float16;
         options.inputs_as_nchw = items(&self.ends.inputs_as_nchw);

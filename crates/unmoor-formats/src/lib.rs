@@ -2,7 +2,10 @@
 
 mod archive;
 pub mod checkpoint;
+pub mod hdf5;
+pub mod npy;
 mod output;
+pub mod pickle;
 pub mod proto;
 mod tree;
 

@@ -41,6 +41,12 @@ impl Location {
         Self { path: path.into(), members: None }
     }
 
+    /// A file that lies inside another, such as a pickle, under a name for messages.
+    pub fn inside(outer: &Location, name: &str, blob: Blob) -> Self {
+        let files = BTreeMap::from([(PathBuf::from(name), blob)]);
+        Self::root_of(Members { archive: outer.to_string(), files }).at(name.into())
+    }
+
     pub(crate) fn root_of(members: Members) -> Self {
         Self { path: PathBuf::new(), members: Some(Arc::new(members)) }
     }

@@ -52,9 +52,12 @@ codes! {
     UnfedInput "unfed-input",
     UnknownName "unknown-name",
     UnknownRank "unknown-rank",
+    UnsupportedLayer "unsupported-layer",
     UnsupportedOp "unsupported-op",
     UnsupportedOption "unsupported-option",
     UntrainedWeights "untrained-weights",
+    UnusedNormalisation "unused-normalisation",
+    WeightsDoNotFit "weights-do-not-fit",
 }
 
 /// An error or a warning: what, where, why, and what to do next.

@@ -6,13 +6,17 @@ mod expr;
 mod finding;
 mod live;
 mod model;
+mod names;
 pub mod ops;
 mod rewrite;
 pub mod simplify;
+mod source;
 
 pub use builder::{Builder, MAX_NESTING};
 pub use expr::{Applied, Expr, Operand, Padding, Recurrence, Sliding, Unrolled};
 pub use finding::{Code, Finding, list_names, suggest};
 pub use live::Live;
 pub use model::{Model, Port};
+pub use names::{Names, SizeNames};
 pub use rewrite::Uses;
+pub use source::{Declared, Imported, Signature, Summary};

@@ -8,7 +8,7 @@ mod write;
 use std::ops::RangeInclusive;
 
 use unmoor_model::{Finding, Model};
-pub use write::{Declared, Onnx};
+pub use write::Onnx;
 
 /// The opsets that we write.
 pub const OPSETS: RangeInclusive<i64> = 13..=23;
@@ -27,13 +27,13 @@ pub struct Settings {
 }
 
 /// Plans the ONNX file for a model that has no refusals. No weight is read that is not needed to decide.
-/// The warnings come second.
-pub fn export(mut model: Model, settings: &Settings) -> Result<(Onnx, Vec<Finding>), Vec<Finding>> {
-    optimize::optimize(&mut model);
-    let opset = legalize::choose_opset(&model, settings.opset, USUAL_OPSET)?;
-    legalize::legalize(&mut model, opset);
+/// Warnings are left with the model.
+pub fn export(model: &mut Model, settings: &Settings) -> Result<Onnx, Vec<Finding>> {
+    optimize::optimize(model);
+    let opset = legalize::choose_opset(model, settings.opset, USUAL_OPSET)?;
+    legalize::legalize(model, opset);
     match model.refusals() {
-        refusals if refusals.is_empty() => Ok((lower::lower(&model, opset, settings), model.take_warnings())),
+        refusals if refusals.is_empty() => Ok(lower::lower(model, opset, settings)),
         refusals => Err(refusals),
     }
 }

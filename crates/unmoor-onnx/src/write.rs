@@ -13,22 +13,8 @@ const MIN_EXTERNAL: usize = 1024;
 /// External tensors start on page boundaries, so that runtimes can map them.
 const PAGE: usize = 4096;
 
-/// An input or an output, as the file declares it.
-pub struct Declared {
-    /// Its name.
-    pub name: String,
-    /// The type of its elements.
-    pub dtype: DType,
-    /// For each axis, its size or its name.
-    pub shape: Option<Vec<(Option<i64>, Option<String>)>>,
-}
-
 /// An ONNX model whose weights are still recipes.
 pub struct Onnx {
-    /// Its inputs.
-    pub inputs: Vec<Declared>,
-    /// Its outputs.
-    pub outputs: Vec<Declared>,
     pub(crate) graph: GraphProto,
     pub(crate) initializers: Vec<(String, Tensor)>,
     pub(crate) opsets: Vec<(String, i64)>,

@@ -3,6 +3,7 @@
 mod body;
 mod concrete;
 mod ends;
+pub mod export;
 mod guess;
 mod import;
 mod locate;
@@ -12,8 +13,6 @@ mod source;
 mod summary;
 
 pub use ends::{Feed, Request};
-pub use import::Imported;
 pub use locate::{Format, Found, models_in, recognise};
 pub use rules::supported_ops;
 pub use source::Source;
-pub use summary::{Declared, Signature, Summary};

@@ -5,44 +5,11 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 use unmoor_formats::proto::DataType;
 use unmoor_formats::proto::tensorflow::{MetaGraphDef, NodeDef, TensorInfoEntry};
+use unmoor_model::{Declared, Signature, Summary};
 
 use crate::ends::{End, is_public, signature_ends};
 use crate::import::Library;
 use crate::{Request, Source};
-
-/// A tensor of a signature.
-pub struct Declared {
-    /// Its key.
-    pub key: String,
-    /// Its data type.
-    pub dtype: String,
-    /// Its shape, negative where it is unknown.
-    pub shape: Option<Vec<i64>>,
-}
-
-/// A signature of one meta graph.
-pub struct Signature {
-    /// Its key.
-    pub name: String,
-    /// The meta graph's tags.
-    pub tags: Vec<String>,
-    /// Its inputs, by key.
-    pub inputs: Vec<Declared>,
-    /// Its outputs, by key.
-    pub outputs: Vec<Declared>,
-}
-
-/// What the files say.
-pub struct Summary {
-    /// The version of TensorFlow that wrote them, or failing that of its graph format.
-    pub producer: Option<String>,
-    /// The signatures of all meta graphs.
-    pub signatures: Vec<Signature>,
-    /// How often each op stands in the chosen graph and its functions.
-    pub op_counts: BTreeMap<String, usize>,
-    /// The number of elements and of bytes in all stored float tensors.
-    pub stored: (u64, u64),
-}
 
 fn declared(entries: &[TensorInfoEntry]) -> Vec<Declared> {
     let describe = |end: End| {

@@ -1,12 +1,12 @@
 use std::path::{Path, PathBuf};
 
 use unmoor_formats::Staged;
-use unmoor_model::Code;
+use unmoor_model::{Code, Imported, Model};
 use unmoor_onnx::Onnx;
-use unmoor_tensorflow::{Imported, Source};
 
 use crate::error::{Refusal, guarded};
-use crate::{Error, Finding, Options, Severity, TensorInfo, open, ports};
+use crate::sources::Source;
+use crate::{Error, Finding, Options, Severity, Target, TensorInfo, graph_output, open, ports};
 
 /// What [`convert`] wrote.
 #[derive(Clone, Debug)]
@@ -50,35 +50,49 @@ pub fn convert(
     let (model, output) = (model.as_ref(), output.as_ref());
     guarded(model, || {
         options.onnx_settings()?;
-        let source = open::open(model)?;
-        let planned = source
-            .import(&options.request())
-            .map_err(Refusal::from)
-            .and_then(|imported| plan(imported, options));
+        let source = open::open(model, options)?;
+        for path in [output].into_iter().chain(options.frozen_graph.as_deref()) {
+            check_is_no_input(path, model, &*source)?;
+        }
         // Damaged weights can make a sound graph look wrong.
-        let (onnx, mut warnings) =
-            planned.or_else(|refusal| source.verify().map_err(Refusal::from).and(Err(refusal)))?;
-        let staged = stage(&onnx, output, options, &mut warnings)?;
-        source.verify()?;
-        staged.iter().try_for_each(|(path, _)| check_is_no_input(path, model, &source))?;
-        let files = staged.iter().map(|(path, _)| path.clone()).collect();
-        // The weights first, so that the model never names a file that is not there.
-        staged.into_iter().rev().try_for_each(|(_, file)| file.commit()).map_err(cannot_write)?;
-        Ok(Converted {
-            inputs: onnx.inputs.iter().map(TensorInfo::of_onnx).collect(),
-            outputs: onnx.outputs.iter().map(TensorInfo::of_onnx).collect(),
-            opset: onnx.opset().try_into().ok(),
-            files,
-            warnings: Finding::all(Severity::Warning, warnings),
-        })
+        write(&*source, output, options)
+            .or_else(|refusal| source.verify().map_err(Refusal::from).and(Err(refusal)))
     })
 }
 
-/// Everything up to the writing, with the warnings.
-pub(crate) fn plan(
+fn write(source: &dyn Source, output: &Path, options: &Options) -> Result<Converted, Refusal> {
+    let (mut model, mut warnings) = prepare(source.import(options)?, options)?;
+    let (mut graphs, mut staged, mut files, mut opset) =
+        (Vec::new(), Vec::new(), vec![output.to_owned()], None);
+    graphs.extend(
+        options.frozen_graph.as_ref().map(|path| graph_output::frozen_graph(&mut model, path)).transpose()?,
+    );
+    match options.target {
+        Target::SavedModel => graphs.push(graph_output::saved_model(&mut model, output)?),
+        Target::Onnx => {
+            let onnx = to_onnx(&mut model, options, &mut warnings)?;
+            staged = stage(&onnx, output, options, &mut warnings)?;
+            (files, opset) =
+                (staged.iter().map(|(path, _)| path.clone()).collect(), onnx.opset().try_into().ok());
+        }
+    }
+    source.verify()?;
+    // The weights first, so that the model never names a file that is not there.
+    staged.into_iter().rev().try_for_each(|(_, file)| file.commit()).map_err(cannot_write)?;
+    for mut graph in graphs {
+        warnings.append(&mut graph.warnings);
+        graph.commit()?;
+    }
+    files.extend(options.frozen_graph.clone());
+    let [inputs, outputs] = TensorInfo::of_model(&model);
+    Ok(Converted { inputs, outputs, opset, files, warnings: Finding::all(Severity::Warning, warnings) })
+}
+
+/// The model as every writer takes it, with the warnings so far.
+pub(crate) fn prepare(
     imported: Imported,
     options: &Options,
-) -> Result<(Onnx, Vec<unmoor_model::Finding>), Refusal> {
+) -> Result<(Model, Vec<unmoor_model::Finding>), Refusal> {
     let Imported { mut model, mut warnings, hint, .. } = imported;
     let refusals = model.refusals();
     if !refusals.is_empty() {
@@ -86,23 +100,35 @@ pub(crate) fn plan(
     }
     warnings.extend(ports::adjust(&mut model, options)?);
     unmoor_model::simplify::simplify(&mut model);
-    let (onnx, more) = unmoor_onnx::export(model, &options.onnx_settings()?).map_err(Refusal)?;
-    warnings.extend(more);
-    Ok((onnx, warnings))
+    match model.refusals() {
+        refusals if refusals.is_empty() => Ok((model, warnings)),
+        refusals => Err(Refusal(refusals)),
+    }
 }
 
-fn cannot_write(error: unmoor_formats::Error) -> unmoor_model::Finding {
+pub(crate) fn to_onnx(
+    model: &mut Model,
+    options: &Options,
+    warnings: &mut Vec<unmoor_model::Finding>,
+) -> Result<Onnx, Refusal> {
+    let onnx = unmoor_onnx::export(model, &options.onnx_settings()?).map_err(Refusal)?;
+    warnings.extend(model.take_warnings());
+    Ok(onnx)
+}
+
+pub(crate) fn cannot_write(error: unmoor_formats::Error) -> unmoor_model::Finding {
     let advice = "Choose an output path in a folder that you may write to, on a disk with room.";
     unmoor_model::Finding::new(Code::CannotWrite, &error, advice).at(error.place())
 }
 
-fn check_is_no_input(output: &Path, given: &Path, source: &Source) -> Result<(), unmoor_model::Finding> {
+fn check_is_no_input(output: &Path, given: &Path, source: &dyn Source) -> Result<(), unmoor_model::Finding> {
     let Ok(target) = output.canonicalize() else { return Ok(()) };
-    let mut inputs = source.files().filter_map(|file| file.disk_path()).chain([given]);
-    if inputs.any(|input| input.canonicalize().is_ok_and(|input| input == target)) {
+    let files = source.files();
+    let mut inputs = files.iter().filter_map(|file| file.disk_path()).chain([given]);
+    if inputs.any(|input| input.canonicalize().is_ok_and(|input| input.starts_with(&target))) {
         return Err(unmoor_model::Finding::new(
             Code::CannotWrite,
-            "this is a file of the model itself",
+            "this would replace the model itself",
             "Choose another output path.",
         )
         .at(output.display()));

@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use serde::Serialize;
-use unmoor_tensorflow::{Declared, Format};
+use unmoor_model::Declared;
 
 use crate::error::{Refusal, guarded};
 use crate::{Dim, Error, Finding, Options, Severity, TensorInfo, convert, open};
@@ -81,16 +81,18 @@ fn declared(tensors: Vec<Declared>) -> Vec<TensorInfo> {
 pub fn inspect(model: impl AsRef<Path>, options: &Options) -> Result<Report, Error> {
     let model = model.as_ref();
     guarded(model, || {
-        let (source, request) = (open::open(model)?, options.request());
-        let (summary, imported) = (source.summary(&request), source.import(&request).map_err(Refusal::from));
+        let source = open::open(model, options)?;
+        let (summary, imported) = (source.summary(options), source.import(options).map_err(Refusal::from));
         let (count, bytes) =
             imported.as_ref().ok().and_then(|imported| imported.parameters).unwrap_or(summary.stored);
-        let planned = imported.and_then(|imported| convert::plan(imported, options));
+        let planned = imported.and_then(|imported| {
+            let (mut model, mut warnings) = convert::prepare(imported, options)?;
+            convert::to_onnx(&mut model, options, &mut warnings)?;
+            Ok((TensorInfo::of_model(&model), warnings))
+        });
         let planned = source.verify().map_err(Refusal::from).and(planned);
-        let ends = |side: fn(&unmoor_onnx::Onnx) -> &[unmoor_onnx::Declared]| {
-            planned.iter().flat_map(|(onnx, _)| side(onnx)).map(TensorInfo::of_onnx).collect()
-        };
-        let signature = |signature: unmoor_tensorflow::Signature| Signature {
+        let [inputs, outputs] = planned.as_ref().map(|(ends, _)| ends.clone()).unwrap_or_default();
+        let signature = |signature: unmoor_model::Signature| Signature {
             name: signature.name,
             tags: signature.tags,
             inputs: declared(signature.inputs),
@@ -98,16 +100,12 @@ pub fn inspect(model: impl AsRef<Path>, options: &Options) -> Result<Report, Err
         };
         Ok(Report {
             schema: 1,
-            file: source.files().next().map(ToString::to_string).unwrap_or_default(),
-            format: match source.format() {
-                Format::SavedModel => "saved_model",
-                Format::GraphDef => "graphdef",
-                Format::MetaGraph | Format::Checkpoint => "checkpoint",
-            },
+            file: source.files().first().map(ToString::to_string).unwrap_or_default(),
+            format: source.format(),
             producer: summary.producer,
             signatures: summary.signatures.into_iter().map(signature).collect(),
-            inputs: ends(|onnx| &onnx.inputs),
-            outputs: ends(|onnx| &onnx.outputs),
+            inputs,
+            outputs,
             parameters: Parameters { count, bytes },
             ops: summary.op_counts,
             converts: planned.is_ok(),

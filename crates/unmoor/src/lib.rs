@@ -18,16 +18,18 @@
 
 mod convert;
 mod error;
+mod graph_output;
 mod inspect;
 mod open;
 mod options;
 mod ports;
+mod sources;
 mod tensor;
 
 pub use convert::{Converted, convert};
 pub use error::{Error, Finding, Severity};
 pub use inspect::{Parameters, Report, Signature, inspect};
-pub use options::{Input, Options};
+pub use options::{Input, Options, Target};
 pub use tensor::{Dim, TensorInfo};
 
 /// The TensorFlow ops that convert, sorted, under the name of each family of them.

@@ -1,40 +1,55 @@
 //! From the path that a user gives to the model that it means. Formats are told by content.
 
+use std::path::Path;
+
 use unmoor_formats::{Location, unpack};
 use unmoor_model::{Code, Finding, list_names};
-use unmoor_tensorflow::{Found, Source, models_in, recognise};
+use unmoor_tensorflow::{Found, models_in, recognise};
 
-/// How many folders and archives deep a model may lie.
-const MAX_DEPTH: usize = 6;
-/// How many folders are searched for it.
-const MAX_FOLDERS: usize = 200;
+use crate::Options;
+use crate::sources::{Source, baselines, keras, pickled};
 
-pub(crate) fn open(path: &std::path::Path) -> Result<Source, Finding> {
-    // A bare "variables.index" or "." must still know the folders around it.
-    let is_bare =
-        path.parent().is_none_or(|parent| parent.file_name().is_none()) || path.file_name().is_none();
-    let in_part = std::env::current_dir()
-        .is_ok_and(|folder| folder.ends_with("variables") || folder.ends_with("assets"));
-    let start = Location::on_disk(
-        std::path::absolute(path).ok().filter(|_| is_bare && in_part).unwrap_or(path.to_owned()),
-    );
-    let mut found = Search { folders_left: MAX_FOLDERS }.at(&start, 0)?;
-    match found.len() {
-        0 => Err(not_a_model(&start)),
-        1 => Source::open(found.remove(0)),
-        count => {
-            let advice = format!("Pass one of: {}.", list_names(found.iter().map(|found| &found.file)));
-            Err(Finding::new(Code::SeveralModels, format!("it holds {count} models"), advice).at(&start))
-        }
+/// How many folders, archives and pickles deep a model may lie.
+const MAX_DEPTH: usize = 8;
+/// How many folders and files are searched for it.
+const MAX_PLACES: usize = 500;
+
+/// A model that was found. A TensorFlow graph is not read until it is known to be the only one.
+enum Candidate {
+    Graph(Found),
+    Open(Box<dyn Source>),
+}
+
+pub(crate) fn open(path: &Path, options: &Options) -> Result<Box<dyn Source>, Finding> {
+    // From inside one of its folders, a SavedModel shows only in the whole path.
+    let is_inside =
+        std::env::current_dir().is_ok_and(|here| here.ends_with("variables") || here.ends_with("assets"));
+    let start =
+        Location::on_disk(std::path::absolute(path).ok().filter(|_| is_inside).unwrap_or(path.to_owned()));
+    let mut found = Search { options, places_left: MAX_PLACES }.at(&start, 0)?;
+    if found.len() > 1 {
+        let file = |candidate: &Candidate| match candidate {
+            Candidate::Graph(found) => found.file.clone(),
+            Candidate::Open(source) => source.files().swap_remove(0),
+        };
+        let advice = format!("Pass one of: {}.", list_names(found.iter().map(file)));
+        return Err(
+            Finding::new(Code::SeveralModels, format!("it holds {} models", found.len()), advice).at(&start)
+        );
+    }
+    match found.pop().ok_or_else(|| not_a_model(&start))? {
+        Candidate::Graph(found) => Ok(Box::new(unmoor_tensorflow::Source::open(found)?)),
+        Candidate::Open(source) => Ok(source),
     }
 }
 
-struct Search {
-    folders_left: usize,
+struct Search<'a> {
+    options: &'a Options,
+    places_left: usize,
 }
 
-impl Search {
-    fn at(&mut self, place: &Location, depth: usize) -> Result<Vec<Found>, Finding> {
+impl Search<'_> {
+    fn at(&mut self, place: &Location, depth: usize) -> Result<Vec<Candidate>, Finding> {
         if depth > MAX_DEPTH {
             return Ok(Vec::new());
         }
@@ -43,46 +58,57 @@ impl Search {
         {
             return self.at(&archive, depth + 1);
         }
+        for open in
+            [keras::open, baselines::open].into_iter().filter(|_| place.is_file() || place.is_folder())
+        {
+            if let Some(source) = open(place, self.options)? {
+                return Ok(vec![Candidate::Open(source)]);
+            }
+        }
+        if place.is_file()
+            && let Some(payload) = pickled::payload(place, self.options)?
+        {
+            return self.at(&payload, depth + 1);
+        }
         match recognise(place)? {
-            Some(found) => Ok(vec![found]),
+            Some(found) => Ok(vec![Candidate::Graph(found)]),
             None if place.is_folder() => self.in_folder(place, depth),
             None => Ok(place.read().map(|_| Vec::new())?),
         }
     }
 
-    fn in_folder(&mut self, folder: &Location, depth: usize) -> Result<Vec<Found>, Finding> {
-        let (mut found, entries) = (models_in(folder)?, folder.list()?);
-        if !found.is_empty() {
-            return Ok(found);
+    fn in_folder(&mut self, folder: &Location, depth: usize) -> Result<Vec<Candidate>, Finding> {
+        let (graphs, mut entries) = (models_in(folder)?, folder.list()?);
+        if !graphs.is_empty() {
+            return Ok(graphs.into_iter().map(Candidate::Graph).collect());
         }
-        let folders =
-            entries.iter().filter(|entry| entry.location.is_folder() && !entry.name.starts_with('.'));
-        let versions = folders.clone().filter_map(|entry| Some((entry.name.parse::<u64>().ok()?, entry)));
+        entries.retain(|entry| !entry.name.starts_with('.'));
+        let folders = entries.iter().filter(|entry| entry.location.is_folder());
+        let versions = folders.filter_map(|entry| Some((entry.name.parse::<u64>().ok()?, entry)));
         if let Some((_, latest)) = versions.max_by_key(|&(version, _)| version) {
             return self.at(&latest.location, depth + 1);
         }
-        if let [only] = &entries[..] {
-            return self.at(&only.location, depth + 1);
-        }
-        for entry in folders {
+        // What lies beside a model need not be one. Its fault is told only if there is nothing else.
+        let (mut found, mut first_fault) = (Vec::new(), None);
+        for entry in entries {
             let too_many = || {
-                Finding::new(
-                    Code::NotAModel,
-                    format!("it holds over {MAX_FOLDERS} folders"),
-                    "Pass the model's own folder.",
-                )
-                .at(folder)
+                Finding::new(Code::NotAModel, "it holds too much to search", "Pass the model itself.")
+                    .at(folder)
             };
-            self.folders_left = self.folders_left.checked_sub(1).ok_or_else(too_many)?;
-            found.append(&mut self.at(&entry.location, depth + 1)?);
+            self.places_left = self.places_left.checked_sub(1).ok_or_else(too_many)?;
+            match self.at(&entry.location, depth + 1) {
+                Ok(mut more) => found.append(&mut more),
+                Err(fault) => first_fault = first_fault.or(Some(fault)),
+            }
         }
-        Ok(found)
+        first_fault.filter(|_| found.is_empty()).map_or(Ok(found), Err)
     }
 }
 
 /// Says what a file is instead, where its first bytes tell.
 fn not_a_model(place: &Location) -> Finding {
-    const USUAL: &str = "Pass a SavedModel, a frozen graph, or a checkpoint with its .meta file.";
+    const USUAL: &str =
+        "Pass a SavedModel, a frozen graph, a checkpoint, a Keras file or a Stable Baselines agent.";
     let bytes = place.read().ok();
     let (cause, advice) = match bytes.as_deref() {
         None => ("this folder holds no model", USUAL),
@@ -90,9 +116,6 @@ fn not_a_model(place: &Location) -> Finding {
         Some([b'P', b'K', ..] | [0x1f, 0x8b, ..]) => ("this archive holds no model that unmoor reads", USUAL),
         Some([_, _, _, _, b'T', b'F', b'L', b'3', ..]) => {
             ("this is a TensorFlow Lite file", "Convert the model that it was made from.")
-        }
-        Some([0x89, b'H', b'D', b'F', ..]) => {
-            ("this is an HDF5 file, as Keras writes", "Export the model as a SavedModel, and convert that.")
         }
         Some([8, 3..=20, ..]) => ("this looks like an ONNX file already", USUAL),
         Some(text) if text.trim_ascii_start().starts_with(b"<") => {

@@ -1,3 +1,5 @@
+use std::path::PathBuf;
+
 use unmoor_model::{Code, Finding};
 use unmoor_tensorflow::{Feed, Request};
 
@@ -29,6 +31,18 @@ pub struct Options {
     pub tags: Option<Vec<String>>,
     /// In place of a signature, this concrete function of the saved object's `__call__`.
     pub concrete_function: Option<usize>,
+    /// For a Keras architecture in JSON, the file that holds its weights.
+    pub weights: Option<PathBuf>,
+    /// For a pickle with several models, the one to take.
+    pub select: Option<String>,
+    /// For a Stable Baselines agent, the saved `VecNormalize` to apply to observations.
+    pub vec_normalize: Option<PathBuf>,
+    /// For a Stable Baselines agent with a policy class of its own, that policy's activation.
+    pub activation: Option<String>,
+    /// The format to write.
+    pub target: Target,
+    /// Where to write the model as a frozen GraphDef too.
+    pub frozen_graph: Option<PathBuf>,
     /// The ONNX opset, from 13 to 23; otherwise 17, or a later one if the model needs it.
     pub opset: Option<u32>,
     /// Stores the weights as float16. Inputs, outputs and arithmetic keep their types.
@@ -56,6 +70,17 @@ pub struct Options {
     /// Puts the weights in a second file, as is done anyway over 2 GB. If the output's name ends in `.zip`,
     /// both go into that archive.
     pub external_data: bool,
+}
+
+/// A format to write.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Target {
+    /// An ONNX file.
+    #[default]
+    Onnx,
+    /// A folder with a TensorFlow SavedModel.
+    SavedModel,
 }
 
 /// A tensor to feed.

@@ -34,15 +34,18 @@ impl Dim {
 }
 
 impl TensorInfo {
-    pub(crate) fn of_onnx(declared: &unmoor_onnx::Declared) -> Self {
-        let dim = |(size, name): &(Option<i64>, Option<String>)| {
-            name.clone().map_or(Dim::of_size(size.unwrap_or(-1)), Dim::Named)
+    /// The inputs and the outputs of a model.
+    pub(crate) fn of_model(model: &unmoor_model::Model) -> [Vec<Self>; 2] {
+        let names = model.size_names();
+        let dim = |&dim: &unmoor_graph::Dim| {
+            names.of(dim).map_or(Dim::of_size(dim.known().unwrap_or(-1)), Dim::Named)
         };
-        Self {
-            name: declared.name.clone(),
-            dtype: declared.dtype.to_string(),
-            shape: declared.shape.as_ref().map(|shape| shape.iter().map(dim).collect()),
-        }
+        let info = |port: &unmoor_model::Port| {
+            let fact = model.builder.expr(port.value).fact();
+            let shape = fact.shape.as_ref().map(|shape| shape.iter().map(dim).collect());
+            Self { name: port.name.clone(), dtype: fact.dtype.to_string(), shape }
+        };
+        [&model.inputs, &model.outputs].map(|ports| ports.iter().map(info).collect())
     }
 }
 

@@ -1,19 +1,17 @@
 //! Writes a legal model down as ONNX nodes. It decides nothing and infers nothing.
 
-mod names;
 mod nodes;
 
 use std::collections::BTreeMap;
 
 use itertools::Itertools;
-use names::{Names, identifier};
 use rustc_hash::FxHashMap;
 use unmoor_formats::proto::onnx::*;
-use unmoor_graph::{DType, Dim, Fact, Kind, Region, Scope, Symbol, Tensor, Value};
+use unmoor_graph::{DType, Fact, Kind, Region, Scope, Tensor, Value};
 use unmoor_model::ops::Op;
-use unmoor_model::{Applied, Builder, Expr, Live, Model, Port};
+use unmoor_model::{Applied, Builder, Expr, Live, Model, Names, SizeNames};
 
-use crate::{Declared, Onnx, Settings};
+use crate::{Onnx, Settings};
 
 /// Smaller float tensors are settings rather than weights, and keep their precision under `--float16`.
 const MIN_HALVED: usize = 32;
@@ -26,7 +24,7 @@ struct Lowering<'b> {
     names: Names,
     node_names: Names,
     value_names: FxHashMap<Value, String>,
-    dim_names: FxHashMap<Symbol, String>,
+    size_names: SizeNames<'b>,
     /// The nodes of the graph being written.
     nodes: Vec<NodeProto>,
     /// Nodes that turn stored weights into what the model computes with.
@@ -45,7 +43,7 @@ pub fn lower(model: &Model, opset: i64, settings: &Settings) -> Onnx {
         names: Names::default(),
         node_names: Names::default(),
         value_names: FxHashMap::default(),
-        dim_names: FxHashMap::default(),
+        size_names: model.size_names(),
         nodes: Vec::new(),
         preamble: Vec::new(),
         initializers: Vec::new(),
@@ -60,51 +58,20 @@ pub fn lower(model: &Model, opset: i64, settings: &Settings) -> Onnx {
     let results = model.outputs.iter().map(|port| (&*port.name, b.expr(port.value))).collect_vec();
     let mut graph = lowering.graph(Scope::ROOT, "main", inputs, &results);
     graph.node.splice(..0, lowering.preamble);
-    let declared = |values: &[ValueInfoProto], ports: &[Port]| {
-        let declare = |(value, port): (&ValueInfoProto, &Port)| {
-            let shape = value.r#type.tensor_type.clone().and_then(|tensor| tensor.shape);
-            let shape =
-                shape.map(|shape| shape.dim.into_iter().map(|dim| (dim.dim_value, dim.dim_param)).collect());
-            Declared { name: value.name.clone(), dtype: b.expr(port.value).dtype(), shape }
-        };
-        values.iter().zip(ports).map(declare).collect()
-    };
-    let (inputs, outputs) = (declared(&graph.input, &model.inputs), declared(&graph.output, &model.outputs));
-    Onnx {
-        inputs,
-        outputs,
-        graph,
-        initializers: lowering.initializers,
-        opsets: lowering.domains.into_iter().collect(),
-    }
+    Onnx { graph, initializers: lowering.initializers, opsets: lowering.domains.into_iter().collect() }
 }
 
 impl<'b> Lowering<'b> {
     fn declare_input(&mut self, name: &str, input: Expr<'b>) -> ValueInfoProto {
         let name = self.names.unique(name);
-        for (axis, dim) in input.dims().into_iter().flatten().enumerate() {
-            let Dim::Symbol(symbol) = dim else { continue };
-            let symbol = self.b.symbols().representative(symbol);
-            if !self.dim_names.contains_key(&symbol) {
-                let wanted = match axis {
-                    0 if self.dim_names.is_empty() => "batch".to_owned(),
-                    0 => format!("{}_batch", identifier(&name)),
-                    _ => format!("{}_dim{axis}", identifier(&name)),
-                };
-                self.dim_names.insert(symbol, self.names.unique(&wanted));
-            }
-        }
         self.value_names.insert(input.id(), name.clone());
         self.describe(name, &input.fact())
     }
 
     fn describe(&self, name: String, fact: &Fact) -> ValueInfoProto {
-        let dimension = |dim: &Dim| match *dim {
-            Dim::Known(size) => Dimension { dim_value: Some(size), dim_param: None },
-            Dim::Symbol(symbol) => Dimension {
-                dim_value: None,
-                dim_param: self.dim_names.get(&self.b.symbols().representative(symbol)).cloned(),
-            },
+        let dimension = |&dim: &unmoor_graph::Dim| Dimension {
+            dim_value: dim.known(),
+            dim_param: self.size_names.of(dim),
         };
         let is_list = matches!(fact.kind, Kind::List { .. });
         let shape = fact

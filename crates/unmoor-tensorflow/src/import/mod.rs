@@ -20,7 +20,7 @@ use prost::Message;
 use rustc_hash::FxHashMap;
 use unmoor_formats::proto::DataType;
 use unmoor_formats::proto::tensorflow::{ArgDef, AssetFileDef, CollectionDef, MetaGraphDef, NodeDef, OpList};
-use unmoor_model::{Builder, Code, Finding, Model, Port, list_names};
+use unmoor_model::{Builder, Code, Finding, Imported, Model, Port, list_names};
 
 use crate::body::{Body, split_tensor_name};
 use crate::ends::{End, Ends};
@@ -44,18 +44,6 @@ pub struct Importer<'g, 'b> {
     state: RefCell<state::State<'b>>,
     /// For each result of SpaceToBatchND: its input, block and padding.
     pub spaced: RefCell<FxHashMap<unmoor_graph::Value, crate::rules::Spaced<'b>>>,
-}
-
-/// What importing gives besides the model.
-pub struct Imported {
-    /// The model. It may hold refusals.
-    pub model: Model,
-    /// What users should know of it.
-    pub warnings: Vec<Finding>,
-    /// What to tell if the model is refused.
-    pub hint: Option<Finding>,
-    /// The number of elements and of bytes in the variables that it reads, if it reads any.
-    pub parameters: Option<(u64, u64)>,
 }
 
 impl Source {

@@ -1,0 +1,1 @@
+//! Pickles, parsed and never executed.

@@ -1,0 +1,52 @@
+//! What every importer gives.
+
+use std::collections::BTreeMap;
+
+use crate::{Finding, Model};
+
+/// A model, with what importing it has shown.
+pub struct Imported {
+    /// The model. It may hold refusals.
+    pub model: Model,
+    /// What users should know of it.
+    pub warnings: Vec<Finding>,
+    /// What to tell if the model is refused.
+    pub hint: Option<Finding>,
+    /// The number of elements and of bytes in the variables that it reads, if it reads any.
+    pub parameters: Option<(u64, u64)>,
+}
+
+/// A tensor of a signature.
+pub struct Declared {
+    /// Its key.
+    pub key: String,
+    /// Its data type.
+    pub dtype: String,
+    /// Its shape, negative where it is unknown.
+    pub shape: Option<Vec<i64>>,
+}
+
+/// A signature of one meta graph.
+pub struct Signature {
+    /// Its key.
+    pub name: String,
+    /// The meta graph's tags.
+    pub tags: Vec<String>,
+    /// Its inputs, by key.
+    pub inputs: Vec<Declared>,
+    /// Its outputs, by key.
+    pub outputs: Vec<Declared>,
+}
+
+/// What the files say.
+#[derive(Default)]
+pub struct Summary {
+    /// The library that wrote them, with its version.
+    pub producer: Option<String>,
+    /// The signatures of all meta graphs.
+    pub signatures: Vec<Signature>,
+    /// How often each op, or each class of layer, stands in the model.
+    pub op_counts: BTreeMap<String, usize>,
+    /// The number of elements and of bytes in all stored float tensors.
+    pub stored: (u64, u64),
+}

@@ -1,0 +1,32 @@
+//! The families of formats, behind one interface.
+
+pub(crate) mod baselines;
+pub(crate) mod keras;
+pub(crate) mod pickled;
+mod tensorflow;
+
+use unmoor_formats::Location;
+use unmoor_model::{Finding, Imported, Summary};
+
+use crate::Options;
+
+/// A model whose files are open.
+pub(crate) trait Source {
+    /// The name of its format, as [`Report::format`](crate::Report::format) gives it.
+    fn format(&self) -> &'static str;
+
+    /// The files that were opened, the main one first.
+    fn files(&self) -> Vec<Location>;
+
+    fn summary(&self, options: &Options) -> Summary;
+
+    fn import(&self, options: &Options) -> Result<Imported, Finding>;
+
+    /// Checks the weights that were read so far, where opening has not.
+    fn verify(&self) -> Result<(), Finding> {
+        Ok(())
+    }
+}
+
+/// What a family makes of a file or folder: `None` if it is none of its own.
+pub(crate) type Opened = Result<Option<Box<dyn Source>>, Finding>;

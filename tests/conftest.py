@@ -1,0 +1,14 @@
+import os
+
+# Set before TensorFlow is imported. oneDNN's kernels round differently from TensorFlow's own.
+os.environ |= {
+    "TF_CPP_MIN_LOG_LEVEL": "3",
+    "TF_ENABLE_ONEDNN_OPTS": "0",
+    "CUDA_VISIBLE_DEVICES": "",
+    "KERAS_BACKEND": "tensorflow",
+    "NO_GCE_CHECK": "true",
+}
+
+import pytest
+
+pytest.register_assert_rewrite("support")
