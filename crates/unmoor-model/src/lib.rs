@@ -13,7 +13,7 @@ pub mod simplify;
 mod source;
 
 pub use builder::{Builder, MAX_NESTING};
-pub use expr::{Applied, Expr, Operand, Padding, Recurrence, Sliding, Unrolled};
+pub use expr::{Applied, Expr, Operand, Padding, Recurrence, Resizing, Sliding, Subscript, Unrolled};
 pub use finding::{Code, Finding, list_names, suggest};
 pub use live::Live;
 pub use model::{Model, Port};

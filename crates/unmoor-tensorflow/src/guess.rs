@@ -127,10 +127,11 @@ pub fn outputs(graph: &Body, fed: &[End]) -> Vec<End> {
                 | "TensorArrayV3"
         );
         // A loop gives back its counters too. One that matters has a consumer.
-        let is_idle = matches!(
-            graph.op(node),
-            "Exit" | "Const" | "Placeholder" | "PlaceholderWithDefault" | "TensorArrayWriteV3"
-        );
+        let is_idle = graph.op(node) == "Const" && !consumers[node].is_empty()
+            || matches!(
+                graph.op(node),
+                "Exit" | "Placeholder" | "PlaceholderWithDefault" | "TensorArrayWriteV3"
+            );
         !machinery[node]
             && !is_plumbing
             && !is_idle
@@ -144,9 +145,7 @@ pub fn outputs(graph: &Body, fed: &[End]) -> Vec<End> {
     let mut leaves: Vec<usize> = (0..count).filter(|&node| is_result(node) && is_unused(node)).collect();
     if leaves.is_empty() {
         leaves = (0..count)
-            .filter(|&node| {
-                matches!(graph.op(node), "Exit" | "Const") && !machinery[node] && consumers[node].is_empty()
-            })
+            .filter(|&node| graph.op(node) == "Exit" && !machinery[node] && consumers[node].is_empty())
             .collect();
     }
 

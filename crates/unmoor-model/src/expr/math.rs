@@ -1,5 +1,7 @@
 //! Arithmetic on values.
 
+use std::f64::consts::PI;
+
 use unmoor_graph::DType;
 
 use super::{Expr, Operand};
@@ -125,6 +127,30 @@ impl<'b> Expr<'b> {
         (!divisor.equal(0)).select(self / divisor, 0)
     }
 
+    /// `log(1 + self)`. Dividing by the rounded `(1 + self) - 1` cancels the rounding of the argument.
+    pub fn log1p(self) -> Self {
+        let sum = self + 1.0;
+        (sum.equal(1.0) | sum.equal(f64::INFINITY)).select(self, sum.log() * (self / (sum - 1.0)))
+    }
+
+    /// `exp(self) - 1`, keeping its digits near zero.
+    pub fn expm1(self) -> Self {
+        self.abs().less(0.5).select((self * 0.5).tanh() * (self.exp() + 1.0), self.exp() - 1.0)
+    }
+
+    /// The angle of the point `(x, self)`.
+    pub fn atan2(self, x: Self) -> Self {
+        // The reciprocal shows the sign of a zero.
+        let is_negative = |value: Self| (value + 1.0 / value).less(0);
+        let angle = self.equal(0).select(self, self / x).unary(Unary::Atan);
+        is_negative(x).select(is_negative(self).select(angle - PI, angle + PI), angle)
+    }
+
+    /// Rounds halves upward. Adding a half first would round too.
+    pub fn round_half_up(self) -> Self {
+        self.floor() + (self - self.floor()).greater_equal(0.5).cast(self.dtype())
+    }
+
     /// Converts the elements.
     pub fn cast(self, dtype: DType) -> Self {
         self.apply(Op::Cast(dtype))
@@ -176,6 +202,23 @@ impl<'b> Expr<'b> {
     /// Running sums along an axis, with or without each element itself.
     pub fn cumsum(self, axis: i64, exclusive: bool) -> Self {
         self.apply(Op::CumSum { axis, exclusive, reverse: false })
+    }
+
+    /// Running products along an axis. Each round multiplies by what lies twice as far back, so there are few.
+    pub fn cumprod(self, axis: i64, exclusive: bool, reverse: bool) -> Self {
+        let (b, size) = (self.b, self.size(axis));
+        let turned = |x: Self| if reverse { x.reverse(&[axis]) } else { x };
+        let delayed = |x: Self, by: Self| {
+            x.pad_axis(axis, by, 0, Some(1.0.beside(x))).slice(axis, 0, size).reshape(x.shape())
+        };
+        let start = if exclusive { delayed(turned(self), b.int(1)) } else { turned(self) };
+        turned(
+            b.repeat_while(
+                &[start, b.int(1)],
+                |now| now[1].less(size),
+                |now| vec![now[0] * delayed(now[0], now[1]), now[1] * 2],
+            )[0],
+        )
     }
 
     /// The softmax along an axis.

@@ -4,11 +4,15 @@ mod index;
 mod layout;
 mod math;
 mod recurrent;
+mod resize;
+mod slicing;
 mod sliding;
 
 use std::rc::Rc;
 
 pub use recurrent::{Recurrence, Unrolled};
+pub use resize::Resizing;
+pub use slicing::Subscript;
 pub use sliding::{Padding, Sliding};
 use unmoor_graph::{DType, Dim, Fact, Kind, Node, NodeId, Origin, Scope, Source, Tensor, Value};
 

@@ -4,7 +4,6 @@ use itertools::Itertools;
 use unmoor_model::Expr;
 
 use super::Rule;
-use super::elementwise::atan2;
 use crate::import::{Call, Item, Outputs, Result};
 
 rules! {
@@ -13,7 +12,7 @@ rules! {
     "Imag" => |op| parts(op, 0)?.1,
     "Conj" => |op| parts(op, 0).map(|(real, imaginary)| Item::Complex(real, -imaginary))?,
     "ComplexAbs" => |op| parts(op, 0).map(|(real, imaginary)| (real * real + imaginary * imaginary).sqrt())?,
-    "Angle" => |op| parts(op, 0).map(|(real, imaginary)| atan2(imaginary, real))?,
+    "Angle" => |op| parts(op, 0).map(|(real, imaginary)| imaginary.atan2(real))?,
 }
 
 /// Ops that treat the two parts alike and apart.

@@ -1,9 +1,7 @@
 //! Ops on each element, or on each pair of elements.
 
-use std::f64::consts::PI;
-
 use unmoor_graph::DType;
-use unmoor_model::ops::{Binary, Reduction, Unary};
+use unmoor_model::ops::{Binary, Unary};
 use unmoor_model::{Expr, Operand};
 
 use crate::import::{Call, Item, Result};
@@ -20,10 +18,9 @@ rules! {
     "Rsqrt" => |op| unary(op, Unary::Rsqrt)?,
     "Reciprocal Inv" => |op| if op.input(0)?.dtype().is_float() { unary(op, Unary::Reciprocal)? } else { 1.0 / op.input(0)? },
     "Exp" => |op| unary(op, Unary::Exp)?,
-    // Unlike exp(x) - 1, this keeps its digits near zero.
-    "Expm1" => |op| op.input(0).map(|x| x.abs().less(0.5).select((x * 0.5).tanh() * (x.exp() + 1.0), x.exp() - 1.0))?,
+    "Expm1" => |op| op.input(0)?.expm1(),
     "Log" => |op| unary(op, Unary::Log)?,
-    "Log1p" => |op| log1p(op.input(0)?),
+    "Log1p" => |op| op.input(0)?.log1p(),
     "Sin" => |op| unary(op, Unary::Sin)?,
     "Cos" => |op| unary(op, Unary::Cos)?,
     "Tan" => |op| unary(op, Unary::Tan)?,
@@ -72,8 +69,8 @@ rules! {
     "SquaredDifference" => |op| binary(op, Binary::Sub).map(|difference| difference * difference)?,
     "Xdivy" => |op| op.first().map(|[x, y]| (!x.equal(0)).select(x / y, 0))?,
     "Xlogy" => |op| op.first().map(|[x, y]| (!x.equal(0)).select(x * y.log(), 0))?,
-    "Xlog1py" => |op| op.first().map(|[x, y]| (!x.equal(0)).select(x * log1p(y), 0))?,
-    "Atan2" => |op| atan2(op.input(0)?, op.input(1)?),
+    "Xlog1py" => |op| op.first().map(|[x, y]| (!x.equal(0)).select(x * y.log1p(), 0))?,
+    "Atan2" => |op| op.input(0)?.atan2(op.input(1)?),
     "Minimum" => |op| binary(op, Binary::Min)?,
     "Maximum" => |op| binary(op, Binary::Max)?,
     "ClipByValue" => |op| op.first().map(|[x, low, high]| x.clamp(low, high))?,
@@ -102,7 +99,7 @@ rules! {
     "Bucketize" => |op| {
         let (x, bounds) = (op.input(0)?, op.list("boundaries").f.iter().map(|&bound| bound.into()).collect::<Vec<f64>>());
         let dtype = if x.dtype() == DType::F64 { DType::F64 } else { DType::F32 };
-        (!x.cast(dtype).unsqueeze(&[-1]).less(op.b.floats(dtype, &bounds))).cast(DType::I32).reduce(Reduction::Sum, &[-1], false)
+        (!x.cast(dtype).unsqueeze(&[-1]).less(op.b.floats(dtype, &bounds))).cast(DType::I32).sum(-1)
     },
     "Cast" => |op| cast(op)?,
 }
@@ -113,19 +110,6 @@ fn unary<'b>(op: &Call<'_, '_, 'b>, kind: Unary) -> Result<Expr<'b>> {
 
 fn binary<'b>(op: &Call<'_, '_, 'b>, kind: Binary) -> Result<Expr<'b>> {
     Ok(op.input(0)?.binary(kind, op.input(1)?))
-}
-
-/// Dividing by the rounded `(1 + x) - 1` cancels the rounding of the logarithm's argument.
-fn log1p(x: Expr) -> Expr {
-    let sum = x + 1.0;
-    (sum.equal(1.0) | sum.equal(f64::INFINITY)).select(x, sum.log() * (x / (sum - 1.0)))
-}
-
-pub(super) fn atan2<'b>(y: Expr<'b>, x: Expr<'b>) -> Expr<'b> {
-    // The reciprocal shows the sign of a zero.
-    let is_negative = |value: Expr<'b>| (value + 1.0 / value).less(0);
-    let angle = y.equal(0).select(y, y / x).unary(Unary::Atan);
-    is_negative(x).select(is_negative(y).select(angle - PI, angle + PI), angle)
 }
 
 /// ONNX shifts only unsigned numbers. TensorFlow shifts by at most the width less one.

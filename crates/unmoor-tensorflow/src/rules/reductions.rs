@@ -24,7 +24,7 @@ rules! {
         let (exclusive, reverse) = (op.flag("exclusive", false), op.flag("reverse", false));
         op.input(0)?.apply(Op::CumSum { axis: op.fixed_int(1, "axis")?, exclusive, reverse })
     },
-    "Cumprod" => |op| cumprod(op.input(0)?, op.fixed_int(1, "axis")?, op.flag("exclusive", false), op.flag("reverse", false)),
+    "Cumprod" => |op| op.input(0)?.cumprod(op.fixed_int(1, "axis")?, op.flag("exclusive", false), op.flag("reverse", false)),
 
     "Softmax" => |op| op.input(0)?.softmax(-1),
     "LogSoftmax" => |op| op.input(0)?.apply(Op::Softmax { axis: -1, log: true }),
@@ -85,23 +85,6 @@ fn reduce<'b>(op: &Call<'_, '_, 'b>, x: Expr<'b>, kind: Reduction) -> Result<Exp
         Some(axes) => x.reduce(kind, &axes, keep),
         None => x.reduce_along(kind, if is_all { op.b.absent() } else { axes.flatten().long() }, keep),
     })
-}
-
-/// Each round multiplies by what lies twice as far back, so there are few rounds even on a long axis.
-fn cumprod(x: Expr, axis: i64, exclusive: bool, reverse: bool) -> Expr {
-    let (b, size) = (x.builder(), x.size(axis));
-    let turned = |x| if reverse { Expr::reverse(x, &[axis]) } else { x };
-    let delayed = |x, by| {
-        Expr::pad_axis(x, axis, by, 0, Some(b.scalar(x.dtype(), 1.0))).fit_axis(axis, size).reshape(x.shape())
-    };
-    let start = if exclusive { delayed(turned(x), b.int(1)) } else { turned(x) };
-    turned(
-        b.repeat_while(
-            &[start, b.int(1)],
-            |now| now[1].less(size),
-            |now| vec![now[0] * delayed(now[0], now[1]), now[1] * 2],
-        )[0],
-    )
 }
 
 fn bincount<'b>(op: &Call<'_, '_, 'b>) -> Result<Expr<'b>> {

@@ -1,9 +1,8 @@
 //! Ops that cut, pad, turn and shuffle.
 
 use itertools::Itertools;
-use unmoor_graph::Dim;
 use unmoor_model::ops::{Border, Op};
-use unmoor_model::{Expr, Finding};
+use unmoor_model::{Expr, Finding, Subscript};
 
 use crate::import::{Call, Result};
 
@@ -77,71 +76,13 @@ fn slice<'b>([x, begin, size]: [Expr<'b>; 3]) -> Result<Expr<'b>> {
     Ok(x.slice_axes(&axes, b.sizes(&starts), b.sizes(&ends), b.ints(&vec![1; axes.len()])))
 }
 
-/// What one entry of a strided slice does.
-#[derive(Clone, Copy, PartialEq)]
-enum Entry {
-    Ellipsis,
-    NewAxis,
-    Index,
-    Range,
-}
-
 fn strided_slice<'b>(op: &Call<'_, '_, 'b>) -> Result<Expr<'b>> {
-    let (b, [x, begin, end, strides]) = (op.b, op.first()?);
+    let [x, begin, end, strides] = op.first()?;
     let count =
         [begin, end, strides].iter().find_map(|bounds| bounds.known_size(0)).filter(|&count| count < 63);
     let count =
         count.ok_or_else(|| Finding::unsupported("the number of axes that are sliced must be fixed"))?;
-    let [begin_mask, end_mask, ellipsis, new_axis, shrink] =
-        ["begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask"]
-            .map(|name| op.int(name, 0));
-    let entry = |at: i64| {
-        let masks = [(ellipsis, Entry::Ellipsis), (new_axis, Entry::NewAxis), (shrink, Entry::Index)];
-        masks.into_iter().find(|(mask, _)| mask >> at & 1 == 1).map_or(Entry::Range, |(_, entry)| entry)
-    };
-    let entries = (0..count).map(entry).collect_vec();
-    // An entry's axis among those that are not `other`. After an ellipsis it counts from the end.
-    let axis = |at: usize, other: Entry| match entries[..at].contains(&Entry::Ellipsis) {
-        true => -(entries[at..].iter().filter(|&&entry| entry != other).count() as i64),
-        false => entries[..at].iter().filter(|&&entry| entry != other).count() as i64,
-    };
-    let with = |wanted: Entry| entries.iter().positions(move |&entry| entry == wanted);
-    let bound = |bounds: Expr<'b>, at: usize| bounds.long().at(at as i64, 0);
-
-    let ranges = with(Entry::Range).filter_map(|at| {
-        let (axis, step) = (axis(at, Entry::NewAxis), bound(strides, at));
-        let given = |mask: i64, bounds| (mask >> at & 1 == 0).then(|| bound(bounds, at));
-        let (start, end) = range(x.size(axis), given(begin_mask, begin), given(end_mask, end), step);
-        let is_whole = step.is_all(1.0) && start.is_all(0.0) && end == b.int(i64::MAX);
-        (!is_whole).then_some((axis, start, end, step))
-    });
-    let (axes, starts, ends, steps): (Vec<_>, Vec<_>, Vec<_>, Vec<_>) = ranges.multiunzip();
-    let sliced = x.slice_axes(&axes, b.sizes(&starts), b.sizes(&ends), b.sizes(&steps));
-    // Innermost first, so that dropping an axis moves none that is still to go.
-    let indices = with(Entry::Index)
-        .map(|at| (axis(at, Entry::NewAxis), bound(begin, at)))
-        .sorted_by_key(|&(axis, _)| -axis.abs());
-    let indexed = indices.fold(sliced, |x, (axis, index)| x.gather(index, axis));
-    Ok(indexed.unsqueeze(&with(Entry::NewAxis).map(|at| axis(at, Entry::Index)).collect_vec()))
-}
-
-/// The bounds that make ONNX slice as Python does.
-fn range<'b>(
-    size: Expr<'b>,
-    start: Option<Expr<'b>>,
-    end: Option<Expr<'b>>,
-    step: Expr<'b>,
-) -> (Expr<'b>, Expr<'b>) {
-    let (b, forward) = (size.builder(), step.greater(0));
-    let open_end = forward.select(b.int(i64::MAX), i64::MIN);
-    // Going backward, onnxruntime reads a huge end as an open one.
-    let end = end.map_or(open_end, |end| forward.select(end, end.min(size)));
-    match start {
-        None => (forward.select(b.int(0), -1), end),
-        Some(start) if matches!(start.fact().element(), Some(Dim::Known(-1..) | Dim::Symbol(_))) => {
-            (start, end)
-        }
-        // Going backward from before the first element takes nothing, where ONNX would take that element.
-        Some(start) => (start, (forward | (start + size).greater_equal(0)).select(end, 0)),
-    }
+    let masks = ["begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask"]
+        .map(|name| op.int(name, 0));
+    Ok(x.subscript(&Subscript::of_masks([begin, end, strides], count, masks)))
 }
