@@ -11,4 +11,4 @@ os.environ |= {
 
 import pytest
 
-pytest.register_assert_rewrite("support")
+pytest.register_assert_rewrite("support", "cases_control", "cases_optimiser", "cases_recurrent", "tf_models")

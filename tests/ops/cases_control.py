@@ -70,7 +70,7 @@ def loops_and_branches_nest(r):
             def inner():
                 return tf.while_loop(lambda j, _: j < i, lambda j, z: (j + 1, z + x), [0, y])[1]
 
-            return i + 1, tf.cond(tf.equal(i % 2, 0), inner, lambda: y * 0.5)
+            return [i + 1, tf.cond(tf.equal(i % 2, 0), inner, lambda: y * 0.5)]
 
         return tf.while_loop(lambda i, y: tf.reduce_sum(y) < 9, outer, [0, x], maximum_iterations=n)
 

@@ -40,6 +40,8 @@ def depthwise(r):
 @case(**SLIDING)
 def conv3d(r):
     x, size, attributes = window(r, 3)
+    # With a kernel far below the stride, one of TensorFlow's two CPU kernels pads by less than nothing.
+    size = [max(length, 2) for length in size]
     return raw("Conv3D", "input", filter=r.floats(*size, 4, 2), **attributes), x
 
 
@@ -56,8 +58,9 @@ def pool(r, op, axes):
     return by_position(op, ksize=padded(size), **attributes), x
 
 
-def has_one_conv(converted):
-    assert converted.ops["Conv"] == 1 and converted.ops["Transpose"] == 2
+def has_one_dilated_conv(converted):
+    (conv,) = (node for node in converted.proto.graph.node if node.op_type == "Conv")
+    assert "dilations" in [attribute.name for attribute in conv.attribute]
 
 
 cases(
@@ -71,7 +74,7 @@ cases(
 )
 
 
-@case(draws=4, check=has_one_conv, atol=1e-4)
+@case(draws=4, check=has_one_dilated_conv, atol=1e-4)
 def dilation_through_the_batch_becomes_one_conv(r):
     kernel, rate, padding = r.floats(3, 2, 4, 2), r.shape(2, 2, 3), r.pick("SAME", "VALID")
 

@@ -51,7 +51,7 @@ for dtype in (*INTEGERS, np.uint16, np.uint32, np.uint64, np.float16, np.float64
     def arithmetic(r, dtype=dtype):
         def function(x, y):
             plain = x + y, x - y, x * y, x // y, x % y, tf.maximum(x, y), tf.minimum(x, y), x < y, x == y
-            moved = tf.where(x > y, x, y), tf.pad(x, [[1, 0], [0, 2]]), tf.tile(x, [1, 2]), tf.transpose(x)
+            moved = tf.where(x > y, x, y), tf.pad(x, [[1, 0], [0, 2]]), tf.concat([x, x], 1), tf.transpose(x)
             return (
                 plain,
                 moved,
@@ -272,10 +272,11 @@ cases(
 @case(draws=10)
 def diagonals(r):
     low = r.int(-2, 2)
-    k, align = (low, r.int(low, 2)), r.pick("LEFT_LEFT", "LEFT_RIGHT", "RIGHT_LEFT", "RIGHT_RIGHT")
-    rows, columns = r.shape(2, 3, 5)
+    k, align = r.pick([low], [low, r.int(low, 2) + 1]), r.pick("LEFT_LEFT", "LEFT_RIGHT", "RIGHT_LEFT", "RIGHT_RIGHT")
+    rows, columns = r.shape(2, 4, 6)
 
     def function(x):
+        x = tf.ensure_shape(x, [2, rows, columns])
         part = tf.linalg.diag_part(x, k=k, padding_value=9.0, align=align)
         old = tf.raw_ops.MatrixDiagPartV2(input=x, k=k, padding_value=1.0)
         sized = {"k": k, "num_rows": rows, "num_cols": columns, "padding_value": 7.0}

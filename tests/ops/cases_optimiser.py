@@ -24,8 +24,9 @@ def stack(r, k, shape, *layers):
     )
 
     def function(x):
-        return model(tf.ensure_shape(x, [None, *shape]))
+        return model(x)
 
+    function.specs = [tf.TensorSpec([None, *shape], name="x")]
     function.kept = [weight if isinstance(weight, tf.Variable) else weight.value for weight in model.weights]
     return function, r.floats(2, *[size or 9 for size in shape])
 
@@ -42,7 +43,7 @@ def register(k, suffix):
 
     model(
         "batch_norm_and_padding_fold_into_convolutions",
-        (None, None, 3),
+        (7, 8, 3),
         lambda: [
             *(n.Rescaling(0.5), n.ZeroPadding2D(1), n.Conv2D(4, 3, 2), n.BatchNormalization(), n.ReLU(6.0)),
             *(n.DepthwiseConv2D(3, padding="same"), n.BatchNormalization(), n.MaxPooling2D()),

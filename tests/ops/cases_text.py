@@ -22,7 +22,7 @@ def split_v2(r):
 
 def ngrams(r):
     settings = {
-        "ngram_widths": r.shape(2, 1, 3),
+        "ngram_widths": [r.int(2, 3), r.int(1, 3)],
         "pad_width": r.int(-1, 1),
         "preserve_short_sequences": False,
     }

@@ -134,11 +134,11 @@ def write(case, seed, shapes, folder):
     if case.style == "v1":
         return write_checkpoint(case, seed, shapes, folder)
     function, arrays = case.draw(seed)
-    specs = [spec(array, shapes, f"x{i}") for i, array in enumerate(arrays)]
+    specs = getattr(function, "specs", [spec(array, shapes, f"x{i}") for i, array in enumerate(arrays)])
     inner = tf.function(flat(function), specs)
     if case.style == "saved":
         module = tf.Module()
-        module.kept = getattr(function, "kept", None), function if isinstance(function, tf.Module) else None
+        module.kept = getattr(function, "kept", None)
         outer = tf.function(lambda *args: {f"y{i:02}": y for i, y in enumerate(inner(*args))}, specs)
         tf.saved_model.save(module, folder / "model", outer)
         path, options = folder / "model", []

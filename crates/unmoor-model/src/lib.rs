@@ -19,4 +19,4 @@ pub use live::Live;
 pub use model::{Model, Port};
 pub use names::{Names, SizeNames};
 pub use rewrite::Uses;
-pub use source::{Declared, Imported, Signature, Summary};
+pub use source::{Declared, Imported, Likely, Signature, Summary};

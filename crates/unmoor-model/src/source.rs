@@ -38,6 +38,16 @@ pub struct Signature {
     pub outputs: Vec<Declared>,
 }
 
+/// A tensor that may be an input or an output.
+pub struct Likely {
+    /// Its name.
+    pub name: String,
+    /// Why it may be one.
+    pub reason: String,
+    /// For an output, the placeholders that it needs.
+    pub needs: Vec<String>,
+}
+
 /// What the files say.
 #[derive(Default)]
 pub struct Summary {
@@ -49,4 +59,10 @@ pub struct Summary {
     pub op_counts: BTreeMap<String, usize>,
     /// The number of elements and of bytes in all stored float tensors.
     pub stored: (u64, u64),
+    /// Every stored tensor, if the files hold weights and no model.
+    pub tensors: Vec<Declared>,
+    /// What the files keep for training, in a few words, such as the optimiser's name.
+    pub training: Option<String>,
+    /// In a graph that does not say what its ends are, the likeliest inputs and outputs, best first.
+    pub likely: [Vec<Likely>; 2],
 }

@@ -49,6 +49,8 @@ pub struct End {
     pub name: String,
     pub node: String,
     pub index: usize,
+    /// For a key of a signature, the tensor's name as Python shows it, which is what tf2onnx goes by.
+    pub graph_name: String,
     /// The shape that the user gave.
     pub given_shape: Option<Vec<i64>>,
     /// What the signature says.
@@ -69,12 +71,18 @@ pub struct Ends {
 impl End {
     pub fn tensor(name: &str) -> Self {
         let (node, index) = split_tensor_name(name);
-        Self { name: format!("{node}:{index}"), node: node.to_owned(), index, ..Self::default() }
+        let name = format!("{node}:{index}");
+        Self { graph_name: name.clone(), name, node: node.to_owned(), index, ..Self::default() }
     }
 
     fn is_same_tensor(&self, other: &End) -> bool {
         (&self.node, self.index) == (&other.node, other.index)
     }
+}
+
+/// What Python calls a function's result.
+pub fn result_name(position: usize) -> String {
+    if position == 0 { "Identity:0".to_owned() } else { format!("Identity_{position}:0") }
 }
 
 /// Whether a signature is one that users call.
@@ -148,14 +156,12 @@ fn choose_signature<'g>(
 /// The end that a name typed by the user stands for.
 fn resolve(name: &str, option: &str, keyed: &[End], graph: &Body, library: &Library) -> Result<End, Finding> {
     let tensor = End::tensor(name);
-    let by_key = keyed
-        .iter()
-        .find(|end| end.name == name)
-        .or_else(|| keyed.iter().find(|end| end.is_same_tensor(&tensor)));
+    let is_same = |end: &&End| end.is_same_tensor(&tensor) || end.graph_name == tensor.name;
+    let by_tensor = || keyed.iter().find(is_same).map(|end| End { name: tensor.name.clone(), ..end.clone() });
+    let by_key = keyed.iter().find(|end| end.name == name).cloned().or_else(by_tensor);
     let exists =
         || graph.position(&tensor.node).is_some() || option == "--inputs" && library.has_node(&tensor.node);
     by_key
-        .cloned()
         .or_else(|| exists().then(|| tensor.clone()))
         .or_else(|| keyed.iter().find(|end| end.name == tensor.node).cloned())
         .ok_or_else(|| {
@@ -181,7 +187,7 @@ pub fn choose(
     request: &Request,
 ) -> Result<Ends, Finding> {
     let signature = choose_signature(meta_graph, request)?;
-    let (keyed_inputs, keyed_outputs) =
+    let (mut keyed_inputs, mut keyed_outputs) =
         signature.map(|s| (signature_ends(&s.inputs), signature_ends(&s.outputs))).unwrap_or_default();
     if let Some(end) =
         keyed_inputs.iter().chain(&keyed_outputs).find(|end| graph.position(&end.node).is_none())
@@ -189,6 +195,14 @@ pub fn choose(
         let cause =
             format!("the signature names the tensor '{}:{}', which is not in the graph", end.node, end.index);
         return Err(Finding::new(Code::EmptyGraph, cause, guess::EXPORT_INSIDE_GRAPH).at(&end.name));
+    }
+
+    if !meta_graph.object_graph_def.is_empty() {
+        keyed_inputs.iter_mut().for_each(|end| end.graph_name = format!("{}:0", end.name));
+        keyed_outputs
+            .iter_mut()
+            .enumerate()
+            .for_each(|(position, end)| end.graph_name = result_name(position));
     }
 
     let given = |feed: &Feed| {
@@ -224,10 +238,7 @@ pub fn choose(
             .try_collect()?,
     };
     if request.graph_names {
-        inputs
-            .iter_mut()
-            .chain(&mut outputs)
-            .for_each(|end| end.name = format!("{}:{}", end.node, end.index));
+        inputs.iter_mut().chain(&mut outputs).for_each(|end| end.name = end.graph_name.clone());
     }
     let outputs = outputs.into_iter().unique_by(|end| end.name.clone()).collect_vec();
     outputs.iter().try_for_each(|output| check_computed(output, &inputs, graph))?;

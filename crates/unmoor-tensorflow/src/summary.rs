@@ -83,6 +83,7 @@ impl Source {
             signatures: self.meta_graphs.iter().flat_map(signatures).collect(),
             op_counts,
             stored,
+            ..Summary::default()
         }
     }
 }

@@ -1,7 +1,7 @@
 //! The simplest form of one op. Each rule looks at most a step or two back, at values that are simple already.
 
 use itertools::Itertools;
-use unmoor_graph::{DType, Dim, Fact, Tensor};
+use unmoor_graph::{DType, Dim, Fact, Kind, Tensor};
 
 use crate::Expr;
 use crate::ops::{Binary, Op, Reduction, Unary};
@@ -12,6 +12,10 @@ pub(super) fn simpler<'b>(op: &Op, x: &[Expr<'b>], outputs: &[Fact]) -> Option<E
     let first = *first;
     let keeps_shape = result.shape.is_some() && result.shape == first.fact().shape;
     let own_rule = match op {
+        _ if result.kind == Kind::Tensor && result.known_shape().is_some_and(|shape| shape.contains(&0)) => {
+            let shape = result.known_shape()?.into_iter().map(|size| size as usize).collect_vec();
+            Some(first.builder().constant(Tensor::zeros(result.dtype, &shape)))
+        }
         Op::Reshape { .. } | Op::Broadcast | Op::Tile | Op::Split { .. } if keeps_shape => Some(first),
         Op::Squeeze(axes) | Op::Unsqueeze(axes) | Op::Slice(axes) if axes.is_empty() => Some(first),
         Op::Pad(_) if x[1].is_all(0.0) => Some(first),

@@ -1,7 +1,7 @@
 //! TensorFlow's loops carry counters and lists. Ours have a step, a limit and stacked results.
 
 use itertools::Itertools;
-use unmoor_graph::Region;
+use unmoor_graph::{Dim, Region};
 
 use crate::ops::{Binary, Op};
 use crate::{Applied, Expr, Live, Uses};
@@ -105,6 +105,13 @@ enum Filling {
     Overwriting,
 }
 
+/// Whether a list's filler is known to have the shape of its elements.
+fn is_shaped_for(filler: Expr, element: Expr) -> bool {
+    let (Some(filler), Some(element)) = (filler.dims(), element.dims()) else { return false };
+    let fits = |(own, wanted): (&Dim, &Dim)| own == wanted || own.known() > Some(0);
+    filler.len() == element.len() + 1 && filler[1..].iter().zip(&element).all(fits)
+}
+
 /// Turns lists that the loop only fills into stacked results.
 pub(super) fn stack_lists<'b>(applied: &Applied<'b>, uses: &Uses) -> Option<Vec<Expr<'b>>> {
     let (old, b, outputs) = (Loop::of(applied)?, applied.builder(), applied.outputs());
@@ -136,13 +143,22 @@ pub(super) fn stack_lists<'b>(applied: &Applied<'b>, uses: &Uses) -> Option<Vec<
     let mut results = b.repeat(old.limit, old.condition, &old.initial, |step, carried| {
         b.inline(&old.body, &[&[step], carried].concat(), &wanted)
     });
-    for ((at, filling, length, _), stack) in filled.into_iter().zip(results.split_off(outputs.len())) {
+    for ((at, filling, length, element), stack) in filled.into_iter().zip(results.split_off(outputs.len())) {
         let whole = match filling {
             Filling::InOrder
                 if stack.dim(0).is_some() && stack.dim(0) == length.fact().element()
                     || length.is_all(0.0) =>
             {
                 stack
+            }
+            // After no step at all, a stack has lost the sizes that are not fixed. The filler still has them.
+            Filling::InOrder if is_shaped_for(old.initial[at].input(1), element) => {
+                let filler = old.initial[at].input(1);
+                filler.pad_axis(0, 0, (stack.size(0) - length).max(0), None).scatter(
+                    stack.positions(0),
+                    stack,
+                    None,
+                )
             }
             Filling::InOrder => stack.pad_axis(0, 0, (length - stack.size(0)).max(0), None),
             Filling::Overwriting => stack.at(-1, 0).unsqueeze(&[0]),

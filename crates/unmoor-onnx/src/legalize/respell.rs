@@ -40,8 +40,15 @@ pub(super) fn respell(value: Expr, opset: i64) -> Option<Expr> {
             let (other, known) = known_string(&inputs)?;
             other.position_in(&known.reshape(&[1])).equal(0)
         }
+        // onnxruntime copies only the first string of each slice, so strings are gathered one by one.
+        Op::Gather(axis) if x.dtype() == DType::Str && x.rank() != Some(axis as usize + 1) => {
+            x.flatten().gather(x.count().range().reshape(x.shape()).gather(inputs[1], axis), 0)
+        }
+        Op::Reduce { kind: Reduction::Sum, keep } if x.dtype().is_integer() => {
+            exact_sum(x, inputs[1], keep).cast(x.dtype())
+        }
         Op::Reduce { kind: Reduction::Mean, keep } if x.dtype().is_integer() => {
-            let sum = x.long().reduce_along(Reduction::Sum, inputs[1], keep);
+            let sum = exact_sum(x, inputs[1], keep);
             (sum / (x.count() / sum.count().max(1)).max(1)).cast(x.dtype())
         }
         Op::LayerNorm { axis, epsilon } if opset < 17 => {
@@ -61,6 +68,20 @@ pub(super) fn respell(value: Expr, opset: i64) -> Option<Expr> {
         }
         _ => return None,
     })
+}
+
+/// onnxruntime sums integers in float64, and saturates. Halves of 32 bits lose nothing, and wrap as they should.
+fn exact_sum<'b>(x: Expr<'b>, axes: Expr<'b>, keep: bool) -> Expr<'b> {
+    let sum = |x: Expr<'b>| x.reduce_along(Reduction::Sum, axes, keep);
+    let source = if matches!(x.op(), Some(Op::Cast(_))) { x.input(0) } else { x };
+    match source.dtype() {
+        DType::Bool if x.dtype().width() >= 4 => sum(x),
+        narrow if narrow.is_integer() && narrow.width() <= 4 || x.dtype().width() <= 4 => sum(x.long()),
+        _ => {
+            let high = x.long() / (1i64 << 32);
+            sum(high) * (1i64 << 32) + sum(x.long() - high * (1i64 << 32))
+        }
+    }
 }
 
 /// `1 - erf(x)` would lose the tail. This Chebyshev fit keeps seven digits everywhere.

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 use unmoor_graph::{DType, Dim};
-use unmoor_model::ops::{Binary, Border, Op, Window};
+use unmoor_model::ops::{Binary, Border, Op, Pooling, Unary, Window};
 use unmoor_model::{Expr, Uses};
 
 /// What a constant does to a value.
@@ -51,6 +51,7 @@ pub(super) fn absorb<'b>(value: Expr<'b>, uses: &Uses) -> Option<Expr<'b>> {
     let origin = value.builder().origin();
     let absorbed = match value.op()? {
         Op::Conv { window, groups } => absorb_before_conv(value, window, groups, uses),
+        Op::Pool { window, kind: Pooling::Max } => absorb_before_max_pool(value, &window),
         _ => change_of(value)
             .filter(|(x, _)| uses.once(*x))
             .and_then(|(x, change)| absorb_after(x, change, uses)),
@@ -108,33 +109,74 @@ fn absorb_into_change<'b>(x: Expr<'b>, change: Change<'b>, uses: &Uses) -> Optio
     }
 }
 
-fn absorb_before_conv<'b>(value: Expr<'b>, mut window: Window, groups: i64, uses: &Uses) -> Option<Expr<'b>> {
-    let (b, mut inputs) = (value.builder(), value.def()?.inputs());
-    let unchanged = inputs.clone();
-    let is_zero_pad = inputs[0].op() == Some(Op::Pad(Border::Constant)) && inputs[0].input(2).is_absent();
-    if let (Some(pads), Some(amounts)) =
-        (&mut window.pads, is_zero_pad.then(|| inputs[0].input(1).fact().ints()).flatten())
-    {
-        let (before, after) = amounts.split_at(amounts.len() / 2);
-        if [&before[..2], &after[..2]] == [[0, 0]; 2]
-            && amounts.iter().all(|amount| (0..1 << 24).contains(amount))
-        {
-            pads.iter_mut()
-                .enumerate()
-                .for_each(|(axis, pad)| *pad = [pad[0] + before[2 + axis], pad[1] + after[2 + axis]]);
-            inputs[0] = inputs[0].input(0);
+/// The same value with the transpose before the padding and scaling that it follows, where a window can take them.
+/// Such a transpose stands at an input of the model, since any other has sunk.
+fn transposed_first<'b>(value: Expr<'b>, uses: &Uses) -> Option<Expr<'b>> {
+    let (Op::Transpose(order), b) = (value.op()?, value.builder()) else { return None };
+    let inner = Some(value.input(0)).filter(|&inner| uses.once(inner))?;
+    let earlier =
+        |x: Expr<'b>| transposed_first(x.transpose(&order), uses).unwrap_or_else(|| x.transpose(&order));
+    match change_of(inner) {
+        Some((x, Change::Times(factor))) => {
+            Some(x.transpose(&order) * along(factor, x, order[1] as i64)?.trailing_axes(order.len() - 2))
+        }
+        _ => {
+            let amounts = zero_padding(inner).filter(|_| zero_padding(inner.input(0)).is_none())?;
+            let moved = amounts
+                .chunks(order.len())
+                .flat_map(|side| order.iter().map(|&axis| side[axis]))
+                .collect_vec();
+            Some(earlier(inner.input(0)).pad(Border::Constant, b.ints(&moved), None))
         }
     }
-    if let Some((x, Change::Times(factor))) = change_of(inputs[0]).filter(|_| uses.once(inputs[0]))
-        && let Some(kernel) = along(factor, x, 1).and_then(|factors| match groups {
-            1 => scaled(inputs[1], 1, factors),
-            _ => scaled(inputs[1], 0, factors).filter(|kernel| kernel.dim(1) == Some(Dim::ONE)),
-        })
-    {
-        inputs.splice(..2, [x, kernel]);
-    }
+}
+
+/// The amounts, if a value is another one with a fixed border of zeros.
+fn zero_padding(value: Expr) -> Option<Vec<i64>> {
+    let is_zeros = value.op()? == Op::Pad(Border::Constant) && value.input(2).is_absent();
+    is_zeros
+        .then(|| value.input(1).fact().ints())?
+        .filter(|amounts| amounts.iter().all(|amount| (0..1 << 24).contains(amount)))
+}
+
+/// An image without its border of zeros, and the window that adds that border itself.
+fn unpadded<'b>(image: Expr<'b>, window: &Window) -> Option<(Expr<'b>, Window)> {
+    let amounts = zero_padding(image)?;
+    let (before, after) = amounts.split_at(amounts.len() / 2);
+    let pads = window
+        .pads
+        .as_ref()?
+        .iter()
+        .zip(2..)
+        .map(|(pad, axis)| [pad[0] + before[axis], pad[1] + after[axis]]);
+    ([&before[..2], &after[..2]] == [[0, 0]; 2])
+        .then(|| (image.input(0), Window { pads: Some(pads.collect()), ..window.clone() }))
+}
+
+fn absorb_before_conv<'b>(value: Expr<'b>, window: Window, groups: i64, uses: &Uses) -> Option<Expr<'b>> {
+    let (b, [given, kernel, bias]) = (value.builder(), value.def()?.inputs().try_into().ok()?);
+    let image = transposed_first(given, uses).unwrap_or(given);
+    let (bare, window) = unpadded(image, &window).unwrap_or((image, window));
+    let unscaled = || {
+        let (x, Change::Times(factor)) = change_of(bare).filter(|_| uses.once(bare))? else { return None };
+        let is_depthwise = groups > 1 && kernel.dim(1) == Some(Dim::ONE);
+        Some((x, scaled(kernel, usize::from(!is_depthwise), along(factor, x, 1)?)?))
+    };
+    let (x, kernel) = unscaled().or((bare != image).then_some((bare, kernel)))?;
     b.set_origin(value.origin());
-    (inputs != unchanged).then(|| b.emit(Op::Conv { window, groups }, &inputs))
+    Some(b.emit(Op::Conv { window, groups }, &[x, kernel, bias]))
+}
+
+/// A border of zeros changes no maximum of numbers that are not negative.
+fn absorb_before_max_pool<'b>(value: Expr<'b>, window: &Window) -> Option<Expr<'b>> {
+    let (x, window) = unpadded(value.input(0), window).filter(|(x, _)| x.unary_of(Unary::Relu).is_some())?;
+    let sees_image = window
+        .pads
+        .iter()
+        .flatten()
+        .zip(&window.size)
+        .all(|([before, after], size)| before.max(after) < size);
+    sees_image.then(|| x.apply(Op::Pool { window, kind: Pooling::Max }))
 }
 
 /// `(x - mean) * scale + offset` for each channel of an image, where no convolution could take it.

@@ -199,8 +199,12 @@ impl<'g, 'b> Importer<'g, 'b> {
         let concrete = self.concrete_function(meta_graph, position)?;
         let mut ports = self.with_state(|| {
             let results = self.call(&concrete.name, concrete.arguments.clone())?;
-            let name = |at: usize| if at == 0 { "Identity:0".to_owned() } else { format!("Identity_{at}:0") };
-            Ok(results.into_iter().enumerate().map(|(at, item)| self.output(&name(at), item)).collect())
+
+            Ok(results
+                .into_iter()
+                .enumerate()
+                .map(|(at, item)| self.output(&ends::result_name(at), item))
+                .collect())
         })?;
         ports.inputs.splice(..0, concrete.inputs);
         Ok(ports)

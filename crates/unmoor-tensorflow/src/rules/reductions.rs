@@ -9,7 +9,15 @@ use crate::import::{Call, Outputs, Result};
 rules! {
     "Sum" => |op| reduce(op, op.input(0)?, Reduction::Sum)?,
     "Mean" => |op| reduce(op, op.input(0)?, Reduction::Mean)?,
-    "Prod" => |op| reduce(op, op.input(0)?, Reduction::Prod)?,
+    "Prod" => |op| match (op.input(0)?, op.input(1)?.fact().ints()) {
+        // onnxruntime multiplies in float64, which does not hold every int64.
+        (x, Some(axes)) if x.dtype() == DType::I64 && !x.is_size() && x.constant().is_none() => {
+            let last = |x, &axis| Expr::pad_axis(x, axis, 1, 0, Some(op.b.int(1))).cumprod(axis, false, false).gather(op.b.ints(&[-1]), axis);
+            let kept = axes.iter().fold(x, last);
+            if op.flag("keep_dims", false) { kept } else { kept.squeeze(&axes) }
+        }
+        (x, _) => reduce(op, x, Reduction::Prod)?,
+    },
     "Min" => |op| reduce(op, op.input(0)?, Reduction::Min)?,
     "Max" => |op| reduce(op, op.input(0)?, Reduction::Max)?,
     "Any" => |op| reduce(op, op.input(0)?, Reduction::Sum)?,

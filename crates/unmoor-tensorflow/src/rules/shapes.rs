@@ -27,7 +27,12 @@ rules! {
     "Concat" => |op| op.b.concat(&op.inputs(1..op.items.len())?, op.fixed_int(0, "axis")?),
     "ConcatV2" => |op| op.items.len().checked_sub(1).map_or(Err(Call::missing("N")), |last| Ok(op.b.concat(&op.inputs(0..last)?, op.fixed_int(last, "axis")?)))?,
     "ParallelConcat" => |op| op.b.concat(&op.ignore(&["shape"]).all_inputs()?, 0),
-    "Pack" => |op| op.b.stack(&op.all_inputs()?, op.small("axis", 0)),
+    "Pack" => |op| {
+        // All parts have one shape, so one of them tells the rank of the others.
+        let parts = op.all_inputs()?;
+        let rank = parts.iter().find_map(|part| part.rank());
+        op.b.stack(&parts.into_iter().map(|part| rank.map_or(part, |rank| part.with_rank(rank))).collect_vec(), op.small("axis", 0))
+    },
     "Unpack" => |op| {
         let (x, axis) = (op.input(0)?, op.small("axis", 0));
         (0..op.count("num")? as i64).map(|index| x.at(index, axis)).collect_vec()

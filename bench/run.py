@@ -1,0 +1,153 @@
+"""Runs unmoor beside tf2onnx, OpenVINO's ovc and cp on the zoo, and prints Markdown tables.
+
+Each tool starts as a new process and writes a new file, with its input in the page cache.
+"""
+
+import argparse
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+
+TOOLS = Path(sys.executable).parent
+# A child starts with its parent's peak memory on its account, so a small process starts and times it.
+LAUNCHER = """
+import os, sys, time
+quiet = [(os.POSIX_SPAWN_OPEN, stream, os.devnull, os.O_WRONLY, 0) for stream in (1, 2)]
+start = time.perf_counter()
+_, status, usage = os.wait4(os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ, file_actions=quiet), 0)
+print(time.perf_counter() - start, usage.ru_maxrss / 1000, status)
+"""
+
+
+@dataclass
+class Cost:
+    seconds: float
+    megabytes: float
+    succeeded: bool
+
+    def beside(self, ours: "Cost") -> str:
+        ratio = f"{self.seconds:.3g} s ({self.seconds / ours.seconds:.1f}x)"
+        return ratio if self.succeeded else f"fails after {ratio}"
+
+
+def measure(command: Sequence[str | Path], runs: int, output: Path | None = None) -> Cost:
+    """The median run, with the highest peak of memory. The last run's output stays in its folder."""
+    costs = []
+    for _ in range(runs):
+        if output:
+            shutil.rmtree(output.parent, ignore_errors=True)
+            output.parent.mkdir()
+        launcher = [sys.executable, "-S", "-c", LAUNCHER, *map(str, command)]
+        seconds, megabytes, status = subprocess.check_output(launcher, text=True).split()
+        costs.append(Cost(float(seconds), float(megabytes), status == "0"))
+    median = sorted(costs, key=lambda cost: cost.seconds)[runs // 2]
+    return Cost(median.seconds, max(cost.megabytes for cost in costs), all(cost.succeeded for cost in costs))
+
+
+def nodes(graph: Any) -> Iterator[Any]:
+    for node in graph.node:
+        yield node
+        for attribute in node.attribute:
+            yield from nodes(attribute.g)
+
+
+def latencies(models: Sequence[Path], case: Path) -> list[float | None]:
+    """The median milliseconds of each model on the recorded batch, taking turns. None if it does not load."""
+    arrays, runners = np.load(case / "io.npz"), {}
+    options = onnxruntime.SessionOptions()
+    # An idle session's threads would otherwise spin, and slow the one being timed.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    names = ["x", "pos", "mask"]
+    for model in models:
+        try:
+            session = onnxruntime.InferenceSession(model, options)
+        except Exception:  # onnxruntime's errors share no base class
+            continue
+        runners[model] = session, {v.name: arrays[f"in_{names.index(v.name)}"] for v in session.get_inputs()}
+    times: dict[Path, list[float]] = {model: [] for model in runners}
+    deadline = time.perf_counter() + 4
+    while time.perf_counter() < deadline or len(times[models[0]]) < 9:
+        for model, (session, feed) in runners.items():
+            start = time.perf_counter()
+            session.run(None, feed)
+            times[model].append(1000 * (time.perf_counter() - start))
+    return [float(np.median(times[model])) if model in times else None for model in models]
+
+
+def row(*cells: object) -> str:
+    return "| " + " | ".join(map(str, cells)) + " |"
+
+
+def header(*cells: str) -> str:
+    return f"\n{row(*cells)}\n" + "|---" * len(cells) + "|"
+
+
+def saved_models(unmoor: Path, cases: Sequence[Path], scratch: Path) -> None:
+    print(header("SavedModel", "unmoor", "tf2onnx", "ovc", "cp of the weights", "Peak MB: unmoor, tf2onnx, ovc"))
+    results = [header("Result", "Nodes: unmoor, tf2onnx", "Latency: unmoor", "Latency: tf2onnx", "Ratio")]
+    for case in cases:
+        model, (ours, theirs, xml, copy) = case / "saved_model", (scratch / n / "m" for n in "abcd")
+        own = measure([unmoor, "convert", model, "-o", ours], 9, ours)
+        copied = measure(["cp", case / "model.keras", copy], 9, copy)
+        ovc = measure([TOOLS / "ovc", model, "--output_model", xml.parent, "--compress_to_fp16=False"], 3, xml)
+        tf2onnx = measure([*TF2ONNX, "--saved-model", model, "--output", theirs], 1, theirs)
+        peaks = ", ".join(f"{cost.megabytes:.0f}" for cost in (own, tf2onnx, ovc))
+        costs = (cost.beside(own) for cost in (tf2onnx, ovc, copied))
+        print(row(case.name, f"{own.seconds:.3g} s", *costs, peaks), flush=True)
+
+        counts = ", ".join(str(len(list(nodes(onnx.load(path).graph)))) for path in (ours, theirs))
+        mine, peer = latencies([ours, theirs], case)
+        compared = (f"{peer:.3g} ms", f"{mine / peer:.2f}") if mine and peer else ("does not load", "")
+        results.append(row(case.name, counts, f"{mine:.3g} ms", *compared))
+    print(*results, sep="\n")
+
+
+def keras_files(unmoor: Path, cases: Sequence[Path], scratch: Path) -> None:
+    print(header(".keras", "unmoor", "tf2onnx", "Peak MB: unmoor, tf2onnx"))
+    for case in cases:
+        model, output = case / "model.keras", scratch / "a/m"
+        own = measure([unmoor, "convert", model, "-o", output], 9, output)
+        peer = measure([*TF2ONNX, "--keras", model, "--output", output], 1, output)
+        peaks = f"{own.megabytes:.0f}, {peer.megabytes:.0f}"
+        print(row(case.name, f"{own.seconds:.3g} s", peer.beside(own), peaks), flush=True)
+
+
+def inspection(unmoor: Path, cases: Sequence[Path], _: Path) -> None:
+    print(header("Inspecting", "unmoor inspect", "saved_model_cli show --all"))
+    for case in cases:
+        own = measure([unmoor, "inspect", case / "saved_model"], 9)
+        peer = measure([TOOLS / "saved_model_cli", "show", "--all", "--dir", case / "saved_model"], 1)
+        print(row(case.name, f"{own.seconds:.3g} s", peer.beside(own)), flush=True)
+
+
+TF2ONNX = [sys.executable, "-m", "tf2onnx.convert", "--opset", "17"]
+TABLES = {"saved_model": saved_models, "keras": keras_files, "inspect": inspection}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("unmoor", type=Path, help="a release build")
+    parser.add_argument("zoo", type=Path, help="what make_zoo.py wrote")
+    parser.add_argument("names", nargs="*", help="only these models")
+    parser.add_argument("--table", choices=TABLES, action="append", help="only these tables")
+    args = parser.parse_args()
+    onnxruntime.set_default_logger_severity(4)
+    cases = [args.zoo / name for name in args.names] or sorted(args.zoo.iterdir())
+    # Beside the zoo, so that every tool reads and writes on one disk.
+    with tempfile.TemporaryDirectory(dir=args.zoo.parent) as scratch:
+        for table in args.table or TABLES:
+            TABLES[table](args.unmoor.resolve(), cases, Path(scratch))
+
+
+if __name__ == "__main__":
+    main()
