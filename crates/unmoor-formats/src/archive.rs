@@ -1,59 +1,120 @@
-//! Zip, tar and gzip. Nothing is extracted by name, so a member's path can do no harm.
+//! Zip, tar, and the compressors that joblib offers. Nothing is extracted by name, so a member's path can do no harm.
 
-use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::io::{self, Cursor, Read};
-use std::path::PathBuf;
 
+use lzma_rust2::{LzmaReader, XzReader};
 use tempfile::{SpooledData, SpooledTempFile};
 use unmoor_graph::Blob;
 
 use crate::tree::{Members, is_clutter};
-use crate::{Error, Location, Result};
+use crate::{Error, Location, Result, pickle};
 
 /// An archive may unpack to this many times its size, or to `FREE_BYTES` if that is more.
 const MAX_RATIO: u64 = 200;
 const FREE_BYTES: u64 = 512 << 20;
 /// Larger members are inflated into an unnamed temporary file, and mapped.
 const MAX_IN_MEMORY: usize = 1 << 20;
+/// The most that an xz or LZMA dictionary may take, in KiB. The strongest preset takes 64 MiB.
+const MAX_DICTIONARY: u32 = 256 << 10;
 
-/// Opens the archive that `blob` holds as a folder. `None` if it is no archive.
+/// Opens the archive that `blob` holds as a folder, or a compressed file as a folder with that one file.
+/// `None` if it is neither.
 pub fn unpack(place: &Location, blob: &Blob) -> Result<Option<Location>> {
-    let mut unpacker =
-        Unpacker { files: BTreeMap::new(), budget: FREE_BYTES.max(blob.len() as u64 * MAX_RATIO) };
-    let unpacked = match &blob[..] {
-        [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => unpacker.zip(blob),
-        [0x1f, 0x8b, 8, ..] => unpacker.gzip(&place.name(), blob),
-        _ if is_tar(blob) => unpacker.tar(blob),
-        _ => return Ok(None),
+    let mut unpacker = Unpacker::of(blob);
+    let unpacked = match decompressor(blob) {
+        Some(reader) => reader.and_then(|reader| unpacker.compressed(&place.name(), reader)),
+        None if is_zip(blob) => unpacker.zip(blob),
+        None if is_tar(blob) => unpacker.tar(blob),
+        None => return Ok(None),
     };
-    let place = place.to_string();
-    match unpacked {
-        Ok(()) => Ok(Some(Location::root_of(Members { archive: place, files: unpacker.files }))),
-        Err(error) => Err(match error.kind() {
-            io::ErrorKind::FileTooLarge => Error::TooLarge { place, cause: error.to_string() },
-            io::ErrorKind::StorageFull | io::ErrorKind::PermissionDenied | io::ErrorKind::NotFound => {
-                Error::Io { place: std::env::temp_dir().display().to_string(), source: error }
-            }
-            _ => Error::damaged(place, format!("the archive cannot be unpacked: {error}")),
-        }),
+    unpacked.map_err(|error| failure(place, error))?;
+    let visible = |(name, blob): (String, Blob)| {
+        let parts = || name.split(['/', '\\']).filter(|part| !matches!(*part, "" | "." | ".."));
+        (!parts().any(is_clutter)).then(|| (parts().collect(), blob))
+    };
+    let files = unpacker.files.into_iter().filter_map(visible).collect();
+    Ok(Some(Location::root_of(Members { archive: place.to_string(), files })))
+}
+
+/// The files of a zip, in its own order and under their own names.
+pub(crate) fn zip_members(place: impl Display, blob: &Blob) -> Result<Vec<(String, Blob)>> {
+    let mut unpacker = Unpacker::of(blob);
+    unpacker.zip(blob).map_err(|error| failure(place, error))?;
+    Ok(unpacker.files)
+}
+
+/// The names in a zip or tar, without reading the files. `None` if it is damaged.
+pub(crate) fn member_names(blob: &Blob) -> Option<Vec<String>> {
+    if is_zip(blob) {
+        return Some(
+            zip::ZipArchive::new(Cursor::new(&blob[..])).ok()?.file_names().map(Into::into).collect(),
+        );
+    }
+    let mut unpacker = Unpacker::of(blob);
+    unpacker.tar(blob).ok()?;
+    Some(unpacker.files.into_iter().map(|(name, _)| name).collect())
+}
+
+fn failure(place: impl Display, error: io::Error) -> Error {
+    match error.kind() {
+        io::ErrorKind::FileTooLarge => Error::TooLarge { place: place.to_string(), cause: error.to_string() },
+        io::ErrorKind::StorageFull | io::ErrorKind::PermissionDenied | io::ErrorKind::NotFound => {
+            Error::Io { place: std::env::temp_dir().display().to_string(), source: error }
+        }
+        _ => Error::damaged(place, format!("the archive cannot be unpacked: {error}")),
     }
 }
 
-fn is_tar(bytes: &[u8]) -> bool {
+pub(crate) fn is_zip(bytes: &[u8]) -> bool {
+    matches!(bytes, [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..])
+}
+
+pub(crate) fn is_tar(bytes: &[u8]) -> bool {
     bytes.get(257..262) == Some(b"ustar")
 }
 
+/// A reader of what a compressed stream holds, if `blob` is one.
+fn decompressor(blob: &Blob) -> Option<io::Result<Box<dyn Read + '_>>> {
+    let packed = Releasing::new(blob);
+    Some(Ok(match &blob[..] {
+        [0x1f, 0x8b, 8, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(packed)),
+        [0x78, ..] if is_zlib_pickle(blob) => Box::new(flate2::bufread::ZlibDecoder::new(packed)),
+        [b'B', b'Z', b'h', _, b'1', b'A', b'Y', ..] => Box::new(bzip2::bufread::MultiBzDecoder::new(packed)),
+        [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => {
+            Box::new(XzReader::new_mem_limit(packed, true, MAX_DICTIONARY))
+        }
+        [0x5d, 0, 0, _, _, 0xff, 0xff, 0xff, 0xff, ..] => {
+            match LzmaReader::new_mem_limit(packed, MAX_DICTIONARY, None) {
+                Ok(reader) => Box::new(reader),
+                Err(error) => return Some(Err(error)),
+            }
+        }
+        [4, 0x22, 0x4d, 0x18, ..] => Box::new(lz4_flex::frame::FrameDecoder::new(packed)),
+        _ => return None,
+    }))
+}
+
+/// zlib's header is short enough to occur by chance, so what follows must be what joblib writes.
+fn is_zlib_pickle(bytes: &[u8]) -> bool {
+    let mut head = [0; 2];
+    // The decoder reads ahead, and may fill the head before it fails on later damage.
+    flate2::Decompress::new(true).decompress(bytes, &mut head, flate2::FlushDecompress::None).ok();
+    pickle::has_header(&head)
+}
+
 struct Unpacker {
-    files: BTreeMap<PathBuf, Blob>,
+    files: Vec<(String, Blob)>,
     budget: u64,
 }
 
 impl Unpacker {
+    fn of(blob: &Blob) -> Self {
+        Self { files: Vec::new(), budget: FREE_BYTES.max(blob.len() as u64 * MAX_RATIO) }
+    }
+
     fn add(&mut self, name: &str, blob: Blob) {
-        let parts = || name.split(['/', '\\']).filter(|part| !matches!(*part, "" | "." | ".."));
-        if !parts().any(is_clutter) {
-            self.files.insert(parts().collect(), blob);
-        }
+        self.files.push((name.to_owned(), blob));
     }
 
     fn spend(&mut self, bytes: u64) -> io::Result<()> {
@@ -73,12 +134,13 @@ impl Unpacker {
         }
     }
 
-    fn gzip(&mut self, name: &str, blob: &Blob) -> io::Result<()> {
-        let inner = self.inflate(flate2::bufread::MultiGzDecoder::new(Releasing::new(blob)))?;
+    fn compressed(&mut self, name: &str, reader: impl Read) -> io::Result<()> {
+        let inner = self.inflate(reader)?;
         if is_tar(&inner) {
             return self.tar(&inner);
         }
-        self.add(name.rsplit_once('.').map_or(name, |(stem, _)| stem), inner);
+        let stem = name.rsplit_once('.').map_or(name, |(stem, _)| stem).trim_start_matches('.');
+        self.add(if stem.is_empty() { "model" } else { stem }, inner);
         Ok(())
     }
 
@@ -86,11 +148,9 @@ impl Unpacker {
         for entry in tar::Archive::new(Cursor::new(&blob[..])).entries_with_seek()? {
             let entry = entry?;
             if entry.header().entry_type().is_file() {
+                let name = String::from_utf8_lossy(&entry.path_bytes()).into_owned();
                 let member = blob.part(entry.raw_file_position(), entry.size());
-                self.add(
-                    &String::from_utf8_lossy(&entry.path_bytes()),
-                    member.ok_or(io::ErrorKind::UnexpectedEof)?,
-                );
+                self.add(&name, member.ok_or_else(|| io::Error::other(format!("{name} is cut short")))?);
             }
         }
         Ok(())
@@ -216,7 +276,7 @@ mod tests {
 
     #[test]
     fn inflating_stops_at_the_budget() {
-        let mut unpacker = Unpacker { files: BTreeMap::new(), budget: 1000 };
+        let mut unpacker = Unpacker { files: Vec::new(), budget: 1000 };
         assert_eq!(unpacker.inflate(io::repeat(0)).err().unwrap().kind(), io::ErrorKind::FileTooLarge);
     }
 }

@@ -1,0 +1,120 @@
+//! Finds the model files inside a pickle by their content, since the function that would load them may be
+//! stored as bytecode.
+
+use std::collections::{HashMap, VecDeque};
+
+use unmoor_graph::Blob;
+
+use super::{Id, Node, Pickle, Value, text};
+use crate::archive;
+
+/// A path names at most so many keys, the innermost.
+const MAX_KEYS: usize = 32;
+/// Enough to tell a format by.
+const HEAD: usize = 512;
+
+/// A model file inside a pickle.
+pub struct Payload {
+    /// The keys, attributes and positions that lead to it, joined by dots. No two are alike.
+    pub path: String,
+    /// A zip, a tar or an HDF5 file.
+    pub blob: Blob,
+}
+
+/// The last key on the way to an object, and the step before it.
+struct Step {
+    before: Option<usize>,
+    key: Key,
+}
+
+enum Key {
+    Position(usize),
+    Entry(Id),
+}
+
+impl Pickle {
+    /// The model files that it holds, the outermost first.
+    pub fn payloads(&self) -> Vec<Payload> {
+        let (mut found, mut steps, mut seen) = (Vec::new(), Vec::new(), vec![false; self.nodes.len()]);
+        // The tuples that carry arguments and state are plumbing: their positions mean nothing to a user.
+        let mut queue = VecDeque::from([(self.root, None, false)]);
+        while let Some((id, before, is_plumbing)) = queue.pop_front() {
+            let mut visit = |id: Id, key: Option<Key>| {
+                let is_leaf = matches!(self.nodes[id as usize], Node::Int(_) | Node::Float(_));
+                if !is_leaf && !std::mem::replace(&mut seen[id as usize], true) {
+                    let is_plumbing = key.is_none();
+                    steps.extend(key.map(|key| Step { before, key }));
+                    queue.push_back((
+                        id,
+                        if is_plumbing { before } else { Some(steps.len() - 1) },
+                        is_plumbing,
+                    ));
+                }
+            };
+            let (items, entries): (&[Id], &[Id]) = match &self.nodes[id as usize] {
+                Node::Tuple(ids) if is_plumbing => {
+                    ids.iter().for_each(|&id| visit(id, None));
+                    continue;
+                }
+                Node::Tuple(ids) | Node::List(ids) => (ids, &[]),
+                Node::Dict(ids) => (&[], ids),
+                Node::Object(object) => {
+                    let parts = [Some(object.arguments), object.state, object.raw];
+                    parts.into_iter().flatten().for_each(|id| visit(id, None));
+                    (&object.items, &object.entries)
+                }
+                leaf => {
+                    found.extend(model_file(leaf).map(|blob| (before, blob)));
+                    continue;
+                }
+            };
+            items.iter().enumerate().for_each(|(position, &id)| visit(id, Some(Key::Position(position))));
+            entries.chunks_exact(2).for_each(|pair| visit(pair[1], Some(Key::Entry(pair[0]))));
+        }
+        let mut uses = HashMap::new();
+        let name = |(step, blob)| {
+            let path = self.root().path(&steps, step);
+            match *uses.entry(path.clone()).and_modify(|count| *count += 1).or_insert(1) {
+                1 => Payload { path, blob },
+                count => Payload { path: format!("{path}#{count}"), blob },
+            }
+        };
+        found.into_iter().map(name).collect()
+    }
+}
+
+impl Value<'_> {
+    fn path(self, steps: &[Step], last: Option<usize>) -> String {
+        let label = |step: usize| match steps[step].key {
+            Key::Position(position) => position.to_string(),
+            Key::Entry(key) => match (self.at(key).name(), self.at(key).node()) {
+                (Some(name), _) => name.replace(|c: char| c.is_control() || c == '#', "_"),
+                (_, Node::Int(int)) => int.to_string(),
+                _ => "_".into(),
+            },
+        };
+        let mut labels: Vec<_> =
+            std::iter::successors(last, |&step| steps[step].before).take(MAX_KEYS).map(label).collect();
+        labels.reverse();
+        if labels.is_empty() { "model".into() } else { labels.join(".") }
+    }
+}
+
+fn model_file(node: &Node) -> Option<Blob> {
+    let is_hdf5 = |bytes: &[u8]| bytes.starts_with(b"\x89HDF\r\n\x1a\n");
+    let is_container = |bytes: &[u8]| is_hdf5(bytes) || archive::is_zip(bytes) || archive::is_tar(bytes);
+    let blob = match node {
+        Node::Bytes(bytes) if is_container(bytes) => (**bytes).clone(),
+        // Before protocol 3, bytes are spelt as Latin-1 text.
+        Node::Text(text) if text.len() >= HEAD => {
+            let bytes = std::iter::successors(text::latin1_byte(text), |(_, rest)| text::latin1_byte(rest));
+            let head: Vec<u8> = bytes.take(HEAD).map(|(byte, _)| byte).collect();
+            is_container(&head).then(|| text::latin1(text))??.into()
+        }
+        _ => return None,
+    };
+    let is_model = |name: &String| ["config.json", "saved_model.pb"].iter().any(|file| name.ends_with(file));
+    // An archive that cannot be listed is kept, so that its damage is told.
+    (is_hdf5(&blob) || archive::member_names(&blob).is_none_or(|names| names.iter().any(is_model)))
+        .then_some(blob)
+}
