@@ -1,9 +1,34 @@
+use unmoor_baselines::{Agent, Request};
 use unmoor_formats::Location;
+use unmoor_model::{Finding, Imported, Summary};
 
-use super::Opened;
+use super::{Opened, Source};
 use crate::Options;
 
 /// Opens a file, a folder or an unpacked archive, if it is a Stable Baselines agent.
-pub(crate) fn open(_place: &Location, _options: &Options) -> Opened {
-    Ok(None)
+pub(crate) fn open(place: &Location, _options: &Options) -> Opened {
+    Ok(Agent::open(place)?.map(|agent| Box::new(agent) as Box<dyn Source>))
+}
+
+impl Source for Agent {
+    fn format(&self) -> &'static str {
+        "stable_baselines"
+    }
+
+    fn files(&self) -> Vec<Location> {
+        vec![self.file().clone()]
+    }
+
+    fn summary(&self, _options: &Options) -> Summary {
+        self.summary()
+    }
+
+    fn import(&self, options: &Options) -> Result<Imported, Finding> {
+        self.import(&Request {
+            vec_normalize: options.vec_normalize.as_ref().map(Location::on_disk),
+            activation: options.activation.clone(),
+            outputs: options.outputs.clone(),
+            inputs: options.request().inputs.into_iter().map(|feed| (feed.name, feed.shape)).collect(),
+        })
+    }
 }
