@@ -10,7 +10,7 @@ pub mod proto;
 mod tree;
 
 pub use archive::unpack;
-pub use output::{Piece, Staged};
+pub use output::{Piece, Staged, StagedFolder};
 pub use tree::{Entry, Location};
 
 /// Why a file could not be read or written.

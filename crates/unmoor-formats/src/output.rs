@@ -6,7 +6,8 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use tempfile::NamedTempFile;
+use prost::encoding::{WireType, encode_key, encode_varint};
+use tempfile::{NamedTempFile, TempDir};
 use unmoor_graph::Tensor;
 
 use crate::{Error, Result};
@@ -25,6 +26,21 @@ pub enum Piece {
 }
 
 impl Piece {
+    /// Protobuf's limit on a message, less room for the parsers' own margins.
+    pub const MAX_MESSAGE: usize = (1 << 31) - (1 << 20);
+
+    /// `head`, followed by a length-delimited protobuf field of these pieces.
+    pub fn nest(mut head: Vec<u8>, field: u32, body: Vec<Piece>) -> Vec<Piece> {
+        encode_key(field, WireType::LengthDelimited, &mut head);
+        encode_varint(Self::total_size(&body) as u64, &mut head);
+        std::iter::once(Piece::Bytes(head)).chain(body).collect()
+    }
+
+    /// How many bytes these pieces take.
+    pub fn total_size(pieces: &[Piece]) -> usize {
+        pieces.iter().fold(0, |size, piece| size.saturating_add(piece.size()))
+    }
+
     /// How many bytes it takes.
     pub fn size(&self) -> usize {
         match self {
@@ -75,8 +91,7 @@ impl Staged {
         if existing.as_ref().is_some_and(|metadata| !metadata.is_file()) {
             return Err(io::Error::other("this is not a regular file"));
         }
-        let folder = destination.parent().filter(|folder| folder != &Path::new("")).unwrap_or(Path::new("."));
-        fs::create_dir_all(folder)?;
+        let folder = make_parent(&destination)?;
         let create = |path: &Path| File::options().write(true).create_new(true).open(path);
         let file = tempfile::Builder::new().prefix(".unmoor-").make_in(folder, create)?;
         if let Some(metadata) = existing {
@@ -93,6 +108,58 @@ impl Staged {
         let renamed = synced.and_then(|()| Ok(self.file.persist(&self.destination)?));
         renamed.map(drop).map_err(|source| Error::Io { place, source })
     }
+}
+
+/// A complete folder beside its destination. Dropping it removes it.
+pub struct StagedFolder {
+    /// Holds the new folder, and for a moment the one that it replaces.
+    stage: TempDir,
+    files: Vec<PathBuf>,
+    destination: PathBuf,
+}
+
+impl StagedFolder {
+    /// Writes files, by their paths in the folder, to a temporary sibling of `path`.
+    pub fn write(path: &Path, files: &[(&str, Vec<Piece>)]) -> Result<Self> {
+        let write = || {
+            let destination = fs::canonicalize(path).unwrap_or_else(|_| path.components().collect());
+            let stage = tempfile::Builder::new().prefix(".unmoor-").tempdir_in(make_parent(&destination)?)?;
+            let paths: Vec<_> = files.iter().map(|(name, _)| stage.path().join("new").join(name)).collect();
+            for (path, (_, pieces)) in paths.iter().zip(files) {
+                make_parent(path)?;
+                fill(&File::create_new(path)?, pieces)?;
+            }
+            Ok(Self { stage, files: paths, destination })
+        };
+        write().map_err(|source| Error::Io { place: path.display().to_string(), source })
+    }
+
+    /// Puts the folder in its place. A folder that is there already is removed, with all that it holds.
+    pub fn commit(self) -> Result<()> {
+        let place = self.destination.display().to_string();
+        self.swap().map_err(|source| Error::Io { place, source })
+    }
+
+    fn swap(self) -> io::Result<()> {
+        let [new, old] = ["new", "old"].map(|name| self.stage.path().join(name));
+        if !self.destination.is_dir() {
+            return fs::rename(new, &self.destination);
+        }
+        self.files.iter().try_for_each(|file| File::options().write(true).open(file)?.sync_data())?;
+        fs::set_permissions(&new, fs::metadata(&self.destination)?.permissions())?;
+        fs::rename(&self.destination, &old)?;
+        fs::rename(new, &self.destination).inspect_err(|_| {
+            if fs::rename(&old, &self.destination).is_err() {
+                // The stage now holds the only copy of the old folder.
+                _ = self.stage.keep();
+            }
+        })
+    }
+}
+
+fn make_parent(path: &Path) -> io::Result<&Path> {
+    let folder = path.parent().filter(|folder| folder != &Path::new("")).unwrap_or(Path::new("."));
+    fs::create_dir_all(folder).map(|()| folder)
 }
 
 enum Job<'a> {

@@ -4,7 +4,7 @@ use std::fmt;
 
 use unmoor_graph::{Blob, DType, Tensor};
 
-use super::tensorflow::TensorProto;
+use super::tensorflow::{TensorProto, TensorShapeProto};
 
 /// Each data type at its number, with ours where we have one.
 const DATA_TYPES: [(&str, Option<DType>); 24] = [
@@ -39,12 +39,17 @@ const REFERENCE: i32 = 100;
 const MAX_PADDED: usize = 1 << 26;
 
 /// A TensorFlow data type, by its number.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct DataType(pub i32);
 
 impl DataType {
     /// The handle of a variable or table.
     pub const RESOURCE: Self = Self(20);
+
+    /// The complex type with float64 parts, or else the one with float32 parts.
+    pub fn complex_of(part: DType) -> Self {
+        Self(if part == DType::F64 { 18 } else { 8 })
+    }
 
     pub(super) fn number(name: &str) -> Option<i32> {
         let name = name.strip_prefix("DT_")?.trim_end_matches("_REF");
@@ -109,6 +114,21 @@ impl Constant {
 }
 
 impl TensorProto {
+    /// The type and shape of a tensor, without its elements.
+    pub fn outline(tensor: &Tensor) -> Self {
+        let tensor_shape =
+            TensorShapeProto::of(Some(tensor.shape().iter().map(|&size| size as i64).collect()));
+        Self { dtype: DataType::from(tensor.dtype()).0, tensor_shape, ..Self::default() }
+    }
+
+    /// Encodes a tensor, with its elements in memory.
+    pub fn of(tensor: &Tensor) -> Self {
+        match tensor.dtype() {
+            DType::Str => Self { string_val: tensor.strings().to_vec(), ..Self::outline(tensor) },
+            _ => Self { tensor_content: tensor.to_bytes().into(), ..Self::outline(tensor) },
+        }
+    }
+
     /// Decodes the tensor. `file` is what the message was decoded from.
     pub fn constant(&self, file: &Blob) -> Result<Constant, String> {
         let shape = self.tensor_shape.stored_sizes().ok_or("the tensor's shape is invalid")?;

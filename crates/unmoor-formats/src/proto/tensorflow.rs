@@ -2,7 +2,9 @@
 #![allow(missing_docs)]
 
 use bytes::Bytes;
+use unmoor_graph::DType;
 
+use super::DataType;
 use super::text::{Fields, FromText, Reader};
 
 messages! {
@@ -287,7 +289,52 @@ impl NodeDef {
     }
 }
 
+/// The numbers of the fields that lead to a constant's elements, which are written apart from their messages.
+pub mod field {
+    pub const SAVED_MODEL_META_GRAPH: u32 = 2;
+    pub const META_GRAPH_GRAPH: u32 = 2;
+    pub const GRAPH_NODE: u32 = 1;
+    pub const NODE_ATTR: u32 = 5;
+    pub const ENTRY_VALUE: u32 = 2;
+    pub const ATTR_TENSOR: u32 = 8;
+    pub const TENSOR_CONTENT: u32 = 4;
+}
+
+macro_rules! attr_values {
+    ($($given:ident: $type:ty => $field:ident $value:expr,)*) => {$(
+        impl From<$type> for AttrValue {
+            fn from($given: $type) -> Self {
+                Self { $field: Some($value), ..Self::default() }
+            }
+        }
+    )*};
+}
+
+attr_values! {
+    int: i64 => i int,
+    float: f32 => f float,
+    truth: bool => b truth,
+    text: Bytes => s text,
+    text: &str => s Bytes::copy_from_slice(text.as_bytes()),
+    data_type: DataType => r#type data_type.0,
+    dtype: DType => r#type DataType::from(dtype).0,
+    shape: TensorShapeProto => shape shape,
+    tensor: TensorProto => tensor tensor.into(),
+    function: NameAttrList => func function.into(),
+    i: Vec<i64> => list ListValue { i, ..ListValue::default() }.into(),
+    shape: Vec<TensorShapeProto> => list ListValue { shape, ..ListValue::default() }.into(),
+    types: Vec<DataType> => list ListValue { r#type: types.iter().map(|t| t.0).collect(), ..ListValue::default() }.into(),
+}
+
 impl TensorShapeProto {
+    /// The shape that has these [`sizes`](Self::sizes).
+    pub fn of(sizes: Option<Vec<i64>>) -> Self {
+        Self {
+            unknown_rank: sizes.is_none(),
+            dim: sizes.into_iter().flatten().map(|size| ShapeDim { size }).collect(),
+        }
+    }
+
     /// The sizes, negative where unknown; `None` if the rank is unknown.
     pub fn sizes(&self) -> Option<Vec<i64>> {
         (!self.unknown_rank).then(|| self.dim.iter().map(|dim| dim.size).collect())

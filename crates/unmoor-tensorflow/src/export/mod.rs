@@ -1,1 +1,33 @@
-//! The model as a TensorFlow graph.
+//! The model as a TensorFlow graph, of ops that run on a CPU in TensorFlow 1.15 and later.
+
+/// The attributes of a node.
+macro_rules! attrs {
+    ($($name:ident = $value:expr),*) => {
+        vec![$(unmoor_formats::proto::tensorflow::AttrEntry { key: stringify!($name).into(), value: $value.into() }),*]
+    };
+}
+
+mod body;
+mod control;
+mod expand;
+mod images;
+mod indexing;
+mod kernels;
+mod layout;
+mod lowering;
+mod math;
+mod ports;
+mod sinking;
+mod write;
+
+use unmoor_model::{Finding, Model};
+pub use write::Graph;
+
+/// Plans the graph for a model that has no refusals. The model stays as it is, and no weight is read.
+pub fn export(model: &mut Model) -> Result<Graph, Vec<Finding>> {
+    let outputs = model.outputs.clone();
+    model.rewrite_nodes(&|node, _| expand::into_loop(node));
+    let graph = ports::lower(model);
+    model.outputs = outputs;
+    graph
+}

@@ -1,0 +1,64 @@
+//! The graph's inputs and outputs, and the signature that names them.
+
+use itertools::Itertools;
+use unmoor_formats::proto::DataType;
+use unmoor_formats::proto::tensorflow::{SignatureDef, TensorInfo, TensorInfoEntry};
+use unmoor_graph::Scope;
+use unmoor_model::{Finding, Model, Names, Port};
+
+use super::Graph;
+use super::control::shape_of;
+use super::lowering::Lowering;
+
+/// The node whose first output has the port's name.
+fn node_of(port: &Port) -> &str {
+    port.name.strip_suffix(":0").unwrap_or(&port.name)
+}
+
+pub(super) fn lower(model: &Model) -> Result<Graph, Vec<Finding>> {
+    let b = &model.builder;
+    let (mut lowering, mut ends) = (Lowering::new(b, model.live()), Vec::new());
+    for port in &model.inputs {
+        let input = b.expr(port.value);
+        let default = model.defaults.iter().find(|(fed, _)| *fed == port.value);
+        let default = default.map(|&(_, default)| lowering.wire(b.expr(default)));
+        let op = if default.is_some() { "PlaceholderWithDefault" } else { "Placeholder" };
+        let (dtype, shape) = (DataType::from(input.dtype()), shape_of(input));
+        let attr = attrs![dtype = dtype, shape = shape];
+        ends.push(lowering.frame.body.add(node_of(port), op, Vec::from_iter(default), attr, dtype));
+        lowering.bind(port.value, ends[ends.len() - 1]);
+    }
+    lowering.run(Scope::ROOT);
+    for port in &model.outputs {
+        let output = b.expr(port.value);
+        b.set_origin(output.origin());
+        let mut wire = lowering.wire(output);
+        if !model.inputs.iter().any(|input| (input.value, &input.name) == (port.value, &port.name)) {
+            wire = lowering.frame.body.identity(node_of(port), wire);
+            // TensorFlow's own inference often knows less.
+            lowering.frame.body.nodes[wire.node].attr.extend(attrs![_output_shapes = vec![shape_of(output)]]);
+        }
+        ends.push(wire);
+    }
+    if !lowering.refusals.is_empty() {
+        return Err(Finding::merge(lowering.refusals));
+    }
+
+    let mut names = Names::default();
+    let (nodes, end_names) = lowering.frame.body.finish(&ends, false, &mut names);
+    let describe = |((port, wire), node): ((&Port, &super::body::Wire), String)| {
+        let tensor_shape = Some(shape_of(b.expr(port.value)));
+        let value = TensorInfo {
+            name: format!("{node}:0"),
+            dtype: wire.dtype.0,
+            tensor_shape,
+            ..TensorInfo::default()
+        };
+        TensorInfoEntry { key: port.name.clone(), value }
+    };
+    let ports = model.inputs.iter().chain(&model.outputs);
+    let mut inputs = ports.zip(&ends).zip(end_names).map(describe).collect_vec();
+    let outputs = inputs.split_off(model.inputs.len());
+    let signature = SignatureDef { inputs, outputs, method_name: "tensorflow/serving/predict".into() };
+    Ok(Graph { nodes, functions: lowering.functions, signature })
+}
