@@ -11,14 +11,24 @@ const CONVERT_EXAMPLES: &str = "\
 Examples:
   unmoor convert saved_model -o model.onnx
   unmoor convert model.ckpt.meta -o model.onnx --inputs 'x:0[1,28,28,1]' --outputs logits:0
+  unmoor convert agent.zip -o exported --to saved-model
   unmoor convert --saved-model saved_model --output model.onnx --opset 15";
 
-/// Gets a TensorFlow model out of the process that made it, without TensorFlow
+const INSPECT_EXAMPLES: &str = "\
+Examples:
+  unmoor inspect saved_model
+  unmoor inspect model.ckpt --html model.html
+  unmoor inspect model.h5 --check --json";
+
+/// Gets a TensorFlow or Keras model out of the process that made it, without TensorFlow
 #[derive(Parser)]
 #[command(name = "unmoor", version)]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
+    /// Show no warnings, progress or summary: only errors, and what was asked for
+    #[arg(short, long, global = true)]
+    pub quiet: bool,
 }
 
 #[derive(Subcommand)]
@@ -27,7 +37,12 @@ pub enum Command {
     #[command(after_help = CONVERT_EXAMPLES)]
     Convert(Box<Convert>),
     /// Say what a model is, and whether it converts
+    #[command(after_help = INSPECT_EXAMPLES)]
     Inspect(Box<Inspect>),
+    /// Run a model in onnxruntime
+    Run(Box<crate::run::Run>),
+    /// Print the script that completes these commands in a shell
+    Completions { shell: clap_complete::Shell },
     /// List the TensorFlow ops that convert
     Ops,
 }
@@ -99,6 +114,33 @@ impl Part {
     }
 }
 
+/// The command that converts the part of a model which these options choose, quoted for a shell.
+pub fn convert_command(model: &Path, options: &Options) -> String {
+    let input = |input: &Input| {
+        let size = |size: &Option<u64>| size.map_or("-1".to_owned(), |size| size.to_string());
+        let shape = input.shape.as_ref().map(|shape| format!("[{}]", shape.iter().map(size).collect::<Vec<_>>().join(",")));
+        input.name.clone() + &shape.unwrap_or_default()
+    };
+    let list = |names: &[String]| (!names.is_empty()).then(|| names.join(","));
+    let path = |path: &Option<PathBuf>| path.as_ref().map(|path| path.display().to_string());
+    let given = [
+        ("--inputs", list(&options.inputs.iter().map(input).collect::<Vec<_>>())),
+        ("--outputs", list(&options.outputs)),
+        ("--signature_def", options.signature.clone()),
+        ("--tag", options.tags.as_ref().map(|tags| tags.join(","))),
+        ("--concrete_function", options.concrete_function.map(|index| index.to_string())),
+        ("--weights", path(&options.weights)),
+        ("--select", options.select.clone()),
+        ("--vec-normalize", path(&options.vec_normalize)),
+        ("--activation", options.activation.clone()),
+        ("--use_default", list(&options.use_default)),
+        ("--ignore_default", list(&options.ignore_default)),
+    ];
+    let quoted = |text: &str| shlex::try_quote(text).unwrap_or_default().into_owned();
+    let given = given.into_iter().filter_map(|(option, value)| Some(format!(" {option} {}", quoted(&value?))));
+    format!("unmoor convert {} -o model.onnx{}", quoted(&model.display().to_string()), given.collect::<String>())
+}
+
 #[derive(Args)]
 pub struct Inspect {
     /// A model's folder, any file of it, a checkpoint's prefix, or an archive
@@ -106,6 +148,15 @@ pub struct Inspect {
     /// Print JSON
     #[arg(long)]
     pub json: bool,
+    /// Show every layer, op and tensor, not just one screen
+    #[arg(long)]
+    pub all: bool,
+    /// Read all weights, to find damage, NaN and infinity
+    #[arg(long)]
+    pub check: bool,
+    /// Also write a page that draws the graph
+    #[arg(long, value_name = "FILE")]
+    pub html: Option<PathBuf>,
     #[command(flatten)]
     pub part: Part,
 }

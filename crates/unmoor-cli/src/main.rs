@@ -3,6 +3,7 @@
 
 mod args;
 mod report;
+mod run;
 mod terminal;
 
 use std::io::{self, Write};
@@ -10,8 +11,8 @@ use std::process::ExitCode;
 use std::time::Instant;
 
 use args::{Cli, Command, Convert, Inspect};
-use clap::Parser;
-use terminal::Message;
+use clap::{CommandFactory, Parser};
+use terminal::{Message, Terminal};
 
 /// Why a command failed.
 enum Failure {
@@ -31,46 +32,74 @@ impl From<io::Error> for Failure {
     }
 }
 
+impl From<Message> for Failure {
+    fn from(message: Message) -> Self {
+        Self::Refused(vec![message])
+    }
+}
+
 fn main() -> ExitCode {
     let (cli, mut out) = (Cli::parse(), anstream::stdout().lock());
+    let terminal = Terminal { quiet: cli.quiet };
     let result = match cli.command {
-        Command::Convert(convert) => run_convert(&convert, &mut out),
-        Command::Inspect(inspect) => run_inspect(&inspect, &mut out),
+        Command::Convert(args) => convert(&args, &terminal, &mut out),
+        Command::Inspect(args) => inspect(&args, &terminal, &mut out),
+        Command::Run(args) => run::run(&args, &terminal, &mut out),
         Command::Ops => report::ops(&mut out).map_err(Failure::from),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "unmoor", &mut script);
+            out.write_all(&script).map_err(Failure::from)
+        }
     };
-    let messages = match result.and_then(|()| Ok(out.flush()?)) {
+    terminal.tell(match result.and_then(|()| Ok(out.flush()?)) {
         Ok(()) => return ExitCode::SUCCESS,
         Err(Failure::Output(error)) if error.kind() == io::ErrorKind::BrokenPipe => return ExitCode::SUCCESS,
-        Err(Failure::Output(error)) => {
-            vec![Message::error("cannot-write", "stdout", &error.to_string(), "Send the output elsewhere.")]
-        }
+        Err(Failure::Output(error)) => vec![Message::error("cannot-write", "stdout", &error.to_string(), "Send the output elsewhere.")],
         Err(Failure::Refused(messages)) => messages,
-    };
-    terminal::tell(&messages);
+    });
     ExitCode::FAILURE
 }
 
-fn run_convert(args: &Convert, out: &mut impl Write) -> Result<(), Failure> {
-    let (started, refusals) = (Instant::now(), args.tf2onnx.refusals());
+fn convert(args: &Convert, terminal: &Terminal, out: &mut impl Write) -> Result<(), Failure> {
+    let (started, refusals, options) = (Instant::now(), args.tf2onnx.refusals(), args.options()?);
     if !refusals.is_empty() {
         return Err(Failure::Refused(refusals));
     }
-    let converted = unmoor::convert(args.source(), &args.output, &args.options()?)?;
-    terminal::tell(
-        &converted.warnings.iter().map(Message::from).chain(args.tf2onnx.notices()).collect::<Vec<_>>(),
-    );
-    report::converted(&converted, out)?;
+    let converted = terminal.during("Converting", || unmoor::convert(args.source(), &args.output, &options))?;
+    terminal.tell(converted.warnings.iter().map(Message::from).chain(args.tf2onnx.notices()));
+    if !terminal.quiet {
+        report::converted(&converted, out)?;
+    }
     if args.verbose > 0 {
         writeln!(out, "Took {:.3} s", started.elapsed().as_secs_f64())?;
     }
     Ok(())
 }
 
-fn run_inspect(args: &Inspect, out: &mut impl Write) -> Result<(), Failure> {
-    let report = unmoor::inspect(&args.model, &args.part.options()?)?;
+fn inspect(args: &Inspect, terminal: &Terminal, out: &mut impl Write) -> Result<(), Failure> {
+    let mut options = args.part.options()?;
+    options.check_weights = args.check;
+    let file = terminal.during("Reading", || match &args.html {
+        Some(page) => unmoor::write_html(&args.model, page, &options),
+        None => unmoor::inspect(&args.model, &options),
+    })?;
     if args.json {
-        serde_json::to_writer_pretty(&mut *out, &report).map_err(io::Error::from)?;
+        serde_json::to_writer_pretty(&mut *out, &file).map_err(io::Error::from)?;
         return Ok(writeln!(out)?);
     }
-    Ok(report::inspected(&report, out)?)
+    if terminal.quiet && args.html.is_some() {
+        return Ok(());
+    }
+    // Of a training graph, the part to convert is the one that gives its likeliest output.
+    let best = file.likely_outputs.first().filter(|_| options.outputs.is_empty());
+    if let Some(best) = best {
+        options.outputs = vec![best.name.clone()];
+        if options.inputs.is_empty() {
+            options.inputs = best.needs.iter().map(unmoor::Input::new).collect();
+        }
+    }
+    let part = best.map(|_| unmoor::inspect(&args.model, &options)).transpose()?;
+    let command = args::convert_command(&args.model, &options);
+    Ok(report::Screen { out, all: args.all }.show(&file, part.as_ref().unwrap_or(&file), &command)?)
 }

@@ -3,20 +3,26 @@
 use std::cmp::Reverse;
 use std::io::{Result, Write};
 
-use unmoor::{Converted, Report, TensorInfo};
+use unmoor::{Candidate, Converted, Dim, Layer, Report, TensorInfo};
 
 use crate::terminal::{BOLD, Message, plain};
-
-fn tensors(inputs: &[TensorInfo], outputs: &[TensorInfo], out: &mut impl Write) -> Result<()> {
-    inputs.iter().try_for_each(|input| writeln!(out, "  input   {}", plain(input)))?;
-    outputs.iter().try_for_each(|output| writeln!(out, "  output  {}", plain(output)))
-}
 
 pub fn converted(converted: &Converted, out: &mut impl Write) -> Result<()> {
     let files: Vec<_> = converted.files.iter().map(|file| plain(file.display())).collect();
     let opset = converted.opset.map_or_else(String::new, |opset| format!(" (opset {opset})"));
     writeln!(out, "Wrote {}{opset}", files.join(" and "))?;
-    tensors(&converted.inputs, &converted.outputs, out)
+    ends(&converted.inputs, &converted.outputs).iter().try_for_each(|line| writeln!(out, "  {line}"))
+}
+
+/// A Markdown table, which `docs/ops.md` holds too.
+pub fn ops(out: &mut impl Write) -> Result<()> {
+    writeln!(out, "| Family | Ops |\n|---|---|")?;
+    unmoor::supported_ops().into_iter().try_for_each(|(family, ops)| writeln!(out, "| {family} | {} |", ops.join(", ")))
+}
+
+fn ends(inputs: &[TensorInfo], outputs: &[TensorInfo]) -> Vec<String> {
+    let inputs = inputs.iter().map(|input| format!("input   {}", plain(input)));
+    inputs.chain(outputs.iter().map(|output| format!("output  {}", plain(output)))).collect()
 }
 
 fn size(bytes: u64) -> String {
@@ -26,44 +32,72 @@ fn size(bytes: u64) -> String {
     }
 }
 
-pub fn inspected(report: &Report, out: &mut impl Write) -> Result<()> {
-    writeln!(out, "{BOLD}File{BOLD:#}        {}", plain(&report.file))?;
-    writeln!(out, "{BOLD}Format{BOLD:#}      {}", report.format)?;
-    writeln!(out, "{BOLD}Producer{BOLD:#}    {}", plain(report.producer.as_deref().unwrap_or("unknown")))?;
-    writeln!(
-        out,
-        "{BOLD}Parameters{BOLD:#}  {} ({})",
-        report.parameters.count,
-        size(report.parameters.bytes)
-    )?;
-    let mut ops: Vec<_> = report.ops.iter().collect();
-    ops.sort_by_key(|&(_, count)| Reverse(count));
-    let ops: Vec<_> = ops.into_iter().map(|(op, count)| format!("{} {count}", plain(op))).collect();
-    for (row, ops) in ops.chunks(5).enumerate() {
-        writeln!(out, "{BOLD}{:12}{BOLD:#}{}", if row == 0 { "Ops" } else { "" }, ops.join(", "))?;
-    }
-    for signature in &report.signatures {
-        writeln!(
-            out,
-            "\n{BOLD}Signature{BOLD:#} {} (tags: {})",
-            plain(&signature.name),
-            plain(signature.tags.join(","))
-        )?;
-        tensors(&signature.inputs, &signature.outputs, out)?;
-    }
-    writeln!(
-        out,
-        "\n{BOLD}{}{BOLD:#}",
-        if report.converts { "Converts to ONNX" } else { "Does not convert" }
-    )?;
-    tensors(&report.inputs, &report.outputs, out)?;
-    report.findings.iter().try_for_each(|finding| Message::from(finding).write(out))
+/// Rows of cells, in columns.
+fn table<const N: usize>(rows: impl Iterator<Item = [String; N]>) -> Vec<String> {
+    let rows: Vec<_> = rows.map(|row| row.map(plain)).collect();
+    let widths: [usize; N] = std::array::from_fn(|at| rows.iter().map(|row| row[at].chars().count().min(48)).max().unwrap_or(0));
+    let line = |row: &[String; N]| row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect::<String>();
+    rows.iter().map(|row| line(row).trim_end().to_owned()).collect()
 }
 
-/// A Markdown table, which `docs/ops.md` holds too.
-pub fn ops(out: &mut impl Write) -> Result<()> {
-    writeln!(out, "| Family | Ops |\n|---|---|")?;
-    unmoor::supported_ops()
-        .into_iter()
-        .try_for_each(|(family, ops)| writeln!(out, "| {family} | {} |", ops.join(", ")))
+fn layer(layer: &Layer) -> [String; 4] {
+    let shape = layer.shape.as_ref().map(|dims| format!("[{}]", dims.iter().map(Dim::to_string).collect::<Vec<_>>().join(", ")));
+    let parameters = if layer.parameters > 0 { layer.parameters.to_string() } else { String::new() };
+    [layer.name.clone(), layer.kind.clone(), shape.unwrap_or_default(), parameters]
+}
+
+/// What `unmoor inspect` shows: one screen, or with `all` everything.
+pub struct Screen<'a, W> {
+    pub out: &'a mut W,
+    pub all: bool,
+}
+
+impl<W: Write> Screen<'_, W> {
+    fn field(&mut self, name: &str, value: impl ToString) -> Result<()> {
+        writeln!(self.out, "{BOLD}{name:12}{BOLD:#}{}", plain(value))
+    }
+
+    /// A list under a title. A long one keeps its start and its end.
+    fn list(&mut self, title: &str, mut lines: Vec<String>) -> Result<()> {
+        if !self.all && lines.len() > 12 {
+            let hidden = 7..lines.len() - 4;
+            lines.splice(hidden.clone(), [format!("… {} more; --all shows them", hidden.len())]);
+        }
+        if !lines.is_empty() {
+            writeln!(self.out, "\n{BOLD}{}{BOLD:#}", plain(title))?;
+        }
+        lines.iter().try_for_each(|line| writeln!(self.out, "  {line}"))
+    }
+
+    /// `file` is the report on the file as it was asked for, and `part` that on the part which `command` converts.
+    pub fn show(&mut self, file: &Report, part: &Report, command: &str) -> Result<()> {
+        self.field("File", &file.file)?;
+        self.field("Format", file.format)?;
+        self.field("Producer", file.producer.as_deref().unwrap_or("unknown"))?;
+        self.field("Parameters", format!("{} ({})", part.parameters.count, size(part.parameters.bytes)))?;
+        file.training.iter().try_for_each(|training| self.field("Training", training))?;
+        let mut ops: Vec<_> = file.ops.iter().collect();
+        ops.sort_by_key(|&(_, count)| Reverse(count));
+        let ops: Vec<_> = ops.into_iter().map(|(op, count)| format!("{op} {count}")).collect();
+        for (row, ops) in ops.chunks(5).enumerate().take(if self.all { usize::MAX } else { 2 }) {
+            self.field(if row == 0 { "Ops" } else { "" }, ops.join(", "))?;
+        }
+        // Signatures that say the same are shown once.
+        for alike in file.signatures.chunk_by(|a, b| (&a.tags, &a.inputs, &a.outputs) == (&b.tags, &b.inputs, &b.outputs)) {
+            let names: Vec<_> = alike.iter().map(|signature| &*signature.name).collect();
+            self.list(&format!("Signature {} (tags: {})", names.join(", "), alike[0].tags.join(",")), ends(&alike[0].inputs, &alike[0].outputs))?;
+        }
+        let candidate = |candidate: &Candidate| [candidate.name.clone(), candidate.reason.clone()];
+        self.list("Likely inputs", table(file.likely_inputs.iter().map(candidate)))?;
+        self.list("Likely outputs", table(file.likely_outputs.iter().map(candidate)))?;
+        self.list("Tensors", file.tensors.iter().map(plain).collect())?;
+        self.list("Layers, with their results and parameters", table(part.layers.iter().map(layer)))?;
+        if part.converts {
+            self.list("Converts to ONNX", ends(&part.inputs, &part.outputs))?;
+        } else {
+            writeln!(self.out, "\n{BOLD}Does not convert{BOLD:#}")?;
+        }
+        part.findings.iter().try_for_each(|finding| Message::from(finding).write(self.out))?;
+        self.list("Next", part.converts.then(|| plain(command)).into_iter().collect())
+    }
 }

@@ -1,8 +1,11 @@
 //! Findings on the terminal. Text from a model file never reaches it as control codes.
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
+use std::sync::mpsc;
+use std::time::Duration;
 
 use anstyle::{AnsiColor, Style};
+use indicatif::{ProgressBar, ProgressStyle};
 use unmoor::{Finding, Severity};
 
 pub const BOLD: Style = Style::new().bold();
@@ -53,9 +56,49 @@ impl From<&Finding> for Message {
     }
 }
 
-/// Writes messages to stderr. If that is closed, there is nowhere left to complain.
-pub fn tell(messages: &[Message]) {
-    messages.iter().try_for_each(|message| message.write(&mut anstream::stderr())).ok();
+/// Where messages and progress go: stderr. If that is closed, there is nowhere left to complain.
+pub struct Terminal {
+    pub quiet: bool,
+}
+
+impl Terminal {
+    pub fn tell(&self, messages: impl IntoIterator<Item = Message>) {
+        let mut shown = messages.into_iter().filter(|message| message.is_error || !self.quiet);
+        shown.try_for_each(|message| message.write(&mut anstream::stderr())).ok();
+    }
+
+    /// Does some work. If it takes over a second, a terminal shows its progress.
+    pub fn during<R>(&self, doing: &'static str, work: impl FnOnce() -> R) -> R {
+        if self.quiet || !io::stderr().is_terminal() {
+            return work();
+        }
+        let (running, watcher) = mpsc::channel::<()>();
+        std::thread::scope(|scope| {
+            scope.spawn(move || show_progress(doing, &watcher));
+            let result = work();
+            drop(running);
+            result
+        })
+    }
+}
+
+fn show_progress(doing: &'static str, watcher: &mpsc::Receiver<()>) {
+    let goes_on = |milliseconds| watcher.recv_timeout(Duration::from_millis(milliseconds)) == Err(mpsc::RecvTimeoutError::Timeout);
+    if !goes_on(1000) {
+        return;
+    }
+    let bar = ProgressBar::new_spinner().with_message(doing);
+    loop {
+        let (written, planned) = unmoor_formats::Staged::progress();
+        let template = if planned == 0 { "{spinner} {msg}" } else { "{msg} {wide_bar} {decimal_bytes} of {decimal_total_bytes}" };
+        bar.set_style(ProgressStyle::with_template(template).expect("the template is valid"));
+        bar.set_length(planned);
+        bar.set_position(written);
+        bar.tick();
+        if !goes_on(100) {
+            return bar.finish_and_clear();
+        }
+    }
 }
 
 #[cfg(test)]

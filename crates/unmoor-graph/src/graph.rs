@@ -127,6 +127,11 @@ impl<Op> Graph<Op> {
         self.values.len()
     }
 
+    /// Every node that was ever added, oldest first.
+    pub fn nodes(&self) -> &[Rc<Node<Op>>] {
+        &self.nodes
+    }
+
     /// A node by its id.
     pub fn node(&self, id: NodeId) -> &Rc<Node<Op>> {
         &self.nodes[id.0 as usize]

@@ -6,7 +6,7 @@ use unmoor_formats::proto::tensorflow::{MetaGraphDef, SignatureDef, TensorInfo, 
 use unmoor_model::{Code, Finding, list_names, suggest};
 
 use crate::body::{Body, split_tensor_name};
-use crate::guess;
+use crate::{guess, likely};
 use crate::import::Library;
 
 /// An input that the user names.
@@ -62,6 +62,8 @@ pub struct End {
 pub struct Ends {
     pub inputs: Vec<End>,
     pub outputs: Vec<End>,
+    /// Tensors that are run only to reach outputs that lie inside functions.
+    pub callers: Vec<End>,
     /// Whether any other placeholder that the outputs need becomes an input too.
     pub is_open: bool,
     /// Whether the outputs are a guess.
@@ -160,22 +162,22 @@ fn resolve(name: &str, option: &str, keyed: &[End], graph: &Body, library: &Libr
     let by_tensor = || keyed.iter().find(is_same).map(|end| End { name: tensor.name.clone(), ..end.clone() });
     let by_key = keyed.iter().find(|end| end.name == name).cloned().or_else(by_tensor);
     let exists =
-        || graph.position(&tensor.node).is_some() || option == "--inputs" && library.has_node(&tensor.node);
+        || graph.position(&tensor.node).is_some() || library.has_node(&tensor.node);
     by_key
         .or_else(|| exists().then(|| tensor.clone()))
         .or_else(|| keyed.iter().find(|end| end.name == tensor.node).cloned())
         .ok_or_else(|| {
             let likely = match option {
-                _ if !keyed.is_empty() => keyed.to_vec(),
-                "--inputs" => guess::inputs(graph),
-                _ => guess::outputs(graph, &[]),
-            };
+            _ if !keyed.is_empty() => list_names(keyed.iter().map(|end| &end.name)),
+            "--outputs" => likely::output_names(graph),
+            _ => list_names(guess::inputs(graph).iter().map(|end| &end.name)),
+        };
             let close = suggest(
                 &tensor.node,
                 keyed.iter().map(|end| &*end.name).chain(graph.nodes.iter().map(|node| &*node.name)),
             );
             let advice =
-                format!("{close}Likely ones are: {}.", list_names(likely.iter().map(|end| &end.name)));
+                format!("{close}Likely ones are: {likely}.");
             Finding::new(Code::UnknownName, format!("the model has no tensor '{name}'"), advice).at(option)
         })
 }
@@ -231,11 +233,16 @@ pub fn choose(
     let is_guess = request.outputs.is_empty() && signature.is_none();
     let mut outputs = match &request.outputs[..] {
         _ if is_guess => guess::outputs(graph, &inputs),
-        [] => keyed_outputs,
+        [] => keyed_outputs.clone(),
         names => names
             .iter()
             .map(|name| resolve(name, "--outputs", &keyed_outputs, graph, library))
             .try_collect()?,
+    };
+    let callers = match outputs.iter().all(|end| graph.position(&end.node).is_some()) {
+        true => Vec::new(),
+        false if signature.is_some() => keyed_outputs,
+        false => guess::outputs(graph, &[]),
     };
     if request.graph_names {
         inputs.iter_mut().chain(&mut outputs).for_each(|end| end.name = end.graph_name.clone());
@@ -250,7 +257,7 @@ pub fn choose(
             advice,
         ));
     }
-    Ok(Ends { inputs, outputs, is_open, is_guess })
+    Ok(Ends { inputs, outputs, callers, is_open, is_guess })
 }
 
 fn check_computed(output: &End, inputs: &[End], graph: &Body) -> Result<(), Finding> {
@@ -265,7 +272,7 @@ fn check_computed(output: &End, inputs: &[End], graph: &Body) -> Result<(), Find
     );
     let advice = format!(
         "Pass --outputs with a computed tensor. Likely ones are: {}.",
-        list_names(guess::outputs(graph, inputs).iter().map(|end| &end.name))
+        likely::output_names(graph)
     );
     Err(Finding::new(Code::OutputIsPlaceholder, cause, advice).at(&output.name))
 }

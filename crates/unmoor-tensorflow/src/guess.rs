@@ -91,16 +91,15 @@ pub fn inputs(graph: &Body) -> Vec<End> {
 }
 
 /// Marks the nodes that the marked ones reach along `next`.
-fn spread(marked: &mut [bool], next: &[Vec<usize>]) {
+pub fn spread(marked: &mut [bool], next: &[Vec<usize>]) {
     let mut pending: Vec<usize> = (0..marked.len()).filter(|&node| marked[node]).collect();
     while let Some(node) = pending.pop() {
         pending.extend(next[node].iter().filter(|&&other| !std::mem::replace(&mut marked[other], true)));
     }
 }
 
-/// The tensors that only machinery consumes. Those that follow from `fed`, or else from any input, come first
-/// and alone.
-pub fn outputs(graph: &Body, fed: &[End]) -> Vec<End> {
+/// For each node, those that read it, and whether it is machinery or follows from any.
+pub fn consumers_and_machinery(graph: &Body) -> (Vec<Vec<usize>>, Vec<bool>) {
     let count = graph.nodes.len();
     let mut consumers = vec![Vec::new(); count];
     for node in 0..count {
@@ -109,7 +108,14 @@ pub fn outputs(graph: &Body, fed: &[End]) -> Vec<End> {
     let mut machinery: Vec<bool> =
         graph.nodes.iter().map(|node| is_machinery(&node.name, &node.op)).collect();
     spread(&mut machinery, &consumers);
+    (consumers, machinery)
+}
 
+/// The tensors that only machinery consumes. Those that follow from `fed`, or else from any input, come first
+/// and alone.
+pub fn outputs(graph: &Body, fed: &[End]) -> Vec<End> {
+    let count = graph.nodes.len();
+    let (consumers, machinery) = consumers_and_machinery(graph);
     let mut used = FxHashSet::default();
     for node in (0..count).filter(|&node| !machinery[node]) {
         used.extend(graph.inputs[node].edges().map(|edge| (edge.node, edge.index)));

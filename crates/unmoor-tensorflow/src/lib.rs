@@ -2,10 +2,12 @@
 
 mod body;
 mod concrete;
+mod embedded;
 mod ends;
 pub mod export;
 mod guess;
 mod import;
+mod likely;
 mod locate;
 mod plan;
 mod rules;

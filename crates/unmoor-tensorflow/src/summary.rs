@@ -3,13 +3,15 @@
 use std::collections::BTreeMap;
 
 use itertools::Itertools;
+use unmoor_formats::checkpoint::Variable;
 use unmoor_formats::proto::DataType;
 use unmoor_formats::proto::tensorflow::{MetaGraphDef, NodeDef, TensorInfoEntry};
 use unmoor_model::{Declared, Signature, Summary};
 
 use crate::ends::{End, is_public, signature_ends};
 use crate::import::Library;
-use crate::{Request, Source};
+use crate::body::Body;
+use crate::{Request, Source, likely};
 
 fn declared(entries: &[TensorInfoEntry]) -> Vec<Declared> {
     let describe = |end: End| {
@@ -32,6 +34,25 @@ fn signatures(meta_graph: &MetaGraphDef) -> impl Iterator<Item = Signature> {
         inputs: declared(&entry.value.inputs),
         outputs: declared(&entry.value.outputs),
     })
+}
+
+fn stored_tensor((key, variable): (&String, &Variable)) -> Declared {
+    let shape = variable.shape.iter().map(|&size| size as i64).collect();
+    Declared { key: key.clone(), dtype: variable.data_type.to_string(), shape: Some(shape) }
+}
+
+/// What the graph and the checkpoint keep for training.
+fn training<'c>(optimiser: Option<&str>, mut variables: impl Iterator<Item = (&'c String, &'c Variable)> + Clone) -> Option<String> {
+    let is_slot = |key: &str| key.contains("OPTIMIZER_SLOT") || key.starts_with("optimizer/") || optimiser.is_some_and(|name| key.contains(&format!("/{name}")));
+    let slots = variables.clone().filter(|(key, _)| is_slot(key)).count();
+    let counter = variables.find(|(key, _)| ["global_step", "optimizer/iter", "optimizer/_iterations"].iter().any(|name| key.starts_with(name)));
+    let step = counter.filter(|(_, step)| step.shape.is_empty()).and_then(|(_, step)| step.read(&step.whole())?.tensor.ints().pop());
+    let parts = [
+        optimiser.map(|name| format!("a training graph with {name}")),
+        (slots > 0).then(|| format!("{slots} tensors of optimiser state")),
+        step.map(|step| format!("step {step}")),
+    ];
+    Some(parts.into_iter().flatten().join(", ")).filter(|text| !text.is_empty())
 }
 
 impl Source {
@@ -78,12 +99,17 @@ impl Source {
                 )),
                 version => Some(format!("TensorFlow {version}")),
             });
+        let graph = meta_graph.map(|meta_graph| Body::new(&meta_graph.graph_def.node, []));
+        let (optimiser, variables) = (graph.as_ref().and_then(likely::optimiser), self.checkpoint.iter().flat_map(|checkpoint| &checkpoint.variables));
+        let has_signature = meta_graph.is_some_and(|meta_graph| signatures(meta_graph).next().is_some());
         Summary {
             producer,
             signatures: self.meta_graphs.iter().flat_map(signatures).collect(),
             op_counts,
             stored,
-            ..Summary::default()
+            tensors: variables.clone().filter(|_| meta_graph.is_none()).map(stored_tensor).collect(),
+            training: training(optimiser, variables),
+            likely: graph.as_ref().filter(|_| optimiser.is_some() && !has_signature).map(likely::ends).unwrap_or_default(),
         }
     }
 }

@@ -1,6 +1,6 @@
 use std::path::{Path, PathBuf};
 
-use unmoor_formats::Staged;
+use unmoor_formats::{Piece, Staged};
 use unmoor_model::{Code, Imported, Model};
 use unmoor_onnx::Onnx;
 
@@ -24,9 +24,10 @@ pub struct Converted {
     pub warnings: Vec<Finding>,
 }
 
-/// Converts a model to ONNX.
+/// Converts a model to ONNX, or to the [`Target`] in the options.
 ///
-/// `model` is a SavedModel, a frozen graph or a checkpoint with its meta graph: the folder, any one of its files,
+/// `model` is a SavedModel, a frozen graph, a checkpoint, a Keras file, a pickle that holds a Keras model, or a
+/// Stable Baselines agent: the folder, any one of its files,
 /// a checkpoint's prefix, a folder of numbered versions, or a zip or tar archive of any of those. On an error
 /// nothing is written, and an existing `output` stays as it was.
 ///
@@ -60,8 +61,41 @@ pub fn convert(
     })
 }
 
+/// Converts a model to the bytes of an ONNX file, which hold at most 2 GB. It writes nothing.
+///
+/// ```
+/// # let model = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/tiny_cnn");
+/// let (bytes, converted) = unmoor::to_onnx_bytes(model, &Default::default())?;
+/// assert!(bytes.len() > 1000 && converted.files.is_empty());
+/// # Ok::<(), unmoor::Error>(())
+/// ```
+pub fn to_onnx_bytes(model: impl AsRef<Path>, options: &Options) -> Result<(Vec<u8>, Converted), Error> {
+    let path = model.as_ref();
+    guarded(path, || {
+        let source = open::open(path, options)?;
+        let imported = source.import(options)?;
+        let weights = imported.model.weights();
+        let (mut model, mut warnings) = prepare(imported, options)?;
+        let onnx = to_onnx(&mut model, options, &mut warnings)?;
+        let too_large = || unmoor_model::Finding::new(Code::TooLarge, "the model is over 2 GB", "Convert it to a file.").at(path.display());
+        let bytes = Piece::join(&onnx.single_file().ok_or_else(too_large)?);
+        warnings.extend(weights.check_finite());
+        source.verify()?;
+        Ok((bytes, Converted::of(&model, onnx.opset().try_into().ok(), Vec::new(), warnings)))
+    })
+}
+
+impl Converted {
+    fn of(model: &Model, opset: Option<u32>, files: Vec<PathBuf>, warnings: Vec<unmoor_model::Finding>) -> Self {
+        let [inputs, outputs] = TensorInfo::of_model(model);
+        Self { inputs, outputs, opset, files, warnings: Finding::all(Severity::Warning, warnings) }
+    }
+}
+
 fn write(source: &dyn Source, output: &Path, options: &Options) -> Result<Converted, Refusal> {
-    let (mut model, mut warnings) = prepare(source.import(options)?, options)?;
+    let imported = source.import(options)?;
+    let weights = imported.model.weights();
+    let (mut model, mut warnings) = prepare(imported, options)?;
     let (mut graphs, mut staged, mut files, mut opset) =
         (Vec::new(), Vec::new(), vec![output.to_owned()], None);
     graphs.extend(
@@ -76,6 +110,7 @@ fn write(source: &dyn Source, output: &Path, options: &Options) -> Result<Conver
                 (staged.iter().map(|(path, _)| path.clone()).collect(), onnx.opset().try_into().ok());
         }
     }
+    warnings.extend(weights.check_finite());
     source.verify()?;
     // The weights first, so that the model never names a file that is not there.
     staged.into_iter().rev().try_for_each(|(_, file)| file.commit()).map_err(cannot_write)?;
@@ -84,8 +119,7 @@ fn write(source: &dyn Source, output: &Path, options: &Options) -> Result<Conver
         graph.commit()?;
     }
     files.extend(options.frozen_graph.clone());
-    let [inputs, outputs] = TensorInfo::of_model(&model);
-    Ok(Converted { inputs, outputs, opset, files, warnings: Finding::all(Severity::Warning, warnings) })
+    Ok(Converted::of(&model, opset, files, warnings))
 }
 
 /// The model as every writer takes it, with the warnings so far.
@@ -98,6 +132,7 @@ pub(crate) fn prepare(
     if !refusals.is_empty() {
         return Err(Refusal(refusals.into_iter().chain(hint).collect()));
     }
+    warnings.extend(model.diagnose());
     warnings.extend(ports::adjust(&mut model, options)?);
     unmoor_model::simplify::simplify(&mut model);
     match model.refusals() {
@@ -121,7 +156,7 @@ pub(crate) fn cannot_write(error: unmoor_formats::Error) -> unmoor_model::Findin
     unmoor_model::Finding::new(Code::CannotWrite, &error, advice).at(error.place())
 }
 
-fn check_is_no_input(output: &Path, given: &Path, source: &dyn Source) -> Result<(), unmoor_model::Finding> {
+pub(crate) fn check_is_no_input(output: &Path, given: &Path, source: &dyn Source) -> Result<(), unmoor_model::Finding> {
     let Ok(target) = output.canonicalize() else { return Ok(()) };
     let files = source.files();
     let mut inputs = files.iter().filter_map(|file| file.disk_path()).chain([given]);

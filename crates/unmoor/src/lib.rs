@@ -1,5 +1,5 @@
-//! Inspects TensorFlow models and converts them to ONNX, without TensorFlow and without running code from the
-//! file.
+//! Inspects TensorFlow, Keras and Stable Baselines models and converts them to ONNX or SavedModel, without
+//! TensorFlow and without running code from the file.
 //!
 //! ```
 //! # let model = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/tiny_cnn");
@@ -20,15 +20,19 @@ mod convert;
 mod error;
 mod graph_output;
 mod inspect;
+mod layers;
 mod open;
 mod options;
+mod page;
 mod ports;
 mod sources;
 mod tensor;
 
-pub use convert::{Converted, convert};
+pub use convert::{Converted, convert, to_onnx_bytes};
 pub use error::{Error, Finding, Severity};
-pub use inspect::{Parameters, Report, Signature, inspect};
+pub use inspect::{Candidate, Parameters, Report, Signature, inspect};
+pub use layers::Layer;
+pub use page::write_html;
 pub use options::{Input, Options, Target};
 pub use tensor::{Dim, TensorInfo};
 

@@ -39,6 +39,8 @@ pub struct Options {
     pub vec_normalize: Option<PathBuf>,
     /// For a Stable Baselines agent with a policy class of its own, that policy's activation.
     pub activation: Option<String>,
+    /// Makes [`inspect`](crate::inspect()) read all weights, as converting does, to find damage, NaN and infinity.
+    pub check_weights: bool,
     /// The format to write.
     pub target: Target,
     /// Where to write the model as a frozen GraphDef too.

@@ -45,6 +45,7 @@ impl Tensor {
     /// A tensor over little-endian, row-major bytes, if there are just enough of them.
     pub fn from_stored(dtype: DType, shape: Vec<usize>, stored: Arc<Stored>) -> Option<Self> {
         let fits = dtype != DType::Str && element_count(&shape)? * dtype.width() == stored.len();
+        stored.dtype.get_or_init(|| dtype);
         fits.then(|| Self { dtype, shape, recipe: Arc::new(Recipe::Stored(stored)) })
     }
 
@@ -59,7 +60,9 @@ impl Tensor {
     }
 
     fn owned(dtype: DType, shape: Vec<usize>, bytes: Vec<u8>) -> Self {
-        Self { dtype, shape, recipe: Arc::new(Recipe::Stored(Stored::new(bytes.into(), None))) }
+        let stored = Stored::new(bytes.into(), None);
+        stored.dtype.get_or_init(|| dtype);
+        Self { dtype, shape, recipe: Arc::new(Recipe::Stored(stored)) }
     }
 
     fn pending(dtype: DType, shape: Vec<usize>, recipe: Recipe) -> Self {

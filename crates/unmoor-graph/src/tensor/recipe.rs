@@ -47,6 +47,17 @@ impl Tensor {
         (0..length).step_by(size).map(move |start| start..length.min(start + size))
     }
 
+    /// Whether the stored numbers that it is made from hold no NaN or infinity. Those that were lent before
+    /// are not read again.
+    pub fn is_made_of_finite(&self) -> bool {
+        match &*self.recipe {
+            Recipe::Stored(stored) => stored.is_finite(),
+            Recipe::Strings(_) => true,
+            Recipe::View(base, _) | Recipe::Cast(base) | Recipe::Scaled { base, .. } => base.is_made_of_finite(),
+            Recipe::Joined { parts, .. } => parts.iter().all(|(part, _)| part.is_made_of_finite()),
+        }
+    }
+
     fn grain(&self) -> usize {
         match &*self.recipe {
             Recipe::View(base, view) if base.recipe.steps() == 0 => view.plan().grain(),

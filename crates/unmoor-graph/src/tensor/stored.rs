@@ -2,27 +2,49 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use crate::Blob;
+use crate::{Blob, DType};
 
-/// Checksums are taken in pieces of this size, as they are first read, so that checking costs no extra pass.
+/// Bytes are examined in pieces of this size, as they are first read, so that checking costs no extra pass.
 const PIECE: usize = 1 << 20;
 /// Giving back fewer bytes than this costs more than it saves.
 const MIN_RELEASE: usize = 1 << 16;
+
+#[derive(Clone, Copy)]
+struct Examined {
+    checksum: u32,
+    is_finite: bool,
+}
 
 /// The bytes under a tensor, with the CRC-32C that they should have.
 pub struct Stored {
     blob: Blob,
     expected: Option<u32>,
-    pieces: Vec<OnceLock<u32>>,
+    /// Set by the tensor that they become.
+    pub(super) dtype: OnceLock<DType>,
+    pieces: Vec<OnceLock<Examined>>,
     was_read: AtomicBool,
+}
+
+/// Whether no element has all the bits of its exponent set.
+fn is_finite(dtype: Option<&DType>, bytes: &[u8]) -> bool {
+    fn none<const WIDTH: usize>(bytes: &[u8], is_odd: impl Fn([u8; WIDTH]) -> bool) -> bool {
+        // Without an early exit, this vectorises.
+        !bytes.as_chunks().0.iter().fold(false, |any, &element| any | is_odd(element))
+    }
+    match dtype {
+        Some(DType::F16) => none(bytes, |b| u16::from_le_bytes(b) & 0x7c00 == 0x7c00),
+        Some(DType::BF16) => none(bytes, |b| u16::from_le_bytes(b) & 0x7f80 == 0x7f80),
+        Some(DType::F32) => none(bytes, |b| u32::from_le_bytes(b) & 0x7f80_0000 == 0x7f80_0000),
+        Some(DType::F64) => none(bytes, |b| !f64::from_le_bytes(b).is_finite()),
+        _ => true,
+    }
 }
 
 impl Stored {
     /// Wraps bytes without reading them.
     pub fn new(blob: Blob, expected_crc32c: Option<u32>) -> Arc<Self> {
-        let pieces = expected_crc32c.map_or(0, |_| blob.len().div_ceil(PIECE));
-        let pieces = vec![OnceLock::new(); pieces];
-        Arc::new(Self { blob, expected: expected_crc32c, pieces, was_read: AtomicBool::new(false) })
+        let (pieces, was_read) = (vec![OnceLock::new(); blob.len().div_ceil(PIECE)], AtomicBool::new(false));
+        Arc::new(Self { blob, expected: expected_crc32c, dtype: OnceLock::new(), pieces, was_read })
     }
 
     pub(super) fn len(&self) -> usize {
@@ -33,19 +55,18 @@ impl Stored {
         index * PIECE..self.len().min((index + 1) * PIECE)
     }
 
-    fn checksum(&self, index: usize) -> u32 {
-        *self.pieces[index].get_or_init(|| crc32c::crc32c(&self.blob[self.piece(index)]))
+    fn examine(&self, index: usize) -> Examined {
+        *self.pieces[index].get_or_init(|| {
+            let bytes = &self.blob[self.piece(index)];
+            Examined { checksum: self.expected.map_or(0, |_| crc32c::crc32c(bytes)), is_finite: is_finite(self.dtype.get(), bytes) }
+        })
     }
 
     /// Lends a range, and then takes it out of the resident set.
     pub(super) fn lend<R>(&self, range: Range<usize>, borrower: impl FnOnce(&[u8]) -> R) -> R {
         self.was_read.store(true, Ordering::Relaxed);
-        for index in range.start.div_ceil(PIECE)..self.pieces.len() {
-            if self.piece(index).end > range.end {
-                break;
-            }
-            self.checksum(index);
-        }
+        let covered = (range.start.div_ceil(PIECE)..self.pieces.len()).take_while(|&index| self.piece(index).end <= range.end);
+        covered.for_each(|index| _ = self.examine(index));
         let result = borrower(&self.blob[range.clone()]);
         if range.len() >= MIN_RELEASE {
             self.blob.release(range);
@@ -53,20 +74,27 @@ impl Stored {
         result
     }
 
+    /// Every piece. Reads only what was not read before.
+    fn examined(&self) -> impl Iterator<Item = (Examined, usize)> {
+        (0..self.pieces.len()).map(|index| {
+            let unread = || self.lend(self.piece(index), |_| self.examine(index));
+            (self.pieces[index].get().copied().unwrap_or_else(unread), self.piece(index).len())
+        })
+    }
+
     /// Whether any of the bytes were used, and so need checking.
     pub fn was_read(&self) -> bool {
         self.was_read.load(Ordering::Relaxed)
     }
 
-    /// Whether the bytes have their checksum. Reads only what was not read before.
+    /// Whether the bytes have their checksum.
     pub fn is_intact(&self) -> bool {
-        let Some(expected) = self.expected else { return true };
-        let pieces = (0..self.pieces.len()).map(|index| {
-            let unread = || self.lend(self.piece(index), |_| self.checksum(index));
-            (self.pieces[index].get().copied().unwrap_or_else(unread), self.piece(index).len())
-        });
-        let whole =
-            pieces.reduce(|(head, _), (tail, length)| (crc32c::crc32c_combine(head, tail, length), 0));
-        whole.map_or(0, |(checksum, _)| checksum) == expected
+        let checksums = self.examined().map(|(piece, length)| (piece.checksum, length));
+        let join = |(head, _), (tail, length)| (crc32c::crc32c_combine(head, tail, length), 0);
+        self.expected.is_none_or(|expected| checksums.reduce(join).map_or(0, |(checksum, _)| checksum) == expected)
+    }
+
+    pub(super) fn is_finite(&self) -> bool {
+        self.examined().all(|(piece, _)| piece.is_finite)
     }
 }

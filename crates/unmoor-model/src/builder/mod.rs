@@ -39,6 +39,8 @@ struct State {
     computed: FxHashMap<(Op, Vec<Value>), Vec<Value>>,
     /// For each size that an input of the model has, the first such input and axis.
     input_sizes: FxHashMap<Dim, (Value, usize)>,
+    /// The float constants that came from the source, each with the node or layer that first used it.
+    weights: FxHashMap<Value, Option<Rc<Origin>>>,
     absent: Option<Value>,
     warnings: Vec<(Value, Finding)>,
 }
@@ -58,6 +60,12 @@ impl State {
     fn sees(&self, value: Value) -> bool {
         let scope = self.graph.scope(value);
         self.scope_at(scope.depth()) == Some(scope)
+    }
+
+    fn note_uses(&mut self, inputs: &[Expr]) {
+        for input in inputs {
+            self.weights.get_mut(&input.id()).map(|user| user.get_or_insert_with(|| self.origin.clone()));
+        }
     }
 
     /// Where a node goes: before the loops that it does not depend on, but never out of a branch.
@@ -169,8 +177,25 @@ impl Builder {
         absent
     }
 
-    /// A constant.
+    /// A constant. One of floats counts as a weight of the model, unless it is a scalar.
     pub fn constant(&self, tensor: Tensor) -> Expr<'_> {
+        let is_weight = tensor.dtype().is_float() && !tensor.shape().is_empty();
+        let constant = self.derived(tensor);
+        if is_weight {
+            self.state.borrow_mut().weights.entry(constant.id()).or_default();
+        }
+        constant
+    }
+
+    /// The weights that were used, oldest first, each with the node or layer that first used it.
+    pub(crate) fn weights(&self) -> Vec<(Expr<'_>, Rc<Origin>)> {
+        let state = self.state.borrow();
+        let used = state.weights.iter().filter_map(|(&weight, user)| Some((self.expr(weight), user.clone()?)));
+        itertools::Itertools::sorted_by_key(used, |(weight, _)| weight.id()).collect()
+    }
+
+    /// A constant that is no weight of its own.
+    fn derived(&self, tensor: Tensor) -> Expr<'_> {
         let state = &mut *self.state.borrow_mut();
         let add = |tensor: &Tensor| {
             state.graph.add_given(Fact::of(tensor.clone()), Scope::ROOT, state.origin.clone())
@@ -202,7 +227,7 @@ impl Builder {
 
     /// A numeric vector.
     pub fn floats(&self, dtype: DType, numbers: &[f64]) -> Expr<'_> {
-        self.constant(Tensor::from_floats(dtype, numbers))
+        self.derived(Tensor::from_floats(dtype, numbers))
     }
 
     /// A boolean scalar.
@@ -222,6 +247,7 @@ impl Builder {
 
     /// The same for a node with inputs, whose own refusals are then reported too.
     pub fn refuse_after<'b>(&'b self, finding: Option<Finding>, inputs: &[Expr<'b>]) -> Expr<'b> {
+        self.state.borrow_mut().note_uses(inputs);
         let op = Op::Refused(finding.map(|finding| Rc::new(finding.at_node(&self.origin()))));
         self.add(op, inputs, Vec::new(), vec![Fact::new(DType::F32, None).with_kind(Kind::Refused)])[0]
     }
@@ -263,6 +289,7 @@ impl Builder {
 
     /// Applies an op. If it is refused, one value stands for all its outputs.
     pub fn emit_all<'b>(&'b self, mut op: Op, inputs: &[Expr<'b>]) -> Vec<Expr<'b>> {
+        self.state.borrow_mut().note_uses(inputs);
         if let Op::Refused(finding) = &op {
             return vec![self.refuse_after(finding.as_deref().cloned(), inputs)];
         }
@@ -316,7 +343,7 @@ impl Builder {
         {
             self.set_origin(weight.origin());
         }
-        let folded = tensors.into_iter().map(|tensor| self.constant(tensor)).collect();
+        let folded = tensors.into_iter().map(|tensor| self.derived(tensor)).collect();
         self.set_origin(own);
         Some(folded)
     }

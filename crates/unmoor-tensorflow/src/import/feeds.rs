@@ -25,6 +25,8 @@ pub struct Feeds<'b> {
     slots: Vec<Slot<'b>>,
     by_node: FxHashMap<String, Vec<usize>>,
     constants: FxHashMap<String, Expr<'b>>,
+    /// What the nodes inside functions gave that are outputs.
+    taps: FxHashMap<String, Option<Outputs<'b>>>,
     is_open: bool,
     /// A decoder stood in a branch or loop, so the place to cut is where that ends.
     decoder_inside: Option<String>,
@@ -84,7 +86,12 @@ impl<'b> Importer<'_, 'b> {
     pub(super) fn open_feeds(&self, ends: &Ends) {
         let mut feeds = self.feeds.borrow_mut();
         feeds.is_open = ends.is_open;
+        feeds.taps = ends.outputs.iter().filter(|end| self.graph.position(&end.node).is_none()).map(|end| (end.node.clone(), None)).collect();
         ends.inputs.iter().for_each(|end| feeds.add(end.clone(), None));
+    }
+
+    pub(super) fn tapped(&self, node: &str) -> Option<Outputs<'b>> {
+        self.feeds.borrow().taps.get(node)?.clone()
     }
 
     /// What a node gives that stands for data from outside, of which it has `count` tensors.
@@ -137,7 +144,7 @@ impl<'b> Importer<'_, 'b> {
             self.feeds.borrow_mut().decoder_inside = Some(decoder.to_owned());
         }
         let count = crate::rules::decoded_outputs(node).map_or(1, |outputs| outputs.len());
-        let names = (0..count).map(|index| format!("{}:{index}", node.name)).join(",");
+        let names = (0..count).map(|index| format!("{}:{index}", self.b.origin().name)).join(",");
         let advice = format!("Decode it yourself, and cut the model after this step with --inputs {names}");
         Finding::new(
             Code::EncodedInput,
@@ -164,8 +171,12 @@ impl<'b> Importer<'_, 'b> {
         if let Some(&constant) = feeds.constants.get(&node.name).filter(|_| is_top) {
             *outputs = constant.into();
         }
+        let name = &self.b.origin().name;
+        if let Some(tapped) = feeds.taps.get_mut(name).filter(|_| self.nesting.get() == 0) {
+            *tapped = Some(outputs.clone());
+        }
         let Some(slots) =
-            feeds.by_node.get(&node.name).filter(|_| is_top || self.graph.position(&node.name).is_none())
+            feeds.by_node.get(name).filter(|_| is_top || self.graph.position(name).is_none())
         else {
             return;
         };

@@ -5,7 +5,7 @@ use std::cell::OnceCell;
 use bytes::Bytes;
 use prost::Message;
 use rustc_hash::FxHashMap;
-use unmoor_formats::proto::tensorflow::{FunctionDef, FunctionHead, GraphDef};
+use unmoor_formats::proto::tensorflow::{FunctionDef, FunctionHead, GraphDef, NodeDef};
 use unmoor_model::Finding;
 
 pub struct Library<'g> {
@@ -41,7 +41,15 @@ impl<'g> Library<'g> {
         (0..self.functions.len()).filter_map(|position| self.decoded(position))
     }
 
+    /// Whether any function has a node with this op. It decodes none.
+    pub fn has_op(&self, op: &str) -> bool {
+        let encoded = NodeDef { op: op.into(), ..NodeDef::default() }.encode_to_vec();
+        let finder = memchr::memmem::Finder::new(&encoded);
+        self.functions.iter().any(|(bytes, _)| finder.find(bytes).is_some())
+    }
+
+    /// Whether a function has a node of this name, which may have its caller's scope before it.
     pub fn has_node(&self, name: &str) -> bool {
-        self.functions().any(|function| function.node_def.iter().any(|node| node.name == name))
+        self.functions().any(|function| function.node_def.iter().any(|node| name.strip_suffix(&node.name).is_some_and(|scope| scope.is_empty() || scope.ends_with('/'))))
     }
 }

@@ -20,11 +20,11 @@ use prost::Message;
 use rustc_hash::FxHashMap;
 use unmoor_formats::proto::DataType;
 use unmoor_formats::proto::tensorflow::{ArgDef, AssetFileDef, CollectionDef, MetaGraphDef, NodeDef, OpList};
-use unmoor_model::{Builder, Code, Finding, Imported, Model, Port, list_names};
+use unmoor_model::{Builder, Code, Finding, Imported, Model, Port};
 
 use crate::body::{Body, split_tensor_name};
 use crate::ends::{End, Ends};
-use crate::{Request, Source, ends, guess};
+use crate::{Request, Source, ends, guess, likely};
 
 pub struct Importer<'g, 'b> {
     pub b: &'b Builder,
@@ -84,11 +84,12 @@ impl Source {
             Some(position) => (importer.import_concrete(meta_graph, position)?, None),
             None => {
                 let ends = ends::choose(meta_graph, &graph, &library, request)?;
-                (importer.import_ends(&ends)?, guess_hint(&ends).map(|hint| hint.at(&self.found.file)))
+                (importer.import_ends(&ends)?, guess_hint(&ends, &graph).map(|hint| hint.at(&self.found.file)))
             }
         };
         let state::Ports { inputs, outputs, defaults, mut warnings } = ports;
         warnings.extend(importer.untrained().map(|finding| finding.at(&self.found.file)));
+        warnings.extend(self.embedded_code(meta_graph, &library));
         let parameters = importer.parameters();
         drop(importer);
         let model = Model { builder, inputs, outputs, defaults };
@@ -97,13 +98,8 @@ impl Source {
     }
 }
 
-fn guess_hint(ends: &Ends) -> Option<Finding> {
-    let advice = || {
-        format!(
-            "Pass --outputs with those that you need, of: {}.",
-            list_names(ends.outputs.iter().filter(|end| !end.is_optional).map(|end| &end.name))
-        )
-    };
+fn guess_hint(ends: &Ends, graph: &Body) -> Option<Finding> {
+    let advice = || format!("Pass --outputs with those that you need. Likely ones are: {}.", likely::output_names(graph));
     let is_choice = ends.is_guess && ends.outputs.iter().filter(|end| !end.is_optional).count() > 1;
     is_choice.then(|| {
         Finding::new(
@@ -169,12 +165,12 @@ impl<'g, 'b> Importer<'g, 'b> {
     fn import_ends(&self, ends: &Ends) -> Result<state::Ports> {
         self.open_feeds(ends);
         let in_graph = |end: &End| self.graph.position(&end.node);
-        let roots = ends.inputs.iter().chain(&ends.outputs).filter_map(in_graph).collect_vec();
+        let roots = ends.inputs.iter().chain(&ends.outputs).chain(&ends.callers).filter_map(in_graph).collect_vec();
         let mut ports = self.with_state(|| {
             let results = self.run_graph(&roots)?;
             let output = |end: &End| {
                 self.b.enter(&end.node, in_graph(end).map_or("", |node| self.graph.op(node)));
-                let outputs = in_graph(end).and_then(|node| results[node].as_ref());
+                let outputs = in_graph(end).map_or_else(|| self.tapped(&end.node), |node| results[node].clone());
                 match outputs
                     .filter(|outputs| !end.is_optional || end.index < outputs.items.len())
                     .and_then(|outputs| outputs.get(None, end.index))

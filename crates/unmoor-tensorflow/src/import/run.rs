@@ -28,13 +28,15 @@ struct Frame<'a, 'g, 'b> {
     importer: &'a Importer<'g, 'b>,
     body: &'a Body<'g>,
     outputs: Vec<Option<Outputs<'b>>>,
+    /// The scope of the node that called it, with its slash.
+    scope: String,
 }
 
 impl<'g, 'b> Importer<'g, 'b> {
     /// The outputs of the roots and of all that they need, by node.
     pub(super) fn run_graph(&self, roots: &[usize]) -> Result<Vec<Option<Outputs<'b>>>> {
         let mut frame =
-            Frame { importer: self, body: self.graph, outputs: vec![None; self.graph.nodes.len()] };
+            Frame { importer: self, body: self.graph, outputs: vec![None; self.graph.nodes.len()], scope: String::new() };
         frame.run(&plan(self.graph, roots)?);
         self.check_size().map(|()| frame.outputs)
     }
@@ -89,7 +91,9 @@ impl<'g, 'b> Importer<'g, 'b> {
         self.check_size()?;
         let mut outputs = vec![None; body.nodes.len()];
         outputs.extend(arguments.into_iter().map(|argument| Some(argument.into())));
-        let (mut frame, origin) = (Frame { importer: self, body, outputs }, self.b.origin());
+        let origin = self.b.origin();
+        let scope = origin.name.rfind('/').map_or("", |end| &origin.name[..=end]).to_owned();
+        let mut frame = Frame { importer: self, body, outputs, scope };
         self.calls.borrow_mut().push(name);
         frame.run(&function.steps);
         self.calls.borrow_mut().pop();
@@ -102,13 +106,13 @@ impl<'g, 'b> Importer<'g, 'b> {
         let call = Call::new(self, node, items, &read);
         let applied = rules::apply(&call).and_then(|outputs| call.check_all_read().map(|()| outputs));
         applied.unwrap_or_else(|finding| {
-            let refusals =
-                call.items.iter().filter_map(|item| self.dereferenced(item.clone()).refusal()).collect_vec();
+            let follows = call.items.iter().any(|item| self.dereferenced(item.clone()).refusal().is_some());
             // Any other complaint may just follow from the input that is refused.
             let stands_alone =
-                refusals.is_empty() || !rules::is_known(&node.op) || finding.code == Code::EncodedInput;
-            let causes = if finding.code == Code::EncodedInput { &[][..] } else { &refusals };
-            let refusal = self.b.refuse_after(stands_alone.then_some(finding), causes);
+                !follows || !rules::is_known(&node.op) || finding.code == Code::EncodedInput;
+            let is_cut = finding.code == Code::EncodedInput;
+            let inputs = call.items.iter().flat_map(|item| self.dereferenced(item.clone()).parts()).filter(|_| !is_cut).collect_vec();
+            let refusal = self.b.refuse_after(stands_alone.then_some(finding), &inputs);
             self.spoil_state(&call, refusal);
             Outputs::refused(refusal)
         })
@@ -134,7 +138,9 @@ impl<'g, 'b> Frame<'_, 'g, 'b> {
 
     fn enter(&self, node: usize) -> &'g NodeDef {
         let def = &self.body.nodes[node];
-        self.importer.b.enter(&def.name, &def.op);
+        // The nodes of some functions know the scope that they were traced in, and those of others do not.
+        let knows_scope = self.scope.split_inclusive('/').next().is_none_or(|top| def.name.starts_with(top));
+        self.importer.b.enter(if knows_scope { def.name.clone() } else { format!("{}{}", self.scope, def.name) }, &def.op);
         def
     }
 

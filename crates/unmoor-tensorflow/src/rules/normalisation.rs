@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use unmoor_graph::{DType, Dim};
 use unmoor_model::ops::Op;
-use unmoor_model::{Code, Expr, Finding};
+use unmoor_model::Expr;
 
 use crate::import::{Call, Outputs, Result};
 
@@ -54,13 +54,7 @@ fn batch_norm<'b>(op: &Call<'_, '_, 'b>) -> Result<Outputs<'b>> {
         let (mean, variance) = rows.moments(&[1]);
         ((rows - mean) * (variance + epsilon).rsqrt()).reshape(x.shape())
     } else {
-        let factor = (variance + epsilon).rsqrt();
-        let cause = "batch norm is in training mode, so each result depends on the rest of its batch";
-        op.b.warn(
-            factor,
-            Finding::new(Code::TrainingMode, cause, "Unless you mean that, export with training=False."),
-        );
-        (x - mean) * factor
+        (x - mean) * (variance + epsilon).rsqrt()
     };
     let scaled = if scale.is_all(1.0) { normalised } else { normalised * per_channel(scale) };
     let y = if offset.is_all(0.0) { scaled } else { scaled + per_channel(offset) };

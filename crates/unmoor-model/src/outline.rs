@@ -1,0 +1,92 @@
+//! The model in its author's terms: one block for each node or layer of the source.
+
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
+use unmoor_graph::{Fact, Origin};
+
+use crate::{Expr, Model};
+
+/// A node or layer of the source that the outputs need.
+pub struct Block {
+    /// Its name and its op or class.
+    pub origin: Rc<Origin>,
+    /// What is known of its result.
+    pub result: Rc<Fact>,
+    /// The positions of the blocks that it reads.
+    pub inputs: Vec<usize>,
+    /// How many weights it is the first to use.
+    pub parameters: u64,
+    /// Whether it is an input of the model.
+    pub is_input: bool,
+    /// The outputs of the model that it gives.
+    pub outputs: Vec<String>,
+}
+
+#[derive(Default)]
+struct Blocks {
+    blocks: Vec<Block>,
+    positions: FxHashMap<String, usize>,
+}
+
+impl Blocks {
+    fn of(&mut self, value: Expr) -> usize {
+        let origin = value.origin();
+        let position = *self.positions.entry(origin.name.clone()).or_insert(self.blocks.len());
+        if position == self.blocks.len() {
+            let (inputs, outputs) = (Vec::new(), Vec::new());
+            self.blocks.push(Block { origin, result: value.fact(), inputs, parameters: 0, is_input: false, outputs });
+        }
+        position
+    }
+
+    /// The block of this name, or else the last in the nearest scope around it: what only reshapes weights has none.
+    fn near(&mut self, name: &str, by_scope: &FxHashMap<String, usize>) -> Option<&mut Block> {
+        let mut scopes = name.rmatch_indices('/').map(|(end, _)| &name[..end]);
+        let position = self.positions.get(name).or_else(|| scopes.find_map(|scope| by_scope.get(scope)))?;
+        self.blocks.get_mut(*position)
+    }
+}
+
+impl Model {
+    /// The blocks of a model that was just imported, inputs first and then in the order in which they run.
+    pub fn blocks(&self) -> Vec<Block> {
+        let (b, mut all) = (&self.builder, Blocks::default());
+        for port in &self.inputs {
+            let position = all.of(b.expr(port.value));
+            all.blocks[position].is_input = true;
+        }
+        for applied in self.live().nodes().map(|id| b.applied(id)) {
+            let results = applied.node.regions.iter().flat_map(|region| applied.exprs(&region.results));
+            let computed = applied.inputs().into_iter().chain(results).filter(|value| value.fact().constant.is_none());
+            let (inputs, own): (Vec<_>, _) = (computed.map(|value| all.of(value)).collect(), all.of(applied.outputs()[0]));
+            all.blocks[own].inputs.extend(inputs.into_iter().filter(|&input| input != own));
+        }
+        // A block's last node gives its result, even if that node has cancelled with the next block's first.
+        for node in b.read(|graph| graph.nodes().to_vec()) {
+            let result = b.expr(node.outputs[0]).fact();
+            let block = all.positions.get(&node.origin.name).map(|&position| &mut all.blocks[position]);
+            if let Some(block) = block.filter(|block| !block.is_input && (result.sizes.is_none() || block.result.sizes.is_some())) {
+                block.result = result;
+            }
+        }
+        let scopes = |(position, block): (usize, &Block)| {
+            let name = block.origin.name.clone();
+            name.match_indices('/').map(|(end, _)| (name[..end].to_owned(), position)).collect::<Vec<_>>()
+        };
+        let by_scope = all.blocks.iter().enumerate().flat_map(scopes).collect();
+        for (weight, user) in b.weights() {
+            let count = weight.constant().map_or(0, |tensor| tensor.len() as u64);
+            all.near(&user.name, &by_scope).into_iter().for_each(|block| block.parameters = block.parameters.saturating_add(count));
+        }
+        for port in &self.outputs {
+            let position = all.of(b.expr(port.value));
+            all.blocks[position].outputs.push(port.name.clone());
+        }
+        for block in &mut all.blocks {
+            block.inputs.sort_unstable();
+            block.inputs.dedup();
+        }
+        all.blocks
+    }
+}

@@ -1,0 +1,55 @@
+use std::collections::HashMap;
+
+use serde::Serialize;
+use unmoor_model::Block;
+
+use crate::Dim;
+
+/// A layer, or a top-level scope of a graph.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Layer {
+    /// Its name.
+    pub name: String,
+    /// Its class; for a scope, the op in it that has the most weights, or else the last.
+    pub kind: String,
+    /// The shape of its result, unless even the rank is unknown.
+    pub shape: Option<Vec<Dim>>,
+    /// The number of its weights. Shared ones count where they are first used.
+    pub parameters: u64,
+}
+
+/// The scopes, with their slashes, that nearly all blocks lie in: the model's own name.
+fn shared_prefix(blocks: &[Block]) -> &str {
+    let names = || blocks.iter().filter(|block| !block.is_input).map(|block| &*block.origin.name);
+    let Some(middle) = names().nth(names().count() / 2) else { return "" };
+    let is_shared = |prefix: &&str| 10 * names().filter(|name| name.starts_with(prefix)).count() >= 9 * names().count();
+    // A scope that holds no further scope is a layer itself.
+    let scopes = middle.match_indices('/').map(|(end, _)| &middle[..=end]).filter(|prefix| middle[prefix.len()..].contains('/'));
+    scopes.take(8).take_while(is_shared).last().unwrap_or("")
+}
+
+impl Layer {
+    pub(crate) fn of_blocks(blocks: &[Block]) -> Vec<Self> {
+        let (prefix, mut layers, mut positions) = (shared_prefix(blocks), Vec::<(Self, u64)>::new(), HashMap::new());
+        for block in blocks.iter().filter(|block| !block.is_input) {
+            let name = block.origin.name.strip_prefix(prefix).unwrap_or(&block.origin.name);
+            let name = name.split_once('/').map_or(name, |(scope, _)| scope);
+            let position = *positions.entry(name).or_insert(layers.len());
+            if position == layers.len() {
+                layers.push((Self { name: name.to_owned(), kind: String::new(), shape: None, parameters: 0 }, 0));
+            }
+            let (layer, heaviest) = &mut layers[position];
+            if block.parameters >= *heaviest {
+                (layer.kind, *heaviest) = (block.origin.kind.clone(), block.parameters);
+            }
+            layer.parameters = layer.parameters.saturating_add(block.parameters);
+            layer.shape = shape_of(block);
+        }
+        layers.into_iter().map(|(layer, _)| layer).collect()
+    }
+}
+
+pub(crate) fn shape_of(block: &Block) -> Option<Vec<Dim>> {
+    Some(block.result.shape.as_ref()?.iter().map(|dim| Dim::of_size(dim.known().unwrap_or(-1))).collect())
+}
