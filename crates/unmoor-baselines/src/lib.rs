@@ -10,10 +10,10 @@ mod settings;
 mod space;
 mod unnamed;
 
-use std::collections::BTreeMap;
-
+use itertools::Itertools;
 use unmoor_formats::Location;
-use unmoor_model::{Builder, Code, Finding, Imported, Model, Summary, list_names, suggest};
+use unmoor_graph::Tensor;
+use unmoor_model::{Builder, Code, Finding, Imported, Model, Port, Summary, list_names, suggest};
 
 use network::Network;
 use normalise::Normalisation;
@@ -37,17 +37,13 @@ pub struct Request {
 impl Agent {
     /// What the file says of the agent.
     pub fn summary(&self) -> Summary {
-        let (mut op_counts, mut stored) = (BTreeMap::new(), (0, 0));
         let tensors = match &self.parameters {
             Parameters::Named(named) => named.iter().map(|(_, tensor)| tensor.clone()).collect(),
             Parameters::Unnamed(tensors) => tensors.clone(),
         };
-        for tensor in &tensors {
-            stored = (stored.0 + tensor.len() as u64, stored.1 + tensor.byte_len() as u64);
-        }
-        for (kind, count) in unnamed::count_layers(&tensors) {
-            op_counts.insert(kind.to_owned(), count);
-        }
+        let total = |size: fn(&Tensor) -> usize| tensors.iter().map(size).sum::<usize>() as u64;
+        let stored = (total(Tensor::len), total(Tensor::byte_len));
+        let op_counts = unnamed::count_layers(&tensors).map(|(kind, count)| (kind.into(), count)).collect();
         let her = if self.settings.has("her_obs_space") { "HER with " } else { "" };
         let producer = format!("Stable Baselines 2 ({her}{})", self.algorithm.name);
         Summary { producer: Some(producer), op_counts, stored, ..Summary::default() }
@@ -70,7 +66,7 @@ impl Agent {
         let mut outputs = heads::build(self, &mut network, normalisation.as_ref())?;
         let (inputs, parameters) = network.finish();
 
-        let find = |ports: &[unmoor_model::Port], name: &str, flag: &str| {
+        let find = |ports: &[Port], name: &str, flag: &str| {
             let names = || ports.iter().map(|port| &*port.name);
             ports.iter().find(|port| port.name == name).cloned().ok_or_else(|| {
                 let advice = format!("{}Choose from: {}.", suggest(name, names()), list_names(names()));
@@ -79,7 +75,7 @@ impl Agent {
         };
         request.inputs.iter().try_for_each(|(name, _)| find(&inputs, name, "--inputs").map(drop))?;
         if !request.outputs.is_empty() {
-            let names = itertools::Itertools::unique(request.outputs.iter());
+            let names = request.outputs.iter().unique();
             outputs = names.map(|name| find(&outputs, name, "--outputs")).collect::<Result<_, _>>()?;
         }
         let warnings = normalisation.is_none().then(|| normalise::unused_beside(&self.file)).flatten();

@@ -57,26 +57,6 @@ impl Policy {
         if !(arguments.is_null() || arguments.is_object()) {
             return Err(Finding::new(Code::CustomCode, "policy_kwargs is no dict", EXPORT_GRAPH));
         }
-        let mut padding = Padding::Valid;
-        for (key, value) in arguments.as_object().into_iter().flatten() {
-            let is_nature =
-                |name: &str| name.starts_with("stable_baselines.") && name.ends_with(".nature_cnn");
-            match (&**key, value.as_str()) {
-                ("act_fun", _) | ("pad", Some("VALID")) | ("data_format", Some("NHWC")) => {}
-                ("pad", Some("SAME")) => padding = Padding::Same,
-                ("cnn_extractor", _) if global(value).is_some_and(is_nature) => {}
-                ("cnn_extractor", _) => {
-                    let cause = "its cnn_extractor is Python code, which unmoor does not run";
-                    return Err(Finding::new(Code::CustomCode, cause, EXPORT_GRAPH));
-                }
-                _ if SEEN_IN_WEIGHTS.contains(&&**key) => {}
-                _ => {
-                    let cause =
-                        format!("unmoor does not know what policy_kwargs[{key:?}] does with this value");
-                    return Err(Finding::new(Code::UnsupportedOption, cause, EXPORT_GRAPH));
-                }
-            }
-        }
         let stored = match arguments.get("act_fun") {
             _ if is_custom => Err(format!("the policy is a class of its own{}", named(class))),
             None if matches!(family, Family::ActorCritic | Family::Acer) => Ok("tanh"),
@@ -85,7 +65,12 @@ impl Policy {
                 format!("act_fun is a function that unmoor does not know{}", named(global(function)))
             }),
         };
-        Ok(Self { is_custom, activation: choose(stored, given)?, padding, arguments })
+        Ok(Self {
+            is_custom,
+            activation: choose(stored, given)?,
+            padding: checked_padding(&arguments)?,
+            arguments,
+        })
     }
 
     /// The finding for weights that are not those of a known policy.
@@ -101,6 +86,29 @@ impl Policy {
             }
         }
     }
+}
+
+/// The padding of the convolutions, if all arguments are understood.
+fn checked_padding(arguments: &Json) -> Result<Padding, Finding> {
+    let mut padding = Padding::Valid;
+    for (key, value) in arguments.as_object().into_iter().flatten() {
+        let is_nature = |name: &str| name.starts_with("stable_baselines.") && name.ends_with(".nature_cnn");
+        match (&**key, value.as_str()) {
+            ("act_fun", _) | ("pad", Some("VALID")) | ("data_format", Some("NHWC")) => {}
+            ("pad", Some("SAME")) => padding = Padding::Same,
+            ("cnn_extractor", _) if global(value).is_some_and(is_nature) => {}
+            ("cnn_extractor", _) => {
+                let cause = "its cnn_extractor is Python code, which unmoor does not run";
+                return Err(Finding::new(Code::CustomCode, cause, EXPORT_GRAPH));
+            }
+            _ if SEEN_IN_WEIGHTS.contains(&&**key) => {}
+            _ => {
+                let cause = format!("unmoor does not know what policy_kwargs[{key:?}] does with this value");
+                return Err(Finding::new(Code::UnsupportedOption, cause, EXPORT_GRAPH));
+            }
+        }
+    }
+    Ok(padding)
 }
 
 fn named(name: Option<&str>) -> String {

@@ -1,5 +1,6 @@
 //! The two forms that `model.save()` writes: a zip, and a pickle of `(data, parameters)`.
 
+use itertools::Itertools;
 use unmoor_formats::pickle::{Pickle, Value};
 use unmoor_formats::{Error, Location, npy};
 use unmoor_graph::Tensor;
@@ -107,7 +108,7 @@ fn from_folder(folder: &Location) -> Result<Option<(Settings, Parameters)>, Find
 fn from_pickle(file: &Location) -> Result<Option<(Settings, Parameters)>, Finding> {
     let blob = file.read()?;
     let Some(pickle) = Pickle::parse(file, &blob)? else { return Ok(None) };
-    let pair = pickle.root().items().and_then(itertools::Itertools::collect_tuple);
+    let pair = pickle.root().items().and_then(Itertools::collect_tuple);
     let Some((data, weights)) = pair.filter(|(data, _)| data.get("observation_space").is_some()) else {
         return Ok(None);
     };

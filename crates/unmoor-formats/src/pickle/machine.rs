@@ -42,7 +42,7 @@ impl<'a> Machine<'a> {
     /// Runs to the end, and gives the root.
     pub fn run(&mut self) -> Step<Id> {
         let mut roots = Vec::new();
-        while self.nodes.len() <= MAX_OBJECTS {
+        while !self.is_overfull() {
             self.start = self.position;
             let [opcode] = self.fixed()?;
             if opcode != b'.' {
@@ -62,6 +62,11 @@ impl<'a> Machine<'a> {
             self.frame = Frame::default();
         }
         Err("there are too many objects")
+    }
+
+    pub fn is_overfull(&self) -> bool {
+        let Frame { stack, marks, memo } = &self.frame;
+        self.nodes.len().max(stack.len()).max(marks.len()).max(memo.len()) > MAX_OBJECTS
     }
 
     fn step(&mut self, opcode: u8) -> Step {

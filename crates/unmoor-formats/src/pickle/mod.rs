@@ -73,7 +73,7 @@ impl Pickle {
         }
         let mut machine = machine::Machine::new(blob);
         match machine.run() {
-            _ if machine.nodes.len() > MAX_OBJECTS => Err(Error::TooLarge {
+            _ if machine.is_overfull() => Err(Error::TooLarge {
                 place: place.to_string(),
                 cause: format!("the pickle holds over {MAX_OBJECTS} objects; pickle the model alone"),
             }),
@@ -158,8 +158,9 @@ impl<'p> Value<'p> {
         }
     }
 
-    /// Its content, if it is `bytes` or a `bytearray`, however the protocol spells them.
-    pub fn bytes(self) -> Option<Blob> {
+    /// Its content, if it is `bytes` or a `bytearray`, however the protocol spells them. Text that is too long
+    /// for so many bytes is not decoded, since many objects can share it.
+    fn bytes(self, expected: usize) -> Option<Blob> {
         let inner = match self.class().as_deref() {
             Some("builtins.bytes" | "__builtin__.bytes" | "builtins.bytearray" | "__builtin__.bytearray") => {
                 let Some(argument) = self.argument(0) else { return Some(Blob::default()) };
@@ -170,7 +171,9 @@ impl<'p> Value<'p> {
         let is_encoded = inner.class().as_deref() == Some("_codecs.encode");
         match (if is_encoded { inner.argument(0)? } else { inner }).node() {
             Node::Bytes(bytes) => Some((**bytes).clone()),
-            Node::Text(text) if self.object().is_some() => text::latin1(text).map(Blob::from),
+            Node::Text(text) if self.object().is_some() && text.len() / 2 <= expected => {
+                text::latin1(text).map(Blob::from)
+            }
             _ => None,
         }
     }

@@ -86,21 +86,24 @@ impl<'p> Value<'p> {
     }
 
     pub(super) fn numpy_scalar(self) -> Option<f64> {
-        let tensor = self.array().filter(|array| array.shape.is_empty()).and_then(|_| self.tensor())?;
+        let Array { dtype, shape, .. } = self.array()?;
+        let tensor = (shape.is_empty() && dtype.dtype()? != DType::Str).then(|| self.tensor())??;
         (tensor.dtype() != DType::Str).then(|| tensor.floats()[0])
     }
 
     /// Its elements, if it is a NumPy array or scalar of numbers or strings. Numbers are not copied.
     pub fn tensor(self) -> Option<Tensor> {
         let Array { dtype, shape, column_major, elements } = self.array()?;
-        let Some(objects) = elements.items() else {
-            return Layout { element: dtype.element()?, shape, column_major }.tensor(elements.bytes()?);
+        let count = element_count(&shape)?;
+        let Some(objects) = elements.items().filter(|objects| objects.len() == count) else {
+            let element = dtype.element()?;
+            let bytes = elements.bytes(count.checked_mul(element.width)?)?;
+            return Layout { element, shape, column_major }.tensor(bytes);
         };
         let string = |object: Value| match object.node() {
             Node::Text(text) | Node::Bytes(text) => Some(text.bytes()),
             _ => None,
         };
-        let strings = Tensor::from_strings(objects.map(string).collect::<Option<_>>()?);
-        (Some(strings.len()) == element_count(&shape)).then(|| strings.reshape(&shape))
+        Some(Tensor::from_strings(objects.map(string).collect::<Option<_>>()?).reshape(&shape))
     }
 }

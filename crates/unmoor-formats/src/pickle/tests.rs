@@ -63,6 +63,11 @@ fn a_length_past_the_end_is_damage_at_its_byte() {
 }
 
 #[test]
+fn marks_count_towards_the_limit() {
+    assert!(matches!(parse(&[b"\x80\x04", &vec![b'('; MAX_OBJECTS + 1]]), Err(Error::TooLarge { .. })));
+}
+
+#[test]
 fn no_changed_byte_causes_a_panic() {
     let sound =
         b"\x80\x02cnumpy.core.multiarray\n_reconstruct\nq\x00)R(K\x01K\x02\x85cnumpy\ndtype\nU\x02i2\x85R\
