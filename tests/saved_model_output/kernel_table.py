@@ -17,6 +17,8 @@ TABLE = Path(__file__).resolve().parents[2] / "crates/unmoor-tensorflow/src/expo
 HEADING = "# op | type attribute of each input | outputs | types with a CPU kernel in TensorFlow 1.15 and 2.21"
 # In the order in which the writer tries them, when it has to compute in a wider type.
 TYPES = "bool int32 int64 uint8 int8 uint16 int16 uint32 uint64 float32 float64 float16 bfloat16 string"
+# These kernels are registered for every type, and fail when they run.
+FAILING = {"Tile": ("int8", "uint16", "uint32", "uint64")}
 
 
 def describe(name):
@@ -31,7 +33,7 @@ def describe(name):
     def runs(dtype):
         number = tf.as_dtype(dtype).as_datatype_enum
         has_kernel = any(all(number in types for types in kernel) for kernel in limits)
-        return has_kernel and (not allowed or number in allowed)
+        return has_kernel and (not allowed or number in allowed) and dtype not in FAILING.get(name, ())
 
     inputs = " ".join(arg.type_attr or "-" for arg in definition.input_arg)
     outputs = " ".join(f"{arg.name}:{arg.type_attr or arg.type}" for arg in definition.output_arg)

@@ -1,10 +1,11 @@
 //! Writes files whole or not at all, on all cores.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::{Mutex, PoisonError};
 
 use prost::encoding::{WireType, encode_key, encode_varint};
 use tempfile::{NamedTempFile, TempDir};
@@ -59,7 +60,7 @@ pub struct Staged {
 impl Staged {
     /// Writes the pieces, in order, to a temporary sibling of `path`.
     pub fn write(path: &Path, pieces: &[Piece]) -> Result<Self> {
-        Self::with(path, |file| fill(file, pieces))
+        Self::with(path, |file| fill(file, pieces, &|_, _| ()))
     }
 
     /// The same for a zip archive of these files, which are stored as they are.
@@ -81,7 +82,7 @@ impl Staged {
 
     fn with(path: &Path, fill: impl FnOnce(&File) -> io::Result<()>) -> Result<Self> {
         let staged = Self::create(path).and_then(|staged| fill(staged.file.as_file()).map(|()| staged));
-        staged.map_err(|source| Error::Io { place: path.display().to_string(), source })
+        staged.map_err(failed_at(path))
     }
 
     fn create(path: &Path) -> io::Result<Self> {
@@ -102,15 +103,15 @@ impl Staged {
 
     /// Puts the file in its place.
     pub fn commit(self) -> Result<()> {
-        let place = self.destination.display().to_string();
+        let failed = failed_at(&self.destination);
         // A crash must not leave an unwritten file where a good one stood. A new file risks nothing.
         let synced = if self.destination.exists() { self.file.as_file().sync_data() } else { Ok(()) };
         let renamed = synced.and_then(|()| Ok(self.file.persist(&self.destination)?));
-        renamed.map(drop).map_err(|source| Error::Io { place, source })
+        renamed.map(drop).map_err(failed)
     }
 }
 
-/// A complete folder beside its destination. Dropping it removes it.
+/// A folder beside its destination. Dropping it removes it.
 pub struct StagedFolder {
     /// Holds the new folder, and for a moment the one that it replaces.
     stage: TempDir,
@@ -119,25 +120,50 @@ pub struct StagedFolder {
 }
 
 impl StagedFolder {
-    /// Writes files, by their paths in the folder, to a temporary sibling of `path`.
-    pub fn write(path: &Path, files: &[(&str, Vec<Piece>)]) -> Result<Self> {
-        let write = || {
-            let destination = fs::canonicalize(path).unwrap_or_else(|_| path.components().collect());
-            let stage = tempfile::Builder::new().prefix(".unmoor-").tempdir_in(make_parent(&destination)?)?;
-            let paths: Vec<_> = files.iter().map(|(name, _)| stage.path().join("new").join(name)).collect();
-            for (path, (_, pieces)) in paths.iter().zip(files) {
-                make_parent(path)?;
-                fill(&File::create_new(path)?, pieces)?;
+    /// Starts a temporary sibling of `path`.
+    pub fn new(path: &Path) -> Result<Self> {
+        let destination = fs::canonicalize(path).unwrap_or_else(|_| path.components().collect());
+        let in_folder = |folder| tempfile::Builder::new().prefix(".unmoor-").tempdir_in(folder);
+        let stage = make_parent(&destination).and_then(in_folder).map_err(failed_at(path))?;
+        Ok(Self { stage, files: Vec::new(), destination })
+    }
+
+    /// Writes a file, by its path in the folder.
+    pub fn write(&mut self, name: &str, pieces: &[Piece]) -> Result<()> {
+        self.write_watched(name, pieces, &|_, _| ())
+    }
+
+    /// The same, giving the CRC-32C of each piece. Large tensors are not computed a second time for it.
+    pub(crate) fn write_with_checksums(&mut self, name: &str, pieces: &[Piece]) -> Result<Vec<u32>> {
+        let blocks = Mutex::new(BTreeMap::new());
+        self.write_watched(name, pieces, &|offset, bytes| {
+            let summary = (crc32c::crc32c(bytes), bytes.len());
+            blocks.lock().unwrap_or_else(PoisonError::into_inner).insert(offset, summary);
+        })?;
+        let (blocks, mut end) = (blocks.into_inner().unwrap_or_else(PoisonError::into_inner), 0);
+        let checksum = |piece: &Piece| {
+            let start = end;
+            end += piece.size() as u64;
+            match piece {
+                Piece::Tensor(_) if piece.size() >= MIN_WRITE => (blocks.range(start..end))
+                    .fold(0, |so_far, (_, &(next, length))| crc32c::crc32c_combine(so_far, next, length)),
+                _ => crc32c::crc32c(&Piece::join([piece])),
             }
-            Ok(Self { stage, files: paths, destination })
         };
-        write().map_err(|source| Error::Io { place: path.display().to_string(), source })
+        Ok(pieces.iter().map(checksum).collect())
+    }
+
+    fn write_watched(&mut self, name: &str, pieces: &[Piece], watch: Watcher) -> Result<()> {
+        let path = self.stage.path().join("new").join(name);
+        let written = make_parent(&path).and_then(|_| fill(&File::create_new(&path)?, pieces, watch));
+        self.files.push(path);
+        written.map_err(failed_at(&self.destination))
     }
 
     /// Puts the folder in its place. A folder that is there already is removed, with all that it holds.
     pub fn commit(self) -> Result<()> {
-        let place = self.destination.display().to_string();
-        self.swap().map_err(|source| Error::Io { place, source })
+        let failed = failed_at(&self.destination);
+        self.swap().map_err(failed)
     }
 
     fn swap(self) -> io::Result<()> {
@@ -155,6 +181,11 @@ impl StagedFolder {
             }
         })
     }
+}
+
+fn failed_at(path: &Path) -> impl FnOnce(io::Error) -> Error + use<> {
+    let place = path.display().to_string();
+    |source| Error::Io { place, source }
 }
 
 fn make_parent(path: &Path) -> io::Result<&Path> {
@@ -192,7 +223,10 @@ fn plan(pieces: &[Piece]) -> (Vec<(u64, Job<'_>)>, u64) {
     (jobs, offset)
 }
 
-fn fill(file: &File, pieces: &[Piece]) -> io::Result<()> {
+/// Is shown each stretch of a file as it is written, with its offset.
+type Watcher<'a> = &'a (dyn Fn(u64, &[u8]) + Sync);
+
+fn fill(file: &File, pieces: &[Piece], watch: Watcher) -> io::Result<()> {
     let (jobs, length) = plan(pieces);
     reserve(file, length)?;
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
@@ -201,8 +235,9 @@ fn fill(file: &File, pieces: &[Piece]) -> io::Result<()> {
     let next = || queue.lock().ok()?.next();
     let work = || {
         let mut scratch = Vec::new();
-        std::iter::from_fn(next)
-            .try_for_each(|(offset, job)| job.run(&mut scratch, |bytes| write_at(file, bytes, offset)))
+        std::iter::from_fn(next).try_for_each(|(offset, job)| {
+            job.run(&mut scratch, |bytes| write_at(file, bytes, offset).map(|()| watch(offset, bytes)))
+        })
     };
     std::thread::scope(|scope| {
         let helpers: Vec<_> = (1..threads).map(|_| scope.spawn(work)).collect();

@@ -3,9 +3,9 @@
 use std::path::Path;
 use std::{fs, io};
 
-use unmoor_formats::{Staged, StagedFolder};
+use unmoor_formats::{Staged, StagedFolder, checkpoint};
 use unmoor_model::{Code, Finding, Model, list_names};
-use unmoor_tensorflow::export::export;
+use unmoor_tensorflow::export::{SavedModelFiles, export, rename_unloadable_inputs};
 
 use crate::convert::cannot_write;
 use crate::error::Refusal;
@@ -39,13 +39,19 @@ impl Pending {
 /// Stages a SavedModel folder.
 pub(crate) fn saved_model(model: &mut Model, output: &Path) -> Result<Pending, Refusal> {
     check_is_replaceable(output).map_err(|finding| finding.at(output.display()))?;
-    let warnings = model.take_warnings();
+    let warnings = [model.take_warnings(), rename_unloadable_inputs(model)].concat();
     let files =
-        export(model).map_err(Refusal)?.saved_model().map_err(|finding| finding.at(output.display()))?;
-    Ok(Pending {
-        warnings,
-        written: Written::Folder(StagedFolder::write(output, &files).map_err(cannot_write)?),
-    })
+        export(model).map_err(Refusal)?.into_saved_model().map_err(|finding| finding.at(output.display()))?;
+    Ok(Pending { warnings, written: Written::Folder(stage(files, output).map_err(cannot_write)?) })
+}
+
+fn stage(files: SavedModelFiles, output: &Path) -> unmoor_formats::Result<StagedFolder> {
+    let mut folder = StagedFolder::new(output)?;
+    folder.write(GRAPH_FILES[0], &files.graph)?;
+    if !files.variables.is_empty() {
+        checkpoint::write(&mut folder, "variables/variables", &files.variables)?;
+    }
+    Ok(folder)
 }
 
 /// Stages a frozen GraphDef.

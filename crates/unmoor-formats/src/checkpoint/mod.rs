@@ -3,6 +3,7 @@
 mod table;
 mod v1;
 mod v2;
+mod write;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -10,6 +11,7 @@ use std::sync::Arc;
 
 pub use table::is_table;
 use unmoor_graph::{Stored, Tensor};
+pub use write::write;
 
 use crate::proto::tensorflow::TensorSliceProto;
 use crate::proto::{Constant, DataType};

@@ -1,10 +1,11 @@
 //! The sorted string table that holds a V2 checkpoint's index, or all of a V1 checkpoint.
 
 use bytes::{Buf, Bytes};
-use prost::encoding::decode_varint;
+use prost::encoding::{decode_varint, encode_varint};
 
 const MAGIC: [u8; 8] = 0xdb47_7524_8b80_fb57_u64.to_le_bytes();
 const FOOTER: usize = 48;
+const MASK: u32 = 0xa282_ead8;
 /// Snappy cannot expand by more than this.
 const MAX_EXPANSION: usize = 32;
 /// Keys share prefixes, so long ones could add up to far more than the file.
@@ -18,8 +19,40 @@ pub fn is_table(bytes: &[u8]) -> bool {
 }
 
 /// A CRC-32C as TensorFlow stores it: rotated and offset.
+pub fn mask(checksum: u32) -> u32 {
+    checksum.rotate_right(15).wrapping_add(MASK)
+}
+
 pub fn unmask(stored: u32) -> u32 {
-    stored.wrapping_sub(0xa282_ead8).rotate_left(15)
+    stored.wrapping_sub(MASK).rotate_left(15)
+}
+
+/// A table of these rows, which must be sorted by key, in one block.
+pub fn encode(rows: &[(&[u8], Vec<u8>)]) -> Vec<u8> {
+    let mut file = Vec::new();
+    let data = append_block(&mut file, rows);
+    let last_key = rows.last().map_or(&[][..], |(key, _)| key);
+    let mut footer = [append_block(&mut file, &[]), append_block(&mut file, &[(last_key, data)])].concat();
+    footer.resize(FOOTER - MAGIC.len(), 0);
+    [&file, &footer, &MAGIC[..]].concat()
+}
+
+/// Gives the block's handle. No key shares a prefix, so a search can restart at each.
+fn append_block(file: &mut Vec<u8>, rows: &[(&[u8], Vec<u8>)]) -> Vec<u8> {
+    let (start, mut restarts) = (file.len(), Vec::new());
+    for (key, value) in rows {
+        restarts.push(file.len() - start);
+        [0, key.len(), value.len()].into_iter().for_each(|length| encode_varint(length as u64, file));
+        file.extend([key, &value[..]].concat());
+    }
+    restarts.resize(rows.len().max(1), 0);
+    file.extend(restarts.iter().chain([&restarts.len()]).flat_map(|&number| (number as u32).to_le_bytes()));
+    let mut handle = Vec::new();
+    [start, file.len() - start].into_iter().for_each(|number| encode_varint(number as u64, &mut handle));
+    let uncompressed = 0;
+    file.push(uncompressed);
+    file.extend(mask(crc32c::crc32c(&file[start..])).to_le_bytes());
+    handle
 }
 
 pub fn rows(file: &Bytes) -> Result<Vec<Row>, &'static str> {

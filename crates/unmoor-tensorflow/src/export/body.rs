@@ -11,6 +11,12 @@ use super::kernels::Kernel;
 /// Stands for a parameter of a function, and is not written as a node.
 const PARAMETER: &str = "parameter";
 
+/// A constant of no more elements is a setting: it is not named after its origin, and is never a variable.
+pub(super) const MAX_SETTING: usize = 4;
+
+/// A node, with its value if it is a constant.
+pub(super) type Written = (NodeDef, Option<Tensor>);
+
 /// An output of a node in the same body.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Wire {
@@ -69,12 +75,7 @@ impl Body {
 
     /// The nodes that these wires need, each with its constant, and the names of the wires' nodes. Those are
     /// named first.
-    pub fn finish(
-        self,
-        kept: &[Wire],
-        in_function: bool,
-        names: &mut Names,
-    ) -> (Vec<(NodeDef, Option<Tensor>)>, Vec<String>) {
+    pub fn finish(self, kept: &[Wire], in_function: bool, names: &mut Names) -> (Vec<Written>, Vec<String>) {
         let mut named: Vec<Option<String>> = vec![None; self.nodes.len()];
         let mut is_needed = vec![false; self.nodes.len()];
         for wire in kept {
@@ -119,7 +120,7 @@ impl Body {
         let output_arg = input_arg.split_off(ends.len() - results.len());
         let returned =
             |arg: &ArgDef| StringEntry { key: arg.name.clone(), value: format!("{}:output:0", arg.name) };
-        let with_value = |(mut node, tensor): (NodeDef, Option<Tensor>)| {
+        let with_value = |(mut node, tensor): Written| {
             node.attr.extend(tensor.into_iter().flat_map(|tensor| attrs![value = TensorProto::of(&tensor)]));
             node
         };

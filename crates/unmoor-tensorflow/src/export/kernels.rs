@@ -11,7 +11,7 @@ use unmoor_graph::DType::{self, *};
 const ALL_TYPES: [DType; 14] = [Bool, I32, I64, U8, I8, U16, I16, U32, U64, F32, F64, F16, BF16, Str];
 /// Ops that give the same bits for a uint64 as for an int64.
 const SIGN_BLIND: &str = "AddV2 Sub Mul Neg Equal NotEqual SelectV2 Sum Prod Cumsum MatMul BatchMatMulV2 Fill \
-    BroadcastTo Tile ConcatV2 Split SplitV StridedSlice ReverseV2 ReverseSequence Pad PadV2 MirrorPad GatherV2 \
+    Transpose BroadcastTo Tile ConcatV2 Split SplitV StridedSlice ReverseV2 ReverseSequence Pad PadV2 MirrorPad GatherV2 \
     GatherNd UnsortedSegmentSum UnsortedSegmentProd Where UniqueWithCounts DepthToSpace SpaceToDepth";
 
 pub(super) struct Kernel {
@@ -28,7 +28,7 @@ pub(super) struct Kernel {
 impl Kernel {
     fn parse(row: &'static str) -> Option<(&'static str, Self)> {
         let (op, inputs, outputs, types) = row.split(" | ").collect_tuple()?;
-        let (main, types) = types.split_once(' ')?;
+        let (main, types) = types.split_once(' ').unwrap_or((types, ""));
         let is_listed = |dtype: &DType| types == "any" || types.split(' ').contains(&&*dtype.to_string());
         let outputs = outputs.split(' ').filter_map(|output| output.split_once(':')).collect();
         let types = ALL_TYPES.into_iter().filter(is_listed).collect();

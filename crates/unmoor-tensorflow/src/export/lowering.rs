@@ -11,11 +11,11 @@ use unmoor_graph::{DType, Scope, Tensor, Value};
 use unmoor_model::ops::{Custom, Op};
 use unmoor_model::{Applied, Builder, Code, Expr, Finding, Live};
 
-use super::body::{Body, Wire};
+use super::body::{Body, MAX_SETTING, Wire};
 use super::kernels::Kernel;
 
 /// A constant of more elements is a weight: it is stored once, in the graph, and handed to functions.
-pub(super) const MAX_INLINE: usize = 256;
+const MAX_INLINE: usize = 256;
 
 pub(super) type Lowered<T> = Result<T, Finding>;
 
@@ -231,7 +231,7 @@ impl<'b> Lowering<'b> {
         if let Some(tensor) = value.constant() {
             let is_weight = tensor.len() > MAX_INLINE;
             let home = self.outer.first_mut().filter(|_| is_weight).unwrap_or(&mut self.frame);
-            let name = if tensor.len() > 4 { &value.origin().name } else { "Const" };
+            let name = if tensor.len() > MAX_SETTING { &value.origin().name } else { "Const" };
             home.held
                 .entry(id)
                 .or_insert_with(|| Held { wire: home.body.constant(name, tensor), order: None });

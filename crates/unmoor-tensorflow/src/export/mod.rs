@@ -18,10 +18,12 @@ mod lowering;
 mod math;
 mod ports;
 mod sinking;
+mod variables;
 mod write;
 
+pub use ports::rename_unloadable_inputs;
 use unmoor_model::{Finding, Model};
-pub use write::Graph;
+pub use write::{Graph, SavedModelFiles};
 
 /// Plans the graph for a model that has no refusals. The model stays as it is, and no weight is read.
 pub fn export(model: &mut Model) -> Result<Graph, Vec<Finding>> {

@@ -4,11 +4,34 @@ use itertools::Itertools;
 use unmoor_formats::proto::DataType;
 use unmoor_formats::proto::tensorflow::{SignatureDef, TensorInfo, TensorInfoEntry};
 use unmoor_graph::Scope;
-use unmoor_model::{Finding, Model, Names, Port};
+use unmoor_model::{Code, Finding, Model, Names, Port};
 
 use super::Graph;
+use super::body::Wire;
 use super::control::shape_of;
 use super::lowering::Lowering;
+
+const PYTHON_KEYWORDS: &str = "False None True and as assert async await break class continue def del elif else \
+    except finally for from global if import in is lambda nonlocal not or pass raise return try while with yield";
+
+/// `tf.saved_model.load` makes a Python parameter of each input, with `_` for any other sign. It fails on
+/// a keyword, and on two that come out alike. This renames those inputs, with a warning for each.
+pub fn rename_unloadable_inputs(model: &mut Model) -> Vec<Finding> {
+    let (mut parameters, mut warnings) = (Names::default(), Vec::new());
+    PYTHON_KEYWORDS.split_whitespace().for_each(|keyword| _ = parameters.unique(keyword));
+    for port in &mut model.inputs {
+        let wanted = port.name.replace(|c: char| !c.is_alphanumeric(), "_");
+        let parameter = parameters.unique(&wanted);
+        if parameter != wanted {
+            let cause =
+                format!("tf.saved_model.load cannot take this name, so the input is called '{parameter}'");
+            let advice = "Choose another name with --rename-inputs.";
+            warnings.push(Finding::new(Code::RenamedOutput, cause, advice).at(&port.name));
+            port.name = parameter;
+        }
+    }
+    warnings
+}
 
 /// The node whose first output has the port's name.
 fn node_of(port: &Port) -> &str {
@@ -46,7 +69,7 @@ pub(super) fn lower(model: &Model) -> Result<Graph, Vec<Finding>> {
 
     let mut names = Names::default();
     let (nodes, end_names) = lowering.frame.body.finish(&ends, false, &mut names);
-    let describe = |((port, wire), node): ((&Port, &super::body::Wire), String)| {
+    let describe = |((port, wire), node): ((&Port, &Wire), String)| {
         let tensor_shape = Some(shape_of(b.expr(port.value)));
         let value = TensorInfo {
             name: format!("{node}:0"),
@@ -60,5 +83,5 @@ pub(super) fn lower(model: &Model) -> Result<Graph, Vec<Finding>> {
     let mut inputs = ports.zip(&ends).zip(end_names).map(describe).collect_vec();
     let outputs = inputs.split_off(model.inputs.len());
     let signature = SignatureDef { inputs, outputs, method_name: "tensorflow/serving/predict".into() };
-    Ok(Graph { nodes, functions: lowering.functions, signature })
+    Ok(Graph { nodes, names, functions: lowering.functions, signature })
 }

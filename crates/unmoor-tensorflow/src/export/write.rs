@@ -1,26 +1,43 @@
 //! Lays the files out as pieces, so that each weight is computed straight into its place.
 
+use std::collections::BTreeMap;
+
 use prost::Message;
 use unmoor_formats::Piece;
 use unmoor_formats::proto::tensorflow::*;
 use unmoor_graph::{DType, Tensor};
-use unmoor_model::{Code, Finding};
+use unmoor_model::{Code, Finding, Names};
+
+use super::body::Written;
+use super::variables::Thawed;
 
 /// The version of GraphDef that TensorFlow 1.15 writes.
 const PRODUCER: i32 = 134;
 
 /// A TensorFlow graph whose weights are still recipes.
 pub struct Graph {
-    /// Each node, with its value if it is a constant.
-    pub(super) nodes: Vec<(NodeDef, Option<Tensor>)>,
+    pub(super) nodes: Vec<Written>,
+    /// Those that the nodes have.
+    pub(super) names: Names,
     pub(super) functions: Vec<FunctionDef>,
     pub(super) signature: SignatureDef,
+}
+
+/// What a SavedModel's folder holds.
+pub struct SavedModelFiles {
+    /// `saved_model.pb`.
+    pub graph: Vec<Piece>,
+    /// The tensors of its checkpoint.
+    pub variables: BTreeMap<String, Tensor>,
 }
 
 impl Graph {
     /// The graph as a GraphDef that holds its weights.
     pub fn frozen(&self) -> Result<Vec<Piece>, Finding> {
-        within_limit(self.graph_def(&self.nodes), "Leave --output_frozen_graph out.")
+        within_limit(
+            self.graph_def(&self.nodes),
+            "Leave --output_frozen_graph out. A SavedModel (--to saved-model) may be larger.",
+        )
     }
 
     /// A warning for each input or output whose tensor could not have its name.
@@ -40,24 +57,23 @@ impl Graph {
         renamed.map(warning).collect()
     }
 
-    /// The files of a SavedModel, by their paths in its folder.
-    pub fn saved_model(&self) -> Result<Vec<(&'static str, Vec<Piece>)>, Finding> {
+    /// The graph as a SavedModel, with its weights as variables.
+    pub fn into_saved_model(mut self) -> Result<SavedModelFiles, Finding> {
+        let thawed = Thawed::of(std::mem::take(&mut self.nodes), std::mem::take(&mut self.names));
+        let graph = self.graph_def(&thawed.nodes);
         let meta_graph = MetaGraphDef {
             meta_info_def: MetaInfoDef { tags: vec!["serve".into()], ..MetaInfoDef::default() },
-            signature_def: vec![SignatureEntry {
-                key: "serving_default".into(),
-                value: self.signature.clone(),
-            }],
+            signature_def: vec![SignatureEntry { key: "serving_default".into(), value: self.signature }],
             ..MetaGraphDef::default()
         };
-        let meta_graph =
-            Piece::nest(meta_graph.encode_to_vec(), field::META_GRAPH_GRAPH, self.graph_def(&self.nodes));
+        let meta_graph = [meta_graph.encode_to_vec(), thawed.restoration.encode_to_vec()].concat();
+        let meta_graph = Piece::nest(meta_graph, field::META_GRAPH_GRAPH, graph);
         let head = SavedModel { saved_model_schema_version: 1, meta_graphs: Vec::new() };
         let whole = Piece::nest(head.encode_to_vec(), field::SAVED_MODEL_META_GRAPH, meta_graph);
-        Ok(vec![("saved_model.pb", within_limit(whole, "Write ONNX.")?)])
+        Ok(SavedModelFiles { graph: within_limit(whole, "Write ONNX.")?, variables: thawed.weights })
     }
 
-    fn graph_def(&self, nodes: &[(NodeDef, Option<Tensor>)]) -> Vec<Piece> {
+    fn graph_def(&self, nodes: &[Written]) -> Vec<Piece> {
         let function = self.functions.iter().map(|function| function.encode_to_vec().into()).collect();
         let rest = GraphDef {
             node: Vec::new(),
