@@ -14,7 +14,9 @@ import tensorflow as tf
 from tensorflow.python.framework import kernels
 
 TABLE = Path(__file__).resolve().parents[2] / "crates/unmoor-tensorflow/src/export/kernels.txt"
-HEADING = "# op | type attribute of each input | outputs | types with a CPU kernel in TensorFlow 1.15 and 2.21"
+HEADING = (
+    "# op | type attribute of each input | outputs | types with a CPU kernel in TensorFlow 1.15 and 2.21"
+)
 # In the order in which the writer tries them, when it has to compute in a wider type.
 TYPES = "bool int32 int64 uint8 int8 uint16 int16 uint32 uint64 float32 float64 float16 bfloat16 string"
 # These kernels are registered for every type, and fail when they run.
@@ -27,7 +29,9 @@ def describe(name):
     attributes = {attribute.name: attribute for attribute in definition.attr}
     main = next((key for key in ("element_dtype", "dtype", "T", "Tparams", "Tidx") if key in attributes), "-")
     on_cpu = [k for k in kernels.get_registered_kernels_for_op(name).kernel if k.device_type == "CPU"]
-    limits = [[c.allowed_values.list.type for c in k.constraint if c.name == main] for k in on_cpu if not k.label]
+    limits = [
+        [c.allowed_values.list.type for c in k.constraint if c.name == main] for k in on_cpu if not k.label
+    ]
     allowed = attributes[main].allowed_values.list.type if main in attributes else []
 
     def runs(dtype):

@@ -34,11 +34,15 @@ class Saved:
 
     def ops(self):
         graph = self.meta_graph().graph_def
-        return [node.op for nodes in (graph.node, *(f.node_def for f in graph.library.function)) for node in nodes]
+        return [
+            node.op for nodes in (graph.node, *(f.node_def for f in graph.library.function)) for node in nodes
+        ]
 
     def __call__(self, arrays):
         loaded = tf.saved_model.load(self.path)
-        results = loaded.signatures["serving_default"](**{k: tf.constant(x) for k, x in self.feed(arrays).items()})
+        results = loaded.signatures["serving_default"](
+            **{k: tf.constant(x) for k, x in self.feed(arrays).items()}
+        )
         return {key: result.numpy() for key, result in results.items()}
 
 
@@ -54,9 +58,13 @@ def run_in_tensorflow_1(jobs):
         np.savez(saved.job / "feed.npz", **saved.feed(arrays))
     command = [os.environ["UNMOOR_TF1_PYTHON"], Path(__file__).with_name("run_in_session.py")]
     folders = [saved.job for saved, _ in jobs]
-    run = subprocess.run(command, input="\n".join(map(str, folders)), capture_output=True, text=True, check=False)
+    run = subprocess.run(
+        command, input="\n".join(map(str, folders)), capture_output=True, text=True, check=False
+    )
     assert run.returncode == 0, run.stderr
     return [
-        (job / "error.txt").read_text() if (job / "error.txt").exists() else dict(np.load(job / "results.npz"))
+        (job / "error.txt").read_text()
+        if (job / "error.txt").exists()
+        else dict(np.load(job / "results.npz"))
         for job in folders
     ]

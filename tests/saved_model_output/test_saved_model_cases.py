@@ -32,7 +32,10 @@ def job_of(tmp_path_factory):
         inputs, outputs = (case["inputs"], case["outputs"]) if by_name else (saved.inputs, saved.outputs)
         assert (len(inputs), len(outputs)) == (len(case["inputs"]), len(case["outputs"]))
         arrays = np.load(folder / "io.npz")
-        recorded = [{key: arrays[f"{side}_{at}"] for at, key in enumerate(keys)} for side, keys in (("in", inputs), ("out", outputs))]
+        recorded = [
+            {key: arrays[f"{side}_{at}"] for at, key in enumerate(keys)}
+            for side, keys in (("in", inputs), ("out", outputs))
+        ]
         return saved, *recorded
 
     return job
@@ -44,7 +47,9 @@ def assert_recorded(name, results, recorded):
         got, want = as_feed(results[key]), as_feed(array)
         assert got.shape == want.shape, name
         if want.dtype.kind == "f":
-            rtol, atol = (1e-2, 1e-3) if want.dtype == np.float16 else (1e-3, CASES[name][1].get("atol", 1e-4))
+            rtol, atol = (
+                (1e-2, 1e-3) if want.dtype == np.float16 else (1e-3, CASES[name][1].get("atol", 1e-4))
+            )
             np.testing.assert_allclose(got, want, rtol, atol, err_msg=name)
         else:
             np.testing.assert_array_equal(got, want, err_msg=name)
