@@ -10,7 +10,7 @@ import pytest
 import tensorflow as tf
 from op_case import ends
 from saved_output import Saved
-from support import assert_same, convert, refusal
+from support import assert_same, convert, refusal, unmoor
 
 RANDOM = np.random.default_rng(0)
 IMAGES = RANDOM.standard_normal((2, 9, 8, 4)).astype(np.float32)
@@ -125,6 +125,14 @@ def test_each_run_gives_the_same_bytes_and_replaces_a_saved_model(source, tmp_pa
     for job in ("second", "third"):
         assert contents(Saved(source[0], tmp_path / job, *source[1]).path) == first
         assert [path.name for path in (tmp_path / job).iterdir()] == ["model"]
+
+
+def test_an_empty_folder_is_filled_and_stays_the_same_folder(source, tmp_path):
+    (folder := tmp_path / "out").mkdir()
+    inode = folder.stat().st_ino
+    assert unmoor("convert", source[0], "-o", ".", *SAVED_MODEL, *source[1], cwd=folder).returncode == 0
+    assert sorted(path.name for path in folder.iterdir()) == ["saved_model.pb", "variables"]
+    assert folder.stat().st_ino == inode
 
 
 @pytest.mark.parametrize(

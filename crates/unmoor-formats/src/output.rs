@@ -1,14 +1,17 @@
 //! Writes files whole or not at all, on all cores.
 
-use std::collections::BTreeMap;
+mod folder;
+
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+pub use folder::StagedFolder;
 use prost::encoding::{WireType, encode_key, encode_varint};
-use tempfile::{NamedTempFile, TempDir};
+use tempfile::NamedTempFile;
 use unmoor_graph::Tensor;
 
 use crate::{Error, Result};
@@ -17,6 +20,9 @@ use crate::{Error, Result};
 const MIN_WRITE: usize = 1 << 14;
 /// Each thread holds a block or two, and a disk keeps no more than this many busy.
 const MAX_THREADS: usize = 8;
+
+static WRITTEN: AtomicU64 = AtomicU64::new(0);
+static PLANNED: AtomicU64 = AtomicU64::new(0);
 
 /// A stretch of a file.
 pub enum Piece {
@@ -58,6 +64,11 @@ pub struct Staged {
 }
 
 impl Staged {
+    /// How many bytes this process has written, and how many it has set out to write. Neither ever falls.
+    pub fn progress() -> (u64, u64) {
+        (WRITTEN.load(Relaxed), PLANNED.load(Relaxed))
+    }
+
     /// Writes the pieces, in order, to a temporary sibling of `path`.
     pub fn write(path: &Path, pieces: &[Piece]) -> Result<Self> {
         Self::with(path, |file| fill(file, pieces, &|_, _| ()))
@@ -111,78 +122,6 @@ impl Staged {
     }
 }
 
-/// A folder beside its destination. Dropping it removes it.
-pub struct StagedFolder {
-    /// Holds the new folder, and for a moment the one that it replaces.
-    stage: TempDir,
-    files: Vec<PathBuf>,
-    destination: PathBuf,
-}
-
-impl StagedFolder {
-    /// Starts a temporary sibling of `path`.
-    pub fn new(path: &Path) -> Result<Self> {
-        let destination = fs::canonicalize(path).unwrap_or_else(|_| path.components().collect());
-        let in_folder = |folder| tempfile::Builder::new().prefix(".unmoor-").tempdir_in(folder);
-        let stage = make_parent(&destination).and_then(in_folder).map_err(failed_at(path))?;
-        Ok(Self { stage, files: Vec::new(), destination })
-    }
-
-    /// Writes a file, by its path in the folder.
-    pub fn write(&mut self, name: &str, pieces: &[Piece]) -> Result<()> {
-        self.write_watched(name, pieces, &|_, _| ())
-    }
-
-    /// The same, giving the CRC-32C of each piece. Large tensors are not computed a second time for it.
-    pub(crate) fn write_with_checksums(&mut self, name: &str, pieces: &[Piece]) -> Result<Vec<u32>> {
-        let blocks = Mutex::new(BTreeMap::new());
-        self.write_watched(name, pieces, &|offset, bytes| {
-            let summary = (crc32c::crc32c(bytes), bytes.len());
-            blocks.lock().unwrap_or_else(PoisonError::into_inner).insert(offset, summary);
-        })?;
-        let (blocks, mut end) = (blocks.into_inner().unwrap_or_else(PoisonError::into_inner), 0);
-        let checksum = |piece: &Piece| {
-            let start = end;
-            end += piece.size() as u64;
-            match piece {
-                Piece::Tensor(_) if piece.size() >= MIN_WRITE => (blocks.range(start..end))
-                    .fold(0, |so_far, (_, &(next, length))| crc32c::crc32c_combine(so_far, next, length)),
-                _ => crc32c::crc32c(&Piece::join([piece])),
-            }
-        };
-        Ok(pieces.iter().map(checksum).collect())
-    }
-
-    fn write_watched(&mut self, name: &str, pieces: &[Piece], watch: Watcher) -> Result<()> {
-        let path = self.stage.path().join("new").join(name);
-        let written = make_parent(&path).and_then(|_| fill(&File::create_new(&path)?, pieces, watch));
-        self.files.push(path);
-        written.map_err(failed_at(&self.destination))
-    }
-
-    /// Puts the folder in its place. A folder that is there already is removed, with all that it holds.
-    pub fn commit(self) -> Result<()> {
-        let failed = failed_at(&self.destination);
-        self.swap().map_err(failed)
-    }
-
-    fn swap(self) -> io::Result<()> {
-        let [new, old] = ["new", "old"].map(|name| self.stage.path().join(name));
-        if !self.destination.is_dir() {
-            return fs::rename(new, &self.destination);
-        }
-        self.files.iter().try_for_each(|file| File::options().write(true).open(file)?.sync_data())?;
-        fs::set_permissions(&new, fs::metadata(&self.destination)?.permissions())?;
-        fs::rename(&self.destination, &old)?;
-        fs::rename(new, &self.destination).inspect_err(|_| {
-            if fs::rename(&old, &self.destination).is_err() {
-                // The stage now holds the only copy of the old folder.
-                _ = self.stage.keep();
-            }
-        })
-    }
-}
-
 fn failed_at(path: &Path) -> impl FnOnce(io::Error) -> Error + use<> {
     let place = path.display().to_string();
     |source| Error::Io { place, source }
@@ -200,6 +139,8 @@ enum Job<'a> {
 
 impl Job<'_> {
     fn run(self, scratch: &mut Vec<u8>, write: impl FnOnce(&[u8]) -> io::Result<()>) -> io::Result<()> {
+        let write =
+            |bytes: &[u8]| write(bytes).inspect(|()| _ = WRITTEN.fetch_add(bytes.len() as u64, Relaxed));
         match self {
             Job::Block(tensor, block) => tensor.lend(block, scratch, write),
             Job::Gathered(pieces) => write(&Piece::join(pieces)),
@@ -220,6 +161,7 @@ fn plan(pieces: &[Piece]) -> (Vec<(u64, Job<'_>)>, u64) {
         }
         offset += piece.size() as u64;
     }
+    PLANNED.fetch_add(offset, Relaxed);
     (jobs, offset)
 }
 
@@ -266,9 +208,10 @@ impl Piece {
 /// Claims the space at once: a full disk shows early, and the writes do not queue to extend the file.
 fn reserve(file: &File, length: u64) -> io::Result<()> {
     #[cfg(target_os = "linux")]
-    match rustix::fs::fallocate(file, rustix::fs::FallocateFlags::empty(), 0, length) {
-        Err(error @ (rustix::io::Errno::NOSPC | rustix::io::Errno::DQUOT)) => return Err(error.into()),
-        Ok(()) | Err(_) => {}
+    if let Err(error @ (rustix::io::Errno::NOSPC | rustix::io::Errno::DQUOT)) =
+        rustix::fs::fallocate(file, rustix::fs::FallocateFlags::empty(), 0, length)
+    {
+        return Err(error.into());
     }
     file.set_len(length)
 }
@@ -309,5 +252,7 @@ mod tests {
 
         Staged::write(&path, &pieces).unwrap().commit().unwrap();
         assert_eq!(fs::read(&path).unwrap(), Piece::join(&pieces));
+        let (written, planned) = Staged::progress();
+        assert!((2 * Piece::total_size(&pieces) as u64..=planned).contains(&written));
     }
 }

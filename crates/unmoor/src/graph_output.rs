@@ -47,10 +47,10 @@ pub(crate) fn saved_model(model: &mut Model, output: &Path) -> Result<Pending, R
 
 fn stage(files: SavedModelFiles, output: &Path) -> unmoor_formats::Result<StagedFolder> {
     let mut folder = StagedFolder::new(output)?;
-    folder.write(GRAPH_FILES[0], &files.graph)?;
     if !files.variables.is_empty() {
         checkpoint::write(&mut folder, "variables/variables", &files.variables)?;
     }
+    folder.write(GRAPH_FILES[0], &files.graph)?;
     Ok(folder)
 }
 
