@@ -8,9 +8,13 @@ import os
 
 import pytest
 from all_cases import CASES
+from kernel_table import TABLE
 from op_case import write
 from saved_output import Saved, run_in_tensorflow_1
-from support import assert_same
+from support import assert_same, refusal
+
+REFUSED = {"arithmetic_uint64": "TensorFlow 1.15 cannot run TruncateDiv on uint64"}
+WRITTEN = [name for name in CASES if name not in REFUSED]
 
 
 def variants(case):
@@ -38,21 +42,29 @@ def check(name, saved, got, results):
         assert_same(got[key], want, atol=CASES[name].atol)
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", WRITTEN)
 def test_in_tensorflow_2(name, jobs_of):
     for saved, arrays, results in jobs_of(name):
         print(saved.path)
         check(name, saved, saved(arrays), results)
 
 
+@pytest.mark.parametrize("name", REFUSED)
+def test_what_tensorflow_1_cannot_run_is_refused(name, tmp_path):
+    source = write(CASES[name], 0, "fixed", tmp_path)
+    assert REFUSED[name] in refusal(source.path, tmp_path / "out", "--to", "saved-model", *source.options)
+
+
+def test_each_op_that_can_be_written_is_in_some_case(jobs_of):
+    seen = {op for name in WRITTEN for saved, _, _ in jobs_of(name) for op in saved.ops()}
+    listed = {row.split()[0] for row in TABLE.read_text().splitlines()[1:]}
+    # Random numbers cannot be compared, and have a test of their own.
+    assert listed - seen == {"RandomStandardNormal", "RandomUniform"}
+
+
 @pytest.mark.shared
 def test_in_tensorflow_1(jobs_of):
-    jobs = []
-    for name in CASES:
-        try:
-            jobs += [(name, *job) for job in jobs_of(name)]
-        except Exception:
-            pass
+    jobs = [(name, *job) for name in WRITTEN for job in jobs_of(name)]
     failures = []
     for (name, saved, _, results), got in zip(jobs, run_in_tensorflow_1([j[1:3] for j in jobs]), strict=True):
         try:

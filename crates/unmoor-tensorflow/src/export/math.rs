@@ -33,6 +33,10 @@ impl<'b> Lowering<'b> {
             Unary::Clip { min, max } if (min.0, max.0) == (0.0, 6.0) => "Relu6",
             Unary::Clip { min, max } => return x.max(f64::from(min.0)).min(f64::from(max.0)),
             Unary::Abs | Unary::Relu if x.dtype().is_unsigned() => return x,
+            // TensorFlow 1.15 gives 0 for NaN.
+            Unary::Sign if x.dtype().is_float() => {
+                return x.unary(Unary::IsNan).select(x, self.op("Sign", &[x], attrs![]));
+            }
             Unary::Not => "LogicalNot",
             // The others have their TensorFlow names.
             _ => &format!("{kind:?}"),
