@@ -1,1 +1,16 @@
-//! The Keras importer.
+//! Keras files of every generation, read without Python.
+//!
+//! `source` finds the architecture and the arrays, `config` turns the architecture into one description of
+//! layers, `weights` gives each layer its arrays, and `import` walks the layers, applying the rules in `layers`.
+
+mod config;
+mod import;
+mod layers;
+mod source;
+mod version;
+mod weights;
+
+pub use import::Request;
+pub use source::{Format, Source};
+
+type Result<T> = std::result::Result<T, unmoor_model::Finding>;

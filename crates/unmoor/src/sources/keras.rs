@@ -1,9 +1,55 @@
 use unmoor_formats::Location;
+use unmoor_keras::{Format, Request};
+use unmoor_model::{Code, Finding, Imported, Summary};
 
 use super::Opened;
 use crate::Options;
 
 /// Opens a file, a folder or an unpacked archive, if it is a Keras model.
-pub(crate) fn open(_place: &Location, _options: &Options) -> Opened {
-    Ok(None)
+pub(crate) fn open(place: &Location, options: &Options) -> Opened {
+    let weights = options.weights.as_ref().map(Location::on_disk);
+    Ok(unmoor_keras::Source::open(place, weights.as_ref())?.map(|source| Box::new(source) as _))
+}
+
+/// Refuses the first option that means nothing for a Keras model.
+fn check_options(options: &Options) -> Result<(), Finding> {
+    let given = [
+        ("--signature_def", options.signature.is_some()),
+        ("--tag", options.tags.is_some()),
+        ("--concrete_function", options.concrete_function.is_some()),
+        ("--use_default", !options.use_default.is_empty()),
+        ("--ignore_default", !options.ignore_default.is_empty()),
+        ("--use-graph-names", options.use_graph_names),
+        ("--custom-ops", !options.custom_ops.is_empty()),
+        ("--vec-normalize", options.vec_normalize.is_some()),
+        ("--activation", options.activation.is_some()),
+    ];
+    given.into_iter().find(|&(_, is_given)| is_given).map_or(Ok(()), |(flag, _)| {
+        let cause = "this option does not apply to a Keras model";
+        Err(Finding::new(Code::UnsupportedOption, cause, "Leave it out.").at(flag))
+    })
+}
+
+impl super::Source for unmoor_keras::Source {
+    fn format(&self) -> &'static str {
+        match self.format() {
+            Format::Hdf5 => "h5",
+            Format::Archive => "keras",
+            Format::Json => "keras_json",
+        }
+    }
+
+    fn files(&self) -> Vec<Location> {
+        self.files().to_vec()
+    }
+
+    fn summary(&self, _: &Options) -> Summary {
+        self.summary()
+    }
+
+    fn import(&self, options: &Options) -> Result<Imported, Finding> {
+        check_options(options)?;
+        let inputs = options.request().inputs.into_iter().map(|feed| (feed.name, feed.shape)).collect();
+        self.import(&Request { inputs, outputs: options.outputs.clone() })
+    }
 }

@@ -1,0 +1,150 @@
+//! Op layers: functions of TensorFlow (TFOpLambda), its nodes (TensorFlowOpLayer) and `keras.ops`. The three
+//! share one table, under the names in snake case.
+
+mod arithmetic;
+mod layout;
+
+use itertools::Itertools;
+use serde_json::Value;
+use unmoor_graph::DType;
+use unmoor_model::Expr;
+
+use super::Rule;
+use crate::Result;
+use crate::config::{Argument, Layer, Provider, json};
+use crate::import::{Call, Flow, dtype_named};
+use crate::weights::snake_case;
+
+type Given<'b> = Argument<Flow<'b>>;
+
+/// The function that an op layer applies: `reduce_sum` for `math.reduce_sum`, `concat` for `ConcatV2`.
+fn function(layer: &Layer) -> String {
+    let name = layer.option("function").and_then(Value::as_str).unwrap_or(&layer.class);
+    // Elsewhere a name means another thing: `sparse.add`, `strings.split`, `keras.backend.mean`.
+    let name = name.trim_start_matches("compat.v1.");
+    let modules = ["math.", "nn.", "linalg.", "image.", "__operators__."];
+    let name = modules.iter().find_map(|module| name.strip_prefix(module)).unwrap_or(name);
+    snake_case(name.trim_end_matches("V2"))
+}
+
+pub fn rule(layer: &Layer) -> Option<Rule> {
+    let name = function(layer);
+    arithmetic::rule(&name).or_else(|| layout::rule(&name))
+}
+
+/// Arguments of ops. Each has a position, and the names that the three libraries give it.
+impl<'b> Call<'_, 'b> {
+    fn is_keras_op(&self) -> bool {
+        self.layer.provider == Provider::KerasOps
+    }
+
+    fn given(&self, position: usize, names: &str) -> Option<Given<'b>> {
+        self.ignoring(names);
+        let by_name = |name| {
+            self.argument(usize::MAX, name)
+                .cloned()
+                .or_else(|| self.option(name).cloned().map(Argument::Plain))
+        };
+        names.split(' ').find_map(by_name).or_else(|| self.argument(position, "").cloned())
+    }
+
+    /// An argument as a tensor. Constants take `dtype`, or else the type that Python's numbers get.
+    fn as_tensor(&self, given: &Given<'b>, dtype: Option<DType>) -> Option<Expr<'b>> {
+        match given {
+            Argument::Tensor(flow) if matches!(flow.value.dtype(), DType::F16 | DType::BF16) => {
+                Some(flow.value.cast(DType::F32))
+            }
+            Argument::Tensor(flow) => Some(flow.value),
+            Argument::Plain(json) => self.array(json, dtype.unwrap_or_else(|| natural_type(json))),
+            Argument::List(items) => Some(self.b.stack(&self.alike(items)?, 0)),
+            Argument::Slice(_) => None,
+        }
+    }
+
+    /// Arguments as tensors of one type, promoted as `keras.ops` does. TensorFlow's are of one type already.
+    fn alike(&self, items: &[Given<'b>]) -> Option<Vec<Expr<'b>>> {
+        let tensors = items.iter().flat_map(Argument::tensors).map(|flow| flow.value.dtype());
+        let widest = tensors.max_by_key(|&dtype| {
+            (dtype.is_float(), dtype != DType::Bool, dtype.width(), !dtype.is_unsigned())
+        });
+        let constants = items.iter().filter_map(|item| {
+            if let Argument::Plain(json) = item { Some(natural_type(json)) } else { None }
+        });
+        let dtype = match (widest, constants.max()) {
+            (Some(DType::F16 | DType::BF16), _) => DType::F32,
+            (Some(own), Some(DType::F32)) if !own.is_float() && self.is_keras_op() => DType::F32,
+            (Some(DType::Bool), Some(DType::I32)) => DType::I32,
+            (own, constant) => own.or(constant)?,
+        };
+        items.iter().map(|item| Some(self.as_tensor(item, Some(dtype))?.cast(dtype))).collect()
+    }
+
+    fn operand(&self, position: usize, names: &str) -> Result<Expr<'b>> {
+        self.given(position, names)
+            .and_then(|given| self.as_tensor(&given, None))
+            .ok_or_else(|| self.invalid(names))
+    }
+
+    /// The first argument.
+    fn subject(&self) -> Result<Expr<'b>> {
+        self.operand(0, "x input tensor input_tensor")
+    }
+
+    fn operands<const N: usize>(&self, first: usize, names: [&str; N]) -> Result<[Expr<'b>; N]> {
+        let given: Option<Vec<_>> =
+            names.iter().zip(first..).map(|(names, at)| self.given(at, names)).collect();
+        given.and_then(|given| self.alike(&given)?.try_into().ok()).ok_or_else(|| self.invalid(names[N - 1]))
+    }
+
+    /// An argument that must be known now, if it is given.
+    fn fixed(&self, position: usize, names: &str) -> Result<Option<Value>> {
+        let plain =
+            |given| if let Argument::Plain(json) = given { Ok(json) } else { Err(self.invalid(names)) };
+        self.given(position, names).map(plain).transpose()
+    }
+
+    fn fixed_ints(&self, position: usize, names: &str) -> Result<Option<Vec<i64>>> {
+        let int = |json: &Value| json::integer(json).filter(|&int| i32::try_from(int).is_ok());
+        let ints = |json: Value| {
+            json::leaves(&json).into_iter().map(int).collect::<Option<_>>().ok_or_else(|| self.invalid(names))
+        };
+        self.fixed(position, names)?.map(ints).transpose()
+    }
+
+    fn fixed_int(&self, position: usize, names: &str) -> Result<Option<i64>> {
+        let sole = |ints: Vec<i64>| ints.into_iter().exactly_one().map_err(|_| self.invalid(names));
+        self.fixed_ints(position, names)?.map(sole).transpose()
+    }
+
+    fn fixed_number(&self, position: usize, names: &str, default: f64) -> Result<f64> {
+        self.fixed(position, names)?
+            .map_or(Some(default), |json| json::number(&json))
+            .ok_or_else(|| self.invalid(names))
+    }
+
+    fn fixed_flag(&self, position: usize, names: &str) -> Result<bool> {
+        self.fixed(position, names)?
+            .map_or(Some(false), |json| json.as_bool())
+            .ok_or_else(|| self.invalid(names))
+    }
+
+    /// A type. Half precision is computed in float32.
+    fn fixed_type(&self, position: usize, names: &str) -> Result<Option<DType>> {
+        // In Keras 2, the option `dtype` is the layer's and not the function's.
+        let is_keyword = self.node.named.contains_key("dtype") || self.is_keras_op();
+        let names = names.split(' ').filter(|&name| is_keyword || name != "dtype").join(" ");
+        let named = |json: Value| json.as_str().and_then(dtype_named).ok_or_else(|| self.invalid(&names));
+        let dtype = self.fixed(position, &names)?.map(named).transpose()?;
+        Ok(dtype.map(|dtype| if matches!(dtype, DType::F16 | DType::BF16) { DType::F32 } else { dtype }))
+    }
+}
+
+fn natural_type(json: &Value) -> DType {
+    let of = |leaf: &Value| match leaf {
+        Value::Bool(_) => DType::Bool,
+        _ if leaf.is_i64() => DType::I32,
+        _ if json::number(leaf).is_some() => DType::F32,
+        _ => DType::Str,
+    };
+    json::leaves(json).into_iter().map(of).max().unwrap_or(DType::I32)
+}

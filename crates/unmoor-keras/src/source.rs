@@ -1,0 +1,194 @@
+//! Tells Keras files by their content, and opens them.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+use unmoor_formats::hdf5::Hdf5;
+use unmoor_formats::{Error, Location, unpack};
+use unmoor_model::{Code, Finding, Imported, Summary};
+
+use crate::config::{self, Layer, json};
+use crate::version::Version;
+use crate::weights::{self, Store};
+use crate::{Request, Result, import};
+
+/// What holds the architecture.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    /// An HDF5 file, as `model.save("model.h5")` writes it.
+    Hdf5,
+    /// A `.keras` zip or folder.
+    Archive,
+    /// What `model.to_json()` gives.
+    Json,
+}
+
+/// A Keras model whose files are open.
+pub struct Source {
+    format: Format,
+    files: Vec<Location>,
+    /// `None` for a file that holds only weights.
+    architecture: Option<Value>,
+    /// `None` for a bare architecture.
+    store: Option<Store>,
+    version: Option<String>,
+    backend: Option<String>,
+}
+
+fn text(json: &Value, key: &str) -> Option<String> {
+    json[key].as_str().map(str::to_owned)
+}
+
+fn is_architecture(json: &Value) -> bool {
+    json["class_name"].is_string() && (json["config"].is_object() || json["config"].is_array())
+}
+
+fn read_json(place: &Location, text: &[u8]) -> Result<Value> {
+    Ok(json::parse(text)
+        .map_err(|cause| Error::damaged(place, format!("its JSON cannot be read: {cause}")))?)
+}
+
+impl Source {
+    /// Opens a file or a folder, if it is Keras's. Weights in `weights` take the place of any that it holds.
+    pub fn open(place: &Location, weights: Option<&Location>) -> Result<Option<Self>> {
+        let opened = if place.is_folder() { Self::in_folder(place)? } else { Self::in_file(place)? };
+        let Some(weights) = weights else { return Ok(opened) };
+        let Some(mut source) = opened else { return Ok(None) };
+        let unpacked = if weights.is_folder() { None } else { unpack(weights, &weights.read()?)? };
+        let holder = Self::open(unpacked.as_ref().unwrap_or(weights), None)?;
+        let Some(Self { store: Some(store), files, version, backend, .. }) = holder else {
+            let advice = "Pass the HDF5 file that model.save_weights(\"model.weights.h5\") writes.";
+            return Err(Finding::new(Code::MissingWeights, "this holds no Keras weights", advice).at(weights));
+        };
+        source.files.extend(files);
+        let (version, backend) = (source.version.or(version), backend.or(source.backend));
+        Ok(Some(Self { store: Some(store), version, backend, ..source }))
+    }
+
+    fn new(format: Format, place: &Location) -> Self {
+        Self {
+            format,
+            files: vec![place.clone()],
+            architecture: None,
+            store: None,
+            version: None,
+            backend: None,
+        }
+    }
+
+    fn in_file(place: &Location) -> Result<Option<Self>> {
+        let blob = place.read()?;
+        if let Some(file) = weights::open_hdf5(place, blob.clone())? {
+            return Self::in_hdf5(place, file);
+        }
+        let Some(json) = json::parse_object(&blob) else { return Ok(None) };
+        if let Some((store, shards)) = Store::sharded(place, &json)? {
+            let files = [vec![place.clone()], shards].concat();
+            return Ok(Some(Self { files, store: Some(store), ..Self::new(Format::Hdf5, place) }));
+        }
+        if !is_architecture(&json) {
+            return Ok(None);
+        }
+        let folder = place.parent();
+        if place.name().eq_ignore_ascii_case("config.json")
+            && let Some(whole) = Self::in_folder(&folder)?
+        {
+            return Ok(Some(whole));
+        }
+        let (version, backend) = (text(&json, "keras_version"), text(&json, "backend"));
+        Ok(Some(Self { architecture: Some(json), version, backend, ..Self::new(Format::Json, place) }))
+    }
+
+    fn in_hdf5(place: &Location, file: Hdf5) -> Result<Option<Self>> {
+        let attributes = file.texts("")?;
+        let attribute = |key: &str| attributes.get(key).and_then(|texts| texts.first()).cloned();
+        let architecture =
+            attribute("model_config").map(|json| read_json(place, json.as_bytes())).transpose()?;
+        let store = Store::in_hdf5(file)?;
+        if architecture.is_none() && store.is_none() {
+            let advice = "Pass a file that Keras's model.save() wrote.";
+            return Err(
+                Finding::new(Code::NotAModel, "this HDF5 file holds no Keras model", advice).at(place)
+            );
+        }
+        let (version, backend) = (attribute("keras_version"), attribute("backend"));
+        Ok(Some(Self { architecture, store, version, backend, ..Self::new(Format::Hdf5, place) }))
+    }
+
+    fn in_folder(folder: &Location) -> Result<Option<Self>> {
+        let file = |name: &str| folder.child(name).filter(Location::is_file);
+        let (Some(config), Some(metadata)) = (file("config.json"), file("metadata.json")) else {
+            return Ok(None);
+        };
+        let version = json::parse_object(&metadata.read()?).and_then(|json| text(&json, "keras_version"));
+        let weights = ["model.weights.h5", "variables.h5", "model.weights.json"].into_iter().find_map(file);
+        if version.is_none() && weights.is_none() {
+            return Ok(None);
+        } else if version.is_none() {
+            return Err(Error::damaged(&metadata, "it does not say which Keras wrote the model").into());
+        }
+        let architecture = Some(read_json(&config, &config.read()?)?);
+        let (mut files, mut store) = (vec![folder.clone(), config, metadata], None);
+        if let Some(weights) = weights {
+            let held = Self::in_file(&weights)?.filter(|held| held.store.is_some());
+            let mut held = held.ok_or_else(|| Error::damaged(&weights, "it holds no weights"))?;
+            files.append(&mut held.files);
+            store = held.store.map(|store| store.with_assets(folder.child("assets")));
+        }
+        Ok(Some(Self { format: Format::Archive, files, architecture, store, version, backend: None }))
+    }
+
+    /// What holds the architecture.
+    pub fn format(&self) -> Format {
+        self.format
+    }
+
+    /// The files that were opened, the main one first.
+    pub fn files(&self) -> &[Location] {
+        &self.files
+    }
+
+    /// The model as a layer, without its weights, and the version whose behaviour it has.
+    fn describe(&self) -> Result<(Layer, Version)> {
+        let Some(architecture) = &self.architecture else {
+            let cause = "this file holds weights, but not the architecture that uses them";
+            let advice = "Convert the JSON from model.to_json() and pass this file with --weights, or build the \
+                          model in Keras, load the weights and call model.save().";
+            return Err(Finding::new(Code::MissingGraph, cause, advice).at(&self.files[0]));
+        };
+        let stated = self.version.as_deref().and_then(Version::parse);
+        let version = stated.unwrap_or_else(|| config::likely_version(architecture));
+        Ok((config::describe(architecture, version).map_err(|fault| fault.at(&self.files[0]))?, version))
+    }
+
+    /// What the files say of the model.
+    pub fn summary(&self) -> Summary {
+        let mut op_counts = BTreeMap::new();
+        if let Ok((model, _)) = self.describe() {
+            for layer in model.descendants().into_iter().skip(1) {
+                *op_counts.entry(layer.class.clone()).or_default() += 1;
+            }
+        }
+        let producer =
+            Some(self.version.as_ref().map_or("Keras".into(), |version| format!("Keras {version}")));
+        let stored = self.store.as_ref().map_or((0, 0), Store::size);
+        Summary { producer, signatures: Vec::new(), op_counts, stored }
+    }
+
+    /// Builds the model.
+    pub fn import(&self, request: &Request) -> Result<Imported> {
+        let (mut model, version) = self.describe()?;
+        weights::bind(&mut model, self.store.as_ref(), version).map_err(|fault| fault.at(&self.files[0]))?;
+        let mut imported =
+            import::import(&model, version, request).map_err(|fault| fault.at(&self.files[0]))?;
+        let convolves = |layer: &&Layer| layer.class.contains("Conv");
+        if self.backend.as_deref() == Some("theano") && model.descendants().iter().any(convolves) {
+            let cause =
+                "Theano flips kernels as it convolves; they are applied unflipped here, as tf.keras does";
+            let advice = "For Theano's results, load the file in Keras 2.2 on TensorFlow, which flips them, and \
+                          save it again.";
+            imported.warnings.push(Finding::new(Code::Precision, cause, advice).at(&self.files[0]));
+        }
+        Ok(imported)
+    }
+}
