@@ -7,6 +7,7 @@ os.environ |= {
     "CUDA_VISIBLE_DEVICES": "",
     "KERAS_BACKEND": "tensorflow",
     "NO_GCE_CHECK": "true",
+    "ORT_DISABLE_TELEMETRY": "1",
 }
 
 import pytest

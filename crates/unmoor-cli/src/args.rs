@@ -118,7 +118,10 @@ impl Part {
 pub fn convert_command(model: &Path, options: &Options) -> String {
     let input = |input: &Input| {
         let size = |size: &Option<u64>| size.map_or("-1".to_owned(), |size| size.to_string());
-        let shape = input.shape.as_ref().map(|shape| format!("[{}]", shape.iter().map(size).collect::<Vec<_>>().join(",")));
+        let shape = input
+            .shape
+            .as_ref()
+            .map(|shape| format!("[{}]", shape.iter().map(size).collect::<Vec<_>>().join(",")));
         input.name.clone() + &shape.unwrap_or_default()
     };
     let list = |names: &[String]| (!names.is_empty()).then(|| names.join(","));
@@ -137,8 +140,13 @@ pub fn convert_command(model: &Path, options: &Options) -> String {
         ("--ignore_default", list(&options.ignore_default)),
     ];
     let quoted = |text: &str| shlex::try_quote(text).unwrap_or_default().into_owned();
-    let given = given.into_iter().filter_map(|(option, value)| Some(format!(" {option} {}", quoted(&value?))));
-    format!("unmoor convert {} -o model.onnx{}", quoted(&model.display().to_string()), given.collect::<String>())
+    let given =
+        given.into_iter().filter_map(|(option, value)| Some(format!(" {option} {}", quoted(&value?))));
+    format!(
+        "unmoor convert {} -o model.onnx{}",
+        quoted(&model.display().to_string()),
+        given.collect::<String>()
+    )
 }
 
 #[derive(Args)]

@@ -55,7 +55,9 @@ fn main() -> ExitCode {
     terminal.tell(match result.and_then(|()| Ok(out.flush()?)) {
         Ok(()) => return ExitCode::SUCCESS,
         Err(Failure::Output(error)) if error.kind() == io::ErrorKind::BrokenPipe => return ExitCode::SUCCESS,
-        Err(Failure::Output(error)) => vec![Message::error("cannot-write", "stdout", &error.to_string(), "Send the output elsewhere.")],
+        Err(Failure::Output(error)) => {
+            vec![Message::error("cannot-write", "stdout", &error.to_string(), "Send the output elsewhere.")]
+        }
         Err(Failure::Refused(messages)) => messages,
     });
     ExitCode::FAILURE
@@ -66,7 +68,8 @@ fn convert(args: &Convert, terminal: &Terminal, out: &mut impl Write) -> Result<
     if !refusals.is_empty() {
         return Err(Failure::Refused(refusals));
     }
-    let converted = terminal.during("Converting", || unmoor::convert(args.source(), &args.output, &options))?;
+    let converted =
+        terminal.during("Converting", || unmoor::convert(args.source(), &args.output, &options))?;
     terminal.tell(converted.warnings.iter().map(Message::from).chain(args.tf2onnx.notices()));
     if !terminal.quiet {
         report::converted(&converted, out)?;

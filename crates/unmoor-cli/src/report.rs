@@ -17,7 +17,9 @@ pub fn converted(converted: &Converted, out: &mut impl Write) -> Result<()> {
 /// A Markdown table, which `docs/ops.md` holds too.
 pub fn ops(out: &mut impl Write) -> Result<()> {
     writeln!(out, "| Family | Ops |\n|---|---|")?;
-    unmoor::supported_ops().into_iter().try_for_each(|(family, ops)| writeln!(out, "| {family} | {} |", ops.join(", ")))
+    unmoor::supported_ops()
+        .into_iter()
+        .try_for_each(|(family, ops)| writeln!(out, "| {family} | {} |", ops.join(", ")))
 }
 
 fn ends(inputs: &[TensorInfo], outputs: &[TensorInfo]) -> Vec<String> {
@@ -35,13 +37,19 @@ fn size(bytes: u64) -> String {
 /// Rows of cells, in columns.
 fn table<const N: usize>(rows: impl Iterator<Item = [String; N]>) -> Vec<String> {
     let rows: Vec<_> = rows.map(|row| row.map(plain)).collect();
-    let widths: [usize; N] = std::array::from_fn(|at| rows.iter().map(|row| row[at].chars().count().min(48)).max().unwrap_or(0));
-    let line = |row: &[String; N]| row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect::<String>();
+    let widths: [usize; N] =
+        std::array::from_fn(|at| rows.iter().map(|row| row[at].chars().count().min(48)).max().unwrap_or(0));
+    let line = |row: &[String; N]| {
+        row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect::<String>()
+    };
     rows.iter().map(|row| line(row).trim_end().to_owned()).collect()
 }
 
 fn layer(layer: &Layer) -> [String; 4] {
-    let shape = layer.shape.as_ref().map(|dims| format!("[{}]", dims.iter().map(Dim::to_string).collect::<Vec<_>>().join(", ")));
+    let shape = layer
+        .shape
+        .as_ref()
+        .map(|dims| format!("[{}]", dims.iter().map(Dim::to_string).collect::<Vec<_>>().join(", ")));
     let parameters = if layer.parameters > 0 { layer.parameters.to_string() } else { String::new() };
     [layer.name.clone(), layer.kind.clone(), shape.unwrap_or_default(), parameters]
 }
@@ -83,9 +91,15 @@ impl<W: Write> Screen<'_, W> {
             self.field(if row == 0 { "Ops" } else { "" }, ops.join(", "))?;
         }
         // Signatures that say the same are shown once.
-        for alike in file.signatures.chunk_by(|a, b| (&a.tags, &a.inputs, &a.outputs) == (&b.tags, &b.inputs, &b.outputs)) {
+        for alike in file
+            .signatures
+            .chunk_by(|a, b| (&a.tags, &a.inputs, &a.outputs) == (&b.tags, &b.inputs, &b.outputs))
+        {
             let names: Vec<_> = alike.iter().map(|signature| &*signature.name).collect();
-            self.list(&format!("Signature {} (tags: {})", names.join(", "), alike[0].tags.join(",")), ends(&alike[0].inputs, &alike[0].outputs))?;
+            self.list(
+                &format!("Signature {} (tags: {})", names.join(", "), alike[0].tags.join(",")),
+                ends(&alike[0].inputs, &alike[0].outputs),
+            )?;
         }
         let candidate = |candidate: &Candidate| [candidate.name.clone(), candidate.reason.clone()];
         self.list("Likely inputs", table(file.likely_inputs.iter().map(candidate)))?;

@@ -83,14 +83,20 @@ impl Terminal {
 }
 
 fn show_progress(doing: &'static str, watcher: &mpsc::Receiver<()>) {
-    let goes_on = |milliseconds| watcher.recv_timeout(Duration::from_millis(milliseconds)) == Err(mpsc::RecvTimeoutError::Timeout);
+    let goes_on = |milliseconds| {
+        watcher.recv_timeout(Duration::from_millis(milliseconds)) == Err(mpsc::RecvTimeoutError::Timeout)
+    };
     if !goes_on(1000) {
         return;
     }
     let bar = ProgressBar::new_spinner().with_message(doing);
     loop {
         let (written, planned) = unmoor_formats::Staged::progress();
-        let template = if planned == 0 { "{spinner} {msg}" } else { "{msg} {wide_bar} {decimal_bytes} of {decimal_total_bytes}" };
+        let template = if planned == 0 {
+            "{spinner} {msg}"
+        } else {
+            "{msg} {wide_bar} {decimal_bytes} of {decimal_total_bytes}"
+        };
         bar.set_style(ProgressStyle::with_template(template).expect("the template is valid"));
         bar.set_length(planned);
         bar.set_position(written);

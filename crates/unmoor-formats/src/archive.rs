@@ -34,7 +34,7 @@ pub fn unpack(place: &Location, blob: &Blob) -> Result<Option<Location>> {
         (!parts().any(is_clutter)).then(|| (parts().collect(), blob))
     };
     let files = unpacker.files.into_iter().filter_map(visible).collect();
-    Ok(Some(Location::root_of(Members { archive: place.to_string(), files })))
+    Ok(Some(Location::root_of(Members { archive: place.clone(), files })))
 }
 
 /// The files of a zip, in its own order and under their own names.

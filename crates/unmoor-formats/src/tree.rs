@@ -10,7 +10,7 @@ use crate::{Error, Result};
 
 /// The files of an unpacked archive, by their path inside it.
 pub(crate) struct Members {
-    pub archive: String,
+    pub archive: Location,
     pub files: BTreeMap<PathBuf, Blob>,
 }
 
@@ -44,7 +44,7 @@ impl Location {
     /// A file that lies inside another, such as a pickle, under a name for messages.
     pub fn inside(outer: &Location, name: &str, blob: Blob) -> Self {
         let files = BTreeMap::from([(PathBuf::from(name), blob)]);
-        Self::root_of(Members { archive: outer.to_string(), files }).at(name.into())
+        Self::root_of(Members { archive: outer.clone(), files }).at(name.into())
     }
 
     pub(crate) fn root_of(members: Members) -> Self {
@@ -53,6 +53,11 @@ impl Location {
 
     fn at(&self, path: PathBuf) -> Self {
         Self { path, members: self.members.clone() }
+    }
+
+    /// The archive or other file that this lies inside.
+    pub fn container(&self) -> Option<&Location> {
+        self.members.as_ref().map(|members| &members.archive)
     }
 
     /// The path on disk, unless this is inside an archive.
@@ -155,7 +160,7 @@ impl Location {
 impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.members {
-            Some(members) if self.path.as_os_str().is_empty() => f.write_str(&members.archive),
+            Some(members) if self.path.as_os_str().is_empty() => members.archive.fmt(f),
             Some(members) => write!(f, "{}/{}", members.archive, self.path.display()),
             None => self.system_path().display().fmt(f),
         }

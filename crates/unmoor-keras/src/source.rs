@@ -172,7 +172,7 @@ impl Source {
         let producer =
             Some(self.version.as_ref().map_or("Keras".into(), |version| format!("Keras {version}")));
         let stored = self.store.as_ref().map_or((0, 0), Store::size);
-        Summary { producer, signatures: Vec::new(), op_counts, stored }
+        Summary { producer, signatures: Vec::new(), op_counts, stored, ..Summary::default() }
     }
 
     /// Builds the model.

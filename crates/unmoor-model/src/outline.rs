@@ -35,7 +35,14 @@ impl Blocks {
         let position = *self.positions.entry(origin.name.clone()).or_insert(self.blocks.len());
         if position == self.blocks.len() {
             let (inputs, outputs) = (Vec::new(), Vec::new());
-            self.blocks.push(Block { origin, result: value.fact(), inputs, parameters: 0, is_input: false, outputs });
+            self.blocks.push(Block {
+                origin,
+                result: value.fact(),
+                inputs,
+                parameters: 0,
+                is_input: false,
+                outputs,
+            });
         }
         position
     }
@@ -58,15 +65,19 @@ impl Model {
         }
         for applied in self.live().nodes().map(|id| b.applied(id)) {
             let results = applied.node.regions.iter().flat_map(|region| applied.exprs(&region.results));
-            let computed = applied.inputs().into_iter().chain(results).filter(|value| value.fact().constant.is_none());
-            let (inputs, own): (Vec<_>, _) = (computed.map(|value| all.of(value)).collect(), all.of(applied.outputs()[0]));
+            let computed =
+                applied.inputs().into_iter().chain(results).filter(|value| value.fact().constant.is_none());
+            let (inputs, own): (Vec<_>, _) =
+                (computed.map(|value| all.of(value)).collect(), all.of(applied.outputs()[0]));
             all.blocks[own].inputs.extend(inputs.into_iter().filter(|&input| input != own));
         }
         // A block's last node gives its result, even if that node has cancelled with the next block's first.
         for node in b.read(|graph| graph.nodes().to_vec()) {
             let result = b.expr(node.outputs[0]).fact();
             let block = all.positions.get(&node.origin.name).map(|&position| &mut all.blocks[position]);
-            if let Some(block) = block.filter(|block| !block.is_input && (result.sizes.is_none() || block.result.sizes.is_some())) {
+            if let Some(block) = block
+                .filter(|block| !block.is_input && (result.sizes.is_none() || block.result.sizes.is_some()))
+            {
                 block.result = result;
             }
         }
@@ -77,7 +88,9 @@ impl Model {
         let by_scope = all.blocks.iter().enumerate().flat_map(scopes).collect();
         for (weight, user) in b.weights() {
             let count = weight.constant().map_or(0, |tensor| tensor.len() as u64);
-            all.near(&user.name, &by_scope).into_iter().for_each(|block| block.parameters = block.parameters.saturating_add(count));
+            all.near(&user.name, &by_scope)
+                .into_iter()
+                .for_each(|block| block.parameters = block.parameters.saturating_add(count));
         }
         for port in &self.outputs {
             let position = all.of(b.expr(port.value));

@@ -1,13 +1,10 @@
 //! Lays an ONNX file out as pieces, so that each weight is computed straight into its place.
 
 use prost::Message;
-use prost::encoding::{WireType, encode_key, encode_varint};
 use unmoor_formats::Piece;
 use unmoor_formats::proto::onnx::*;
 use unmoor_graph::{DType, Tensor};
 
-/// Protobuf's limit on a message, less room for the parsers' own margins.
-const MAX_FILE: usize = (1 << 31) - (1 << 20);
 /// Smaller tensors stay in the model's file, where shape inference can read them.
 const MIN_EXTERNAL: usize = 1024;
 /// External tensors start on page boundaries, so that runtimes can map them.
@@ -20,17 +17,6 @@ pub struct Onnx {
     pub(crate) opsets: Vec<(String, i64)>,
 }
 
-fn size(pieces: &[Piece]) -> usize {
-    pieces.iter().fold(0, |size, piece| size.saturating_add(piece.size()))
-}
-
-/// `head`, followed by a length-delimited field of these pieces.
-fn nest(mut head: Vec<u8>, field: u32, body: Vec<Piece>) -> Vec<Piece> {
-    encode_key(field, WireType::LengthDelimited, &mut head);
-    encode_varint(size(&body) as u64, &mut head);
-    std::iter::once(Piece::Bytes(head)).chain(body).collect()
-}
-
 impl Onnx {
     /// The version of the default domain.
     pub fn opset(&self) -> i64 {
@@ -39,7 +25,7 @@ impl Onnx {
 
     /// The model as one file, unless it is too large for that.
     pub fn single_file(&self) -> Option<Vec<Piece>> {
-        Some(self.layout(None).0).filter(|pieces| size(pieces) <= MAX_FILE)
+        Some(self.layout(None).0).filter(|pieces| Piece::total_size(pieces) <= Piece::MAX_MESSAGE)
     }
 
     /// The model, and the file of this name beside it that holds its weights.
@@ -76,9 +62,9 @@ impl Onnx {
                     end = offset.saturating_add(length);
                     vec![Piece::Bytes(proto.encode_to_vec())]
                 }
-                _ => nest(proto.encode_to_vec(), field::TENSOR_RAW_DATA, vec![elements]),
+                _ => Piece::nest(proto.encode_to_vec(), field::TENSOR_RAW_DATA, vec![elements]),
             };
-            graph.extend(nest(Vec::new(), field::GRAPH_INITIALIZER, body));
+            graph.extend(Piece::nest(Vec::new(), field::GRAPH_INITIALIZER, body));
         }
         let model = ModelProto {
             ir_version: match self.opset() {
@@ -97,6 +83,6 @@ impl Onnx {
                 .map(|(domain, version)| OperatorSetIdProto { domain, version })
                 .collect(),
         };
-        (nest(model.encode_to_vec(), field::MODEL_GRAPH, graph), data)
+        (Piece::nest(model.encode_to_vec(), field::MODEL_GRAPH, graph), data)
     }
 }

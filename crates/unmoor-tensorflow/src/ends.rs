@@ -6,8 +6,8 @@ use unmoor_formats::proto::tensorflow::{MetaGraphDef, SignatureDef, TensorInfo, 
 use unmoor_model::{Code, Finding, list_names, suggest};
 
 use crate::body::{Body, split_tensor_name};
-use crate::{guess, likely};
 use crate::import::Library;
+use crate::{guess, likely};
 
 /// An input that the user names.
 #[derive(Clone, Debug)]
@@ -161,23 +161,21 @@ fn resolve(name: &str, option: &str, keyed: &[End], graph: &Body, library: &Libr
     let is_same = |end: &&End| end.is_same_tensor(&tensor) || end.graph_name == tensor.name;
     let by_tensor = || keyed.iter().find(is_same).map(|end| End { name: tensor.name.clone(), ..end.clone() });
     let by_key = keyed.iter().find(|end| end.name == name).cloned().or_else(by_tensor);
-    let exists =
-        || graph.position(&tensor.node).is_some() || library.has_node(&tensor.node);
+    let exists = || graph.position(&tensor.node).is_some() || library.has_node(&tensor.node);
     by_key
         .or_else(|| exists().then(|| tensor.clone()))
         .or_else(|| keyed.iter().find(|end| end.name == tensor.node).cloned())
         .ok_or_else(|| {
             let likely = match option {
-            _ if !keyed.is_empty() => list_names(keyed.iter().map(|end| &end.name)),
-            "--outputs" => likely::output_names(graph),
-            _ => list_names(guess::inputs(graph).iter().map(|end| &end.name)),
-        };
+                _ if !keyed.is_empty() => list_names(keyed.iter().map(|end| &end.name)),
+                "--outputs" => likely::output_names(graph),
+                _ => list_names(guess::inputs(graph).iter().map(|end| &end.name)),
+            };
             let close = suggest(
                 &tensor.node,
                 keyed.iter().map(|end| &*end.name).chain(graph.nodes.iter().map(|node| &*node.name)),
             );
-            let advice =
-                format!("{close}Likely ones are: {likely}.");
+            let advice = format!("{close}Likely ones are: {likely}.");
             Finding::new(Code::UnknownName, format!("the model has no tensor '{name}'"), advice).at(option)
         })
 }
@@ -270,9 +268,7 @@ fn check_computed(output: &End, inputs: &[End], graph: &Body) -> Result<(), Find
         "the output is the placeholder '{}': something that is fed, not something that the model computes",
         output.node
     );
-    let advice = format!(
-        "Pass --outputs with a computed tensor. Likely ones are: {}.",
-        likely::output_names(graph)
-    );
+    let advice =
+        format!("Pass --outputs with a computed tensor. Likely ones are: {}.", likely::output_names(graph));
     Err(Finding::new(Code::OutputIsPlaceholder, cause, advice).at(&output.name))
 }

@@ -22,7 +22,11 @@ fn mentions(name: &str, words: &[&'static str]) -> Option<&'static str> {
 /// The name of the optimiser, if the graph has one.
 pub fn optimiser<'g>(graph: &Body<'g>) -> Option<&'g str> {
     let applied = graph.nodes.iter().find_map(|node| Some(node.op.split_once("Apply")?.1));
-    applied.or(graph.nodes.iter().any(|node| node.name.split('/').any(|scope| scope == "gradients")).then_some("gradients"))
+    applied.or(graph
+        .nodes
+        .iter()
+        .any(|node| node.name.split('/').any(|scope| scope == "gradients"))
+        .then_some("gradients"))
 }
 
 struct Ranking<'a, 'g> {
@@ -43,14 +47,18 @@ impl<'a, 'g> Ranking<'a, 'g> {
             spread(&mut marked, &consumers);
             marked
         };
-        let placeholders = guess::inputs(graph).into_iter().filter_map(|end| graph.position(&end.node)).take(256);
-        let feeds = placeholders.map(|placeholder| (placeholder, following(&|node| node == placeholder))).collect();
+        let placeholders =
+            guess::inputs(graph).into_iter().filter_map(|end| graph.position(&end.node)).take(256);
+        let feeds =
+            placeholders.map(|placeholder| (placeholder, following(&|node| node == placeholder))).collect();
         let learned = following(&|node| matches!(graph.op(node), "Variable" | "VariableV2" | "VarHandleOp"));
         Self { graph, consumers, machinery, feeds, learned }
     }
 
     fn is_layer(&self, node: usize) -> bool {
-        self.learned[node] && !self.machinery[node] && LAYERS.iter().any(|op| self.graph.op(node).starts_with(op))
+        self.learned[node]
+            && !self.machinery[node]
+            && LAYERS.iter().any(|op| self.graph.op(node).starts_with(op))
     }
 
     fn needs(&self, node: usize) -> impl Iterator<Item = usize> {
@@ -70,18 +78,34 @@ impl<'a, 'g> Ranking<'a, 'g> {
         let scored = (0..self.graph.nodes.len()).filter(|&node| is_prediction(node)).map(|node| {
             let (name, op) = (&self.graph.nodes[node].name, self.graph.op(node));
             let word = mentions(name, &OUTPUT_WORDS);
-            let is_last = !self.consumers[node].iter().any(|&next| is_prediction(next) && self.graph.op(next) != "Shape");
+            let is_last = !self.consumers[node]
+                .iter()
+                .any(|&next| is_prediction(next) && self.graph.op(next) != "Shape");
             let evidence = [
                 (op == "Softmax", 4, "a softmax".to_owned()),
                 (matches!(op, "Sigmoid" | "ArgMax" | "Tanh") && is_last, 3, format!("a final {op}")),
                 (word.is_some(), 2, format!("named like '{}'", word.unwrap_or_default())),
                 (is_last, 2, "the last step that needs no label".to_owned()),
-                (matches!(op, "BiasAdd" | "Add" | "AddV2") && self.graph.inputs[node].edges().any(|edge| self.is_layer(edge.node)), 1, "a layer's result".to_owned()),
+                (
+                    matches!(op, "BiasAdd" | "Add" | "AddV2")
+                        && self.graph.inputs[node].edges().any(|edge| self.is_layer(edge.node)),
+                    1,
+                    "a layer's result".to_owned(),
+                ),
                 (mentions(name, &TRAINING_WORDS).is_some(), -3, "perhaps only for training".to_owned()),
-                (matches!(op, "Shape" | "Size" | "Switch" | "Enter" | "Exit" | "Sum" | "Mean") || name.contains("while/"), -9, String::new()),
+                (
+                    matches!(op, "Shape" | "Size" | "Switch" | "Enter" | "Exit" | "Sum" | "Mean")
+                        || name.contains("while/"),
+                    -9,
+                    String::new(),
+                ),
             ];
             let found = evidence.into_iter().filter(|(holds, ..)| *holds).collect_vec();
-            (found.iter().map(|(_, weight, _)| weight).sum::<i32>(), node, found.iter().map(|(.., reason)| reason).join(", "))
+            (
+                found.iter().map(|(_, weight, _)| weight).sum::<i32>(),
+                node,
+                found.iter().map(|(.., reason)| reason).join(", "),
+            )
         });
         let best = scored.filter(|&(score, ..)| score > 0).sorted_by_key(|&(score, ..)| Reverse(score));
         best.take(SHOWN).map(|(_, node, reason)| (node, reason)).collect()
@@ -97,11 +121,29 @@ pub fn ends(graph: &Body) -> [Vec<Likely>; 2] {
     let input = |placeholder: usize| {
         let rank = outputs.iter().position(|&(output, _)| ranking.needs(output).contains(&placeholder));
         let fed = layers.iter().filter(|&&layer| ranking.needs(layer).contains(&placeholder)).count();
-        let reaches = rank.map_or_else(String::new, |rank| format!(" and {}", ranking.tensor(outputs[rank].0)));
-        (rank.unwrap_or(SHOWN), Likely { name: ranking.tensor(placeholder), reason: format!("feeds {fed} layers{reaches}"), needs: Vec::new() })
+        let reaches =
+            rank.map_or_else(String::new, |rank| format!(" and {}", ranking.tensor(outputs[rank].0)));
+        (
+            rank.unwrap_or(SHOWN),
+            Likely {
+                name: ranking.tensor(placeholder),
+                reason: format!("feeds {fed} layers{reaches}"),
+                needs: Vec::new(),
+            },
+        )
     };
-    let inputs = data.iter().map(|&placeholder| input(placeholder)).sorted_by_key(|&(rank, _)| rank).take(SHOWN).map(|(_, likely)| likely).collect();
-    let output = |(node, reason)| Likely { name: ranking.tensor(node), reason, needs: ranking.needs(node).map(|node| ranking.tensor(node)).collect() };
+    let inputs = data
+        .iter()
+        .map(|&placeholder| input(placeholder))
+        .sorted_by_key(|&(rank, _)| rank)
+        .take(SHOWN)
+        .map(|(_, likely)| likely)
+        .collect();
+    let output = |(node, reason)| Likely {
+        name: ranking.tensor(node),
+        reason,
+        needs: ranking.needs(node).map(|node| ranking.tensor(node)).collect(),
+    };
     [inputs, outputs.into_iter().map(output).collect()]
 }
 
@@ -109,6 +151,8 @@ pub fn ends(graph: &Body) -> [Vec<Likely>; 2] {
 pub fn output_names(graph: &Body) -> String {
     match optimiser(graph).map(|_| ends(graph)) {
         Some([_, outputs]) if !outputs.is_empty() => list_names(outputs.iter().map(|likely| &likely.name)),
-        _ => list_names(guess::outputs(graph, &[]).iter().filter(|end| !end.is_optional).map(|end| &end.name)),
+        _ => {
+            list_names(guess::outputs(graph, &[]).iter().filter(|end| !end.is_optional).map(|end| &end.name))
+        }
     }
 }

@@ -8,9 +8,9 @@ use unmoor_formats::proto::DataType;
 use unmoor_formats::proto::tensorflow::{MetaGraphDef, NodeDef, TensorInfoEntry};
 use unmoor_model::{Declared, Signature, Summary};
 
+use crate::body::Body;
 use crate::ends::{End, is_public, signature_ends};
 use crate::import::Library;
-use crate::body::Body;
 use crate::{Request, Source, likely};
 
 fn declared(entries: &[TensorInfoEntry]) -> Vec<Declared> {
@@ -42,11 +42,22 @@ fn stored_tensor((key, variable): (&String, &Variable)) -> Declared {
 }
 
 /// What the graph and the checkpoint keep for training.
-fn training<'c>(optimiser: Option<&str>, mut variables: impl Iterator<Item = (&'c String, &'c Variable)> + Clone) -> Option<String> {
-    let is_slot = |key: &str| key.contains("OPTIMIZER_SLOT") || key.starts_with("optimizer/") || optimiser.is_some_and(|name| key.contains(&format!("/{name}")));
+fn training<'c>(
+    optimiser: Option<&str>,
+    mut variables: impl Iterator<Item = (&'c String, &'c Variable)> + Clone,
+) -> Option<String> {
+    let is_slot = |key: &str| {
+        key.contains("OPTIMIZER_SLOT")
+            || key.starts_with("optimizer/")
+            || optimiser.is_some_and(|name| key.contains(&format!("/{name}")))
+    };
     let slots = variables.clone().filter(|(key, _)| is_slot(key)).count();
-    let counter = variables.find(|(key, _)| ["global_step", "optimizer/iter", "optimizer/_iterations"].iter().any(|name| key.starts_with(name)));
-    let step = counter.filter(|(_, step)| step.shape.is_empty()).and_then(|(_, step)| step.read(&step.whole())?.tensor.ints().pop());
+    let counter = variables.find(|(key, _)| {
+        ["global_step", "optimizer/iter", "optimizer/_iterations"].iter().any(|name| key.starts_with(name))
+    });
+    let step = counter
+        .filter(|(_, step)| step.shape.is_empty())
+        .and_then(|(_, step)| step.read(&step.whole())?.tensor.ints().pop());
     let parts = [
         optimiser.map(|name| format!("a training graph with {name}")),
         (slots > 0).then(|| format!("{slots} tensors of optimiser state")),
@@ -100,7 +111,10 @@ impl Source {
                 version => Some(format!("TensorFlow {version}")),
             });
         let graph = meta_graph.map(|meta_graph| Body::new(&meta_graph.graph_def.node, []));
-        let (optimiser, variables) = (graph.as_ref().and_then(likely::optimiser), self.checkpoint.iter().flat_map(|checkpoint| &checkpoint.variables));
+        let (optimiser, variables) = (
+            graph.as_ref().and_then(likely::optimiser),
+            self.checkpoint.iter().flat_map(|checkpoint| &checkpoint.variables),
+        );
         let has_signature = meta_graph.is_some_and(|meta_graph| signatures(meta_graph).next().is_some());
         Summary {
             producer,
@@ -109,7 +123,11 @@ impl Source {
             stored,
             tensors: variables.clone().filter(|_| meta_graph.is_none()).map(stored_tensor).collect(),
             training: training(optimiser, variables),
-            likely: graph.as_ref().filter(|_| optimiser.is_some() && !has_signature).map(likely::ends).unwrap_or_default(),
+            likely: graph
+                .as_ref()
+                .filter(|_| optimiser.is_some() && !has_signature)
+                .map(likely::ends)
+                .unwrap_or_default(),
         }
     }
 }

@@ -77,7 +77,10 @@ pub fn to_onnx_bytes(model: impl AsRef<Path>, options: &Options) -> Result<(Vec<
         let weights = imported.model.weights();
         let (mut model, mut warnings) = prepare(imported, options)?;
         let onnx = to_onnx(&mut model, options, &mut warnings)?;
-        let too_large = || unmoor_model::Finding::new(Code::TooLarge, "the model is over 2 GB", "Convert it to a file.").at(path.display());
+        let too_large = || {
+            unmoor_model::Finding::new(Code::TooLarge, "the model is over 2 GB", "Convert it to a file.")
+                .at(path.display())
+        };
         let bytes = Piece::join(&onnx.single_file().ok_or_else(too_large)?);
         warnings.extend(weights.check_finite());
         source.verify()?;
@@ -86,7 +89,12 @@ pub fn to_onnx_bytes(model: impl AsRef<Path>, options: &Options) -> Result<(Vec<
 }
 
 impl Converted {
-    fn of(model: &Model, opset: Option<u32>, files: Vec<PathBuf>, warnings: Vec<unmoor_model::Finding>) -> Self {
+    fn of(
+        model: &Model,
+        opset: Option<u32>,
+        files: Vec<PathBuf>,
+        warnings: Vec<unmoor_model::Finding>,
+    ) -> Self {
         let [inputs, outputs] = TensorInfo::of_model(model);
         Self { inputs, outputs, opset, files, warnings: Finding::all(Severity::Warning, warnings) }
     }
@@ -156,7 +164,11 @@ pub(crate) fn cannot_write(error: unmoor_formats::Error) -> unmoor_model::Findin
     unmoor_model::Finding::new(Code::CannotWrite, &error, advice).at(error.place())
 }
 
-pub(crate) fn check_is_no_input(output: &Path, given: &Path, source: &dyn Source) -> Result<(), unmoor_model::Finding> {
+pub(crate) fn check_is_no_input(
+    output: &Path,
+    given: &Path,
+    source: &dyn Source,
+) -> Result<(), unmoor_model::Finding> {
     let Ok(target) = output.canonicalize() else { return Ok(()) };
     let files = source.files();
     let mut inputs = files.iter().filter_map(|file| file.disk_path()).chain([given]);

@@ -109,13 +109,16 @@ pub fn inspect(model: impl AsRef<Path>, options: &Options) -> Result<Report, Err
 /// The report, and the blocks of the model if it could be imported at all.
 pub(crate) fn examine(source: &dyn Source, options: &Options) -> (Report, Vec<Block>) {
     let (summary, imported) = (source.summary(options), source.import(options).map_err(Refusal::from));
-    let (count, bytes) = imported.as_ref().ok().and_then(|imported| imported.parameters).unwrap_or(summary.stored);
+    let (count, bytes) =
+        imported.as_ref().ok().and_then(|imported| imported.parameters).unwrap_or(summary.stored);
     let blocks = imported.as_ref().map(|imported| imported.model.blocks()).unwrap_or_default();
     let (mut ends, mut known_warnings) = (Default::default(), Vec::new());
     let planned = imported.and_then(|imported| {
         ends = TensorInfo::of_model(&imported.model);
         known_warnings.clone_from(&imported.warnings);
-        known_warnings.extend(options.check_weights.then(|| imported.model.weights().check_finite()).into_iter().flatten());
+        known_warnings.extend(
+            options.check_weights.then(|| imported.model.weights().check_finite()).into_iter().flatten(),
+        );
         let (mut model, mut warnings) = convert::prepare(imported, options)?;
         convert::to_onnx(&mut model, options, &mut warnings)?;
         ends = TensorInfo::of_model(&model);
@@ -128,8 +131,15 @@ pub(crate) fn examine(source: &dyn Source, options: &Options) -> (Report, Vec<Bl
     known_warnings.retain(|warning| !warnings.contains(warning));
     warnings.append(&mut known_warnings);
 
-    let signature = |unmoor_model::Signature { name, tags, inputs, outputs }| Signature { name, tags, inputs: declared(inputs), outputs: declared(outputs) };
-    let candidates = |likely: Vec<Likely>| likely.into_iter().map(|Likely { name, reason, needs }| Candidate { name, reason, needs }).collect();
+    let signature = |unmoor_model::Signature { name, tags, inputs, outputs }| Signature {
+        name,
+        tags,
+        inputs: declared(inputs),
+        outputs: declared(outputs),
+    };
+    let candidates = |likely: Vec<Likely>| {
+        likely.into_iter().map(|Likely { name, reason, needs }| Candidate { name, reason, needs }).collect()
+    };
     let ([inputs, outputs], [likely_inputs, likely_outputs]) = (ends, summary.likely.map(candidates));
     let report = Report {
         schema: 1,

@@ -23,21 +23,29 @@ pub struct Layer {
 fn shared_prefix(blocks: &[Block]) -> &str {
     let names = || blocks.iter().filter(|block| !block.is_input).map(|block| &*block.origin.name);
     let Some(middle) = names().nth(names().count() / 2) else { return "" };
-    let is_shared = |prefix: &&str| 10 * names().filter(|name| name.starts_with(prefix)).count() >= 9 * names().count();
+    let is_shared =
+        |prefix: &&str| 10 * names().filter(|name| name.starts_with(prefix)).count() >= 9 * names().count();
     // A scope that holds no further scope is a layer itself.
-    let scopes = middle.match_indices('/').map(|(end, _)| &middle[..=end]).filter(|prefix| middle[prefix.len()..].contains('/'));
+    let scopes = middle
+        .match_indices('/')
+        .map(|(end, _)| &middle[..=end])
+        .filter(|prefix| middle[prefix.len()..].contains('/'));
     scopes.take(8).take_while(is_shared).last().unwrap_or("")
 }
 
 impl Layer {
     pub(crate) fn of_blocks(blocks: &[Block]) -> Vec<Self> {
-        let (prefix, mut layers, mut positions) = (shared_prefix(blocks), Vec::<(Self, u64)>::new(), HashMap::new());
+        let (prefix, mut layers, mut positions) =
+            (shared_prefix(blocks), Vec::<(Self, u64)>::new(), HashMap::new());
         for block in blocks.iter().filter(|block| !block.is_input) {
             let name = block.origin.name.strip_prefix(prefix).unwrap_or(&block.origin.name);
             let name = name.split_once('/').map_or(name, |(scope, _)| scope);
             let position = *positions.entry(name).or_insert(layers.len());
             if position == layers.len() {
-                layers.push((Self { name: name.to_owned(), kind: String::new(), shape: None, parameters: 0 }, 0));
+                layers.push((
+                    Self { name: name.to_owned(), kind: String::new(), shape: None, parameters: 0 },
+                    0,
+                ));
             }
             let (layer, heaviest) = &mut layers[position];
             if block.parameters >= *heaviest {

@@ -32,8 +32,8 @@ pub use convert::{Converted, convert, to_onnx_bytes};
 pub use error::{Error, Finding, Severity};
 pub use inspect::{Candidate, Parameters, Report, Signature, inspect};
 pub use layers::Layer;
-pub use page::write_html;
 pub use options::{Input, Options, Target};
+pub use page::write_html;
 pub use tensor::{Dim, TensorInfo};
 
 /// The TensorFlow ops that convert, sorted, under the name of each family of them.

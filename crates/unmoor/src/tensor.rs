@@ -43,7 +43,11 @@ impl TensorInfo {
         let info = |port: &unmoor_model::Port| {
             let fact = model.builder.expr(port.value).fact();
             let shape = fact.shape.as_ref().map(|shape| shape.iter().map(dim).collect());
-            let dtype = if fact.kind == unmoor_graph::Kind::Refused { "unknown".to_owned() } else { fact.dtype.to_string() };
+            let dtype = if fact.kind == unmoor_graph::Kind::Refused {
+                "unknown".to_owned()
+            } else {
+                fact.dtype.to_string()
+            };
             Self { name: port.name.clone(), dtype, shape }
         };
         [&model.inputs, &model.outputs].map(|ports| ports.iter().map(info).collect())

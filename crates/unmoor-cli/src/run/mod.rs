@@ -60,14 +60,32 @@ pub fn run(args: &Run, terminal: &Terminal, out: &mut impl Write) -> Result<(), 
     let inputs = values::inputs(&args.input, &model.inputs, &session.required_inputs(), args.random)?;
     let outputs = terminal.during("Running", || session.run(&inputs, &model.outputs))?;
     if let Some(path) = &args.save {
-        let cannot_write = |error: &dyn std::error::Error| Message::error("cannot-write", &path.display().to_string(), &error.to_string(), "Choose another path.");
+        let cannot_write = |error: &dyn std::error::Error| {
+            Message::error(
+                "cannot-write",
+                &path.display().to_string(),
+                &error.to_string(),
+                "Choose another path.",
+            )
+        };
         let archive = npy::write_archive(&outputs).map_err(|error| cannot_write(&error))?;
-        Staged::write(path, &[Piece::Bytes(archive)]).and_then(Staged::commit).map_err(|error| cannot_write(&error))?;
+        Staged::write(path, &[Piece::Bytes(archive)])
+            .and_then(Staged::commit)
+            .map_err(|error| cannot_write(&error))?;
     }
     match &args.expect {
         Some(path) => compare(args, path, &model.outputs, &outputs, out),
         None if args.save.is_some() => Ok(()),
-        None => Ok(outputs.iter().try_for_each(|(name, tensor)| writeln!(out, "{}: {} {:?}\n{}", plain(name), tensor.dtype(), tensor.shape(), values::show(tensor)))?),
+        None => Ok(outputs.iter().try_for_each(|(name, tensor)| {
+            writeln!(
+                out,
+                "{}: {} {:?}\n{}",
+                plain(name),
+                tensor.dtype(),
+                tensor.shape(),
+                values::show(tensor)
+            )
+        })?),
     }
 }
 
@@ -76,13 +94,22 @@ fn difference(args: &Run, got: &Tensor, wanted: &Tensor) -> (String, bool) {
     if got.shape() != wanted.shape() {
         return (format!("shape {:?}, expected {:?}", got.shape(), wanted.shape()), false);
     }
-    if got.dtype() == DType::Str || wanted.dtype() == DType::Str || !got.dtype().is_float() && !wanted.dtype().is_float() {
+    if got.dtype() == DType::Str
+        || wanted.dtype() == DType::Str
+        || !got.dtype().is_float() && !wanted.dtype().is_float()
+    {
         let is_text = [got, wanted].map(|tensor| tensor.dtype() == DType::Str);
-        let is_equal = if is_text == [false; 2] { got.wide_ints() == wanted.wide_ints() } else { is_text == [true; 2] && got.strings() == wanted.strings() };
+        let is_equal = if is_text == [false; 2] {
+            got.wide_ints() == wanted.wide_ints()
+        } else {
+            is_text == [true; 2] && got.strings() == wanted.strings()
+        };
         return (if is_equal { "equal" } else { "other values" }.to_owned(), is_equal);
     }
     let (mut worst, mut is_close) = (0.0f64, true);
-    for (got, wanted) in got.floats().into_iter().zip(wanted.floats()).filter(|(a, b)| a != b && !(a.is_nan() && b.is_nan())) {
+    for (got, wanted) in
+        got.floats().into_iter().zip(wanted.floats()).filter(|(a, b)| a != b && !(a.is_nan() && b.is_nan()))
+    {
         let error = Some((got - wanted).abs()).filter(|error| error.is_finite());
         worst = worst.max(error.unwrap_or(f64::INFINITY));
         is_close &= error.is_some_and(|error| error <= args.atol + args.rtol * wanted.abs());
@@ -90,7 +117,13 @@ fn difference(args: &Run, got: &Tensor, wanted: &Tensor) -> (String, bool) {
     (format!("largest error {worst:.2e}"), is_close)
 }
 
-fn compare(args: &Run, path: &Path, declared: &[TensorInfo], outputs: &Named, out: &mut impl Write) -> Result<(), Failure> {
+fn compare(
+    args: &Run,
+    path: &Path,
+    declared: &[TensorInfo],
+    outputs: &Named,
+    out: &mut impl Write,
+) -> Result<(), Failure> {
     let mut differing = Vec::new();
     for (position, wanted) in values::by_name(path, declared, "out_")? {
         let (name, got) = &outputs[position];
@@ -99,6 +132,11 @@ fn compare(args: &Run, path: &Path, declared: &[TensorInfo], outputs: &Named, ou
         differing.extend((!is_close).then_some(&**name));
     }
     let cause = format!("the outputs differ from those in {}", path.display());
-    let advice = "Check that the inputs are those that were recorded, and that the model is in inference mode.";
-    if differing.is_empty() { Ok(()) } else { Err(Message::error("mismatch", &differing.join(", "), &cause, advice).into()) }
+    let advice =
+        "Check that the inputs are those that were recorded, and that the model is in inference mode.";
+    if differing.is_empty() {
+        Ok(())
+    } else {
+        Err(Message::error("mismatch", &differing.join(", "), &cause, advice).into())
+    }
 }

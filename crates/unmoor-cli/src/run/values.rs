@@ -32,30 +32,56 @@ pub fn dtype_of(info: &TensorInfo) -> DType {
 fn from_json(value: &Value) -> Option<Tensor> {
     let (mut shape, mut level) = (Vec::new(), vec![value]);
     while let Some(Value::Array(first)) = level.first() {
-        let rows = level.iter().map(|row| row.as_array().filter(|row| row.len() == first.len())).collect::<Option<Vec<_>>>()?;
+        let rows = level
+            .iter()
+            .map(|row| row.as_array().filter(|row| row.len() == first.len()))
+            .collect::<Option<Vec<_>>>()?;
         shape.push(first.len());
         level = rows.into_iter().flatten().collect();
     }
     let all = || level.iter();
     let ints = all().map(|item| item.as_i64().or(item.as_bool().map(i64::from))).collect::<Option<Vec<_>>>();
-    let floats = || all().map(|item| item.as_f64()).collect::<Option<Vec<_>>>().map(|floats| Tensor::from_floats(DType::F64, &floats));
-    let strings = || all().map(|item| Some(item.as_str()?.to_owned().into())).collect::<Option<_>>().map(Tensor::from_strings);
-    Some(ints.map(|ints| Tensor::from_ints(DType::I64, ints)).or_else(floats).or_else(strings)?.reshape(&shape))
+    let floats = || {
+        all()
+            .map(|item| item.as_f64())
+            .collect::<Option<Vec<_>>>()
+            .map(|floats| Tensor::from_floats(DType::F64, &floats))
+    };
+    let strings = || {
+        all()
+            .map(|item| Some(item.as_str()?.to_owned().into()))
+            .collect::<Option<_>>()
+            .map(Tensor::from_strings)
+    };
+    Some(
+        ints.map(|ints| Tensor::from_ints(DType::I64, ints))
+            .or_else(floats)
+            .or_else(strings)?
+            .reshape(&shape),
+    )
 }
 
 /// The tensors in JSON: an object of them, or one with no name.
 fn parse_json(place: &str, text: &[u8]) -> Result<Named> {
-    let json = serde_json::from_slice(text).map_err(|error| invalid(place, format!("this is no file of arrays, and no JSON: {error}")))?;
+    let json = serde_json::from_slice(text)
+        .map_err(|error| invalid(place, format!("this is no file of arrays, and no JSON: {error}")))?;
     let entries = match json {
         Value::Object(entries) => entries.into_iter().collect(),
         sole => vec![(String::new(), sole)],
     };
-    let tensor = |(name, value)| Ok((name, from_json(&value).ok_or_else(|| invalid(place, "the lists are uneven, or mix strings and numbers"))?));
+    let tensor = |(name, value)| {
+        Ok((
+            name,
+            from_json(&value)
+                .ok_or_else(|| invalid(place, "the lists are uneven, or mix strings and numbers"))?,
+        ))
+    };
     entries.into_iter().map(tensor).collect()
 }
 
 fn read(path: &Path) -> Result<Named> {
-    let (place, failed) = (path.display().to_string(), |error: unmoor_formats::Error| invalid(error.place(), &error));
+    let (place, failed) =
+        (path.display().to_string(), |error: unmoor_formats::Error| invalid(error.place(), &error));
     let blob = Location::on_disk(path).read().map_err(failed)?;
     match &blob[..] {
         [b'P', b'K', ..] => npy::read_archive(&place, &blob).map_err(failed),
@@ -70,20 +96,33 @@ fn position(name: &str, declared: &[TensorInfo]) -> Option<usize> {
 
 fn unknown(place: &str, declared: &[TensorInfo]) -> Message {
     let names: Vec<_> = declared.iter().map(|info| &*info.name).collect();
-    let advice = format!("{}The model has: {}.", unmoor_model::suggest(place, names.iter().copied()), unmoor_model::list_names(&names));
+    let advice = format!(
+        "{}The model has: {}.",
+        unmoor_model::suggest(place, names.iter().copied()),
+        unmoor_model::list_names(&names)
+    );
     Message::error("unknown-name", place, "this does not name a tensor of the model", &advice)
 }
 
 /// Gives each tensor the position of the one that it is for. It may go by name, or by `{prefix}0`, `{prefix}1`, ….
-fn assign(place: &str, tensors: Named, declared: &[TensorInfo], prefix: &str) -> Result<Vec<(usize, Tensor)>> {
+fn assign(
+    place: &str,
+    tensors: Named,
+    declared: &[TensorInfo],
+    prefix: &str,
+) -> Result<Vec<(usize, Tensor)>> {
     let is_sole = tensors.len() == 1 && declared.len() == 1;
     let mut assigned = Vec::new();
     for (name, tensor) in tensors {
         let numbered = |prefix: &str| name.strip_prefix(prefix)?.parse::<usize>().ok();
-        match position(&name, declared).or(numbered(prefix).or(numbered("arr_")).filter(|&at| at < declared.len())).or(is_sole.then_some(0)) {
+        match position(&name, declared)
+            .or(numbered(prefix).or(numbered("arr_")).filter(|&at| at < declared.len()))
+            .or(is_sole.then_some(0))
+        {
             Some(position) => assigned.push((position, tensor)),
             // One file may hold both the inputs and the outputs in this way.
-            None if !prefix.is_empty() && ["in_", "out_"].into_iter().any(|other| other != prefix && numbered(other).is_some()) => {}
+            None if !prefix.is_empty()
+                && ["in_", "out_"].into_iter().any(|other| other != prefix && numbered(other).is_some()) => {}
             None => return Err(unknown(if name.is_empty() { place } else { &name }, declared)),
         }
     }
@@ -96,34 +135,71 @@ pub fn by_name(path: &Path, declared: &[TensorInfo], prefix: &str) -> Result<Vec
 
 /// The tensors that one `--input` gives.
 fn given(argument: &str, declared: &[TensorInfo]) -> Result<Vec<(usize, Tensor)>> {
-    let is_json = |text: &str| serde_json::from_str::<Value>(text).is_ok() || text.trim_start().starts_with(['[', '{']);
-    let load = |text: &str| if is_json(text) && !Path::new(text).is_file() { parse_json(argument, text.as_bytes()) } else { read(Path::new(text)) };
-    let Some((name, value)) = argument.split_once('=').filter(|_| !Path::new(argument).is_file() && !is_json(argument)) else {
+    let is_json =
+        |text: &str| serde_json::from_str::<Value>(text).is_ok() || text.trim_start().starts_with(['[', '{']);
+    let load = |text: &str| {
+        if is_json(text) && !Path::new(text).is_file() {
+            parse_json(argument, text.as_bytes())
+        } else {
+            read(Path::new(text))
+        }
+    };
+    let Some((name, value)) =
+        argument.split_once('=').filter(|_| !Path::new(argument).is_file() && !is_json(argument))
+    else {
         return assign(argument, load(argument)?, declared, "in_");
     };
-    let (at, mut tensors) = (position(name.trim(), declared).ok_or_else(|| unknown(name, declared))?, load(value.trim())?);
+    let (at, mut tensors) =
+        (position(name.trim(), declared).ok_or_else(|| unknown(name, declared))?, load(value.trim())?);
     if tensors.len() > 1 {
         tensors.retain(|(key, _)| position(key, declared) == Some(at));
     }
-    tensors.pop().map(|(_, tensor)| vec![(at, tensor)]).ok_or_else(|| invalid(argument, "the file holds no array of this name"))
+    tensors
+        .pop()
+        .map(|(_, tensor)| vec![(at, tensor)])
+        .ok_or_else(|| invalid(argument, "the file holds no array of this name"))
 }
 
 /// The tensor in the input's type, if it has its shape and loses no more than digits of a float.
 fn fitted(tensor: Tensor, info: &TensorInfo) -> Result<Tensor> {
     let fits = |(dim, &size): (&Dim, &usize)| !matches!(dim, Dim::Fixed(fixed) if *fixed != size as u64);
-    let has_shape = info.shape.as_ref().is_none_or(|dims| dims.len() == tensor.shape().len() && dims.iter().zip(tensor.shape()).all(fits));
-    let cast = ((tensor.dtype() == DType::Str) == (dtype_of(info) == DType::Str)).then(|| tensor.cast(dtype_of(info)));
-    let exact = cast.filter(|cast| cast.dtype().is_float() || cast.dtype() == DType::Str || cast.floats() == tensor.floats());
-    exact.filter(|_| has_shape).ok_or_else(|| invalid(&info.name, format!("the value is {} {:?}, and the model takes {info}", tensor.dtype(), tensor.shape())))
+    let has_shape = info
+        .shape
+        .as_ref()
+        .is_none_or(|dims| dims.len() == tensor.shape().len() && dims.iter().zip(tensor.shape()).all(fits));
+    let cast = ((tensor.dtype() == DType::Str) == (dtype_of(info) == DType::Str))
+        .then(|| tensor.cast(dtype_of(info)));
+    let exact = cast.filter(|cast| {
+        cast.dtype().is_float() || cast.dtype() == DType::Str || cast.floats() == tensor.floats()
+    });
+    exact.filter(|_| has_shape).ok_or_else(|| {
+        invalid(
+            &info.name,
+            format!("the value is {} {:?}, and the model takes {info}", tensor.dtype(), tensor.shape()),
+        )
+    })
 }
 
 fn drawn(info: &TensorInfo, rng: &mut fastrand::Rng) -> Result<Tensor> {
-    let size = |(axis, dim): (usize, &Dim)| if let Dim::Fixed(size) = dim { *size as usize } else if axis == 0 { 1 } else { 32 };
-    let shape: Vec<usize> = info.shape.as_ref().map_or(vec![1], |dims| dims.iter().enumerate().map(size).collect());
-    let count = unmoor_graph::element_count(&shape).filter(|&count| count <= MAX_DRAWN).ok_or_else(|| invalid(&info.name, "it is too large to draw"))?;
+    let size = |(axis, dim): (usize, &Dim)| {
+        if let Dim::Fixed(size) = dim {
+            *size as usize
+        } else if axis == 0 {
+            1
+        } else {
+            32
+        }
+    };
+    let shape: Vec<usize> =
+        info.shape.as_ref().map_or(vec![1], |dims| dims.iter().enumerate().map(size).collect());
+    let count = unmoor_graph::element_count(&shape)
+        .filter(|&count| count <= MAX_DRAWN)
+        .ok_or_else(|| invalid(&info.name, "it is too large to draw"))?;
     let tensor = match dtype_of(info) {
         DType::Str => Tensor::from_strings((0..count).map(|_| rng.lowercase().to_string().into()).collect()),
-        float if float.is_float() => Tensor::from_floats(float, &(0..count).map(|_| rng.f64()).collect::<Vec<_>>()),
+        float if float.is_float() => {
+            Tensor::from_floats(float, &(0..count).map(|_| rng.f64()).collect::<Vec<_>>())
+        }
         DType::U8 => Tensor::from_ints(DType::U8, (0..count).map(|_| rng.u8(..))),
         // Small enough to be an index or a mask.
         other => Tensor::from_ints(other, (0..count).map(|_| rng.bool())),
@@ -132,7 +208,12 @@ fn drawn(info: &TensorInfo, rng: &mut fastrand::Rng) -> Result<Tensor> {
 }
 
 /// A value for each input that is given or required.
-pub fn inputs(arguments: &[String], declared: &[TensorInfo], required: &[String], random: bool) -> Result<Named> {
+pub fn inputs(
+    arguments: &[String],
+    declared: &[TensorInfo],
+    required: &[String],
+    random: bool,
+) -> Result<Named> {
     let (mut values, mut rng) = (vec![None; declared.len()], fastrand::Rng::with_seed(0));
     for argument in arguments {
         given(argument, declared)?.into_iter().for_each(|(position, tensor)| values[position] = Some(tensor));
@@ -142,17 +223,26 @@ pub fn inputs(arguments: &[String], declared: &[TensorInfo], required: &[String]
         None if random => Ok((info.name.clone(), drawn(info, &mut rng)?)),
         None => Err(invalid(&info.name, format!("there is no value for {info}, and no --random"))),
     };
-    declared.iter().zip(values).filter(|(info, value)| value.is_some() || required.contains(&info.name)).map(value).collect()
+    declared
+        .iter()
+        .zip(values)
+        .filter(|(info, value)| value.is_some() || required.contains(&info.name))
+        .map(value)
+        .collect()
 }
 
 /// Nested lists, or the first elements of a large tensor.
 pub fn show(tensor: &Tensor) -> String {
     let first = tensor.reshape(&[tensor.len()]).slice(0, 0, tensor.len().min(MAX_SHOWN), 1);
     let mut items: Vec<String> = match first.dtype() {
-        DType::Str => first.strings().iter().map(|text| plain(Value::from(String::from_utf8_lossy(text)))).collect(),
+        DType::Str => {
+            first.strings().iter().map(|text| plain(Value::from(String::from_utf8_lossy(text)))).collect()
+        }
         DType::Bool => first.ints().into_iter().map(|truth| (truth != 0).to_string()).collect(),
         DType::F64 => first.floats().into_iter().map(|float| format!("{float:?}")).collect(),
-        float if float.is_float() => first.floats().into_iter().map(|float| format!("{:?}", float as f32)).collect(),
+        float if float.is_float() => {
+            first.floats().into_iter().map(|float| format!("{:?}", float as f32)).collect()
+        }
         _ => first.wide_ints().iter().map(i128::to_string).collect(),
     };
     if tensor.len() > MAX_SHOWN {

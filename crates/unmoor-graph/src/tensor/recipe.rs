@@ -53,7 +53,9 @@ impl Tensor {
         match &*self.recipe {
             Recipe::Stored(stored) => stored.is_finite(),
             Recipe::Strings(_) => true,
-            Recipe::View(base, _) | Recipe::Cast(base) | Recipe::Scaled { base, .. } => base.is_made_of_finite(),
+            Recipe::View(base, _) | Recipe::Cast(base) | Recipe::Scaled { base, .. } => {
+                base.is_made_of_finite()
+            }
             Recipe::Joined { parts, .. } => parts.iter().all(|(part, _)| part.is_made_of_finite()),
         }
     }

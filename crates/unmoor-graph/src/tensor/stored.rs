@@ -58,14 +58,18 @@ impl Stored {
     fn examine(&self, index: usize) -> Examined {
         *self.pieces[index].get_or_init(|| {
             let bytes = &self.blob[self.piece(index)];
-            Examined { checksum: self.expected.map_or(0, |_| crc32c::crc32c(bytes)), is_finite: is_finite(self.dtype.get(), bytes) }
+            Examined {
+                checksum: self.expected.map_or(0, |_| crc32c::crc32c(bytes)),
+                is_finite: is_finite(self.dtype.get(), bytes),
+            }
         })
     }
 
     /// Lends a range, and then takes it out of the resident set.
     pub(super) fn lend<R>(&self, range: Range<usize>, borrower: impl FnOnce(&[u8]) -> R) -> R {
         self.was_read.store(true, Ordering::Relaxed);
-        let covered = (range.start.div_ceil(PIECE)..self.pieces.len()).take_while(|&index| self.piece(index).end <= range.end);
+        let covered = (range.start.div_ceil(PIECE)..self.pieces.len())
+            .take_while(|&index| self.piece(index).end <= range.end);
         covered.for_each(|index| _ = self.examine(index));
         let result = borrower(&self.blob[range.clone()]);
         if range.len() >= MIN_RELEASE {
@@ -91,7 +95,8 @@ impl Stored {
     pub fn is_intact(&self) -> bool {
         let checksums = self.examined().map(|(piece, length)| (piece.checksum, length));
         let join = |(head, _), (tail, length)| (crc32c::crc32c_combine(head, tail, length), 0);
-        self.expected.is_none_or(|expected| checksums.reduce(join).map_or(0, |(checksum, _)| checksum) == expected)
+        self.expected
+            .is_none_or(|expected| checksums.reduce(join).map_or(0, |(checksum, _)| checksum) == expected)
     }
 
     pub(super) fn is_finite(&self) -> bool {

@@ -190,7 +190,8 @@ impl Builder {
     /// The weights that were used, oldest first, each with the node or layer that first used it.
     pub(crate) fn weights(&self) -> Vec<(Expr<'_>, Rc<Origin>)> {
         let state = self.state.borrow();
-        let used = state.weights.iter().filter_map(|(&weight, user)| Some((self.expr(weight), user.clone()?)));
+        let used =
+            state.weights.iter().filter_map(|(&weight, user)| Some((self.expr(weight), user.clone()?)));
         itertools::Itertools::sorted_by_key(used, |(weight, _)| weight.id()).collect()
     }
 

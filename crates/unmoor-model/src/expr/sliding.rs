@@ -72,11 +72,13 @@ fn runtime_pads(window: &Window) -> bool {
         .all(|axis| window.dilations[axis] == 1 && window.size[axis] >= window.strides[axis])
 }
 
-/// What SAME adds before and after an axis of this size.
-fn same_amounts<'b>(window: &Window, axis: usize, size: Expr<'b>) -> [Expr<'b>; 2] {
-    let stride = window.strides[axis];
-    let total = (-((size + (stride - 1)) % stride) + (window.reach(axis) - 1)).max(0);
-    [total / 2, total - total / 2]
+impl Window {
+    /// What SAME adds before and after an axis of this size.
+    pub fn same_amounts<'b>(&self, axis: usize, size: Expr<'b>) -> [Expr<'b>; 2] {
+        let stride = self.strides[axis];
+        let total = (-((size + (stride - 1)) % stride) + (self.reach(axis) - 1)).max(0);
+        [total / 2, total - total / 2]
+    }
 }
 
 impl<'b> Expr<'b> {
@@ -85,11 +87,11 @@ impl<'b> Expr<'b> {
     }
 
     /// Pads the spatial axes as the window would, and gives the window that then needs no padding.
-    fn padded_for(self, window: &Window, value: f64) -> (Self, Window) {
+    pub fn padded_for(self, window: &Window, value: f64) -> (Self, Window) {
         let (b, axes) = (self.b, 0..window.size.len());
         let amounts = |axis: usize| match &window.pads {
             Some(pads) => pads[axis].map(|amount| b.int(amount)),
-            None => same_amounts(window, axis, self.size(2 + axis as i64)),
+            None => window.same_amounts(axis, self.size(2 + axis as i64)),
         };
         let side = |side: usize| {
             [b.ints(&[0, 0]), b.sizes(&axes.clone().map(|axis| amounts(axis)[side]).collect_vec())]
@@ -152,10 +154,10 @@ impl<'b> Expr<'b> {
         let unpadded = Window { pads: Some(vec![[0, 0]; input.len()]), ..window.clone() };
         let whole = transposed(unpadded, window.strides.iter().map(|stride| stride - 1).collect());
         let start = |axis: usize| {
-            window.pads.as_ref().map_or_else(
-                || same_amounts(&window, axis, sizes[axis].long())[0],
-                |pads| b.int(pads[axis][0]),
-            )
+            window
+                .pads
+                .as_ref()
+                .map_or_else(|| window.same_amounts(axis, sizes[axis].long())[0], |pads| b.int(pads[axis][0]))
         };
         let starts = b.sizes(&(0..input.len()).map(start).collect_vec());
         let axes = (2..2 + input.len() as i64).collect_vec();

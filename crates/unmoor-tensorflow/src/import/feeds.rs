@@ -86,7 +86,12 @@ impl<'b> Importer<'_, 'b> {
     pub(super) fn open_feeds(&self, ends: &Ends) {
         let mut feeds = self.feeds.borrow_mut();
         feeds.is_open = ends.is_open;
-        feeds.taps = ends.outputs.iter().filter(|end| self.graph.position(&end.node).is_none()).map(|end| (end.node.clone(), None)).collect();
+        feeds.taps = ends
+            .outputs
+            .iter()
+            .filter(|end| self.graph.position(&end.node).is_none())
+            .map(|end| (end.node.clone(), None))
+            .collect();
         ends.inputs.iter().for_each(|end| feeds.add(end.clone(), None));
     }
 
@@ -175,8 +180,7 @@ impl<'b> Importer<'_, 'b> {
         if let Some(tapped) = feeds.taps.get_mut(name).filter(|_| self.nesting.get() == 0) {
             *tapped = Some(outputs.clone());
         }
-        let Some(slots) =
-            feeds.by_node.get(name).filter(|_| is_top || self.graph.position(name).is_none())
+        let Some(slots) = feeds.by_node.get(name).filter(|_| is_top || self.graph.position(name).is_none())
         else {
             return;
         };

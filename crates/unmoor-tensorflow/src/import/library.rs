@@ -50,6 +50,10 @@ impl<'g> Library<'g> {
 
     /// Whether a function has a node of this name, which may have its caller's scope before it.
     pub fn has_node(&self, name: &str) -> bool {
-        self.functions().any(|function| function.node_def.iter().any(|node| name.strip_suffix(&node.name).is_some_and(|scope| scope.is_empty() || scope.ends_with('/'))))
+        self.functions().any(|function| {
+            function.node_def.iter().any(|node| {
+                name.strip_suffix(&node.name).is_some_and(|scope| scope.is_empty() || scope.ends_with('/'))
+            })
+        })
     }
 }

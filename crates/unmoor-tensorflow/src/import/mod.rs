@@ -84,7 +84,10 @@ impl Source {
             Some(position) => (importer.import_concrete(meta_graph, position)?, None),
             None => {
                 let ends = ends::choose(meta_graph, &graph, &library, request)?;
-                (importer.import_ends(&ends)?, guess_hint(&ends, &graph).map(|hint| hint.at(&self.found.file)))
+                (
+                    importer.import_ends(&ends)?,
+                    guess_hint(&ends, &graph).map(|hint| hint.at(&self.found.file)),
+                )
             }
         };
         let state::Ports { inputs, outputs, defaults, mut warnings } = ports;
@@ -99,7 +102,9 @@ impl Source {
 }
 
 fn guess_hint(ends: &Ends, graph: &Body) -> Option<Finding> {
-    let advice = || format!("Pass --outputs with those that you need. Likely ones are: {}.", likely::output_names(graph));
+    let advice = || {
+        format!("Pass --outputs with those that you need. Likely ones are: {}.", likely::output_names(graph))
+    };
     let is_choice = ends.is_guess && ends.outputs.iter().filter(|end| !end.is_optional).count() > 1;
     is_choice.then(|| {
         Finding::new(
@@ -165,12 +170,14 @@ impl<'g, 'b> Importer<'g, 'b> {
     fn import_ends(&self, ends: &Ends) -> Result<state::Ports> {
         self.open_feeds(ends);
         let in_graph = |end: &End| self.graph.position(&end.node);
-        let roots = ends.inputs.iter().chain(&ends.outputs).chain(&ends.callers).filter_map(in_graph).collect_vec();
+        let roots =
+            ends.inputs.iter().chain(&ends.outputs).chain(&ends.callers).filter_map(in_graph).collect_vec();
         let mut ports = self.with_state(|| {
             let results = self.run_graph(&roots)?;
             let output = |end: &End| {
                 self.b.enter(&end.node, in_graph(end).map_or("", |node| self.graph.op(node)));
-                let outputs = in_graph(end).map_or_else(|| self.tapped(&end.node), |node| results[node].clone());
+                let outputs =
+                    in_graph(end).map_or_else(|| self.tapped(&end.node), |node| results[node].clone());
                 match outputs
                     .filter(|outputs| !end.is_optional || end.index < outputs.items.len())
                     .and_then(|outputs| outputs.get(None, end.index))

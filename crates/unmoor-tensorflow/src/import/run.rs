@@ -35,8 +35,12 @@ struct Frame<'a, 'g, 'b> {
 impl<'g, 'b> Importer<'g, 'b> {
     /// The outputs of the roots and of all that they need, by node.
     pub(super) fn run_graph(&self, roots: &[usize]) -> Result<Vec<Option<Outputs<'b>>>> {
-        let mut frame =
-            Frame { importer: self, body: self.graph, outputs: vec![None; self.graph.nodes.len()], scope: String::new() };
+        let mut frame = Frame {
+            importer: self,
+            body: self.graph,
+            outputs: vec![None; self.graph.nodes.len()],
+            scope: String::new(),
+        };
         frame.run(&plan(self.graph, roots)?);
         self.check_size().map(|()| frame.outputs)
     }
@@ -108,10 +112,14 @@ impl<'g, 'b> Importer<'g, 'b> {
         applied.unwrap_or_else(|finding| {
             let follows = call.items.iter().any(|item| self.dereferenced(item.clone()).refusal().is_some());
             // Any other complaint may just follow from the input that is refused.
-            let stands_alone =
-                !follows || !rules::is_known(&node.op) || finding.code == Code::EncodedInput;
+            let stands_alone = !follows || !rules::is_known(&node.op) || finding.code == Code::EncodedInput;
             let is_cut = finding.code == Code::EncodedInput;
-            let inputs = call.items.iter().flat_map(|item| self.dereferenced(item.clone()).parts()).filter(|_| !is_cut).collect_vec();
+            let inputs = call
+                .items
+                .iter()
+                .flat_map(|item| self.dereferenced(item.clone()).parts())
+                .filter(|_| !is_cut)
+                .collect_vec();
             let refusal = self.b.refuse_after(stands_alone.then_some(finding), &inputs);
             self.spoil_state(&call, refusal);
             Outputs::refused(refusal)
@@ -140,7 +148,10 @@ impl<'g, 'b> Frame<'_, 'g, 'b> {
         let def = &self.body.nodes[node];
         // The nodes of some functions know the scope that they were traced in, and those of others do not.
         let knows_scope = self.scope.split_inclusive('/').next().is_none_or(|top| def.name.starts_with(top));
-        self.importer.b.enter(if knows_scope { def.name.clone() } else { format!("{}{}", self.scope, def.name) }, &def.op);
+        self.importer.b.enter(
+            if knows_scope { def.name.clone() } else { format!("{}{}", self.scope, def.name) },
+            &def.op,
+        );
         def
     }
 

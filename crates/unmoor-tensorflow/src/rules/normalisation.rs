@@ -2,8 +2,8 @@
 
 use itertools::Itertools;
 use unmoor_graph::{DType, Dim};
-use unmoor_model::ops::Op;
 use unmoor_model::Expr;
+use unmoor_model::ops::Op;
 
 use crate::import::{Call, Outputs, Result};
 

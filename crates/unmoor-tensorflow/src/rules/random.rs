@@ -28,7 +28,7 @@ rules! {
 
 fn draw<'b>(op: &Call<'_, '_, 'b>, normal: bool, dtype: DType, shape: Expr<'b>) -> Expr<'b> {
     let numbers = op.b.filled(dtype, 0.0, shape).apply(Op::Random { normal });
-    let cause = "the result is random, and ONNX draws other numbers than TensorFlow does, whatever the seed";
+    let cause = "the result is random, and the converted model draws other numbers than TensorFlow does, whatever the seed";
     op.b.warn(
         numbers,
         Finding::new(
@@ -43,7 +43,9 @@ fn draw<'b>(op: &Call<'_, '_, 'b>, normal: bool, dtype: DType, shape: Expr<'b>) 
 /// Keras 3 draws with a seed that changes on each call. With a fixed one, the numbers are part of the model.
 fn seeded<'b>(op: &Call<'_, '_, 'b>, normal: bool) -> Result<Expr<'b>> {
     if op.input(1)?.constant().is_some() {
-        return Err(Finding::unsupported("its seed fixes these numbers, and ONNX cannot draw the same ones"));
+        return Err(Finding::unsupported(
+            "its seed fixes these numbers, and the converted model cannot draw the same ones",
+        ));
     }
     Ok(draw(op, normal, op.dtype("dtype", DType::F32)?, op.input(0)?))
 }

@@ -34,7 +34,11 @@ struct Data<'a> {
 /// assert_eq!(report.layers.len(), 6);
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
-pub fn write_html(model: impl AsRef<Path>, output: impl AsRef<Path>, options: &Options) -> Result<Report, Error> {
+pub fn write_html(
+    model: impl AsRef<Path>,
+    output: impl AsRef<Path>,
+    options: &Options,
+) -> Result<Report, Error> {
     let (model, output) = (model.as_ref(), output.as_ref());
     guarded(model, || {
         let source = open::open(model, options)?;
@@ -49,7 +53,8 @@ pub fn write_html(model: impl AsRef<Path>, output: impl AsRef<Path>, options: &O
             is_input: block.is_input,
             outputs: &block.outputs,
         });
-        let data = serde_json::to_string(&Data { report: &report, nodes: nodes.collect() }).expect("plain data serialises");
+        let data = serde_json::to_string(&Data { report: &report, nodes: nodes.collect() })
+            .expect("plain data serialises");
         // With no '<' left in it, a name cannot end the script element.
         let page = format!(
             include_str!("page.html"),
@@ -58,7 +63,9 @@ pub fn write_html(model: impl AsRef<Path>, output: impl AsRef<Path>, options: &O
             view = include_str!("view.js"),
             data = data.replace('<', "\\u003c"),
         );
-        Staged::write(output, &[Piece::Bytes(page.into_bytes())]).and_then(Staged::commit).map_err(convert::cannot_write)?;
+        Staged::write(output, &[Piece::Bytes(page.into_bytes())])
+            .and_then(Staged::commit)
+            .map_err(convert::cannot_write)?;
         Ok(report)
     })
 }
