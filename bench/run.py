@@ -93,13 +93,17 @@ def header(*cells: str) -> str:
 
 
 def saved_models(unmoor: Path, cases: Sequence[Path], scratch: Path) -> None:
-    print(header("SavedModel", "unmoor", "tf2onnx", "ovc", "cp of the weights", "Peak MB: unmoor, tf2onnx, ovc"))
+    print(
+        header("SavedModel", "unmoor", "tf2onnx", "ovc", "cp of the weights", "Peak MB: unmoor, tf2onnx, ovc")
+    )
     results = [header("Result", "Nodes: unmoor, tf2onnx", "Latency: unmoor", "Latency: tf2onnx", "Ratio")]
     for case in cases:
         model, (ours, theirs, xml, copy) = case / "saved_model", (scratch / n / "m" for n in "abcd")
         own = measure([unmoor, "convert", model, "-o", ours], 9, ours)
         copied = measure(["cp", case / "model.keras", copy], 9, copy)
-        ovc = measure([TOOLS / "ovc", model, "--output_model", xml.parent, "--compress_to_fp16=False"], 3, xml)
+        ovc = measure(
+            [TOOLS / "ovc", model, "--output_model", xml.parent, "--compress_to_fp16=False"], 3, xml
+        )
         tf2onnx = measure([*TF2ONNX, "--saved-model", model, "--output", theirs], 1, theirs)
         peaks = ", ".join(f"{cost.megabytes:.0f}" for cost in (own, tf2onnx, ovc))
         costs = (cost.beside(own) for cost in (tf2onnx, ovc, copied))

@@ -272,7 +272,10 @@ cases(
 @case(draws=10)
 def diagonals(r):
     low = r.int(-2, 2)
-    k, align = r.pick([low], [low, r.int(low, 2) + 1]), r.pick("LEFT_LEFT", "LEFT_RIGHT", "RIGHT_LEFT", "RIGHT_RIGHT")
+    k, align = (
+        r.pick([low], [low, r.int(low, 2) + 1]),
+        r.pick("LEFT_LEFT", "LEFT_RIGHT", "RIGHT_LEFT", "RIGHT_RIGHT"),
+    )
     rows, columns = r.shape(2, 4, 6)
 
     def function(x):

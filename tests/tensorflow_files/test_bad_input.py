@@ -47,7 +47,9 @@ def test_a_damaged_file_is_named_and_the_old_output_survives(name, damage, code,
 
 def test_one_flipped_bit_in_a_large_weight_is_noticed(tmp_path):
     weight = tf.Variable(tf.random.stateless_normal([3, 3, 300, 300], [0, 0]))
-    model = save(tmp_path / "model", lambda x: tf.nn.conv2d(x, weight, 1, "SAME"), spec("x", 1, 4, 4, 300), kept=weight)
+    model = save(
+        tmp_path / "model", lambda x: tf.nn.conv2d(x, weight, 1, "SAME"), spec("x", 1, 4, 4, 300), kept=weight
+    )
     data = bytearray((model / DATA_FILE).read_bytes())
     data[2_000_000] ^= 1
     (model / DATA_FILE).write_bytes(data)
@@ -56,7 +58,12 @@ def test_one_flipped_bit_in_a_large_weight_is_noticed(tmp_path):
 
 @pytest.mark.parametrize(
     ("content", "cause"),
-    [(b"", "empty"), (b"\n<!DOCTYPE html>", "web page"), (b"\x1c\0\0\0TFL3", "Lite"), (b"name: value\n", "no model")],
+    [
+        (b"", "empty"),
+        (b"\n<!DOCTYPE html>", "web page"),
+        (b"\x1c\0\0\0TFL3", "Lite"),
+        (b"name: value\n", "no model"),
+    ],
 )
 def test_a_foreign_file_is_told_for_what_it_is(content, cause, tmp_path):
     (tmp_path / "model.pb").write_bytes(content)

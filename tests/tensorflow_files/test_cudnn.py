@@ -41,9 +41,18 @@ def test_two_bidirectional_layers_match_keras(mode, has_lengths, opset, tmp_path
         weights, biases = ([tf.constant(a) for part in parts for a in part[side]] for side in (0, 1))
         fed, zeros = v1.placeholder(tf.float32, [None, None, 2], "x"), tf.zeros([4, 3, UNITS])
         settings = {"input_h": zeros, "input_c": zeros, "rnn_mode": mode, "direction": "bidirectional"}
-        settings |= {"input": fed, "params": canonical_to_params(weights, biases, [-1], transpose_weights=True)}
-        op = tf.raw_ops.CudnnRNNV3(sequence_lengths=lengths, **settings) if has_lengths else tf.raw_ops.CudnnRNN(**settings)
-    converted = convert(tmp_path / "m.pb", tmp_path / "m.onnx", "--outputs", f"{op[0].name},{op[1].name}", "--opset", opset)
+        settings |= {
+            "input": fed,
+            "params": canonical_to_params(weights, biases, [-1], transpose_weights=True),
+        }
+        op = (
+            tf.raw_ops.CudnnRNNV3(sequence_lengths=lengths, **settings)
+            if has_lengths
+            else tf.raw_ops.CudnnRNN(**settings)
+        )
+    converted = convert(
+        tmp_path / "m.pb", tmp_path / "m.onnx", "--outputs", f"{op[0].name},{op[1].name}", "--opset", opset
+    )
     sequence, h = converted(x.swapaxes(0, 1))
     assert_same(sequence.swapaxes(0, 1), wanted.numpy())
     assert_same(h, np.stack(last))

@@ -11,7 +11,9 @@ from google.protobuf import text_format
 from support import assert_same, convert, inspect, refusal, unmoor
 from tf_models import DATA, EXAMPLE, graph_file, recorded, save, spec, v1
 
-OLD_FILES = "partitioned sharded_checkpoint v1_checkpoint saved_model_pbtxt cond_is_training estimator_example"
+OLD_FILES = (
+    "partitioned sharded_checkpoint v1_checkpoint saved_model_pbtxt cond_is_training estimator_example"
+)
 
 
 @pytest.mark.parametrize("name", [f"tf1_{name}" for name in OLD_FILES.split()])
@@ -92,7 +94,9 @@ def test_a_text_graph_as_windows_saves_it(tmp_path):
 def test_many_slices_and_types_of_variables(tmp_path):
     with tf.Graph().as_default(), v1.Session() as session:
         table = v1.get_variable("table", [9000, 2], partitioner=v1.fixed_size_partitioner(70))
-        others = [tf.Variable(value) for value in (["a", "bc"], np.float16([1.5]), [True], np.complex64([2j]))]
+        others = [
+            tf.Variable(value) for value in (["a", "bc"], np.float16([1.5]), [True], np.complex64([2j]))
+        ]
         outputs = [tf.identity(table), *map(tf.identity, others[:3]), tf.math.imag(others[3])]
         session.run(v1.global_variables_initializer())
         v1.train.Saver().save(session, str(tmp_path / "m"))
@@ -109,7 +113,9 @@ def two_graphs(tmp_path):
         with tf.Graph().as_default(), v1.Session() as session:
             x = v1.placeholder(tf.float32, [])
             outputs = {"up": x * factor, "down": x / factor}
-            signatures = {key: v1.saved_model.predict_signature_def({"x": x}, {"y": y}) for key, y in outputs.items()}
+            signatures = {
+                key: v1.saved_model.predict_signature_def({"x": x}, {"y": y}) for key, y in outputs.items()
+            }
             if factor == 2:
                 builder.add_meta_graph_and_variables(session, tags, signatures)
             else:

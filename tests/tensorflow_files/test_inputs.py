@@ -55,7 +55,9 @@ def test_one_key_on_both_sides(tmp_path):
 
 
 def from_iterator():
-    handle = tf.raw_ops.IteratorV2(shared_name="", container="", output_types=[tf.float32], output_shapes=[[2]])
+    handle = tf.raw_ops.IteratorV2(
+        shared_name="", container="", output_types=[tf.float32], output_shapes=[[2]]
+    )
     return tf.raw_ops.IteratorGetNext(iterator=handle, output_types=[tf.float32], output_shapes=[[2]])[0]
 
 
@@ -102,9 +104,16 @@ def test_parsed_features_become_the_inputs(tmp_path):
         parsed = tf.io.parse_example(records, features | {"unused": tf.io.FixedLenFeature([], tf.string)})
         return {"age": parsed["age"] * 2, "tags": tf.sparse.to_dense(parsed["tags"])}
 
-    converted = convert(save(tmp_path / "model", function, spec("records", None, dtype=tf.string)), tmp_path / "m.onnx")
+    converted = convert(
+        save(tmp_path / "model", function, spec("records", None, dtype=tf.string)), tmp_path / "m.onnx"
+    )
     assert "[example-inputs]" in converted.messages
-    feed = {"age": np.float32([[1, 2]]), "tags/indices": [[0, 1]], "tags/values": [7], "tags/dense_shape": [1, 2]}
+    feed = {
+        "age": np.float32([[1, 2]]),
+        "tags/indices": [[0, 1]],
+        "tags/values": [7],
+        "tags/dense_shape": [1, 2],
+    }
     assert sorted(converted.inputs) == sorted(feed)
     assert [y.tolist() for y in converted(**feed)] == [[[2, 4]], [[0, 7]]]
 
@@ -114,7 +123,9 @@ def one_picture(file):
 
 
 def many_pictures(file):
-    pictures = tf.map_fn(lambda f: tf.image.resize(tf.io.decode_png(f, 3), [2, 2]), file, fn_output_signature=tf.float32)
+    pictures = tf.map_fn(
+        lambda f: tf.image.resize(tf.io.decode_png(f, 3), [2, 2]), file, fn_output_signature=tf.float32
+    )
     return tf.reduce_mean(pictures, [0, 1, 2])
 
 

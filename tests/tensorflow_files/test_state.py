@@ -35,7 +35,11 @@ def test_a_stateful_lstm_takes_and_gives_its_state(k, tmp_path):
 
 
 def test_updates_in_branches_and_loops_start_from_the_saved_value(tmp_path):
-    total, calls, log = tf.Variable([1.0, 2.0], name="total"), tf.Variable(0.0, name="calls"), tf.Variable(0.0)
+    total, calls, log = (
+        tf.Variable([1.0, 2.0], name="total"),
+        tf.Variable(0.0, name="calls"),
+        tf.Variable(0.0),
+    )
 
     def function(x):
         log.assign_add(1)
@@ -63,8 +67,13 @@ def test_a_change_that_cannot_be_converted_is_not_dropped(tmp_path):
 
 
 def test_batch_norm_in_training_mode_warns_and_layer_norm_does_not(tmp_path):
-    for layer, warns in [(tf_keras.layers.BatchNormalization(), True), (tf_keras.layers.LayerNormalization(), False)]:
+    for layer, warns in [
+        (tf_keras.layers.BatchNormalization(), True),
+        (tf_keras.layers.LayerNormalization(), False),
+    ]:
         layer.build([None, 2, 2, 3])
-        model = save(tmp_path / "model", lambda x, f=layer: f(x, training=True), spec("x", None, 2, 2, 3), kept=layer)
+        model = save(
+            tmp_path / "model", lambda x, f=layer: f(x, training=True), spec("x", None, 2, 2, 3), kept=layer
+        )
         converted = convert(model, tmp_path / "m.onnx")
         assert (converted.inputs, "[training-mode]" in converted.messages) == (["x"], warns)

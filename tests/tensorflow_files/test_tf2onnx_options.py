@@ -19,7 +19,9 @@ IMAGES = np.random.default_rng(0).standard_normal((2, 12, 12, 1), np.float32)
 )
 def test_the_source_can_be_an_option(option, model, tmp_path):
     output = tmp_path / "new/folder/m.onnx"
-    result = unmoor("convert", option, model, "--output", output, "--opset=15", "--verbose", "--target", "rs5")
+    result = unmoor(
+        "convert", option, model, "--output", output, "--opset=15", "--verbose", "--target", "rs5"
+    )
     assert result.returncode == 0, result.stderr
     assert Converted(output).proto.opset_import[0].version == 15
 
@@ -52,13 +54,17 @@ def test_channels_first_ends_leave_no_transpose(tmp_path):
     names = ["--rename-inputs", "image", "--rename-outputs", "edges"]
     converted = convert(model, tmp_path / "m.onnx", "--inputs-as-nchw", "x", "--outputs-as-nchw", "y", *names)
     assert (converted.inputs, converted.outputs, dict(converted.ops)) == (["image"], ["edges"], {"Conv": 1})
-    assert_same(converted(IMAGES.transpose(0, 3, 1, 2))[0], function(IMAGES)["y"].numpy().transpose(0, 3, 1, 2))
+    assert_same(
+        converted(IMAGES.transpose(0, 3, 1, 2))[0], function(IMAGES)["y"].numpy().transpose(0, 3, 1, 2)
+    )
     assert "[invalid-option]" in refusal(model, tmp_path / "m.onnx", "--rename-inputs", "a,b")
     assert "[unknown-name]" in refusal(model, tmp_path / "m.onnx", "--inputs-as-nchw", "z")
 
 
 def test_graph_names(tmp_path):
-    converted = convert(save(tmp_path / "model", lambda x: {"y": -x}, spec("x")), tmp_path / "m.onnx", "--use-graph-names")
+    converted = convert(
+        save(tmp_path / "model", lambda x: {"y": -x}, spec("x")), tmp_path / "m.onnx", "--use-graph-names"
+    )
     assert (converted.inputs, converted.outputs) == (["x:0"], ["Identity:0"])
     converted = convert(tmp_path / "model", tmp_path / "m.onnx", "--inputs", "x:0", "--outputs", "Identity:0")
     assert (converted.inputs, converted.outputs) == (["x:0"], ["Identity:0"])
@@ -87,9 +93,14 @@ def test_a_concrete_function_in_place_of_a_signature(tmp_path):
             return x * self.factor + self.shift
 
     tf.saved_model.save(module := Scale(), tmp_path / "model", signatures={})
-    converted, x = convert(tmp_path / "model", tmp_path / "m.onnx", "--concrete_function", 0), np.float32([1, 2])
+    converted, x = (
+        convert(tmp_path / "model", tmp_path / "m.onnx", "--concrete_function", 0),
+        np.float32([1, 2]),
+    )
     assert_same(converted(x=x)[0], module(x).numpy())
-    assert "1 concrete functions" in refusal(tmp_path / "model", tmp_path / "m.onnx", "--concrete_function", 1)
+    assert "1 concrete functions" in refusal(
+        tmp_path / "model", tmp_path / "m.onnx", "--concrete_function", 1
+    )
 
 
 @pytest.mark.parametrize(
@@ -146,7 +157,9 @@ def test_float16_halves_the_weights_that_it_can_hold(tmp_path):
 
 def test_a_missing_kernel_is_cast_around_with_a_warning_if_digits_are_lost(tmp_path):
     for dtype, warns in [(tf.float64, True), (tf.bfloat16, False)]:
-        model = save(tmp_path / "model", lambda x, t=dtype: tf.cast(tf.atan(tf.cast(x, t)), x.dtype), spec("x"))
+        model = save(
+            tmp_path / "model", lambda x, t=dtype: tf.cast(tf.atan(tf.cast(x, t)), x.dtype), spec("x")
+        )
         converted = convert(model, tmp_path / "m.onnx")
         assert ("[precision]" in converted.messages) == warns
         assert_same(converted(np.float32(1))[0], np.float32(np.pi / 4), atol=4e-3)

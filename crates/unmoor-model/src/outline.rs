@@ -23,6 +23,12 @@ pub struct Block {
     pub outputs: Vec<String>,
 }
 
+impl Block {
+    fn new(origin: Rc<Origin>, result: Rc<Fact>, inputs: Vec<usize>) -> Self {
+        Self { origin, result, inputs, parameters: 0, is_input: false, outputs: Vec::new() }
+    }
+}
+
 #[derive(Default)]
 struct Blocks {
     blocks: Vec<Block>,
@@ -34,15 +40,7 @@ impl Blocks {
         let origin = value.origin();
         let position = *self.positions.entry(origin.name.clone()).or_insert(self.blocks.len());
         if position == self.blocks.len() {
-            let (inputs, outputs) = (Vec::new(), Vec::new());
-            self.blocks.push(Block {
-                origin,
-                result: value.fact(),
-                inputs,
-                parameters: 0,
-                is_input: false,
-                outputs,
-            });
+            self.blocks.push(Block::new(origin, value.fact(), Vec::new()));
         }
         position
     }
@@ -55,6 +53,23 @@ impl Blocks {
     }
 }
 
+/// What a block reads in the source. A step that it shares with an earlier block is its own too.
+fn sources<'b>(value: Expr<'b>, reader: &Origin) -> Vec<Expr<'b>> {
+    let (mut pending, mut sources, owner) = (vec![value], Vec::new(), value.origin());
+    let is_shared = |step: Expr| {
+        owner.name != reader.name && step.origin().name == owner.name && step.builder().is_shared(step)
+    };
+    // The bound keeps a block of very many shared steps cheap.
+    for _ in 0..32 {
+        let Some(step) = pending.pop() else { break };
+        match step.def().filter(|_| is_shared(step)) {
+            Some(applied) => pending.extend(applied.inputs()),
+            None => sources.push(step),
+        }
+    }
+    [sources, pending].concat()
+}
+
 impl Model {
     /// The blocks of a model that was just imported, inputs first and then in the order in which they run.
     pub fn blocks(&self) -> Vec<Block> {
@@ -65,8 +80,12 @@ impl Model {
         }
         for applied in self.live().nodes().map(|id| b.applied(id)) {
             let results = applied.node.regions.iter().flat_map(|region| applied.exprs(&region.results));
-            let computed =
-                applied.inputs().into_iter().chain(results).filter(|value| value.fact().constant.is_none());
+            let read = applied
+                .inputs()
+                .into_iter()
+                .chain(results)
+                .flat_map(|value| sources(value, &applied.node.origin));
+            let computed = read.filter(|value| value.fact().constant.is_none());
             let (inputs, own): (Vec<_>, _) =
                 (computed.map(|value| all.of(value)).collect(), all.of(applied.outputs()[0]));
             all.blocks[own].inputs.extend(inputs.into_iter().filter(|&input| input != own));
@@ -93,7 +112,13 @@ impl Model {
                 .for_each(|block| block.parameters = block.parameters.saturating_add(count));
         }
         for port in &self.outputs {
-            let position = all.of(b.expr(port.value));
+            let mut position = all.of(b.expr(port.value));
+            // A tensor that only repeats another has no node, but users know it by its own name.
+            if let Some(name) = port.name.strip_suffix(":0").filter(|name| !all.positions.contains_key(*name)) {
+                let (origin, result) = (Rc::new(Origin { name: name.into(), kind: "output".into() }), b.expr(port.value).fact());
+                all.blocks.push(Block::new(origin, result, vec![position]));
+                position = all.blocks.len() - 1;
+            }
             all.blocks[position].outputs.push(port.name.clone());
         }
         for block in &mut all.blocks {

@@ -7,7 +7,7 @@ use unmoor_model::{Code, Finding, list_names};
 use unmoor_tensorflow::{Found, models_in, recognise};
 
 use crate::Options;
-use crate::sources::{Source, baselines, keras, pickled};
+use crate::sources::{Collection, Source, baselines, keras, pickled};
 
 /// How many folders, archives and pickles deep a model may lie.
 const MAX_DEPTH: usize = 8;
@@ -26,7 +26,14 @@ pub(crate) fn open(path: &Path, options: &Options) -> Result<Box<dyn Source>, Fi
         std::env::current_dir().is_ok_and(|here| here.ends_with("variables") || here.ends_with("assets"));
     let start =
         Location::on_disk(std::path::absolute(path).ok().filter(|_| is_inside).unwrap_or(path.to_owned()));
-    let mut found = Search { options, places_left: MAX_PLACES }.at(&start, 0)?;
+    match open_one(&start, options) {
+        Err(choices) if choices.code == Code::SeveralModels => Ok(Box::new(Collection { place: start, choices })),
+        opened => opened,
+    }
+}
+
+fn open_one(start: &Location, options: &Options) -> Result<Box<dyn Source>, Finding> {
+    let mut found = Search { options, places_left: MAX_PLACES }.at(start, 0)?;
     if found.len() > 1 {
         let file = |candidate: &Candidate| match candidate {
             Candidate::Graph(found) => found.file.clone(),
@@ -34,10 +41,9 @@ pub(crate) fn open(path: &Path, options: &Options) -> Result<Box<dyn Source>, Fi
         };
         let advice = format!("Pass one of: {}.", list_names(found.iter().map(file)));
         return Err(
-            Finding::new(Code::SeveralModels, format!("it holds {} models", found.len()), advice).at(&start)
-        );
+            Finding::new(Code::SeveralModels, format!("it holds {} models", found.len()), advice).at(start));
     }
-    match found.pop().ok_or_else(|| not_a_model(&start))? {
+    match found.pop().ok_or_else(|| not_a_model(start))? {
         Candidate::Graph(found) => Ok(Box::new(unmoor_tensorflow::Source::open(found)?)),
         Candidate::Open(source) => Ok(source),
     }

@@ -13,7 +13,7 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 pub use control::MAX_NESTING;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use unmoor_graph::{
     DType, Dim, Fact, Graph, Kind, Node, NodeId, Origin, Region, Scope, Symbols, Tensor, Value,
 };
@@ -41,6 +41,8 @@ struct State {
     input_sizes: FxHashMap<Dim, (Value, usize)>,
     /// The float constants that came from the source, each with the node or layer that first used it.
     weights: FxHashMap<Value, Option<Rc<Origin>>>,
+    /// Values that several nodes or layers of the source compute alike.
+    shared: FxHashSet<Value>,
     absent: Option<Value>,
     warnings: Vec<(Value, Finding)>,
 }
@@ -195,6 +197,10 @@ impl Builder {
         itertools::Itertools::sorted_by_key(used, |(weight, _)| weight.id()).collect()
     }
 
+    pub(crate) fn is_shared(&self, value: Expr) -> bool {
+        self.state.borrow().shared.contains(&value.id())
+    }
+
     /// A constant that is no weight of its own.
     fn derived(&self, tensor: Tensor) -> Expr<'_> {
         let state = &mut *self.state.borrow_mut();
@@ -304,7 +310,12 @@ impl Builder {
         if let Some(outputs) =
             state.computed.get(&key).filter(|outputs| outputs.iter().all(|&o| state.sees(o)))
         {
-            return outputs.iter().map(|&output| self.expr(output)).collect();
+            let outputs: Vec<_> = outputs.iter().map(|&output| self.expr(output)).collect();
+            drop(state);
+            if outputs[0].def().is_some_and(|earlier| earlier.node.inputs == key.1) {
+                self.state.borrow_mut().shared.insert(outputs[0].id());
+            }
+            return outputs;
         }
         self.symbols().unconditional = state.open.is_empty();
         drop(state);

@@ -86,8 +86,11 @@ function layOut(box, widthOf) {
     const boxes = row.some((item) => item.height) ? row.filter((item) => item.height) : row;
     const drift = boxes.reduce((sum, item) => sum + (item.x - item.wanted * 0.5) / boxes.length, 0);
     const height = row.reduce((most, item) => Math.max(most, item.height), 0);
-    for (const item of row) {
-      Object.assign(item, { x: item.x - drift, y: top, rowEnd: top + height });
+    row.forEach((item) => Object.assign(item, { x: item.x - drift, y: top, rowEnd: top + height }));
+    for (const [at, item] of row.entries()) {
+      // A lane runs straight on where there is room.
+      const bound = (other, side) => (other ? other.x + side * (COLUMN_GAP + (other.width + LANE) / 2) : -side * Infinity);
+      if (!item.height) item.x = Math.min(bound(row[at + 1], -1), Math.max(bound(row[at - 1], 1), item.wanted));
       [left, right] = [Math.min(left, item.x - item.width / 2), Math.max(right, item.x + item.width / 2)];
     }
     top += height + ROW_GAP;

@@ -24,7 +24,7 @@ function copyOption(node) {
 }
 
 const shorten = (text) => (text.length > 44 ? `${text.slice(0, 20)}…${text.slice(-23)}` : text);
-const isScope = (box) => box.nodes.length > 1 || box.nodes[0]?.box !== box && box.open;
+const isScope = (box) => box.nodes.length > 1 || (box.children.size > 0 && box.open);
 
 function captions(box) {
   const weights = box.nodes.reduce((sum, node) => sum + node.parameters, 0);
@@ -51,8 +51,7 @@ function classes(box) {
 }
 
 function drawRoutes(parent, box) {
-  const labelled = new Set();
-  for (const { stops, tensor } of box.routes) {
+  for (const { stops } of box.routes) {
     const [first, last] = [stops[0], stops.at(-1)];
     let path = `M${first.x},${first.y + first.height}V${first.rowEnd}`, from = first;
     for (const stop of stops.slice(1)) {
@@ -62,8 +61,9 @@ function drawRoutes(parent, box) {
     }
     add(parent, "path", { class: "edge", d: path });
     add(parent, "path", { class: "tip", d: `M${last.x},${last.y}l-3.5,-6h7z` });
-    if (labelled.has(first)) continue;
-    labelled.add(first);
+  }
+  // After the edges, so that none crosses a label.
+  for (const [first, tensor] of new Map(box.routes.map(({ stops, tensor }) => [stops[0], tensor]))) {
     const label = add(parent, "text", { class: "shape", x: first.x + 8, y: first.y + first.height + 14 }, showShape(tensor.shape));
     label.onclick = (event) => { event.stopPropagation(); copyOption(tensor); };
   }

@@ -28,5 +28,29 @@ pub(crate) trait Source {
     }
 }
 
+/// A folder or pickle with several models, of which none is chosen. It can be described, but not imported.
+pub(crate) struct Collection {
+    pub place: Location,
+    pub choices: Finding,
+}
+
+impl Source for Collection {
+    fn format(&self) -> &'static str {
+        "collection"
+    }
+
+    fn files(&self) -> Vec<Location> {
+        vec![self.place.clone()]
+    }
+
+    fn summary(&self, _: &Options) -> Summary {
+        Summary::default()
+    }
+
+    fn import(&self, _: &Options) -> Result<Imported, Finding> {
+        Err(self.choices.clone())
+    }
+}
+
 /// What a family makes of a file or folder: `None` if it is none of its own.
 pub(crate) type Opened = Result<Option<Box<dyn Source>>, Finding>;
