@@ -101,7 +101,7 @@ def test_the_form_is_told_by_content(saved, tmp_path, output):
 def test_inspect_names_the_algorithm(saved):
     report = inspect(saved("her_ddpg.zip"))
     assert report["format"] == "stable_baselines"
-    assert report["producer"] == "Stable Baselines 2 (HER with DDPG)"
+    assert report["training"] == "trained by HER with DDPG"
 
 
 def test_outputs_are_chosen_and_the_batch_fixed(output):

@@ -37,16 +37,19 @@ pub struct Request {
 impl Agent {
     /// What the file says of the agent.
     pub fn summary(&self) -> Summary {
-        let tensors = match &self.parameters {
-            Parameters::Named(named) => named.iter().map(|(_, tensor)| tensor.clone()).collect(),
-            Parameters::Unnamed(tensors) => tensors.clone(),
-        };
+        let tensors = self.parameters.tensors();
         let total = |size: fn(&Tensor) -> usize| tensors.iter().map(size).sum::<usize>() as u64;
         let stored = (total(Tensor::len), total(Tensor::byte_len));
         let op_counts = unnamed::count_layers(&tensors).map(|(kind, count)| (kind.into(), count)).collect();
         let her = if self.settings.has("her_obs_space") { "HER with " } else { "" };
-        let producer = format!("Stable Baselines 2 ({her}{})", self.algorithm.name);
-        Summary { producer: Some(producer), op_counts, stored, ..Summary::default() }
+        let training = Some(format!("trained by {her}{}", self.algorithm.name));
+        Summary {
+            producer: Some("Stable Baselines 2".into()),
+            training,
+            op_counts,
+            stored,
+            ..Summary::default()
+        }
     }
 
     /// Builds what `predict(obs, deterministic=True)` computes.

@@ -32,9 +32,9 @@ pub(crate) struct Algorithm {
 /// No file names its algorithm. Each has a setting that those after it lack.
 const ALGORITHMS: &[(&str, &str, Family)] = &[
     ("prioritized_replay", "DQN", Family::Dqn),
-    ("target_entropy", "SAC", Family::Sac),
     ("policy_delay", "TD3", Family::Td3),
     ("observation_range", "DDPG", Family::Ddpg),
+    ("tau", "SAC", Family::Sac),
     ("replay_ratio", "ACER", Family::Acer),
     ("kfac_clip", "ACKTR", Family::ActorCritic),
     ("max_kl", "TRPO", Family::ActorCritic),
@@ -48,6 +48,15 @@ pub(crate) enum Parameters {
     Named(Vec<(String, Tensor)>),
     /// As written up to version 2.5.
     Unnamed(Vec<Tensor>),
+}
+
+impl Parameters {
+    pub fn tensors(&self) -> Vec<Tensor> {
+        match self {
+            Self::Named(named) => named.iter().map(|(_, tensor)| tensor.clone()).collect(),
+            Self::Unnamed(tensors) => tensors.clone(),
+        }
+    }
 }
 
 /// A saved agent.
