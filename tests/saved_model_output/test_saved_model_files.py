@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import keras
 import kernel_table
 import numpy as np
 import pytest
@@ -92,6 +93,26 @@ def test_a_channels_first_model_is_transposed_only_at_its_ends(tmp_path):
     saved, images = Saved(path, tmp_path, *options), IMAGES.transpose(0, 3, 1, 2)
     assert saved.ops().count("Transpose") == 2
     assert_same(saved({"x:0": images})["Identity:0"], convert(path, tmp_path / "x.onnx", *options)(images)[0])
+
+
+@pytest.mark.parametrize("length", [11, None])
+def test_windows_over_one_axis_which_only_keras_gives(length, tmp_path):
+    keras.utils.set_random_seed(0)
+    model = keras.Sequential(
+        [
+            keras.Input((length, 4)),
+            keras.layers.Conv1D(4, 3, padding="causal", dilation_rate=2),
+            keras.layers.DepthwiseConv1D(3, strides=2, padding="same", depth_multiplier=2),
+            keras.layers.DepthwiseConv1D(2, dilation_rate=3, padding="same"),
+            keras.layers.Conv1DTranspose(3, 3, strides=2, padding="same"),
+            keras.layers.AveragePooling1D(3, 2, "same"),
+            keras.layers.MaxPooling1D(2),
+        ]
+    )
+    model.save(tmp_path / "line.keras")
+    saved, lines = Saved(tmp_path / "line.keras", tmp_path), IMAGES.reshape(2, -1, 4)[:, :11]
+    assert_same(saved({saved.inputs[0]: lines})[saved.outputs[0]], model(lines).numpy())
+    assert "SpaceToBatchND" in saved.ops()
 
 
 @pytest.mark.parametrize("draw", [tf.random.uniform, tf.random.normal])

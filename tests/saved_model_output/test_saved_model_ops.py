@@ -58,8 +58,8 @@ def test_what_tensorflow_1_cannot_run_is_refused(name, tmp_path):
 def test_each_op_that_can_be_written_is_in_some_case(jobs_of):
     seen = {op for name in WRITTEN for saved, _, _ in jobs_of(name) for op in saved.ops()}
     listed = {row.split()[0] for row in TABLE.read_text().splitlines()[1:]}
-    # Random numbers cannot be compared, and have a test of their own.
-    assert listed - seen == {"RandomStandardNormal", "RandomUniform"}
+    # test_saved_model_files.py has random numbers, and a dilated depthwise convolution.
+    assert listed - seen <= {"RandomStandardNormal", "RandomUniform", "SpaceToBatchND", "BatchToSpaceND"}
 
 
 @pytest.mark.shared

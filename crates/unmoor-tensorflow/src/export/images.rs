@@ -3,43 +3,23 @@
 use itertools::Itertools;
 use unmoor_formats::proto::tensorflow::AttrEntry;
 use unmoor_graph::DType;
-use unmoor_model::ops::{Border, Coordinates, Op, Pooling, Window};
+use unmoor_model::ops::{Coordinates, Op, Pooling, Window};
 use unmoor_model::{Expr, Finding};
 
 use super::lowering::{Lowered, Lowering, narrow};
-
-/// What SAME adds before and after a spatial axis of this size.
-fn same_pads<'b>(window: &Window, axis: usize, size: Expr<'b>) -> [Expr<'b>; 2] {
-    let (stride, reach) = (window.strides[axis], window.reach(axis));
-    let overhang =
-        if stride == 1 || reach == 1 { size.builder().int(0) } else { (size + (stride - 1)) % stride };
-    let total = (-overhang + (reach - 1)).max(0);
-    [total / 2, total - total / 2]
-}
 
 /// TensorFlow's name for the window's padding of this image, if it has one.
 fn padding_name(x: Expr, window: &Window) -> Option<&'static str> {
     let Some(pads) = &window.pads else { return Some("SAME") };
     let is_same = |(axis, pads): (usize, &[i64; 2])| {
-        same_pads(window, axis, x.size(2 + axis as i64)).map(Expr::number) == pads.map(|pad| Some(pad as f64))
+        let is_any_size = window.strides[axis] == 1 || window.reach(axis) == 1;
+        let size = if is_any_size { x.builder().int(1) } else { x.size(2 + axis as i64) };
+        window.same_amounts(axis, size).map(Expr::number) == pads.map(|pad| Some(pad as f64))
     };
     match pads.as_flattened().iter().all(|&pad| pad == 0) {
         true => Some("VALID"),
         false => pads.iter().enumerate().all(is_same).then_some("SAME"),
     }
-}
-
-/// The image with the window's padding, made of `value`.
-fn padded<'b>(x: Expr<'b>, window: &Window, value: f64) -> Expr<'b> {
-    let b = x.builder();
-    let pads = |axis: usize| match &window.pads {
-        Some(pads) => pads[axis].map(|pad| b.int(pad)),
-        None => same_pads(window, axis, x.size(2 + axis as i64)),
-    };
-    let side = |side: usize| {
-        [b.ints(&[0, 0])].into_iter().chain((0..window.size.len()).map(move |at| pads(at)[side]))
-    };
-    x.pad(Border::Constant, b.sizes(&side(0).chain(side(1)).collect_vec()), Some(b.scalar(x.dtype(), value)))
 }
 
 /// A number for each axis of a channels-last image of two or three spatial axes.
@@ -127,7 +107,7 @@ impl<'b> Lowering<'b> {
         let is_direct = op == "Conv2D" || !is_dilated && (!is_depthwise || window.strides.iter().all_equal());
         let (image, padding) = match padding_name(x[0], window).filter(|_| is_direct) {
             Some(name) => (channels_last(x[0], axes), name),
-            None => (channels_last(padded(x[0], window, 0.0), axes), "VALID"),
+            None => (channels_last(x[0].padded_for(window, 0.0).0, axes), "VALID"),
         };
         let mut strides = each_axis(&window.strides);
         let result = if is_direct {
@@ -214,12 +194,12 @@ impl<'b> Lowering<'b> {
         Ok(match (kind, padding_name(x, window)) {
             (Pooling::Max, Some(padding)) => pooled("MaxPool", x, padding, attrs![], 1),
             (Pooling::Max, None) => {
-                pooled("MaxPool", padded(x, window, f64::NEG_INFINITY), "VALID", attrs![], 1)
+                pooled("MaxPool", x.padded_for(window, f64::NEG_INFINITY).0, "VALID", attrs![], 1)
             }
             (Pooling::Average, Some(padding)) => pooled("AvgPool", x, padding, attrs![], 1),
             (Pooling::Average, None) => {
                 let [sums, shares] = [x, x.filled_like(1.0)]
-                    .map(|x| pooled("AvgPool", padded(x, window, 0.0), "VALID", attrs![], 1)[0]);
+                    .map(|x| pooled("AvgPool", x.padded_for(window, 0.0).0, "VALID", attrs![], 1)[0]);
                 vec![sums / shares]
             }
             (Pooling::MaxWithPosition, Some(padding)) if axes == 2 => {
