@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 use unmoor_formats::hdf5::Hdf5;
 use unmoor_formats::{Error, Location, unpack};
-use unmoor_model::{Code, Finding, Imported, Summary};
+use unmoor_graph::Tensor;
+use unmoor_model::{Code, Declared, Finding, Imported, Summary};
 
 use crate::config::{self, Layer, json};
 use crate::version::Version;
@@ -33,6 +34,8 @@ pub struct Source {
     store: Option<Store>,
     version: Option<String>,
     backend: Option<String>,
+    /// How an HDF5 model was compiled.
+    compiled: Option<Value>,
 }
 
 fn text(json: &Value, key: &str) -> Option<String> {
@@ -73,6 +76,7 @@ impl Source {
             store: None,
             version: None,
             backend: None,
+            compiled: None,
         }
     }
 
@@ -112,7 +116,8 @@ impl Source {
             );
         }
         let (version, backend) = (attribute("keras_version"), attribute("backend"));
-        Ok(Some(Self { architecture, store, version, backend, ..Self::new(Format::Hdf5, place) }))
+        let compiled = attribute("training_config").and_then(|json| json::parse_object(json.as_bytes()));
+        Ok(Some(Self { architecture, store, version, backend, compiled, ..Self::new(Format::Hdf5, place) }))
     }
 
     fn in_folder(folder: &Location) -> Result<Option<Self>> {
@@ -135,7 +140,7 @@ impl Source {
             files.append(&mut held.files);
             store = held.store.map(|store| store.with_assets(folder.child("assets")));
         }
-        Ok(Some(Self { format: Format::Archive, files, architecture, store, version, backend: None }))
+        Ok(Some(Self { files, architecture, store, version, ..Self::new(Format::Archive, folder) }))
     }
 
     /// What holds the architecture.
@@ -161,6 +166,16 @@ impl Source {
         Ok((config::describe(architecture, version).map_err(|fault| fault.at(&self.files[0]))?, version))
     }
 
+    fn training(&self) -> Option<String> {
+        let compiled = self.compiled.as_ref().or(self.architecture.as_ref())?;
+        let optimiser =
+            ["/optimizer_config", "/compile_config/optimizer", "/config/compile_config/optimizer"]
+                .iter()
+                .find_map(|path| compiled.pointer(path))?;
+        let name = optimiser.as_str().or(optimiser["class_name"].as_str())?;
+        Some(format!("compiled with {}", name.rsplit('>').next()?))
+    }
+
     /// What the files say of the model.
     pub fn summary(&self) -> Summary {
         let mut op_counts = BTreeMap::new();
@@ -171,8 +186,14 @@ impl Source {
         }
         let producer =
             Some(self.version.as_ref().map_or("Keras".into(), |version| format!("Keras {version}")));
-        let stored = self.store.as_ref().map_or((0, 0), Store::size);
-        Summary { producer, signatures: Vec::new(), op_counts, stored, ..Summary::default() }
+        let stored = weights::size_of(self.store.iter().flat_map(Store::arrays).map(|(_, array)| array));
+        let declared = |(key, array): (String, &Tensor)| {
+            let shape = Some(array.shape().iter().map(|&size| size as i64).collect());
+            Declared { key, dtype: array.dtype().to_string(), shape }
+        };
+        let unused = self.store.iter().filter(|_| self.architecture.is_none());
+        let tensors = unused.flat_map(Store::arrays).map(declared).collect();
+        Summary { producer, op_counts, stored, tensors, training: self.training(), ..Summary::default() }
     }
 
     /// Builds the model.

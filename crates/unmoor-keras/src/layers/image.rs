@@ -112,6 +112,11 @@ pub fn centre_crop<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
         if is_random && !c.version.is_keras_3() {
             return Ok(scaled());
         }
+        if is_random && [x.known_size(1), x.known_size(2)] != target.map(Some) {
+            return Err(
+                c.unsupported("at inference Keras 3's RandomCrop does not give the size that it declares")
+            );
+        }
         let fits = x.size(1).greater_equal(size[0]) & x.size(2).greater_equal(size[1]);
         let y = c.b.branch(fits, |fits| vec![if fits { middle(x, size) } else { scaled() }])[0];
         Ok(y.reshape_as(&[x.size(0), size[0], size[1], x.size(3)]))

@@ -12,7 +12,7 @@ use crate::import::{Call, Flow};
 use crate::version::Version;
 
 /// From this version a step counts if any input has it. Before, all must.
-const MASKS_UNITE: Version = Version(3, 5);
+const MASKS_UNITE: Version = Version(3, 4);
 
 /// The inputs, all of one type.
 fn operands<'b>(c: &Call<'_, 'b>) -> Result<Vec<Flow<'b>>> {

@@ -110,13 +110,13 @@ impl Store {
         }
     }
 
-    /// The number of elements and of bytes in the float arrays.
-    pub fn size(&self) -> (u64, u64) {
+    /// All arrays, with their names.
+    pub fn arrays(&self) -> Vec<(String, &Tensor)> {
         match self {
             Self::Ordered(lists) => {
-                size_of(lists.iter().flat_map(|(_, named)| named).map(|(_, array)| array))
+                lists.iter().flat_map(|(_, named)| named).map(|(name, array)| (name.clone(), array)).collect()
             }
-            Self::Paths { arrays, .. } => size_of(arrays.values()),
+            Self::Paths { arrays, .. } => arrays.iter().map(|(path, array)| (path.clone(), array)).collect(),
         }
     }
 }
