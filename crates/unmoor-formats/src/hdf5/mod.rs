@@ -160,11 +160,8 @@ fn element_type(dataset: &Dataset) -> Option<(DType, ByteOrder)> {
             let types = if signed { [I8, I16, I32, I64] } else { [U8, U16, U32, U64] };
             Some((of_width(&types, size as usize)?, byte_order))
         }
-        // HDF5 has no bfloat16, so Keras marks raw bytes.
-        Datatype::Opaque { size: 2, .. } => {
-            let mark = dataset.attribute("dtype").ok()?.read_string().ok()?;
-            (mark == "bfloat16").then_some((BF16, ByteOrder::LittleEndian))
-        }
+        // HDF5 has no bfloat16, so h5py stores it as raw bytes.
+        Datatype::Opaque { size: 2, .. } => Some((BF16, ByteOrder::LittleEndian)),
         _ => None,
     }
 }

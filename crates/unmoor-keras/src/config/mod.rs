@@ -119,7 +119,8 @@ fn provider(json: &Value, class: &str, options: &Map<String, Value>) -> Provider
         // In HDF5, Keras 3 tells an op from a layer only by what its config lacks.
         _ if json["inbound_nodes"][0]["args"].is_array()
             && json.get("module").is_none()
-            && !["trainable", "dtype", "layers"].iter().any(|key| options.contains_key(*key)) =>
+            && !options.contains_key("trainable")
+            && crate::layers::is_keras_op(class) =>
         {
             Provider::KerasOps
         }

@@ -24,6 +24,7 @@ pub fn modernise(layer: &mut Layer, version: Version) {
         "BatchNormalizationV1" | "BatchNormalizationV2" | "SyncBatchNormalization" => {
             layer.class = "BatchNormalization".into()
         }
+        "GroupQueryAttention" => layer.class = "GroupedQueryAttention".into(),
         "LeakyReLU" => rename(layer, &[("alpha", "negative_slope")]),
         "CategoryEncoding" => rename(layer, &[("max_tokens", "num_tokens")]),
         _ => {}

@@ -23,7 +23,7 @@ const MAX_SIZE: i64 = i32::MAX as i64;
 const HARMLESS: &str = "name trainable dtype autocast batch_shape build_input_shape input_length input_shape seed \
     dropout recurrent_dropout unit_forget_bias implementation unroll use_cudnn enable_caching_device momentum \
     synchronized fused renorm renorm_clipping renorm_momentum virtual_batch_size use_bias compile_config constants \
-    lora_rank lora_alpha flash_attention query_shape key_shape value_shape function training";
+    lora_rank lora_alpha flash_attention query_shape key_shape value_shape function training rng_type";
 
 /// The type that Keras or TensorFlow calls by this name.
 pub fn dtype_named(name: &str) -> Option<DType> {

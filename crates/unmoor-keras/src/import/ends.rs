@@ -161,14 +161,11 @@ pub fn import(root: &Layer, version: Version, request: &Request) -> Result<Impor
     let inputs =
         input_layers.iter().zip(&fed).filter(|(_, flow)| request.outputs.is_empty() || is_needed(flow.value));
     let mut inputs = inputs.map(|(layer, flow)| Port::new(&layer.name, flow.value)).collect_vec();
-    let (mut defaults, mut warnings) = (Vec::new(), Vec::new());
+    let mut warnings = Vec::new();
     let states = importer.states.take().into_iter().filter(|state| is_needed(state.input)).collect_vec();
     for state in &states {
         inputs.push(Port::new(&state.name, state.input));
         outputs.push(Port::new(format!("{}/updated", state.name), state.latest));
-        defaults.extend(
-            state.saved.filter(|saved| !saved.is_all(0.0)).map(|saved| (state.input.id(), saved.id())),
-        );
     }
     if !states.is_empty() {
         let cause =
@@ -184,5 +181,7 @@ pub fn import(root: &Layer, version: Version, request: &Request) -> Result<Impor
     let arrays = layers.iter().flat_map(|layer| layer.weights.iter().flat_map(|weights| weights.values()));
     let parameters = Some(weights::size_of(arrays));
     drop((live, importer));
-    Ok(Imported { model: Model { builder, inputs, outputs, defaults }, warnings, hint: None, parameters })
+    let model = Model { builder, inputs, outputs, defaults: Vec::new() };
+    warnings.extend(model.take_warnings());
+    Ok(Imported { model, warnings, hint: None, parameters })
 }

@@ -36,8 +36,7 @@ impl<'b> From<Expr<'b>> for Flow<'b> {
 pub struct State<'b> {
     pub name: String,
     pub input: Expr<'b>,
-    /// What the file holds for it.
-    pub saved: Option<Expr<'b>>,
+
     pub latest: Expr<'b>,
 }
 

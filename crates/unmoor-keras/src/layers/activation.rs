@@ -56,14 +56,20 @@ pub fn named<'b>(name: &str, version: Version) -> Option<Box<dyn Fn(Expr<'b>) ->
             let [value, gate] = x.split_n(-1);
             value * gate.sigmoid()
         },
-        "sparsemax" => |x| {
-            let [sorted, _] = x.top(x.size(-1), true);
-            let counts = (x.positions(-1) + 1).cast(x.dtype());
-            (x - ((sorted.cumsum(-1, false) - 1.0) / counts).reduce(Reduction::Max, &[-1], true)).relu()
-        },
+        "sparsemax" => return Some(Box::new(move |x| sparsemax(x, version))),
         _ => return unary(name, version).map(|kind| Box::new(move |x: Expr<'b>| x.unary(kind)) as _),
     };
     Some(Box::new(formula))
+}
+
+fn sparsemax(x: Expr, version: Version) -> Expr {
+    let [sorted, _] = x.top(x.size(-1), true);
+    let sums = sorted.cumsum(-1, false);
+    let support = sorted.greater((sums - 1.0) / (x.positions(-1) + 1).cast(x.dtype())).cast(x.dtype());
+    // Before 3.16, Keras adds up the running sums where the paper has the logits.
+    let terms = if version < Version(3, 16) { sums } else { sorted };
+    let total = |x| Expr::reduce(x, Reduction::Sum, &[-1], true);
+    (x - (total(terms * support) - 1.0) / total(support)).relu()
 }
 
 /// The name of the function that an option holds, unless it holds a layer.

@@ -13,6 +13,7 @@ mod pooling;
 mod recurrent;
 mod reshaping;
 
+pub use ops::is_keras_op;
 use unmoor_model::ops::{Pooling, Reduction};
 use unmoor_model::{Code, Expr, Finding};
 
@@ -134,9 +135,7 @@ fn built_in(layer: &Layer) -> Option<Rule> {
         }
         ("Bidirectional", 0) => General(recurrent::bidirectional),
         ("Attention" | "AdditiveAttention", 0) => General(attention::single_head),
-        ("MultiHeadAttention" | "GroupedQueryAttention" | "GroupQueryAttention", 0) => {
-            General(attention::multi_head)
-        }
+        ("MultiHeadAttention" | "GroupedQueryAttention", 0) => General(attention::multi_head),
 
         ("StringLookup" | "IntegerLookup", 0) => DropsMask(lookup::lookup),
         ("CategoryEncoding", 0) => DropsMask(lookup::category_encoding),

@@ -65,7 +65,7 @@ impl Binder<'_> {
         for slot in slots(layer, self.version) {
             let holder = match slot.name.split_once('/') {
                 Some((part, _)) => format!("{path}/{part}_dense"),
-                None if slot.is_trainable && ["LSTM", "GRU", "SimpleRNN", "ConvLSTM"].contains(&family) => {
+                None if ["LSTM", "GRU", "SimpleRNN", "ConvLSTM"].contains(&family) => {
                     format!("{path}/cell")
                 }
                 None => path.to_owned(),

@@ -10,14 +10,6 @@ pub struct Slot {
     pub is_trainable: bool,
 }
 
-fn states(layer: &Layer) -> usize {
-    match layer.family().0 {
-        "LSTM" | "LSTMCell" | "ConvLSTM" => 2,
-        "RNN" | "StackedRNNCells" => layer.inner.iter().map(states).sum(),
-        _ => 1,
-    }
-}
-
 /// The layer's own weights, without those of the layers inside it.
 pub fn slots(layer: &Layer, version: Version) -> Vec<Slot> {
     let when = |key: &str, default, name: &'static str| layer.flag(key, default).then_some(name);
@@ -55,7 +47,7 @@ pub fn slots(layer: &Layer, version: Version) -> Vec<Slot> {
             let is_concat = layer.option("score_mode").is_some_and(|mode| mode == "concat");
             names(&[when("use_scale", false, "scale"), is_concat.then_some("concat_score_weight")])
         }
-        "MultiHeadAttention" | "GroupedQueryAttention" | "GroupQueryAttention" => {
+        "MultiHeadAttention" | "GroupedQueryAttention" => {
             parts(&[Some("query"), Some("key"), gate, Some("value"), Some("output")], &[Some("kernel"), bias])
         }
         _ => Vec::new(),
@@ -68,11 +60,6 @@ pub fn slots(layer: &Layer, version: Version) -> Vec<Slot> {
         }
         "Normalization" if layer.option("mean").is_none() => names(&["mean", "variance", "count"].map(Some)),
         "SpectralNormalization" => names(&[Some("vector_u")]),
-        "LSTM" | "GRU" | "SimpleRNN" | "ConvLSTM" | "RNN"
-            if version.is_keras_3() && layer.flag("stateful", false) =>
-        {
-            (0..states(layer)).map(|at| format!("state_{at}")).collect()
-        }
         _ => Vec::new(),
     };
     let slot = |is_trainable| move |name| Slot { name, is_trainable };

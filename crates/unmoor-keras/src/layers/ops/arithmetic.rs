@@ -169,6 +169,16 @@ pub fn rule(name: &str) -> Option<Rule> {
         "l2_normalize" => {
             |c| Ok(unit_length(c.subject()?, &axes(c, c.subject()?)?, c.fixed_number(2, "epsilon", 1e-12)?))
         }
+        "norm" => |c| {
+            let (x, order) = (c.subject()?, c.fixed(1, "ord")?);
+            let axes = c.fixed_ints(2, "axis")?.unwrap_or((0..x.known_rank()? as i64).collect());
+            match order {
+                Some(order) if order != "euclidean" && (order != 2 || axes.len() > 1) => {
+                    Err(c.invalid("ord"))
+                }
+                _ => Ok((x * x).reduce(Reduction::Sum, &axes, c.fixed_flag(3, "keepdims keep_dims")?).sqrt()),
+            }
+        },
         "normalize" => |c| match c.fixed_int(2, "order")? {
             None | Some(2) => Ok(unit_length(
                 c.subject()?,

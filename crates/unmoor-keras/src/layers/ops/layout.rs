@@ -3,8 +3,8 @@
 use itertools::Itertools;
 use serde_json::Value;
 use unmoor_graph::DType;
-use unmoor_model::ops::{Border, Op};
-use unmoor_model::{Expr, Subscript};
+use unmoor_model::ops::{Border, Coordinates, Op};
+use unmoor_model::{Expr, Resizing, Subscript};
 
 use super::{Given, function};
 use crate::Result;
@@ -65,7 +65,47 @@ pub fn rule(name: &str) -> Option<Rule> {
                 needed(c, 1, "repeats")?,
             ))
         },
-        "pad" => pad,
+        "pad" | "mirror_pad" => pad,
+        "slice" => |c| {
+            let (x, starts, sizes) = (
+                c.subject()?,
+                c.operand(1, "begin start_indices")?.long(),
+                c.operand(2, "size shape")?.long(),
+            );
+            let ends = sizes.greater_equal(0).select(starts + sizes, i64::MAX);
+            Ok(x.slice_axes(
+                &(0..x.known_rank()? as i64).collect_vec(),
+                starts,
+                ends,
+                starts.filled_like(1.0),
+            ))
+        },
+        "range" => |c| {
+            let [start, limit] = match c.given(1, "limit") {
+                Some(_) => c.operands(0, ["start", "limit"])?,
+                None => [c.b.scalar(c.subject()?.dtype(), 0.0), c.subject()?],
+            };
+            let step = c.given(2, "delta").map_or(Ok(c.b.int(1)), |_| c.operand(2, "delta"))?;
+            let dtype = c.fixed_type(3, "dtype")?.unwrap_or(
+                if step.dtype().is_float() && !start.dtype().is_float() {
+                    step.dtype()
+                } else {
+                    start.dtype()
+                },
+            );
+            let computed = if dtype.is_float() { dtype } else { DType::I64 };
+            Ok(c.b.emit(Op::Range, &[start, limit, step].map(|bound| bound.cast(computed))).cast(dtype))
+        },
+        "resize_bilinear" | "resize_nearest_neighbor" => |c| {
+            let coordinates =
+                match (c.fixed_flag(2, "align_corners")?, c.fixed_flag(4, "half_pixel_centers")?) {
+                    (true, _) => Coordinates::AlignCorners,
+                    (_, true) => Coordinates::HalfPixel,
+                    _ => Coordinates::Asymmetric,
+                };
+            let resizing = Resizing::new(c.subject()?, c.operand(1, "size")?, coordinates);
+            Ok(if function(c.layer) == "resize_bilinear" { resizing.bilinear() } else { resizing.nearest() })
+        },
         "zeros_like" | "ones_like" => |c| {
             let (x, number) = (c.subject()?, f64::from(function(c.layer) == "ones_like"));
             Ok(c.b.filled(
@@ -231,7 +271,8 @@ fn pad<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let value = c.given(position, "constant_values").and_then(|given| c.as_tensor(&given, Some(x.dtype())));
     match mode.as_str().map(str::to_lowercase).as_deref() {
         Some("constant") => Ok(x.pad(Border::Constant, amounts, value)),
-        Some("reflect") => Ok(x.pad(Border::Reflect, amounts, None)),
+        // A node spells it in base64.
+        Some("reflect" | "ukvgtevdva==") => Ok(x.pad(Border::Reflect, amounts, None)),
         _ => Err(c.unsupported(format_args!("unmoor pads in the mode {mode} only from a SavedModel"))),
     }
 }

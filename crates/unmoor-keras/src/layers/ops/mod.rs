@@ -20,9 +20,14 @@ type Given<'b> = Argument<Flow<'b>>;
 /// The function that an op layer applies: `reduce_sum` for `math.reduce_sum`, `concat` for `ConcatV2`.
 fn function(layer: &Layer) -> String {
     let name = layer.option("function").and_then(Value::as_str).unwrap_or(&layer.class);
-    // Elsewhere a name means another thing: `sparse.add`, `strings.split`, `keras.backend.mean`.
+    // Elsewhere a name means another thing: `sparse.add`, `strings.split`, `image.transpose`.
     let name = name.trim_start_matches("compat.v1.");
-    let modules = ["math.", "nn.", "linalg.", "image.", "__operators__."];
+    let modules: &[&str] =
+        if ["linalg.matmul", "linalg.einsum"].contains(&name) || name.starts_with("image.resize") {
+            &["linalg.", "image."]
+        } else {
+            &["math.", "nn.", "__operators__."]
+        };
     let name = modules.iter().find_map(|module| name.strip_prefix(module)).unwrap_or(name);
     snake_case(name.trim_end_matches("V2"))
 }
@@ -30,6 +35,12 @@ fn function(layer: &Layer) -> String {
 pub fn rule(layer: &Layer) -> Option<Rule> {
     let name = function(layer);
     arithmetic::rule(&name).or_else(|| layout::rule(&name))
+}
+
+/// Whether this is the class of an op that is converted.
+pub fn is_keras_op(class: &str) -> bool {
+    let name = snake_case(class);
+    arithmetic::rule(&name).or_else(|| layout::rule(&name)).is_some()
 }
 
 /// Arguments of ops. Each has a position, and the names that the three libraries give it.

@@ -32,13 +32,7 @@ fn kept_state<'b>(c: &Call<'_, 'b>, position: usize, zeros: Expr<'b>) -> Result<
         return Ok((at, states[at].latest));
     }
     let input = c.b.input_like(Fact::new(zeros.dtype(), zeros.dims()));
-    let saved = c.stored(&format!("state_{position}"))?.map(|saved| c.b.constant(saved.cast(c.dtype)));
-    states.push(State {
-        name,
-        input,
-        saved: saved.filter(|saved| saved.dims() == input.dims()),
-        latest: input,
-    });
+    states.push(State { name, input, latest: input });
     Ok((states.len() - 1, input))
 }
 

@@ -1,0 +1,91 @@
+"""Each layer and activation gives what Keras 3 and tf-keras give."""
+
+import inspect
+import json
+import os
+import re
+
+import keras
+import pytest
+from keras_layer_cases import AUGMENTATIONS, CASES
+from keras_models import LIBRARIES, Draw, assert_converts, both_libraries, functional
+from support import ROOT, refusal
+
+DRAWS = int(os.environ.get("UNMOOR_DRAWS", "2"))
+# Keras cannot write these to HDF5, or leaves their vocabulary out.
+ONLY_DOT_KERAS = {"StringLookup", "IntegerLookup", "Pipeline", *" ".join(AUGMENTATIONS).split()}
+# tf-keras cannot build this one beside Keras 3.
+BROKEN = ("SpectralNormalization", "keras2")
+NOT_LAYERS = {"Layer", "Wrapper", "InputLayer"}
+REFUSED = {
+    "Lambda": "Python code",
+    "FlaxLayer": "Python code",
+    "JaxLayer": "Python code",
+    "TorchModuleWrapper": "Python code",
+    "TFSMLayer": "points to a SavedModel",
+    "Hashing": "hash function",
+    "HashedCrossing": "hash function",
+    "TextVectorization": "cleaning text",
+    "Equalization": "histograms",
+    "ContrastLimitedAdaptiveHistogramEqualization": "histograms",
+    "MaxNumBoundingBoxes": "labels",
+    "MelSpectrogram": "spectrograms",
+    "STFTSpectrogram": "spectrograms",
+}
+
+
+@pytest.mark.parametrize("seed", range(DRAWS))
+@pytest.mark.parametrize(
+    ("name", "library"),
+    [
+        (name, library)
+        for name in CASES
+        for library, k in LIBRARIES.items()
+        if hasattr(k.layers, name) and (name, library) != BROKEN
+    ],
+)
+def test_layer(name, library, seed, tmp_path):
+    k, d = LIBRARIES[library], Draw(f"{name} {library} {seed}")
+    build, *arrays = CASES[name](getattr(k.layers, name), k.layers, d)
+    suffix = ".keras" if seed % 2 or name in ONLY_DOT_KERAS else ".h5"
+    assert_converts(d.randomise(functional(k, build, *arrays)), tmp_path / f"model{suffix}", *arrays)
+
+
+def test_every_class_is_compared_or_refused_and_documented():
+    classes = [
+        cls for _, cls in inspect.getmembers(keras.layers, inspect.isclass) if issubclass(cls, keras.Layer)
+    ]
+    covered = {getattr(keras.layers, name, None) for name in (*CASES, *REFUSED, *NOT_LAYERS)}
+    assert [cls.__name__ for cls in classes if cls not in covered] == []
+    documented = set(re.findall(r"\w+", (ROOT / "docs/keras.md").read_text()))
+    assert {re.sub(r"[123]D", "", name) for name in (*CASES, *REFUSED)} - documented == set()
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_a_refused_class_is_given_its_reason(name, tmp_path):
+    architecture = json.loads(
+        keras.Sequential([keras.Input((2,)), keras.layers.Identity(name="odd")]).to_json()
+    )
+    architecture["config"]["layers"][1]["class_name"] = name
+    (tmp_path / "model.json").write_text(json.dumps(architecture))
+    message = " ".join(refusal(tmp_path / "model.json", tmp_path / "model.onnx").split())
+    assert f"odd ({name})" in message
+    assert REFUSED[name] in message
+
+
+@both_libraries
+def test_activations(k, tmp_path):
+    # `threshold` has no defaults, so no layer can name it.
+    names = [name for name, _ in inspect.getmembers(k.activations, inspect.isfunction)]
+    names = [name for name in names if name not in {"get", "serialize", "deserialize", "threshold"}]
+    assert len(names) > 12
+    x = Draw("activations").floats(5, 8) * 3
+
+    def build(x):
+        return [
+            k.layers.Dense(8, activation=name)(x)
+            for name in [*names, k.layers.LeakyReLU(0.1)]
+            if name != "glu"
+        ] + [k.layers.Activation(name)(x) for name in names]
+
+    assert_converts(functional(k, build, x), tmp_path / "model.keras", x)
