@@ -87,6 +87,14 @@ def dilation_through_the_batch_becomes_one_conv(r):
     return function, r.floats(2, *r.shape(2, 7, 10), 4)
 
 
+@case(draws=4, check=has_one_dilated_conv, atol=1e-4)
+def so_does_dilation_along_one_axis(r):
+    kernel, rate, padding = r.floats(3, 4, 2), r.int(2, 4), r.pick("SAME", "VALID")
+    return lambda x: tf.nn.convolution(with_channels(x), kernel, 1, padding, dilations=rate), r.floats(
+        2, r.int(9, 14), 4
+    )
+
+
 @case(draws=4)
 def max_pool_with_argmax(r):
     size, strides = padded(r.shape(2, 2, 3)), padded(r.shape(2, 1, 2))

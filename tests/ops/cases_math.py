@@ -16,8 +16,8 @@ def pair(r, make):
 
 
 each(
-    "Abs Neg Floor Ceil Round Rint Square Exp Expm1 Sin Cos Atan Sinh Cosh Tanh Asinh Erf Erfc Sigmoid Relu Relu6 "
-    "Elu Selu Softplus Softsign Reciprocal Inv",
+    "Abs Neg Floor Ceil Round Rint Square Exp Expm1 Sin Cos Atan Sinh Cosh Tanh Asinh Erf Erfc Sigmoid Relu "
+    "Relu6 Elu Selu Softplus Softsign Reciprocal Inv",
     lambda r, op: (by_position(op), 3 * r.floats(*r.shape())),
     shapes=("any",),
 )
@@ -25,8 +25,8 @@ each("Sqrt Rsqrt Log Log1p Acosh", lambda r, op: (by_position(op), r.between(1, 
 each("Asin Acos Atanh Tan", lambda r, op: (by_position(op), r.between(-1, 1, 7)), shapes=("open",))
 each("IsNan IsInf IsFinite Sign", lambda r, op: (by_position(op), EDGES), shapes=("open",), draws=1)
 each(
-    "Add AddV2 Sub Mul Div RealDiv FloorDiv FloorMod Mod TruncateDiv TruncateMod Minimum Maximum SquaredDifference "
-    "Atan2 Less LessEqual Greater GreaterEqual",
+    "Add AddV2 Sub Mul Div RealDiv FloorDiv FloorMod Mod TruncateDiv TruncateMod Minimum Maximum "
+    "SquaredDifference Atan2 Less LessEqual Greater GreaterEqual",
     lambda r, op: (by_position(op), *pair(r, r.floats)),
     **ANY_RANK,
 )

@@ -1,4 +1,4 @@
-"""CudnnRNN runs only on a GPU. Its inputs are made as Keras makes them, and Keras's own layers are the oracle."""
+"""CudnnRNN runs only on a GPU. Its inputs are made as Keras makes them, and Keras is the oracle."""
 
 import numpy as np
 import pytest

@@ -114,8 +114,10 @@ impl Model {
         for port in &self.outputs {
             let mut position = all.of(b.expr(port.value));
             // A tensor that only repeats another has no node, but users know it by its own name.
-            if let Some(name) = port.name.strip_suffix(":0").filter(|name| !all.positions.contains_key(*name)) {
-                let (origin, result) = (Rc::new(Origin { name: name.into(), kind: "output".into() }), b.expr(port.value).fact());
+            if let Some(name) = port.name.strip_suffix(":0").filter(|name| !all.positions.contains_key(*name))
+            {
+                let (origin, result) =
+                    (Rc::new(Origin { name: name.into(), kind: "output".into() }), b.expr(port.value).fact());
                 all.blocks.push(Block::new(origin, result, vec![position]));
                 position = all.blocks.len() - 1;
             }

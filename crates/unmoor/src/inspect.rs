@@ -99,7 +99,7 @@ fn declared(tensors: Vec<Declared>) -> Vec<TensorInfo> {
 /// # let model = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/tiny_cnn");
 /// let report = unmoor::inspect(model, &Default::default())?;
 /// assert_eq!((report.format, report.parameters.count), ("saved_model", 359));
-/// assert_eq!(report.signatures[0].name, "serving_default");
+/// assert_eq!(report.signatures[1].name, "serving_default");
 /// # Ok::<(), unmoor::Error>(())
 /// ```
 pub fn inspect(model: impl AsRef<Path>, options: &Options) -> Result<Report, Error> {

@@ -27,7 +27,9 @@ pub(crate) fn open(path: &Path, options: &Options) -> Result<Box<dyn Source>, Fi
     let start =
         Location::on_disk(std::path::absolute(path).ok().filter(|_| is_inside).unwrap_or(path.to_owned()));
     match open_one(&start, options) {
-        Err(choices) if choices.code == Code::SeveralModels => Ok(Box::new(Collection { place: start, choices })),
+        Err(choices) if choices.code == Code::SeveralModels => {
+            Ok(Box::new(Collection { place: start, choices }))
+        }
         opened => opened,
     }
 }
@@ -41,7 +43,8 @@ fn open_one(start: &Location, options: &Options) -> Result<Box<dyn Source>, Find
         };
         let advice = format!("Pass one of: {}.", list_names(found.iter().map(file)));
         return Err(
-            Finding::new(Code::SeveralModels, format!("it holds {} models", found.len()), advice).at(start));
+            Finding::new(Code::SeveralModels, format!("it holds {} models", found.len()), advice).at(start)
+        );
     }
     match found.pop().ok_or_else(|| not_a_model(start))? {
         Candidate::Graph(found) => Ok(Box::new(unmoor_tensorflow::Source::open(found)?)),

@@ -136,9 +136,9 @@ pub fn pool(x: &Fact, window: &Window, kind: Pooling, s: &mut Symbols) -> Checke
 pub fn resize(x: Inputs, s: &mut Symbols) -> Checked<Fact> {
     let mut shape = ranked(&x[0], 4, s)?;
     let (scales, sizes) = (x[1].constant.as_ref().filter(|_| x[1].kind != Kind::Absent), x[2].elements());
-    for axis in 2..4 {
-        shape[axis] = match scales {
-            Some(scales) => s.product(&[shape[axis], Dim::Known(scales.ints()[axis])]),
+    for (axis, size) in shape.iter_mut().enumerate().skip(2) {
+        *size = match scales {
+            Some(scales) => s.product(&[*size, Dim::Known(scales.ints()[axis])]),
             None => s.or_fresh(sizes.as_ref().and_then(|sizes| *sizes.get(axis)?)),
         };
     }

@@ -62,7 +62,7 @@ impl<'a, 'g, 'b> Call<'a, 'g, 'b> {
     }
 
     /// The op's name.
-    pub fn name(&self) -> &'g str {
+    pub fn kind(&self) -> &'g str {
         &self.node.op
     }
 
@@ -84,7 +84,7 @@ impl<'a, 'g, 'b> Call<'a, 'g, 'b> {
             Err(Finding::unsupported(format!(
                 "the attribute '{}' of {} is not understood",
                 entry.key,
-                self.name()
+                self.kind()
             )))
         })
     }
@@ -106,7 +106,7 @@ impl<'a, 'g, 'b> Call<'a, 'g, 'b> {
         match self.data(position)? {
             Item::Value(value) if !value.is_refused() => Ok(value),
             Item::Complex(..) => {
-                Err(Finding::unsupported(format!("{} is not supported on complex numbers", self.name())))
+                Err(Finding::unsupported(format!("{} is not supported on complex numbers", self.kind())))
             }
             _ => Err(Finding::unsupported(format!("input {position} is not a tensor"))),
         }
@@ -246,6 +246,6 @@ impl<'a, 'g, 'b> Call<'a, 'g, 'b> {
 
     /// The refusal of an attribute's value.
     pub fn unsupported<T>(&self, name: &str, value: impl std::fmt::Display) -> Result<T> {
-        Err(Finding::unsupported(format!("{} is not supported with {name} = {value}", self.name())))
+        Err(Finding::unsupported(format!("{} is not supported with {name} = {value}", self.kind())))
     }
 }

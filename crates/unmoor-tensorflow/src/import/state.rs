@@ -109,7 +109,7 @@ impl<'b> Importer<'_, 'b> {
     /// A node that cannot be converted may have changed whatever it was handed.
     pub(super) fn spoil_state(&self, call: &Call<'_, '_, 'b>, refusal: Expr<'b>) {
         let writes_references =
-            ["Assign", "Scatter", "Apply", "CountUpTo"].iter().any(|verb| call.name().contains(verb));
+            ["Assign", "Scatter", "Apply", "CountUpTo"].iter().any(|verb| call.kind().contains(verb));
         for item in &call.items {
             match item {
                 Item::Handle(handle) if !handle.is_reference || writes_references => {

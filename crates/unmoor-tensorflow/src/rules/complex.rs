@@ -45,7 +45,7 @@ pub(super) fn apply<'b>(op: &Call<'_, '_, 'b>, rule: Rule) -> Result<Outputs<'b>
             .flat_map(Item::parts)
             .collect_vec())
     };
-    let (real, imaginary) = match op.name() {
+    let (real, imaginary) = match op.kind() {
         "Shape" | "Size" | "Rank" => return Ok(on_part(0)?.into()),
         "Mul" => times(parts(op, 0)?, parts(op, 1)?),
         "Square" => times(parts(op, 0)?, parts(op, 0)?),

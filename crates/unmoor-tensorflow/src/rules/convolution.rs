@@ -38,7 +38,7 @@ rules! {
     "SpaceToBatchND" => |op| {
         let spaced = Spaced { x: op.input(0)?, block: block(op)?, paddings: op.input(2)?.long() };
         let batched = spaced.batched()?;
-        op.importer.spaced.borrow_mut().insert(batched.id(), spaced);
+        op.importer.spaced.borrow_mut().insert(as_image(batched, &spaced.block).id(), spaced);
         batched
     },
     "BatchToSpaceND" => |op| {
@@ -109,7 +109,7 @@ impl Layout {
             "EXPLICIT" => Padding::Explicit(self.spatial_or(op, "explicit_paddings", explicit, [0, 0])?),
             other => return op.unsupported("padding", other),
         };
-        let strides = if op.name() == "MaxPoolV2" {
+        let strides = if op.kind() == "MaxPoolV2" {
             op.fixed_ints(2, "strides")?
         } else {
             op.list("strides").i.clone()
@@ -158,7 +158,7 @@ fn convolve_backward<'b>(op: &Call<'_, '_, 'b>, axes: usize) -> Result<Expr<'b>>
         .flatten()
         .map(|channels| channels as i64);
     let (kernel, groups) = match channels_first_kernel(kernel, axes) {
-        _ if op.name().starts_with("Depthwise") => depthwise_kernel(kernel)?,
+        _ if op.kind().starts_with("Depthwise") => depthwise_kernel(kernel)?,
         kernel => (kernel, groups(channels, kernel)),
     };
     Ok(layout.restore(layout.first(x).conv_transpose(kernel, groups, &layout.sliding(op)?, &sizes)?))
@@ -167,7 +167,7 @@ fn convolve_backward<'b>(op: &Call<'_, '_, 'b>, axes: usize) -> Result<Expr<'b>>
 fn pool<'b>(op: &Call<'_, '_, 'b>, kind: Pooling, axes: usize) -> Result<Expr<'b>> {
     let layout = Layout::of(op, axes)?;
     let size =
-        if op.name() == "MaxPoolV2" { op.fixed_ints(1, "window")? } else { op.list("ksize").i.clone() };
+        if op.kind() == "MaxPoolV2" { op.fixed_ints(1, "window")? } else { op.list("ksize").i.clone() };
     Ok(layout.restore(
         layout.first(op.input(0)?).pool(kind, &layout.spatial(op, "ksize", &size)?, &layout.sliding(op)?)?[0],
     ))
@@ -251,6 +251,11 @@ fn batch_to_space<'b>(x: Expr<'b>, block: &[i64], crops: Expr<'b>) -> Result<Exp
     ))
 }
 
+/// TensorFlow convolves along one axis by making it an image of one row.
+fn as_image<'b>(x: Expr<'b>, block: &[i64]) -> Expr<'b> {
+    if block.len() == 1 { x.unsqueeze(&[1]) } else { x }
+}
+
 /// TensorFlow dilates a convolution by running a plain one between SpaceToBatchND and BatchToSpaceND.
 fn dilated_convolution<'b>(
     op: &Call<'_, '_, 'b>,
@@ -261,17 +266,29 @@ fn dilated_convolution<'b>(
     let is_move = |value: Expr, from, to| {
         matches!(value.op(), Some(Op::Transpose(_))) && value.input(0).move_axis(from, to) == value
     };
+    let is_row = block.len() == 1;
+    let x = if is_row {
+        x.op().filter(Op::is_reshape).map(|_| x.input(0)).filter(|image| image.squeeze(&[1]) == x)?
+    } else {
+        x
+    };
     let conv = is_move(x, 1, -1).then(|| x.input(0))?;
     let Op::Conv { window, groups } = conv.op().filter(|_| is_move(conv.input(0), -1, 1))? else {
         return None;
     };
     let spaced = op.importer.spaced.borrow().get(&conv.input(0).input(0).id())?.clone();
     let is_plain = window.strides.iter().chain(&window.dilations).all(|&step| step == 1)
-        && window.pads == Some(vec![[0, 0]; block.len()]);
-    let sliding = Sliding { strides: window.strides, dilations: block.to_vec(), padding: Padding::Valid };
+        && window.pads == Some(vec![[0, 0]; window.size.len()]);
+    let sliding = Sliding {
+        strides: window.strides,
+        dilations: [&[1][..usize::from(is_row)], block].concat(),
+        padding: Padding::Valid,
+    };
     let padded = pad_spatial(spaced.x, spaced.paddings - crops, block.len())
         .ok()
         .filter(|_| is_plain && spaced.block == block)?;
     op.b.set_origin(conv.origin());
-    Some(padded.move_axis(-1, 1).conv(conv.input(1), groups, &sliding).ok()?.move_axis(1, -1))
+    let image =
+        as_image(padded, block).move_axis(-1, 1).conv(conv.input(1), groups, &sliding).ok()?.move_axis(1, -1);
+    Some(if is_row { image.squeeze(&[1]) } else { image })
 }

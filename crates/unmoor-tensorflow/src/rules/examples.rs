@@ -27,7 +27,7 @@ fn features<'b>(op: &Call<'_, '_, 'b>, [sparse, dense, ragged]: [Vec<Bytes>; 3])
     }
     let fresh = || b.symbols().fresh();
     // A size of its own, since the records are no longer there to be measured.
-    let is_batch = op.name() != "ParseSingleExample" && records.rank() != Some(0);
+    let is_batch = op.kind() != "ParseSingleExample" && records.rank() != Some(0);
     let batch: Vec<Dim> = is_batch.then(fresh).into_iter().collect();
     let rank = Dim::Known(batch.len() as i64 + 1);
 

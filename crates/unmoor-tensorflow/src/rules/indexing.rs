@@ -58,7 +58,7 @@ pub(super) fn reduction(op: &Call) -> Reduction {
         ("Min", Reduction::Min),
         ("Max", Reduction::Max),
     ];
-    kinds.into_iter().find(|(word, _)| op.name().contains(word)).map_or(Reduction::Sum, |(_, kind)| kind)
+    kinds.into_iter().find(|(word, _)| op.kind().contains(word)).map_or(Reduction::Sum, |(_, kind)| kind)
 }
 
 /// One more than the greatest index, and 0 if there is none.

@@ -79,7 +79,7 @@ impl Band {
     fn of(op: &Call, position: usize) -> Result<Self> {
         let numbers =
             if op.items.len() > position { op.fixed_ints(position, "choice of diagonals")? } else { vec![0] };
-        let align = op.text("align", if op.name().ends_with("V3") { "RIGHT_LEFT" } else { "LEFT_LEFT" });
+        let align = op.text("align", if op.kind().ends_with("V3") { "RIGHT_LEFT" } else { "LEFT_LEFT" });
         match numbers.first().zip(numbers.last()) {
             Some((&low, &high)) if low <= high && low > -(1 << 31) && high < 1 << 31 => {
                 Ok(Self { low, high, right: [align.starts_with("RIGHT"), align.ends_with("RIGHT")] })

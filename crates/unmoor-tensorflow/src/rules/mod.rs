@@ -95,20 +95,20 @@ pub fn is_known(op: &str) -> bool {
 /// What a node gives.
 pub fn apply<'b>(op: &Call<'_, '_, 'b>) -> Result<Outputs<'b>> {
     let request = op.importer.request;
-    if let Some((_, domain)) = request.custom_ops.iter().find(|(name, _)| name == op.name()) {
+    if let Some((_, domain)) = request.custom_ops.iter().find(|(name, _)| name == op.kind()) {
         return keep(op, domain);
     }
-    match (BY_NAME.get(op.name()), &request.keep_unknown_ops) {
+    match (BY_NAME.get(op.kind()), &request.keep_unknown_ops) {
         (Some(&rule), _) if op.items.iter().any(|item| matches!(item, Item::Complex(..))) => {
             complex::apply(op, rule)
         }
         (Some(rule), _) => rule(op),
-        _ if op.importer.library.contains(op.name()) => {
-            Ok(op.importer.call(op.name(), op.ignore_all().items.clone())?.into())
+        _ if op.importer.library.contains(op.kind()) => {
+            Ok(op.importer.call(op.kind(), op.ignore_all().items.clone())?.into())
         }
-        _ if decoded_outputs(op.node).is_some() => Err(op.importer.undecodable(op.node, op.name())),
+        _ if decoded_outputs(op.node).is_some() => Err(op.importer.undecodable(op.node, op.kind())),
         (None, Some(domain)) => keep(op, domain),
-        (None, None) => Err(refusal(op.name())),
+        (None, None) => Err(refusal(op.kind())),
     }
 }
 
@@ -173,10 +173,10 @@ fn keep<'b>(op: &Call<'_, '_, 'b>, domain: &str) -> Result<Outputs<'b>> {
         .sorted_by_key(|entry| &entry.key);
     let attributes = public.filter_map(|entry| Some((entry.key.clone(), attribute(&entry.value)?))).collect();
     let kept = op.b.emit_all(
-        Op::Custom(Rc::new(Custom { domain: domain.into(), name: op.name().into(), attributes, outputs })),
+        Op::Custom(Rc::new(Custom { domain: domain.into(), name: op.kind().into(), attributes, outputs })),
         &inputs,
     );
-    let cause = format!("{} stays as it is, in the domain {domain}", op.name());
+    let cause = format!("{} stays as it is, in the domain {domain}", op.kind());
     kept.iter().for_each(|&output| {
         op.b.warn(
             output,

@@ -13,7 +13,7 @@ rules! {
     "LSTMBlockCell" => |op| named(lstm_step(op, op.first()?, op.inputs(3..8)?, 3.0)),
     "BlockLSTM BlockLSTMV2" => |op| {
         let ([steps, x, c, h], weights) = (op.first()?, op.inputs(4..9)?);
-        let clip = if op.name() == "BlockLSTM" { 3.0 } else { 0.0 };
+        let clip = if op.kind() == "BlockLSTM" { 3.0 } else { 0.0 };
         let stacks = op.b.repeat_times(steps.sole().long(), &[c, h], |step, state| {
             let gates = lstm_step(op, [x.gather(step, 0), state[0], state[1]], weights.clone(), clip);
             [&[gates[1], gates[6]], &gates[..]].concat()
@@ -40,7 +40,7 @@ fn lstm_step<'b>(
     weights: Vec<Expr<'b>>,
     default_clip: f32,
 ) -> [Expr<'b>; 7] {
-    let is_second = op.name().ends_with("V2");
+    let is_second = op.kind().ends_with("V2");
     let (clip, forget_bias) = (
         f64::from(op.float("cell_clip", default_clip)),
         op.float("forget_bias", if is_second { 0.0 } else { 1.0 }),

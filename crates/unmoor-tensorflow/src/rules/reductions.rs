@@ -25,7 +25,7 @@ rules! {
     "EuclideanNorm" => |op| reduce(op, op.input(0)? * op.input(0)?, Reduction::Sum)?.sqrt(),
     "L2Loss" => |op| (op.input(0)? * op.input(0)?).reduce_all(Reduction::Sum) / 2.0,
     "ArgMax ArgMin" => |op| {
-        let position = Op::ArgReduce { axis: op.fixed_int(1, "axis")?, greatest: op.name() == "ArgMax" };
+        let position = Op::ArgReduce { axis: op.fixed_int(1, "axis")?, greatest: op.kind() == "ArgMax" };
         op.input(0)?.apply(position).cast(op.dtype("output_type", DType::I64)?)
     },
     "Cumsum" => |op| {
@@ -47,13 +47,13 @@ rules! {
     },
 
     "TopK TopKV2" => |op| {
-        let count = if op.ignore(&["sorted"]).name() == "TopK" { op.b.int(op.int("k", 0)) } else { op.input(1)? };
+        let count = if op.ignore(&["sorted"]).kind() == "TopK" { op.b.int(op.int("k", 0)) } else { op.input(1)? };
         let [values, indices] = op.input(0)?.top(count, true);
         [("values", values), ("indices", indices.cast(op.dtype("index_type", DType::I32)?))]
     },
     "NthElement" => |op| op.input(0)?.top(op.input(1)? + 1, op.flag("reverse", false))[0].at(-1, -1),
     "InTopK InTopKV2" => |op| {
-        let ([scores, targets], count) = (op.first()?, if op.name() == "InTopK" { op.b.int(op.int("k", 0)) } else { op.input(2)?.long() });
+        let ([scores, targets], count) = (op.first()?, if op.kind() == "InTopK" { op.b.int(op.int("k", 0)) } else { op.input(2)?.long() });
         let (targets, last) = (targets.long(), scores.size(1) - 1);
         let own = scores.gather_elements(targets.clamp(0, last).unsqueeze(&[1]), 1);
         let is_finite = !(scores.unary(Unary::IsNan) | scores.unary(Unary::IsInf)).sum(1);
@@ -61,13 +61,13 @@ rules! {
     },
     "LowerBound UpperBound" => |op| {
         let (sorted, values) = (op.input(0)?.unsqueeze(&[1]), op.input(1)?.unsqueeze(&[2]));
-        let is_before = if op.name() == "LowerBound" { sorted.less(values) } else { sorted.less_equal(values) };
+        let is_before = if op.kind() == "LowerBound" { sorted.less(values) } else { sorted.less_equal(values) };
         is_before.cast(op.dtype("out_type", DType::I32)?).sum(2)
     },
     "Unique UniqueWithCounts" => |op| {
         let ([values, _, inverse, counts], dtype) = (op.b.emit_n(Op::Unique, &[op.input(0)?]), op.dtype("out_idx", DType::I32)?);
         let outputs = [("y", values), ("idx", inverse.cast(dtype)), ("count", counts.cast(dtype))];
-        Outputs::grouped(outputs.into_iter().take(if op.name() == "Unique" { 2 } else { 3 }).map(|(name, value)| (name, vec![value])))
+        Outputs::grouped(outputs.into_iter().take(if op.kind() == "Unique" { 2 } else { 3 }).map(|(name, value)| (name, vec![value])))
     },
     "ListDiff" => |op| {
         let [x, removed] = op.first()?;
@@ -97,7 +97,7 @@ fn reduce<'b>(op: &Call<'_, '_, 'b>, x: Expr<'b>, kind: Reduction) -> Result<Exp
 
 fn bincount<'b>(op: &Call<'_, '_, 'b>) -> Result<Expr<'b>> {
     let ([values, size, weights], b) = (op.first()?, op.b);
-    let has_rows = op.name() == "DenseBincount" && values.known_rank()? == 2;
+    let has_rows = op.kind() == "DenseBincount" && values.known_rank()? == 2;
     let (size, rows) = (size.sole().long(), if has_rows { values.size(0) } else { b.int(1) });
     // Each row has one more bin, for the values that are too large.
     let bins = values.long().min(size);

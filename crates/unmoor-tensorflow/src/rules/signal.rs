@@ -11,7 +11,7 @@ use crate::import::{Call, Item, Result};
 
 rules! {
     "FFT FFT2D FFT3D IFFT IFFT2D IFFT3D" => |op| {
-        let (real, imaginary) = (1..=axes(op)).fold(parts(op, 0)?, |x, axis| transform_axis(x, -axis, op.name().starts_with('I')));
+        let (real, imaginary) = (1..=axes(op)).fold(parts(op, 0)?, |x, axis| transform_axis(x, -axis, op.kind().starts_with('I')));
         Item::Complex(real, imaginary)
     },
     "RFFT RFFT2D RFFT3D" => |op| {
@@ -36,7 +36,7 @@ rules! {
 fn axes(op: &Call) -> i64 {
     [("2D", 2), ("3D", 3)]
         .into_iter()
-        .find(|(suffix, _)| op.name().ends_with(suffix))
+        .find(|(suffix, _)| op.kind().ends_with(suffix))
         .map_or(1, |(_, axes)| axes)
 }
 

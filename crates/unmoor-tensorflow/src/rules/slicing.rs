@@ -32,7 +32,7 @@ rules! {
     "DepthToSpace SpaceToDepth" => |op| {
         let block = Some(op.small("block_size", 0)).filter(|&block| block > 1).ok_or_else(|| Call::missing("block_size"))?;
         let layout = super::convolution::Layout::of(op, 2)?;
-        layout.restore(layout.first(op.input(0)?).apply(if op.name() == "DepthToSpace" { Op::DepthToSpace(block) } else { Op::SpaceToDepth(block) }))
+        layout.restore(layout.first(op.input(0)?).apply(if op.kind() == "DepthToSpace" { Op::DepthToSpace(block) } else { Op::SpaceToDepth(block) }))
     },
 }
 

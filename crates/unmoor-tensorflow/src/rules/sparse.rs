@@ -48,6 +48,6 @@ rules! {
         let count = if op.items.len() > 3 { op.input(3)?.sole().long() } else { count_through(ids) };
         let reduced = segments(data.gather(indices, 0), ids, count, reduction(op));
         let roots = || by_leading_axes(segment_sizes(ids, count, data.dtype()).max(1).sqrt(), reduced);
-        if op.name().contains("SqrtN") { reduced / roots() } else { reduced }
+        if op.kind().contains("SqrtN") { reduced / roots() } else { reduced }
     },
 }

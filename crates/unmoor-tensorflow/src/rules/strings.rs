@@ -19,7 +19,7 @@ rules! {
         // The op refuses an empty vector, so one more string goes along.
         "" => op.input(0).map(|x| {
             let longer = op.b.concat(&[x.flatten(), op.b.text("a").unsqueeze(&[0])], 0);
-            longer.apply(Op::Text(Text::Case { upper: op.name() == "StringUpper" })).slice(0, 0, -1).reshape(x.shape())
+            longer.apply(Op::Text(Text::Case { upper: op.kind() == "StringUpper" })).slice(0, 0, -1).reshape(x.shape())
         })?,
         other => return op.unsupported("encoding", other),
     },

@@ -36,7 +36,7 @@ rules! {
         keys.iter().zip(&slices).map(|(key, slice)| restore(op, key, slice)).collect_vec()
     },
     "Restore RestoreSlice" => |op| {
-        let slice = if op.ignore_all().name() == "Restore" { Default::default() } else { op.fixed_strings(2, "slice")?.remove(0) };
+        let slice = if op.ignore_all().kind() == "Restore" { Default::default() } else { op.fixed_strings(2, "slice")?.remove(0) };
         restore(op, &op.fixed_strings(1, "key")?[0], &slice)
     },
 }
