@@ -207,8 +207,8 @@ def test_tensorflow_functions_as_layers(suffix, d, tmp_path):
             tf.nn.relu6(x), tf.nn.leaky_relu(x, 0.1), tf.nn.gelu(x, approximate=True), tf.nn.softmax(x, 1), tf.sigmoid(x),
             tf.pad(x, [[0, 0], [1, 0], [0, 2]], constant_values=2), tf.tile(x, [1, 2, 1]), tf.gather(x, [2, 0], axis=1),
             tf.math.l2_normalize(x, -1), tf.cumsum(x, 1, reverse=True), tf.ones_like(x), tf.math.log1p(tf.exp(x)),
-            tf.image.resize(x[..., None], (5, 7)), tf.add_n([x, x, x]), tf.norm(x, axis=-1), tf.range(size[0]),
-            tf.slice(x, [0, 1, 0], [-1, 2, 3]), tf.compat.v1.image.resize_bilinear(x[..., None], (5, 7), True),
+            tf.image.resize(tf.expand_dims(x, 3), (5, 7)), tf.add_n([x, x, x]), tf.norm(x, axis=-1), tf.range(size[0]),
+            tf.slice(x, [0, 1, 0], [-1, 2, 3]), tf.compat.v1.image.resize_bilinear(tf.expand_dims(x, 3), (5, 7), True),
             x + np.arange(4, dtype="float32"),
         ]  # fmt: skip
 
