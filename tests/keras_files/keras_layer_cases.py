@@ -1,6 +1,7 @@
 """For each class of layer, a way to draw options and inputs.
 
-A case takes a library's `layers` and a `Draw`, and gives a function of Keras tensors and the arrays to feed it.
+A case takes the class, its library's `layers` and a `Draw`. It gives a function of Keras tensors,
+and the arrays to feed it.
 """
 
 import numpy as np

@@ -180,3 +180,30 @@ def test_cudnn_layers_give_what_keras_makes_of_their_weights(name, gates, tmp_pa
     model.load_weights(shutil.copy(path, tmp_path / "weights.h5"))
     x = d.floats(2, 4, 5)
     assert_same(convert(path, tmp_path / "model.onnx")(x)[0], predictions(model, x)[0])
+
+
+def test_a_merge_that_holds_its_branches_is_refused(tmp_path):
+    branch = {
+        "class_name": "Sequential",
+        "config": [{"class_name": "Activation", "config": {"batch_input_shape": [None, 2]}}],
+    }
+    path = write_old_file(
+        tmp_path / "model.h5", "1.2.2", [("Merge", {"mode": "sum", "layers": [branch] * 2})], [[]]
+    )
+    assert "Keras 1" in refusal(path, tmp_path / "model.onnx")
+
+
+def test_keras_3_3_passes_no_mask_on_after_a_merge(tmp_path):
+    layers, d = keras.layers, Draw("3.3")
+    ids, embed, tokens = (
+        keras.Input((5,), dtype="int32"),
+        layers.Embedding(6, 4, mask_zero=True),
+        d.tokens(4, 5),
+    )
+    total = layers.Add()([embed(ids), embed(ids)])
+    total._keras_mask = None  # Or this Keras would write the mask into the file.
+    model = keras.Model(ids, layers.GlobalAveragePooling1D()(total))
+    path = rewrite_zip(
+        save(model, tmp_path / "model.keras"), "metadata.json", lambda _: b'{"keras_version": "3.3.3"}'
+    )
+    assert_same(convert(path, tmp_path / "model.onnx")(tokens)[0], 2 * np.mean(embed(tokens), axis=1))

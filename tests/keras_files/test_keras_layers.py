@@ -18,6 +18,7 @@ ONLY_DOT_KERAS = {"StringLookup", "IntegerLookup", "Pipeline", *" ".join(AUGMENT
 BROKEN = ("SpectralNormalization", "keras2")
 NOT_LAYERS = {"Layer", "Wrapper", "InputLayer"}
 REFUSED = {
+    "TernaryDense": "does not know this layer",
     "Lambda": "Python code",
     "FlaxLayer": "Python code",
     "JaxLayer": "Python code",

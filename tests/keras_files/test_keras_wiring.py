@@ -199,16 +199,20 @@ def test_tensorflow_functions_as_layers(suffix, d, tmp_path):
     def build(x):
         size = tf.shape(x)
         return [
-            1 - x / 2 + x**2, -tf.abs(x) % 3, x[:, 1:, ::-1], x[..., None, 0] if suffix == ".h5" else x[:, None, 0], x[:, : size[1] - 1],
-            tf.reshape(x, [size[0], -1]), tf.concat([x, x * 2], 1), tf.stack([x, x], axis=-1), tf.transpose(x, [0, 2, 1]),
-            *tf.split(x, 2, axis=2), *tf.split(x, [1, -1], 1), *tf.unstack(x, axis=1), tf.squeeze(tf.expand_dims(x, 1), 1),
-            tf.reduce_sum(x, [1, 2], keepdims=True), tf.reduce_max(x, axis=1), tf.math.reduce_std(x, -1), tf.argmax(x, -1),
-            tf.matmul(x, x, transpose_b=True), tf.where(x > 0, x, 0.5), tf.clip_by_value(x, -0.5, 1), tf.cast(x, tf.int32),
-            tf.nn.relu6(x), tf.nn.leaky_relu(x, 0.1), tf.nn.gelu(x, approximate=True), tf.nn.softmax(x, 1), tf.sigmoid(x),
-            tf.pad(x, [[0, 0], [1, 0], [0, 2]], constant_values=2), tf.tile(x, [1, 2, 1]), tf.gather(x, [2, 0], axis=1),
-            tf.math.l2_normalize(x, -1), tf.cumsum(x, 1, reverse=True), tf.ones_like(x), tf.math.log1p(tf.exp(x)),
-            tf.image.resize(tf.expand_dims(x, 3), (5, 7)), tf.add_n([x, x, x]), tf.norm(x, axis=-1), tf.range(size[0]),
-            tf.slice(x, [0, 1, 0], [-1, 2, 3]), tf.compat.v1.image.resize_bilinear(tf.expand_dims(x, 3), (5, 7), True),
+            1 - x / 2 + x**2, -tf.abs(x) % 3, x[:, 1:, ::-1],
+            x[..., None, 0] if suffix == ".h5" else x[:, None, 0], x[:, : size[1] - 1],
+            tf.reshape(x, [size[0], -1]), tf.concat([x, x * 2], 1), tf.stack([x, x], axis=-1),
+            tf.transpose(x, [0, 2, 1]), *tf.split(x, 2, axis=2), *tf.split(x, [1, -1], 1),
+            *tf.unstack(x, axis=1), tf.squeeze(tf.expand_dims(x, 1), 1),
+            tf.reduce_sum(x, [1, 2], keepdims=True), tf.reduce_max(x, axis=1), tf.math.reduce_std(x, -1),
+            tf.argmax(x, -1), tf.matmul(x, x, transpose_b=True), tf.where(x > 0, x, 0.5),
+            tf.clip_by_value(x, -0.5, 1), tf.cast(x, tf.int32), tf.nn.relu6(x), tf.nn.leaky_relu(x, 0.1),
+            tf.nn.gelu(x, approximate=True), tf.nn.softmax(x, 1), tf.sigmoid(x),
+            tf.pad(x, [[0, 0], [1, 0], [0, 2]], constant_values=2), tf.tile(x, [1, 2, 1]),
+            tf.gather(x, [2, 0], axis=1), tf.math.l2_normalize(x, -1), tf.cumsum(x, 1, reverse=True),
+            tf.ones_like(x), tf.math.log1p(tf.exp(x)), tf.image.resize(tf.expand_dims(x, 3), (5, 7)),
+            tf.add_n([x, x, x]), tf.norm(x, axis=-1), tf.range(size[0]), tf.slice(x, [0, 1, 0], [-1, 2, 3]),
+            tf.compat.v1.image.resize_bilinear(tf.expand_dims(x, 3), (5, 7), True),
             x + np.arange(4, dtype="float32"),
         ]  # fmt: skip
 
@@ -222,15 +226,17 @@ def test_keras_ops_as_layers(suffix, d, tmp_path):
         ops = keras.ops
         return [
             1 - x / 2 + x**2, -ops.abs(x) % 3, x[:, 1:, ::-1], x[..., None, 0], ops.reshape(x, (-1, 12)),
-            ops.concatenate([x, x * 2], 1), ops.stack([x, x], -1), ops.transpose(x, (0, 2, 1)), ops.swapaxes(x, 1, 2),
-            *ops.split(x, 2, axis=2), *ops.split(x, [1], 1), ops.squeeze(ops.expand_dims(x, 1), 1), ops.flip(x, 1),
-            ops.sum(x, (1, 2), keepdims=True), ops.max(x, axis=1), ops.std(x, -1), ops.argmax(x, -1), ops.any(x > 1, -1),
-            x @ ops.moveaxis(x, 1, 2), ops.where(x > 0, x, 0.5), ops.clip(x, -0.5, 1), ops.cast(x, "int32") * 0.5,
-            ops.relu6(x), ops.leaky_relu(x, 0.1), ops.gelu(x), ops.softmax(x, 1), ops.hard_sigmoid(x), ops.silu(x),
-            ops.pad(x, [[0, 0], [1, 0], [0, 2]], constant_values=2), ops.tile(x, [2, 1]), ops.repeat(x, 2, 1),
-            ops.take(x, [2, 0], axis=1), ops.normalize(x), ops.cumsum(x, 1), ops.ones_like(x), ops.logsumexp(x, 1),
-            ops.norm(x, axis=1),
-            ops.einsum("bij,bkj->bik", x, x), ops.image.resize(x[..., None], (5, 7)), x + np.arange(4, dtype="float32"),
+            ops.concatenate([x, x * 2], 1), ops.stack([x, x], -1), ops.transpose(x, (0, 2, 1)),
+            ops.swapaxes(x, 1, 2), *ops.split(x, 2, axis=2), *ops.split(x, [1], 1),
+            ops.squeeze(ops.expand_dims(x, 1), 1), ops.flip(x, 1), ops.sum(x, (1, 2), keepdims=True),
+            ops.max(x, axis=1), ops.std(x, -1), ops.argmax(x, -1), ops.any(x > 1, -1),
+            x @ ops.moveaxis(x, 1, 2), ops.where(x > 0, x, 0.5), ops.clip(x, -0.5, 1),
+            ops.cast(x, "int32") * 0.5, ops.relu6(x), ops.leaky_relu(x, 0.1), ops.gelu(x), ops.softmax(x, 1),
+            ops.hard_sigmoid(x), ops.silu(x), ops.pad(x, [[0, 0], [1, 0], [0, 2]], constant_values=2),
+            ops.tile(x, [2, 1]), ops.repeat(x, 2, 1), ops.take(x, [2, 0], axis=1), ops.normalize(x),
+            ops.cumsum(x, 1), ops.ones_like(x), ops.logsumexp(x, 1), ops.norm(x, axis=1),
+            ops.einsum("bij,bkj->bik", x, x), ops.image.resize(x[..., None], (5, 7)),
+            x + np.arange(4, dtype="float32"),
         ]  # fmt: skip
 
     x = d.floats(2, 3, 4)

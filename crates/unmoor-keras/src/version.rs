@@ -20,4 +20,14 @@ impl Version {
     pub fn is_keras_3(self) -> bool {
         self.0 >= 3
     }
+
+    /// Whether a layer that takes a list of inputs passes a mask on.
+    pub fn passes_masks_from_lists(self) -> bool {
+        !(Self(3, 0)..Self(3, 4)).contains(&self)
+    }
+
+    /// Whether recurrent layers and TimeDistributed pass a mask on.
+    pub fn passes_masks_along_sequences(self) -> bool {
+        self < Self(3, 16)
+    }
 }

@@ -34,6 +34,8 @@ pub struct Layer {
     pub name: String,
     pub class: String,
     pub provider: Provider,
+    /// Whether the file names the module of its class, so that `provider` is no guess.
+    pub names_module: bool,
     /// What its constructor takes, without the layers among that.
     pub options: Map<String, Value>,
     /// The layers of a model, what a wrapper wraps, or the cells of a recurrent layer.
@@ -76,6 +78,11 @@ impl Layer {
             .or(config["name"].as_str())
             .or(config["mode"].as_str())
             .or(dtype["class_name"].as_str())
+    }
+
+    /// Whether it, or a layer inside it, is of this class.
+    fn holds(&self, class: &str) -> bool {
+        self.class == class || self.inner.iter().any(|inner| inner.holds(class))
     }
 
     /// This layer and all inside it, each before its own.
@@ -141,6 +148,7 @@ pub fn describe(json: &Value, version: Version) -> Result<Layer> {
         name: json["name"].as_str().or(config["name"].as_str()).unwrap_or(class).to_owned(),
         class: class.to_owned(),
         provider: provider(json, class, &options),
+        names_module: json["module"].is_string(),
         options,
         inner: Vec::new(),
         network: None,
@@ -148,6 +156,8 @@ pub fn describe(json: &Value, version: Version) -> Result<Layer> {
         weights: Ok(BTreeMap::new()),
     };
     match layer.provider {
+        // At the head of a Sequential, a Merge holds the models that feed it.
+        Provider::Layers if class == "Merge" && config.get("layers").is_some() => {}
         Provider::Layers => spelling::modernise(&mut layer, version),
         Provider::TensorFlow => op_layers::name_function(&mut layer),
         _ => {}
@@ -169,7 +179,7 @@ pub fn describe(json: &Value, version: Version) -> Result<Layer> {
             let built_for = config.get("build_input_shape").or(json["build_config"].get("input_shape"));
             layer.network = Some(network::sequential(&mut layer.inner, built_for));
         }
-        "Bidirectional" if layer.inner.len() == 1 => {
+        "Bidirectional" if layer.inner.len() == 1 && !layer.inner[0].holds("Bidirectional") => {
             let mut backward = layer.inner[0].clone();
             backward.options.insert("go_backwards".into(), (!backward.flag("go_backwards", false)).into());
             layer.inner.push(backward);

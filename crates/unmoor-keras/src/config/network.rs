@@ -109,6 +109,7 @@ pub fn sequential(layers: &mut Vec<Layer>, built_for: Option<&Value>) -> Network
             name: layers.first().map_or("input".into(), |first| format!("{}_input", first.name)),
             class: "InputLayer".into(),
             provider: Provider::Layers,
+            names_module: false,
             options,
             inner: Vec::new(),
             network: None,

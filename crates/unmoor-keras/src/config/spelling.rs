@@ -25,6 +25,7 @@ pub fn modernise(layer: &mut Layer, version: Version) {
             layer.class = "BatchNormalization".into()
         }
         "GroupQueryAttention" => layer.class = "GroupedQueryAttention".into(),
+        "Merge" => layer.class = merge_class(layer).into(),
         "LeakyReLU" => rename(layer, &[("alpha", "negative_slope")]),
         "CategoryEncoding" => rename(layer, &[("max_tokens", "num_tokens")]),
         _ => {}
@@ -34,7 +35,7 @@ pub fn modernise(layer: &mut Layer, version: Version) {
 fn from_keras_1(layer: &mut Layer) {
     layer.class = match layer.class.trim_start_matches("Atrous") {
         "TimeDistributedDense" => "Dense".into(),
-        "Merge" => merge_class(layer).into(),
+
         class => class.replace("Convolution", "Conv"),
     };
     rename(

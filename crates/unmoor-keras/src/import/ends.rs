@@ -1,6 +1,6 @@
 //! The inputs and outputs of the converted model.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use itertools::Itertools;
 use serde_json::Value;
@@ -96,10 +96,12 @@ fn named<'a, 'b>(outputs: impl IntoIterator<Item = (&'a str, &'a Flow<'b>)>) -> 
 where
     'b: 'a,
 {
-    let mut taken = HashSet::new();
-    let port = |(layer, flow): (&str, &Flow)| {
-        let mut names =
-            std::iter::once(layer.to_owned()).chain((1..).map(|count| format!("{layer}_{count}")));
+    let (mut taken, mut counts) = (HashSet::new(), HashMap::new());
+    let port = |(layer, flow): (&'a str, &Flow)| {
+        let mut names = counts
+            .entry(layer)
+            .or_insert(0..)
+            .map(|count| if count == 0 { layer.to_owned() } else { format!("{layer}_{count}") });
         Port::new(names.find(|name| taken.insert(name.clone())).unwrap_or_default(), flow.value)
     };
     outputs.into_iter().map(port).collect()

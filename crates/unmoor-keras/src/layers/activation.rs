@@ -129,8 +129,9 @@ pub fn prelu<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
 
 /// The softmax along an axis as the Softmax layer has it: where the mask is false, next to nothing.
 pub fn masked_softmax<'b>(c: &Call<'_, 'b>, x: Expr<'b>, mask: Option<Expr<'b>>, axes: &[i64]) -> Expr<'b> {
-    let replaces =
-        c.flag("robust_masking", false) | c.flag("softmax_robust_masking", false) | c.version.is_keras_3();
+    let replaces = c.flag("robust_masking", false)
+        | c.flag("softmax_robust_masking", false)
+        | (c.version >= Version(3, 13));
     let x = match mask {
         Some(mask) if replaces => mask.select(x, MASKED_LOGIT),
         Some(mask) => x + (!mask).cast(x.dtype()) * MASKED_LOGIT,

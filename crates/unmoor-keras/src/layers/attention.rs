@@ -49,7 +49,7 @@ pub fn single_head<'b>(c: &Call<'_, 'b>) -> Result<Vec<Flow<'b>>> {
     let weights = mask.map_or(scores, |mask| scores + (!mask).cast(c.dtype) * MASKED_LOGIT).softmax(-1);
     let y = weights.matmul(v);
     let value = query.mask.map_or(y, |mask| mask.unsqueeze(&[-1]).select(y, 0));
-    Ok(outputs(c, Flow { value, mask: query.mask }, weights))
+    Ok(outputs(c, Flow { value, mask: query.mask.filter(|_| c.version.passes_masks_from_lists()) }, weights))
 }
 
 /// A product with the kernel of one part, which takes the last `summed` axes of `x` to `shape`.

@@ -29,7 +29,12 @@ pub fn time_distributed<'b>(c: &Call<'_, 'b>) -> Result<Vec<Flow<'b>>> {
     let step = Flow { value: merged(x), mask: mask.filter(|mask| mask.rank() > Some(2)).map(merged) };
     let output = |y: Flow<'b>| Flow {
         value: parted(y.value),
-        mask: y.mask.filter(|_| !c.version.is_keras_3()).map(parted).or(mask),
+        mask: y
+            .mask
+            .filter(|_| !c.version.is_keras_3())
+            .map(parted)
+            .or(mask)
+            .filter(|_| c.version.passes_masks_along_sequences()),
     };
     Ok(c.delegate(c.wrapped()?, &Node::of(step)).into_iter().map(output).collect())
 }

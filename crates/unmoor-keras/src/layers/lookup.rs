@@ -9,6 +9,7 @@ use unmoor_model::{Code, Expr, Finding};
 use crate::Result;
 use crate::config::json;
 use crate::import::{Call, dtype_named};
+use crate::version::Version;
 
 /// Encodes indices as the layer's `output_mode` says. A negative index counts for nothing.
 fn encoded<'b>(
@@ -53,7 +54,7 @@ pub fn discretisation<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
         .and_then(|json| c.array(json, DType::F32))
         .ok_or_else(|| c.invalid("bin_boundaries"))?;
     let bins = (!x.unsqueeze(&[-1]).less(bounds.cast(x.dtype()))).long().sum(-1);
-    let bins = if c.version.is_keras_3() { bins.cast(DType::I32) } else { bins };
+    let bins = if c.version >= Version(3, 12) { bins.cast(DType::I32) } else { bins };
     encoded(c, bins, bounds.known_size(0).unwrap_or(0) + 1, "int", DType::F32)
 }
 

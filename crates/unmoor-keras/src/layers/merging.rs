@@ -69,7 +69,7 @@ pub fn elementwise<'b>(c: &Call<'_, 'b>) -> Result<Vec<Flow<'b>>> {
         _ if c.layer.class == "Average" => value.cast(c.dtype) / inputs.len() as f64,
         _ => value,
     };
-    Ok(vec![Flow { value, mask }])
+    Ok(vec![Flow { value, mask: mask.filter(|_| c.version.passes_masks_from_lists()) }])
 }
 
 pub fn concatenate<'b>(c: &Call<'_, 'b>) -> Result<Vec<Flow<'b>>> {
@@ -84,7 +84,8 @@ pub fn concatenate<'b>(c: &Call<'_, 'b>) -> Result<Vec<Flow<'b>>> {
     let joined =
         || along_features(c.b.concat(&inputs.iter().map(mask).collect_vec(), axis), c.version >= MASKS_UNITE);
     let value = c.b.concat(&inputs.iter().map(|flow| flow.value).collect_vec(), axis);
-    Ok(vec![Flow { value, mask: inputs.iter().any(|flow| flow.mask.is_some()).then(joined) }])
+    let is_masked = c.version.passes_masks_from_lists() && inputs.iter().any(|flow| flow.mask.is_some());
+    Ok(vec![Flow { value, mask: is_masked.then(joined) }])
 }
 
 pub fn dot<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {

@@ -160,6 +160,8 @@ fn reason_to_refuse(layer: &Layer) -> Option<&'static str> {
             "it ended with Keras 1"
         }
         "TFSMLayer" => "it only points to a SavedModel, which is not in this file",
+        "Lambda" | "FlaxLayer" | "JaxLayer" | "TorchModuleWrapper" => return None,
+        _ if layer.names_module => "unmoor does not know this layer of Keras",
         _ => return None,
     })
 }

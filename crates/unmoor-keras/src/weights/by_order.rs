@@ -1,6 +1,6 @@
 //! The older layout, in which a top-level layer lists all trainable weights inside it, and then the others.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use itertools::Itertools;
 
@@ -100,8 +100,7 @@ fn bind_layer(layer: &mut Layer, stored: &Named, version: Version) -> Result<()>
             return Err(misfit(format!("the file has '{}' where {} belongs", stored[at].0, weight.name)));
         }
     }
-    let found: std::collections::HashMap<_, _> =
-        distinct.iter().map(|weight| identity(weight)).zip(positions).collect();
+    let found: HashMap<_, _> = distinct.iter().map(|weight| identity(weight)).zip(positions).collect();
     for weight in &all {
         let owner = weight.route.iter().fold(&mut *layer, |layer, &at| &mut layer.inner[at]);
         if let (Ok(weights), Some(&at)) = (&mut owner.weights, found.get(&identity(weight))) {

@@ -42,6 +42,12 @@ pub fn snake_case(class: &str) -> String {
     letters.iter().enumerate().flat_map(spell).collect()
 }
 
+/// Gives a later copy of a shared layer the weights of the first.
+fn share(first: &Layer, copy: &mut Layer) {
+    copy.weights = first.weights.clone();
+    first.inner.iter().zip(&mut copy.inner).for_each(|(first, copy)| share(first, copy));
+}
+
 struct Binder<'a> {
     /// Those that no layer has taken yet.
     arrays: BTreeMap<String, Tensor>,
@@ -106,9 +112,7 @@ impl Binder<'_> {
         if let Some(first) =
             layer.shared_id.and_then(|id| self.shared.get(&id)).filter(|first| first.class == layer.class)
         {
-            (layer.weights, layer.inner, layer.network) =
-                (first.weights.clone(), first.inner.clone(), first.network.clone());
-            return;
+            return share(first, layer);
         }
         layer.weights = self.own_weights(layer, path);
         self.bind_inner(layer, &format!("{path}/"));

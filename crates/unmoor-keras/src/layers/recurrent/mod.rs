@@ -11,18 +11,12 @@ use super::basic::stays_random;
 use crate::Result;
 use crate::config::{Argument, Layer, Node};
 use crate::import::{Call, Flow, State};
-use crate::version::Version;
 
 /// The sequence, and the states to start from. Keras 2 lists these among the inputs.
 fn arguments<'b>(c: &Call<'_, 'b>) -> Result<(Flow<'b>, Vec<Flow<'b>>)> {
     let mut inputs = c.inputs()?;
     inputs.extend(c.argument(1, "initial_state").into_iter().flat_map(Argument::tensors));
     Ok((inputs.remove(0), inputs))
-}
-
-/// The mask that a layer's sequences carry. Keras 3.16 passes none on.
-fn passed_on<'b>(c: &Call<'_, 'b>, mask: Option<Expr<'b>>) -> Option<Expr<'b>> {
-    mask.filter(|_| c.version < Version(3, 16))
 }
 
 /// A state of a stateful layer: at its first call an input of the model, and later what the last call left.
@@ -83,7 +77,7 @@ pub fn layer<'b>(c: &Call<'_, 'b>) -> Result<Vec<Flow<'b>>> {
         return Err(c.unsupported("it is given initial states that it does not have, or is stateful as well"));
     }
     let output = if c.flag("return_sequences", false) {
-        Flow { value: swapped(x), mask: passed_on(c, mask) }
+        Flow { value: swapped(x), mask: mask.filter(|_| c.version.passes_masks_along_sequences()) }
     } else {
         last.into()
     };
