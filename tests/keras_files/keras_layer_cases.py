@@ -386,3 +386,19 @@ def string_lookup(cls, layers, d):
     return cls(output_mode=d.one_of("int", "multi_hot"), **options), np.array(
         [["a", "", "z"], ["é", "b", "a"]], object
     )
+
+
+@case("STFTSpectrogram")
+def stft_spectrogram(cls, layers, d):
+    mode = d.one_of("log", "magnitude", "psd", "real", "imag", "angle", "stft")
+    return cls(
+        mode, 8, d.randint(2, 5), window=None, padding=d.one_of("valid", "same"), expand_dims=d.flag()
+    ), d.floats(2, 30, 2)
+
+
+@case("MelSpectrogram")
+def mel_spectrogram(cls, layers, d):
+    options = {"window": d.one_of("hann", "hamming"), "power_to_db": d.flag(), "mag_exp": d.one_of(1.0, 2.0)}
+    return cls(
+        64, d.randint(8, 20), d.one_of(None, 33, 48), num_mel_bins=6, top_db=15.0, **options
+    ), d.floats(2, 200)

@@ -13,7 +13,13 @@ from support import ROOT, refusal
 
 DRAWS = int(os.environ.get("UNMOOR_DRAWS", "2"))
 # Keras cannot write these to HDF5, or leaves their vocabulary out.
-ONLY_DOT_KERAS = {"StringLookup", "IntegerLookup", "Pipeline", *" ".join(AUGMENTATIONS).split()}
+ONLY_DOT_KERAS = {
+    "StringLookup",
+    "IntegerLookup",
+    "Pipeline",
+    "MelSpectrogram",
+    *" ".join(AUGMENTATIONS).split(),
+}
 # tf-keras cannot build this one beside Keras 3.
 BROKEN = ("SpectralNormalization", "keras2")
 NOT_LAYERS = {"Layer", "Wrapper", "InputLayer"}
@@ -30,8 +36,6 @@ REFUSED = {
     "Equalization": "histograms",
     "ContrastLimitedAdaptiveHistogramEqualization": "histograms",
     "MaxNumBoundingBoxes": "labels",
-    "MelSpectrogram": "spectrograms",
-    "STFTSpectrogram": "spectrograms",
 }
 
 

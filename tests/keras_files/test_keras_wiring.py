@@ -289,3 +289,29 @@ def test_a_layer_can_be_the_output_and_an_input_can_be_given_a_shape(two_headed,
 )
 def test_options_that_cannot_apply(two_headed, args, expected, tmp_path):
     assert expected in refusal(two_headed[1], tmp_path / "model.onnx", *args)
+
+
+@both_libraries
+def test_images_of_any_size(k, d, tmp_path):
+    layers = k.layers
+    stages = [
+        layers.Conv2D(2, 3, 2, "same"),
+        layers.Conv2D(2, 1, 3, "same"),
+        layers.Conv2DTranspose(2, 3, 2, "same"),
+        layers.Conv2DTranspose(2, 2, 3),
+        layers.MaxPooling2D(3, 2, "same"),
+        layers.AveragePooling2D(2, 3, "same"),
+        layers.UpSampling2D(3),
+        layers.UpSampling2D(interpolation="bilinear"),
+        layers.Cropping2D(1),
+        layers.Resizing(5, 4, crop_to_aspect_ratio=True),
+        layers.CenterCrop(4, 5),
+        layers.GroupNormalization(2),
+        layers.Flatten(),
+        layers.Reshape((-1, 2)),
+        layers.TimeDistributed(layers.Conv1D(2, 2)),
+    ]
+    x = d.floats(2, 7, 8, 4)
+    model = d.randomise(functional(k, lambda x: [stage(x) for stage in stages], x, open_axes=(0, 1, 2)))
+    for images in (x, d.floats(1, 10, 5, 4)):
+        assert_converts(model, tmp_path / "model.keras", images)

@@ -2,6 +2,7 @@
 
 mod activation;
 mod attention;
+mod audio;
 mod basic;
 mod convolution;
 mod image;
@@ -137,6 +138,8 @@ fn built_in(layer: &Layer) -> Option<Rule> {
         ("Attention" | "AdditiveAttention", 0) => General(attention::single_head),
         ("MultiHeadAttention" | "GroupedQueryAttention", 0) => General(attention::multi_head),
 
+        ("STFTSpectrogram", 0) => DropsMask(audio::short_time),
+        ("MelSpectrogram", 0) => DropsMask(audio::mel),
         ("StringLookup" | "IntegerLookup", 0) => DropsMask(lookup::lookup),
         ("CategoryEncoding", 0) => DropsMask(lookup::category_encoding),
         ("Discretization", 0) => DropsMask(lookup::discretisation),
@@ -153,7 +156,7 @@ fn reason_to_refuse(layer: &Layer) -> Option<&'static str> {
             "unmoor does not build histograms of images"
         }
         "MaxNumBoundingBoxes" => "it works on labels, for training",
-        "MelSpectrogram" | "STFTSpectrogram" => "unmoor converts spectrograms only from a SavedModel",
+
         "RandomFourierFeatures" => "it is an experimental layer that Keras has dropped",
         "DenseFeatures" | "SequenceFeatures" | "FeatureSpace" => "it takes feature columns, not tensors",
         "Merge" | "Highway" | "MaxoutDense" | "SReLU" | "ParametricSoftplus" | "Deconv" => {

@@ -38,6 +38,11 @@ pub fn slots(layer: &Layer, version: Version) -> Vec<Slot> {
         "BatchNormalization" | "LayerNormalization" | "GroupNormalization" => names(&[gamma, beta]),
         "RMSNormalization" => names(&[Some("scale")]),
         "LayerScale" => names(&[Some("gamma")]),
+        "STFTSpectrogram" => {
+            let unless =
+                |mode: &str, name| layer.option("mode").is_none_or(|own| own != mode).then_some(name);
+            names(&[unless("imag", "real_kernel"), unless("real", "imag_kernel")])
+        }
         "PReLU" => names(&[Some("alpha")]),
         "LSTM" if version.is_keras_1() => parts(&["i", "c", "f", "o"].map(Some), &recurrent),
         "GRU" if version.is_keras_1() => parts(&["z", "r", "h"].map(Some), &recurrent),
