@@ -14,6 +14,10 @@ use args::{Cli, Command, Convert, Inspect};
 use clap::{CommandFactory, Parser};
 use terminal::{Message, Terminal};
 
+/// Reading a graph is mostly small allocations.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Why a command failed.
 enum Failure {
     Refused(Vec<Message>),

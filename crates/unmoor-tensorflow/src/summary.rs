@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 use unmoor_formats::checkpoint::Variable;
 use unmoor_formats::proto::DataType;
-use unmoor_formats::proto::tensorflow::{MetaGraphDef, NodeDef, TensorInfoEntry};
+use unmoor_formats::proto::tensorflow::{MetaGraphDef, TensorInfoEntry};
 use unmoor_model::{Declared, Signature, Summary};
 
 use crate::body::Body;
@@ -80,23 +80,18 @@ impl Source {
                 (stored.0.saturating_add(count), stored.1.saturating_add(count * width as u64))
             });
         };
-        let mut count = |nodes: &[NodeDef]| {
-            for node in nodes {
-                *op_counts.entry(node.op.clone()).or_default() += 1;
-                let tensor = node
-                    .attr("value")
-                    .and_then(|value| value.tensor.as_ref())
-                    .filter(|tensor| self.checkpoint.is_none() && !tensor.tensor_shape.dim.is_empty());
-                if let Some((tensor, shape)) =
-                    tensor.and_then(|tensor| Some((tensor, tensor.tensor_shape.stored_sizes()?)))
-                {
-                    add(DataType(tensor.dtype), &shape);
-                }
+        if let Some(graph) = meta_graph.map(|meta_graph| &meta_graph.graph_def) {
+            let library = Library::new(graph);
+            for op in graph.node.iter().map(|node| node.op.clone()).chain(library.ops()) {
+                *op_counts.entry(op).or_default() += 1;
             }
-        };
-        if let Some(meta_graph) = meta_graph {
-            count(&meta_graph.graph_def.node);
-            Library::new(&meta_graph.graph_def).functions().for_each(|function| count(&function.node_def));
+            // With no checkpoint, the weights are the constants.
+            let in_functions = library.functions().flat_map(|function| &function.node_def);
+            let nodes = self.checkpoint.is_none().then(|| graph.node.iter().chain(in_functions));
+            for tensor in nodes.into_iter().flatten().filter_map(|node| node.attr("value")?.tensor.as_ref()) {
+                let shape = tensor.tensor_shape.stored_sizes().filter(|shape| !shape.is_empty());
+                shape.into_iter().for_each(|shape| add(DataType(tensor.dtype), &shape));
+            }
         }
         self.checkpoint
             .iter()

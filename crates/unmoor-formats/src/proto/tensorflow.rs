@@ -152,6 +152,12 @@ messages! {
         6 control_ret: Vec<StringEntry> [message, repeated],
         7 arg_attr: Vec<ArgAttrEntry> [message, repeated],
     }
+    FunctionOps {
+        3 node_def: Vec<NodeOp> [message, repeated],
+    }
+    NodeOp {
+        2 op: String [string],
+    }
     FunctionHead {
         1 signature: NameAttrList [message, required],
     }

@@ -5,7 +5,7 @@ use std::cell::OnceCell;
 use bytes::Bytes;
 use prost::Message;
 use rustc_hash::FxHashMap;
-use unmoor_formats::proto::tensorflow::{FunctionDef, FunctionHead, GraphDef, NodeDef};
+use unmoor_formats::proto::tensorflow::{FunctionDef, FunctionHead, FunctionOps, GraphDef, NodeDef};
 use unmoor_model::Finding;
 
 pub struct Library<'g> {
@@ -39,6 +39,15 @@ impl<'g> Library<'g> {
 
     pub fn functions(&self) -> impl Iterator<Item = &FunctionDef> {
         (0..self.functions.len()).filter_map(|position| self.decoded(position))
+    }
+
+    /// The op of every node, which is much quicker to decode than the nodes.
+    pub fn ops(&self) -> impl Iterator<Item = String> {
+        let nodes = self
+            .functions
+            .iter()
+            .flat_map(|(bytes, _)| FunctionOps::decode(&bytes[..]).unwrap_or_default().node_def);
+        nodes.map(|node| node.op)
     }
 
     /// Whether any function has a node with this op. It decodes none.
