@@ -167,3 +167,11 @@ def test_hdf5_that_is_no_model(tmp_path):
     with h5py.File(tmp_path / "data.h5", "w") as file:
         file["images"] = X
     assert_refused(tmp_path / "data.h5", "not-a-model", "HDF5")
+
+
+def test_an_architecture_that_is_cut_short_or_nests_too_deep(tmp_path):
+    path = tmp_path / "model.json"
+    path.write_text(small_model(keras).to_json()[:-20])
+    assert_refused(path, "damaged-file", "JSON")
+    path.write_text('{"class_name": "Sequential", "config": [' * 5000 + "]}" * 5000)
+    assert_refused(path, "damaged-file", "recursion limit")

@@ -85,7 +85,12 @@ impl Source {
         if let Some(file) = weights::open_hdf5(place, blob.clone())? {
             return Self::in_hdf5(place, file);
         }
-        let Some(json) = json::parse_object(&blob) else { return Ok(None) };
+        let Some(json) = json::parse_object(&blob) else {
+            // What starts as an architecture does is one, however it goes on.
+            let is_architecture =
+                [&b"{\"class_name\""[..], b"{\"module\""].iter().any(|start| blob.starts_with(start));
+            return if is_architecture { read_json(place, &blob).map(|_| None) } else { Ok(None) };
+        };
         if let Some((store, shards)) = Store::sharded(place, &json)? {
             let files = [vec![place.clone()], shards].concat();
             return Ok(Some(Self { files, store: Some(store), ..Self::new(Format::Hdf5, place) }));
