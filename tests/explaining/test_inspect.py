@@ -109,4 +109,6 @@ def test_inspect_works_on_every_shared_case():
         report = json.loads(result.stdout)
         assert report["converts"] == (case["expect"] == "match"), path
         assert case.get("finding") in [None, *(finding["code"] for finding in report["findings"])], path
+        if "-conv2d-t" in path.parent.name:
+            assert ("theano-kernels" in result.stdout) == ("theano" in path.parent.name), path
         assert unmoor("inspect", case["model"], cwd=path.parent).returncode == 0, path

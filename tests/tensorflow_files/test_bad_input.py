@@ -81,6 +81,15 @@ def test_missing_parts(tmp_path):
     assert "data-00001-of-00002" in refusal(folder, output)
 
 
+def test_the_checkpoint_of_another_graph(tmp_path):
+    for columns in (2, 3):
+        with tf.Graph().as_default(), v1.Session() as session:
+            tf.matmul(v1.placeholder(tf.float32, [None, 1]), tf.Variable(tf.ones([1, columns]), name="w"))
+            session.run(v1.global_variables_initializer())
+            v1.train.Saver().save(session, str(tmp_path / "m"), write_meta_graph=columns == 2)
+    assert "[weights-do-not-fit]" in refusal(tmp_path / "m.meta", tmp_path / "m.onnx")
+
+
 def test_wrong_exports_of_an_agent(tmp_path):
     output = tmp_path / "m.onnx"
     assert "[empty-graph]" in refusal(DATA / "cartpole_outside_graph/model", output)

@@ -76,8 +76,7 @@ impl Agent {
             let cause = "its settings are those of no algorithm in Stable Baselines 2";
             Finding::new(Code::CustomCode, cause, crate::policy::EXPORT_GRAPH).at(place)
         })?;
-        // The root of a zip shows as the zip's path.
-        let archive = Some(Location::on_disk(place.to_string())).filter(Location::is_file);
+        let archive = place.container().filter(|_| place.is_folder()).cloned();
         let file = archive.unwrap_or_else(|| place.clone());
         Ok(Some(Self { file, algorithm: Algorithm { name, family }, settings, parameters }))
     }

@@ -213,7 +213,7 @@ impl Source {
                 "Theano flips kernels as it convolves; they are applied unflipped here, as tf.keras does";
             let advice = "For Theano's results, load the file in Keras 2.2 on TensorFlow, which flips them, and \
                           save it again.";
-            imported.warnings.push(Finding::new(Code::Precision, cause, advice).at(&self.files[0]));
+            imported.warnings.push(Finding::new(Code::TheanoKernels, cause, advice).at(&self.files[0]));
         }
         Ok(imported)
     }

@@ -50,6 +50,7 @@ codes! {
     SeveralChoices "several-choices",
     SeveralModels "several-models",
     StateInputs "state-inputs",
+    TheanoKernels "theano-kernels",
     TooLarge "too-large",
     TrainingMode "training-mode",
     UnfedInput "unfed-input",

@@ -111,8 +111,7 @@ pub fn consumers_and_machinery(graph: &Body) -> (Vec<Vec<usize>>, Vec<bool>) {
     (consumers, machinery)
 }
 
-/// The tensors that only machinery consumes. Those that follow from `fed`, or else from any input, come first
-/// and alone.
+/// The tensors that nothing but machinery consumes. With `fed`, only those that follow from it.
 pub fn outputs(graph: &Body, fed: &[End]) -> Vec<End> {
     let count = graph.nodes.len();
     let (consumers, machinery) = consumers_and_machinery(graph);

@@ -1,4 +1,4 @@
-//! SavedModels, GraphDefs and checkpoints, imported into the model.
+//! SavedModels, GraphDefs and checkpoints: imported into the model, and written from it.
 
 mod body;
 mod concrete;

@@ -19,7 +19,7 @@ fn mentions(name: &str, words: &[&'static str]) -> Option<&'static str> {
     words.iter().copied().find(|word| name.to_lowercase().contains(word))
 }
 
-/// The name of the optimiser, if the graph has one.
+/// The name of the optimiser, or just "gradients", if this is a training graph.
 pub fn optimiser<'g>(graph: &Body<'g>) -> Option<&'g str> {
     let applied = graph.nodes.iter().find_map(|node| Some(node.op.split_once("Apply")?.1));
     applied.or(graph

@@ -23,7 +23,7 @@ pub struct Source {
 impl Source {
     /// Reads the graph and the checkpoint's index. The weights stay in their files.
     pub fn open(found: Found) -> Result<Self, Finding> {
-        let (blob, folder) = (found.file.read()?, found.file.parent());
+        let blob = found.file.read()?;
         let meta_graphs = match found.format {
             Format::SavedModel => decode::<SavedModel>(blob.bytes()).map(|model| model.meta_graphs),
             Format::MetaGraph => decode(blob.bytes()).map(|meta_graph| vec![meta_graph]),
@@ -43,28 +43,7 @@ impl Source {
         };
         let meta_graphs = meta_graphs.map_err(cut_short)?;
 
-        let name = found.file.name();
-        let checkpoint = match (found.format, &found.weights) {
-            (Format::SavedModel, _) => folder
-                .child("variables")
-                .map(|folder| Checkpoint::open(&folder, "variables"))
-                .transpose()?
-                .flatten(),
-            (Format::GraphDef, _) => None,
-            (_, Some(prefix)) => Checkpoint::open(&folder, prefix)?,
-            // A meta graph that was exported on its own, or renamed, goes with the folder's checkpoint.
-            _ => match (prefix_of(&name) != name || found.format == Format::Checkpoint)
-                .then(|| Checkpoint::open(&folder, prefix_of(&name)))
-                .transpose()?
-                .flatten()
-            {
-                Some(own) => Some(own),
-                None => sole_prefix(&folder, prefix_of(&name))
-                    .map(|prefix| Checkpoint::open(&folder, &prefix))
-                    .transpose()?
-                    .flatten(),
-            },
-        };
+        let checkpoint = checkpoint_of(&found)?;
         Ok(Self { found, blob, meta_graphs, checkpoint })
     }
 
@@ -120,6 +99,27 @@ impl Source {
             ),
         };
         has(tags.unwrap_or(&["serve".to_owned()])).ok_or_else(|| finding.at(&self.found.file))
+    }
+}
+
+fn checkpoint_of(found: &Found) -> unmoor_formats::Result<Option<Checkpoint>> {
+    let (folder, name) = (found.file.parent(), found.file.name());
+    let own = prefix_of(&name);
+    match (found.format, &found.weights) {
+        (Format::SavedModel, _) => {
+            folder.child("variables").map_or(Ok(None), |folder| Checkpoint::open(&folder, "variables"))
+        }
+        (Format::GraphDef, _) => Ok(None),
+        (_, Some(prefix)) => Checkpoint::open(&folder, prefix),
+        (Format::Checkpoint, None) => Checkpoint::open(&folder, own),
+        (Format::MetaGraph, None) => {
+            let beside = if own == name { None } else { Checkpoint::open(&folder, own)? };
+            // A meta graph that was exported on its own, or renamed, goes with the folder's checkpoint.
+            match sole_prefix(&folder, own).filter(|_| beside.is_none()) {
+                Some(prefix) => Checkpoint::open(&folder, &prefix),
+                None => Ok(beside),
+            }
+        }
     }
 }
 

@@ -16,7 +16,7 @@ pub struct Converted {
     pub inputs: Vec<TensorInfo>,
     /// Its outputs, in order.
     pub outputs: Vec<TensorInfo>,
-    /// Its ONNX opset.
+    /// Its opset, if it is ONNX.
     pub opset: Option<u32>,
     /// The files that were written, the model first.
     pub files: Vec<PathBuf>,

@@ -16,8 +16,8 @@ pub struct Report {
     pub schema: u32,
     /// The file that holds the graph.
     pub file: String,
-    /// `saved_model`, `graphdef`, `checkpoint`, `h5`, `keras` or `stable_baselines`; `collection` for several
-    /// models of which none is chosen.
+    /// `saved_model`, `graphdef`, `checkpoint`, `h5`, `keras`, `keras_json` or `stable_baselines`;
+    /// `collection` for several models of which none is chosen.
     pub format: &'static str,
     /// What wrote it, if the file tells.
     pub producer: Option<String>,

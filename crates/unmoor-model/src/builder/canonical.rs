@@ -3,8 +3,8 @@
 use itertools::Itertools;
 use unmoor_graph::{DType, Dim, Fact, Kind, Tensor};
 
-use crate::Expr;
 use crate::ops::{Binary, Op, Reduction, Unary};
+use crate::{Applied, Expr};
 
 /// A simpler value that equals the op's sole output.
 pub(super) fn simpler<'b>(op: &Op, x: &[Expr<'b>], outputs: &[Fact]) -> Option<Expr<'b>> {
@@ -33,12 +33,10 @@ pub(super) fn simpler<'b>(op: &Op, x: &[Expr<'b>], outputs: &[Fact]) -> Option<E
         Op::Binary(kind) => binary(*kind, x[0], x[1], result).or_else(|| unspread(op, x, result)),
         Op::Select => select(x, result).or_else(|| unspread(op, x, result)),
         Op::Shape => shape(first),
-        Op::Slice(_) => first
-            .reversal()
-            .filter(|_| {
-                first.op().as_ref() == Some(op) && first.def().is_some_and(|def| def.inputs()[1..] == x[1..])
-            })
-            .map(|(original, _)| original),
+        Op::Slice(_) => {
+            let is_repeated = |earlier: Applied| earlier.node.op == *op && earlier.inputs()[1..] == x[1..];
+            first.reversal().filter(|_| first.def().is_some_and(is_repeated)).map(|(original, _)| original)
+        }
         Op::Gather(axis) => gather(first, x[1], *axis, result),
         _ => super::lists::simpler(op, x),
     };

@@ -236,7 +236,8 @@ pub fn evaluate_unary(kind: Unary, x: &Tensor, dtype: DType) -> Option<Tensor> {
             Neg => |x| -x,
             Sign => i128::signum,
             Relu => |x| x.max(0),
-            _ => |x| 1 - x,
+            Not => |x| 1 - x,
+            _ => return None,
         };
         return Some(Tensor::from_ints(dtype, x.wide_ints().into_iter().map(function)));
     }

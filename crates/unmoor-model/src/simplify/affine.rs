@@ -29,7 +29,7 @@ impl<'b> Affine<'b> {
         Some(self.products.remove(self.products.iter().position(|(operand, _)| is_wanted(*operand))?))
     }
 
-    /// The sum of the biases, as a vector of this length, if nothing else is left.
+    /// The sum of the biases, with an element for each column of `like`, if nothing else is left.
     pub fn into_bias(self, like: Expr<'b>) -> Option<Expr<'b>> {
         let zeros = like.builder().filled(like.dtype(), 0.0, like.sizes(1, 2));
         (self.products.is_empty() && self.others.is_empty())

@@ -137,8 +137,10 @@ impl<'b> Importer<'_, 'b> {
                 });
                 also_updated
                     .extend(changed.map(|(handle, _)| handle).filter(|handle| !updated.contains(handle)));
-                let (condition, next) =
-                    next.unwrap_or_else(|finding| (problem.insert(finding), (condition, initial.clone())).1);
+                let (condition, next) = next.unwrap_or_else(|finding| {
+                    problem = Some(finding);
+                    (condition, initial.clone())
+                });
                 let next = next.into_iter().chain(state).zip(&carried).map(|(item, like)| {
                     if like.parts().is_empty() && !item.is_like(like) {
                         problem =

@@ -13,6 +13,8 @@ pub struct Handle {
     pub name: Rc<str>,
     /// Whether it is an old-style variable, which any op may read as a tensor.
     pub is_reference: bool,
+    /// The shape that a variable declares, negative where it is unknown.
+    pub shape: Option<Rc<[i64]>>,
     /// The types of a table's keys and values.
     pub table_types: Option<(DType, DType)>,
 }

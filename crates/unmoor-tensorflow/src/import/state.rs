@@ -75,7 +75,7 @@ impl<'b> Importer<'_, 'b> {
     /// A variable that holds what the checkpoint has under a key.
     pub fn saved_variable(&self, name: &str, key: &str) -> Item<'b> {
         let mut state = self.state.borrow_mut();
-        let mut handle = Handle { name: name.into(), is_reference: false, table_types: None };
+        let mut handle = Handle { name: name.into(), is_reference: false, shape: None, table_types: None };
         if state.loaded.contains_key(&handle) && state.read.contains(&handle) {
             handle.name = key.into();
         }

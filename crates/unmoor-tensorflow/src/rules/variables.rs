@@ -2,6 +2,7 @@
 
 use itertools::Itertools;
 use unmoor_formats::checkpoint::{Bounds, Variable};
+use unmoor_formats::proto::Constant;
 use unmoor_model::ops::Reduction;
 use unmoor_model::{Code, Expr, Finding};
 
@@ -21,7 +22,7 @@ rules! {
     "ResourceGatherNd" => |op| value(op)?.gather_nd(op.input(1)?, 0),
     "Assign AssignVariableOp" => |op| {
         let assigned = match op.item(1)? {
-            saved @ Item::Saved(_) => saved,
+            Item::Saved(saved) => restored(op, saved)?,
             _ => op.data(1)?,
         };
         assign(op, assigned)?
@@ -45,7 +46,12 @@ rules! {
 pub(super) fn handle(op: &Call, is_reference: bool) -> Handle {
     let shared =
         Some(op.ignore_all().text("shared_name", "")).filter(|&name| !name.is_empty() && name != ANONYMOUS);
-    Handle { name: shared.unwrap_or(&op.node.name).into(), is_reference, table_types: None }
+    Handle {
+        name: shared.unwrap_or(&op.node.name).into(),
+        is_reference,
+        shape: op.shape("shape").map(Into::into),
+        table_types: None,
+    }
 }
 
 /// What the variable that is the first input holds.
@@ -60,6 +66,24 @@ fn assign<'b>(op: &Call<'_, '_, 'b>, item: impl Into<Item<'b>>) -> Result<Output
     let handle = op.handle(0)?;
     op.importer.write(&handle, item.into());
     Ok(Item::Handle(handle).into())
+}
+
+/// A saved tensor as its variable's content, if it has the variable's shape.
+fn restored<'b>(op: &Call<'_, '_, 'b>, saved: Constant) -> Result<Item<'b>> {
+    let (handle, shape) = (op.handle(0)?, saved.tensor.shape());
+    let own = &shape[..shape.len() - usize::from(saved.complex)];
+    // Old graphs wrote an unknown shape as that of a scalar.
+    let fits = |declared: &[i64]| {
+        declared.is_empty()
+            || declared.len() == own.len() && declared.iter().zip(own).all(|(&a, &b)| a < 0 || a == b as i64)
+    };
+    let Some(declared) = handle.shape.filter(|declared| !fits(declared)) else {
+        return Ok(Item::Saved(saved));
+    };
+    let cause = format!("the checkpoint holds the shape {own:?}, and the variable has {declared:?}");
+    let finding =
+        Finding::new(Code::WeightsDoNotFit, cause, "Use the checkpoint that was saved with this graph.");
+    Ok(op.b.refuse(finding.at(handle.name)).into())
 }
 
 /// The bounds in a text such as `20 6 0,7:-`: the whole shape, and then a start and a length for each axis.
