@@ -63,6 +63,17 @@ def while_loop(r):
     return function, r.floats(3), r.ints(0, 4)
 
 
+@both(draws=1)
+def a_constant_that_the_loop_only_hands_on_stays_constant(r):
+    def function(x):
+        def body(i, y, axis):
+            return i + 1, tf.cumsum(y, axis), axis
+
+        return tf.while_loop(lambda i, *_: i < 3, body, (0, x, tf.constant(1)))
+
+    return function, r.floats(2, 3)
+
+
 @both
 def loops_and_branches_nest(r):
     def function(x, n):

@@ -113,6 +113,13 @@ def test_all_unsupported_ops_are_listed_but_only_those_that_are_needed(tmp_path)
     assert "Did you mean 'fine'" in refusal(model, tmp_path / "m.onnx", "--outputs", "Fien")
 
 
+def test_an_unsupported_op_is_named_from_inside_a_loop(tmp_path):
+    def function(x):
+        return tf.while_loop(lambda i, _: i < 3, lambda i, y: (i + 1, tf.math.digamma(y) + x), (0, x))[1] * 2
+
+    assert "Digamma" in refusal(save(tmp_path / "model", function, spec("x", 2)), tmp_path / "m.onnx")
+
+
 def test_an_attribute_that_is_not_understood_is_no_guess(tmp_path):
     (model := tmp_path / "m.pbtxt").write_text(
         "node { name: 'x' op: 'Placeholder' attr { key: 'dtype' value { type: DT_FLOAT } } }"
@@ -140,6 +147,10 @@ def test_the_output_never_replaces_the_model_or_a_folder(tmp_path):
     assert (model / DATA_FILE).read_bytes() == before
     (tmp_path / "folder").mkdir()
     assert "[cannot-write]" in refusal(model, tmp_path / "folder")
+
+
+def test_onnx_is_not_written_under_the_name_of_a_keras_file(tmp_path):
+    assert "does not write Keras" in refusal(EXAMPLE, tmp_path / "m.Keras")
 
 
 def test_wrong_usage_exits_with_2():

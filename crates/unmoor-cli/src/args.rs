@@ -1,5 +1,6 @@
 //! The command line. `convert` takes tf2onnx's options under tf2onnx's spellings.
 
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use clap::{ArgAction, ArgGroup, Args, Parser, Subcommand, ValueEnum};
@@ -177,9 +178,9 @@ pub struct Convert {
     /// The file or folder to write
     #[arg(short, long, value_name = "FILE")]
     pub output: PathBuf,
-    /// The format to write
-    #[arg(long, value_enum, ignore_case = true, default_value = "onnx")]
-    to: Format,
+    /// The format to write [default: onnx]
+    #[arg(long, value_enum, ignore_case = true)]
+    to: Option<Format>,
     /// The ONNX opset, 13 to 23 [default: 17, or later if the model needs it]
     #[arg(long)]
     opset: Option<u32>,
@@ -270,7 +271,7 @@ fn extra_opset(text: &str) -> Result<(String, u32), &'static str> {
 
 impl Tf2onnx {
     /// The options that were given and that we cannot honour.
-    pub fn refusals(&self) -> Vec<Message> {
+    fn refusals(&self) -> Vec<Message> {
         const FROM_SOURCE: &str =
             "Convert the SavedModel that it was made from, or use tf2onnx for this file.";
         let refused = [
@@ -309,6 +310,18 @@ impl Tf2onnx {
 }
 
 impl Convert {
+    /// What was asked for that we cannot do.
+    pub fn refusals(&self) -> Vec<Message> {
+        let is_keras = |extension: &OsStr| {
+            extension.eq_ignore_ascii_case("keras") || extension.eq_ignore_ascii_case("h5")
+        };
+        let misnamed = (self.to.is_none() && self.output.extension().is_some_and(is_keras)).then(|| {
+            let advice = "Name the output .onnx, or pass --to saved-model.";
+            Message::error("unsupported-option", "--output", "unmoor does not write Keras files", advice)
+        });
+        self.tf2onnx.refusals().into_iter().chain(misnamed).collect()
+    }
+
     pub fn source(&self) -> &Path {
         self.model.as_deref().or(self.tf2onnx.named_model.as_deref()).unwrap_or(Path::new(""))
     }
@@ -316,8 +329,8 @@ impl Convert {
     pub fn options(&self) -> Result<Options, unmoor::Error> {
         let mut options = self.part.options()?;
         options.target = match self.to {
-            Format::Onnx => Target::Onnx,
-            Format::SavedModel => Target::SavedModel,
+            Some(Format::Onnx) | None => Target::Onnx,
+            Some(Format::SavedModel) => Target::SavedModel,
         };
         options.frozen_graph.clone_from(&self.tf2onnx.output_frozen_graph);
         options.opset = self.opset;

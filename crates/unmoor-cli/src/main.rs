@@ -68,7 +68,7 @@ fn main() -> ExitCode {
 }
 
 fn convert(args: &Convert, terminal: &Terminal, out: &mut impl Write) -> Result<(), Failure> {
-    let (started, refusals, options) = (Instant::now(), args.tf2onnx.refusals(), args.options()?);
+    let (started, refusals, options) = (Instant::now(), args.refusals(), args.options()?);
     if !refusals.is_empty() {
         return Err(Failure::Refused(refusals));
     }

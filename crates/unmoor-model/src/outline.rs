@@ -53,12 +53,14 @@ impl Blocks {
     }
 }
 
-/// What a block reads in the source. A step that it shares with an earlier block is its own too.
+/// What a block reads in the source. A step that it shares with an earlier layer or scope is its own too.
 fn sources<'b>(value: Expr<'b>, reader: &Origin) -> Vec<Expr<'b>> {
-    let (mut pending, mut sources, owner) = (vec![value], Vec::new(), value.origin());
-    let is_shared = |step: Expr| {
-        owner.name != reader.name && step.origin().name == owner.name && step.builder().is_shared(step)
+    let (mut pending, mut sources) = (vec![value], Vec::new());
+    let is_elsewhere = |owner: &str| {
+        let scope = owner.rfind('/').map_or(owner, |end| &owner[..end]);
+        reader.name != scope && !reader.name.starts_with(&format!("{scope}/"))
     };
+    let is_shared = |step: Expr| step.builder().is_shared(step) && is_elsewhere(&step.origin().name);
     // The bound keeps a block of very many shared steps cheap.
     for _ in 0..32 {
         let Some(step) = pending.pop() else { break };
@@ -92,7 +94,7 @@ impl Model {
         }
         // A block's last node gives its result, even if that node has cancelled with the next block's first.
         for node in b.read(|graph| graph.nodes().to_vec()) {
-            let result = b.expr(node.outputs[0]).fact();
+            let Some(result) = node.outputs.first().map(|&output| b.expr(output).fact()) else { continue };
             let block = all.positions.get(&node.origin.name).map(|&position| &mut all.blocks[position]);
             if let Some(block) = block
                 .filter(|block| !block.is_input && (result.sizes.is_none() || block.result.sizes.is_some()))

@@ -160,7 +160,9 @@ impl Builder {
                 varies[at] |= result != values[at] && result != initial[at];
                 let common =
                     varies[at].then(|| assumed[at].clone().unwrap_or_else(|| Common::of(initial[at])))?;
-                let joined = common.join(&Common::of(result));
+                // A refusal is not assumed of the next round, which may know enough to do without it.
+                let joined =
+                    if result.is_refused() { Some(common) } else { common.join(&Common::of(result)) };
                 if joined.is_none() {
                     problem = Some(Finding::invalid("a value changes its type in the loop"));
                 }
@@ -190,8 +192,11 @@ impl Builder {
                 .map(|common| common.fact(self))
                 .chain(stacked.iter().map(stack))
                 .collect_vec();
-            if [limit, condition, results[0]].iter().any(|value| value.is_refused()) {
-                facts.iter_mut().for_each(|fact| fact.kind = Kind::Refused);
+            let is_refused = [limit, condition, results[0]].iter().any(|value| value.is_refused());
+            for (position, fact) in facts.iter_mut().enumerate() {
+                if is_refused || carried.get(position).is_some_and(|at| results[1 + at].is_refused()) {
+                    fact.kind = Kind::Refused;
+                }
             }
             let of_carried = |values: &[Expr<'b>]| carried.iter().map(|&at| values[at]).collect_vec();
             let ids = |parts: &[&[Expr]]| {

@@ -7,7 +7,7 @@ const BOX_HEIGHT = 38, ROW_GAP = 30, COLUMN_GAP = 16, PADDING = 14, TITLE_HEIGHT
 function scopeTree(nodes) {
   const make = (label, parent) => ({ label, parent, children: new Map(), edges: new Map(), nodes: [], open: false });
   const root = make("", null);
-  for (const node of nodes) {
+  for (const [position, node] of nodes.entries()) {
     const parts = node.name.split("/", 32);
     let box = root;
     parts.forEach((part, depth) => {
@@ -17,7 +17,7 @@ function scopeTree(nodes) {
       box = box.children.get(key);
       box.nodes.push(node);
     });
-    node.box = box;
+    Object.assign(node, { box, position });
   }
   for (const node of nodes) {
     for (const source of node.inputs.map((position) => nodes[position])) {

@@ -62,8 +62,9 @@ function drawRoutes(parent, box) {
     add(parent, "path", { class: "edge", d: path });
     add(parent, "path", { class: "tip", d: `M${last.x},${last.y}l-3.5,-6h7z` });
   }
-  // After the edges, so that none crosses a label.
-  for (const [first, tensor] of new Map(box.routes.map(({ stops, tensor }) => [stops[0], tensor]))) {
+  // After the edges, so that none crosses a label. Of several tensors that leave a scope, the last is named.
+  const inOrder = box.routes.toSorted((a, b) => a.tensor.position - b.tensor.position);
+  for (const [first, tensor] of new Map(inOrder.map(({ stops, tensor }) => [stops[0], tensor]))) {
     const label = add(parent, "text", { class: "shape", x: first.x + 8, y: first.y + first.height + 14 }, showShape(tensor.shape));
     label.onclick = (event) => { event.stopPropagation(); copyOption(tensor); };
   }
