@@ -8,6 +8,10 @@ os.environ |= {
     "KERAS_BACKEND": "tensorflow",
     "NO_GCE_CHECK": "true",
     "ORT_DISABLE_TELEMETRY": "1",
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "FLWR_TELEMETRY_ENABLED": "0",
+    "FLWR_DISABLE_UPDATE_CHECK": "1",
 }
 
 import pytest

@@ -17,6 +17,16 @@ BINARY = Path(os.environ.get("UNMOOR", ROOT / "target/debug/unmoor"))
 onnxruntime.set_default_logger_severity(3)
 
 
+def python_of(name):
+    """The interpreter of the environment that .ci/envs/NAME makes."""
+    return Path(os.environ.get("UNMOOR_ENVS", ROOT / ".venvs")) / name / "bin/python"
+
+
+def with_package(**more):
+    """The variables under which any Python imports this checkout's package."""
+    return os.environ | {"PYTHONPATH": str(ROOT / "python")} | more
+
+
 def unmoor(*args, cwd=None):
     command = [BINARY, *map(str, args)]
     return subprocess.run(command, capture_output=True, text=True, cwd=cwd, timeout=120, check=False)

@@ -3,6 +3,7 @@
 //! `source` finds the architecture and the arrays, `config` turns the architecture into one description of
 //! layers, `weights` gives each layer its arrays, and `import` walks the layers, applying the rules in `layers`.
 
+mod carried;
 mod config;
 mod import;
 mod layers;

@@ -26,16 +26,16 @@ pub enum Format {
 
 /// A Keras model whose files are open.
 pub struct Source {
-    format: Format,
-    files: Vec<Location>,
+    pub(crate) format: Format,
+    pub(crate) files: Vec<Location>,
     /// `None` for a file that holds only weights.
-    architecture: Option<Value>,
+    pub(crate) architecture: Option<Value>,
     /// `None` for a bare architecture.
-    store: Option<Store>,
-    version: Option<String>,
-    backend: Option<String>,
+    pub(crate) store: Option<Store>,
+    pub(crate) version: Option<String>,
+    pub(crate) backend: Option<String>,
     /// How an HDF5 model was compiled.
-    compiled: Option<Value>,
+    pub(crate) compiled: Option<Value>,
 }
 
 fn text(json: &Value, key: &str) -> Option<String> {
@@ -68,7 +68,7 @@ impl Source {
         Ok(Some(Self { store: Some(store), version, backend, ..source }))
     }
 
-    fn new(format: Format, place: &Location) -> Self {
+    pub(crate) fn new(format: Format, place: &Location) -> Self {
         Self {
             format,
             files: vec![place.clone()],

@@ -1,0 +1,37 @@
+"""Gets a TensorFlow or Keras model out of the process that made it, intact."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from ._core import __version__
+
+if TYPE_CHECKING:
+    from ._findings import Error, Finding, ModelWarning
+
+__all__ = ["Error", "Finding", "ModelWarning", "__version__"]
+
+# Imported on first use, so that the command starts at once.
+_HOMES = {
+    "Error": "_findings",
+    "Finding": "_findings",
+    "ModelWarning": "_findings",
+    "install": "_pickling",
+    "uninstall": "_pickling",
+    "load_model": "_upgrade",
+}
+_SUBMODULES = ("federated", "remote", "tf2onnx")
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name in _SUBMODULES:
+            return import_module(f"{__name__}.{name}")
+        if name in _HOMES:
+            return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+        raise AttributeError(f"module 'unmoor' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_SUBMODULES]
