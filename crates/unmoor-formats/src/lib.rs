@@ -1,6 +1,7 @@
 //! Bytes to plain structs and back. This crate knows no op, and runs nothing that a file holds.
 
 mod archive;
+pub mod carried;
 pub mod checkpoint;
 pub mod hdf5;
 pub mod npy;

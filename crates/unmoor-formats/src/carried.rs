@@ -1,0 +1,1 @@
+//! The pickles that unmoor itself writes of a Keras model.
