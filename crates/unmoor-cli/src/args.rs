@@ -187,6 +187,9 @@ pub struct Convert {
     /// Store the weights as float16; inputs, outputs and arithmetic keep their types
     #[arg(long)]
     float16: bool,
+    /// Run the model and the result on random inputs and compare; needs the Python package
+    #[arg(long)]
+    pub verify: bool,
     /// Also say how long it took
     #[arg(short, long, alias = "debug", action = ArgAction::Count)]
     pub verbose: u8,
