@@ -8,12 +8,40 @@ from typing import TYPE_CHECKING
 from ._core import __version__
 
 if TYPE_CHECKING:
+    from . import federated as federated
+    from . import remote as remote
+    from . import tf2onnx as tf2onnx
+    from ._convert import convert, inspect
     from ._findings import Error, Finding, ModelWarning
+    from ._pickling import install, uninstall
+    from ._results import Converted, Report, TensorInfo
+    from ._upgrade import load_model
+    from ._verify import verify
 
-__all__ = ["Error", "Finding", "ModelWarning", "__version__"]
+__all__ = [
+    "Converted",
+    "Error",
+    "Finding",
+    "ModelWarning",
+    "Report",
+    "TensorInfo",
+    "__version__",
+    "convert",
+    "inspect",
+    "install",
+    "load_model",
+    "uninstall",
+    "verify",
+]
 
 # Imported on first use, so that the command starts at once.
 _HOMES = {
+    "convert": "_convert",
+    "inspect": "_convert",
+    "verify": "_verify",
+    "Converted": "_results",
+    "Report": "_results",
+    "TensorInfo": "_results",
     "Error": "_findings",
     "Finding": "_findings",
     "ModelWarning": "_findings",

@@ -7,6 +7,7 @@ mod args;
 mod report;
 mod run;
 mod terminal;
+mod verify;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -42,11 +43,11 @@ impl From<Message> for Failure {
 }
 
 /// Runs a command line and gives its exit code. `python` is an interpreter that is known to have the package.
-pub fn main(arguments: impl IntoIterator<Item = OsString>, _python: Option<&Path>) -> u8 {
+pub fn main(arguments: impl IntoIterator<Item = OsString>, python: Option<&Path>) -> u8 {
     let (cli, mut out) = (Cli::parse_from(arguments), anstream::stdout().lock());
     let terminal = Terminal { quiet: cli.quiet };
     let result = match cli.command {
-        Command::Convert(args) => convert(&args, &terminal, &mut out),
+        Command::Convert(args) => convert(&args, python, &terminal, &mut out),
         Command::Inspect(args) => inspect(&args, &terminal, &mut out),
         Command::Run(args) => run::run(&args, &terminal, &mut out),
         Command::Ops => report::ops(&mut out).map_err(Failure::from),
@@ -67,16 +68,28 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>, _python: Option<&Path
     1
 }
 
-fn convert(args: &Convert, terminal: &Terminal, out: &mut impl Write) -> Result<(), Failure> {
+fn convert(
+    args: &Convert,
+    python: Option<&Path>,
+    terminal: &Terminal,
+    out: &mut impl Write,
+) -> Result<(), Failure> {
     let (started, refusals, options) = (Instant::now(), args.refusals(), args.options()?);
     if !refusals.is_empty() {
         return Err(Failure::Refused(refusals));
     }
+    let verified = match args.verify {
+        true => terminal.during("Verifying", || verify::verify(args.source(), &options, python))?,
+        false => Vec::new(),
+    };
     let converted =
         terminal.during("Converting", || unmoor::convert(args.source(), &args.output, &options))?;
     terminal.tell(converted.warnings.iter().map(Message::from).chain(args.tf2onnx.notices()));
     if !terminal.quiet {
         report::converted(&converted, out)?;
+        for (output, error) in verified {
+            writeln!(out, "Verified {}: largest error {error:.1e}", terminal::plain(output))?;
+        }
     }
     if args.verbose > 0 {
         writeln!(out, "Took {:.3} s", started.elapsed().as_secs_f64())?;

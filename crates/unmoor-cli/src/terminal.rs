@@ -23,15 +23,21 @@ pub fn plain(text: impl ToString) -> String {
 /// A finding of the library's, or of the command line's own.
 pub struct Message {
     is_error: bool,
-    code: &'static str,
+    code: String,
     place: String,
     cause: String,
     advice: String,
 }
 
 impl Message {
-    pub fn error(code: &'static str, place: &str, cause: &str, advice: &str) -> Self {
-        Self { is_error: true, code, place: plain(place), cause: plain(cause), advice: plain(advice) }
+    pub fn error(code: &str, place: &str, cause: &str, advice: &str) -> Self {
+        Self {
+            is_error: true,
+            code: plain(code),
+            place: plain(place),
+            cause: plain(cause),
+            advice: plain(advice),
+        }
     }
 
     pub fn into_warning(self) -> Self {

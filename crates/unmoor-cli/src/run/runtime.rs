@@ -105,7 +105,7 @@ macro_rules! conversions {
             let sizes = |shape: &[i64]| shape.iter().map(|&size| size as usize).collect::<Vec<_>>();
             let (shape, bytes): (_, Vec<u8>) = match dtype {
                 $(DType::$dtype => value.try_extract_tensor::<$type>().map(|(shape, all)| (shape, all.iter().flat_map(|x| x.to_le_bytes()).collect()))?,)*
-                DType::Bool => value.try_extract_tensor::<bool>().map(|(shape, all)| (shape, all.iter().map(|&x| x.into()).collect()))?,
+                DType::Bool => value.try_extract_tensor::<bool>().map(|(shape, all)| (shape, all.iter().map(|&x| u8::from(x)).collect()))?,
                 DType::Str => {
                     let (shape, strings) = value.try_extract_strings()?;
                     return Ok(Tensor::from_strings(strings.into_iter().map(Into::into).collect()).reshape(&sizes(shape)));

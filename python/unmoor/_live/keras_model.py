@@ -1,0 +1,157 @@
+"""A live Keras model of any generation, as a file."""
+
+from __future__ import annotations
+
+import json
+import sys
+import warnings
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from .. import _core
+from .._findings import error
+from . import trace
+
+_LIBRARIES = ("keras", "tf_keras")
+
+
+def library_of(source: object) -> Any:
+    """The Keras whose model this is, or None."""
+    imported = (sys.modules.get(name) for name in _LIBRARIES)
+    return next((keras for keras in imported if keras and isinstance(source, keras.Model)), None)
+
+
+def is_model(source: object) -> bool:
+    return library_of(source) is not None
+
+
+def input_tensors(model: Any) -> list[Any]:
+    """The symbolic inputs of a Sequential or functional model. Any other has none."""
+    return list(getattr(model, "inputs", None) or [])
+
+
+def layer_name(tensor: Any) -> str:
+    return str(tensor._keras_history[0].name)
+
+
+def pack_inputs(model: Any, values: list[Any]) -> Any:
+    """What to call a Sequential or functional model with, given a value for each input in order."""
+    pending = iter(values)
+
+    def fill(part: Any) -> Any:
+        if isinstance(part, dict):
+            return {key: fill(part[key]) for key in sorted(part)}
+        return type(part)(map(fill, part)) if isinstance(part, (list, tuple)) else next(pending)
+
+    functional = getattr(model, "_functional", model)
+    return fill(functional.input)
+
+
+def save(model: Any, path: Path, signature: Any, options: dict[str, Any]) -> tuple[Path, dict[str, Any]]:
+    """Writes it at or beside `path`, and gives the file with the options to read it by.
+
+    Keras's own layers go through Keras's file, as that is quicker and keeps masked recurrent layers native.
+    """
+    is_tensorflow = library_of(model).backend.backend() == "tensorflow"
+    must_save = options.get("to") == "keras" or not is_tensorflow
+    if must_save and signature is not None:
+        raise TypeError("input_signature needs TensorFlow to trace the model; give shapes with `inputs`")
+    if must_save:
+        if not is_tensorflow and options.get("to") != "keras":
+            _check_needs_no_trace(model)
+        return _save_as_keras_does(model, path), options
+    if signature is None and input_tensors(model) and not _own_code(model):
+        file = _save_as_keras_does(model, path)
+        findings = json.loads(_core.files.inspect(file, options))["findings"]
+        if not any(finding["code"] in ("unsupported-layer", "custom-code") for finding in findings):
+            return file, options
+    return path, traced(model, signature).save(path, options)
+
+
+def _own_code(model: Any) -> list[Any]:
+    """The layers whose behaviour a file would not tell: their class, or a function of theirs, is the user's."""
+
+    def is_foreign(code: object) -> bool:
+        return str(getattr(code, "__module__", "")).split(".")[0] not in _LIBRARIES
+
+    def has_own_code(layer: Any) -> bool:
+        functions = [
+            value for key, value in vars(layer).items() if key == "call" or key.endswith("activation")
+        ]
+        return type(layer).__name__ == "Lambda" or any(
+            map(is_foreign, filter(callable, [type(layer), *functions]))
+        )
+
+    return list(filter(has_own_code, model._flatten_layers()))
+
+
+def _check_needs_no_trace(model: Any) -> None:
+    for layer in _own_code(model):
+        advice = "Build the model with KERAS_BACKEND=tensorflow, and give it these weights."
+        raise error(
+            "custom-code", layer.name, "its Python code can be traced only through TensorFlow", advice
+        )
+
+
+def _save_as_keras_does(model: Any, path: Path) -> Path:
+    # Keras 2 wrote HDF5 all along, and its zip only in its last versions.
+    file = path.with_suffix(".keras" if hasattr(library_of(model), "ops") else ".h5")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "You are saving your model as an HDF5")
+        model.save(str(file))
+    return file
+
+
+def _recorded_signature(model: Any) -> list[Any]:
+    """The arguments that a subclassed model was built for, with the batch size open."""
+    import tensorflow as tf
+
+    if hasattr(model, "save_spec") and model.save_spec():
+        return list(model.save_spec()[0])
+
+    def spec(shape: Any, name: str) -> Any:
+        if isinstance(shape, dict):
+            return {key: spec(part, key) for key, part in shape.items()}
+        if shape and isinstance(shape[0], (list, tuple, dict)):
+            return [spec(part, f"{name}_{at}") for at, part in enumerate(shape)]
+        return tf.TensorSpec([None, *shape[1:]][: len(shape)], model.input_dtype, name)
+
+    shapes = getattr(model, "_build_shapes_dict", None)
+    if not shapes:
+        advice = "Call it on a batch first, or pass input_signature=[tf.TensorSpec(shape, dtype)]."
+        raise error("unknown-rank", model.name, "the model does not say what it takes", advice)
+    return [spec(shape, name.removesuffix("_shape")) for name, shape in shapes.items()]
+
+
+def arguments_for(model: Any, signature: Any) -> list[Any]:
+    """The specs to call a model with. Inputs that `signature` does not name keep the model's names."""
+    import tensorflow as tf
+
+    own = input_tensors(model)
+    if not own:
+        return _recorded_signature(model) if signature is None else list(trace.as_specs(signature))
+    given = own if signature is None else tf.nest.flatten(trace.as_specs(signature))
+    if len(given) != len(own):
+        cause = f"it has {len(given)} tensors, and the model takes {len(own)}"
+        raise error("invalid-option", "input_signature", cause, "Give a spec for each input of the model.")
+    names = list(map(layer_name, own))
+    if signature is not None and {spec.name for spec in given} == set(names):
+        given.sort(key=lambda spec: names.index(spec.name))
+    specs = [
+        tf.TensorSpec(spec.shape, spec.dtype, name if signature is None else spec.name or name)
+        for spec, name in zip(given, names)
+    ]
+    return [pack_inputs(model, specs)]
+
+
+def traced(model: Any, signature: Any) -> trace.Trace:
+    import tensorflow as tf
+
+    arguments = arguments_for(model, signature)
+    if not model.built:
+        advice = "Train it, load its weights, or at least call it on a batch."
+        raise error("missing-weights", model.name, "the model is not built, so it has no weights", advice)
+    result = trace.of_function(tf.function(lambda *args: model(*args, training=False)), arguments)
+    layers = [layer_name(tensor) for tensor in getattr(model, "outputs", None) or []]
+    return replace(result, outputs=trace.distinct(layers)) if len(layers) == len(result.outputs) else result

@@ -1,0 +1,59 @@
+"""An ONNX file, in onnxruntime."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .._extras import require
+from .._findings import error
+from .._results import TensorInfo
+from .compare import Array
+
+
+class OnnxFile:
+    def __init__(self, path: Path) -> None:
+        if not path.is_file():
+            raise error("cannot-read", path, "there is no such file", "Pass the ONNX file to check.")
+        self.path = path
+        self.session = self._open(str(path))
+        self.inputs, self.outputs = (
+            [TensorInfo(end.name, end.type, end.shape or None) for end in ends]
+            for ends in (self.session.get_inputs(), self.session.get_outputs())
+        )
+
+    @contextmanager
+    def _as_finding(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as failure:  # onnxruntime's errors have no common base.
+            cause = f"onnxruntime rejects it: {failure}"
+            raise error("run-failed", self.path, cause, "Check the file, and any samples.") from failure
+
+    def _open(self, model: str | bytes) -> Any:
+        runtime = require("onnxruntime", "verify", "running an ONNX file")
+        runtime.disable_telemetry_events()
+        options = runtime.SessionOptions()
+        options.log_severity_level = 4
+        options.add_session_config_entry(
+            "session.model_external_initializers_file_folder_path", str(self.path.absolute().parent)
+        )
+        with self._as_finding():
+            return runtime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+    def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        with self._as_finding():
+            return dict(zip((end.name for end in self.outputs), self.session.run(None, inputs)))
+
+    def all_values(self, inputs: Mapping[str, Array]) -> list[Array]:
+        """The inputs, and the float tensors that the nodes outside loops and branches give."""
+        model = require("onnx", "verify", "finding a mismatch").load(self.path, load_external_data=False)
+        names = {name for node in model.graph.node for name in node.output if name}
+        for name in sorted(names - {end.name for end in self.outputs}):
+            model.graph.output.add(name=name)
+        values = [*inputs.values(), *self._open(model.SerializeToString()).run(None, inputs)]
+        return [value for value in values if isinstance(value, np.ndarray) and value.dtype.kind == "f"]
