@@ -1,18 +1,18 @@
 //! Writes files whole or not at all, on all cores.
 
+mod draft;
 mod folder;
 
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use draft::Draft;
 pub use folder::StagedFolder;
 use prost::encoding::{WireType, encode_key, encode_varint};
-use tempfile::NamedTempFile;
-use unmoor_graph::Tensor;
+use unmoor_graph::{Tensor, Tile};
 
 use crate::{Error, Result};
 
@@ -59,7 +59,7 @@ impl Piece {
 
 /// A complete file beside its destination. Dropping it removes it.
 pub struct Staged {
-    file: NamedTempFile,
+    draft: Draft,
     destination: PathBuf,
 }
 
@@ -82,17 +82,17 @@ impl Staged {
                 zip::write::SimpleFileOptions::default().compression_method(zip::CompressionMethod::Stored);
             for (name, pieces) in members {
                 archive.start_file(*name, stored.large_file(true))?;
-                plan(pieces)
+                plan(pieces, |tensor| tensor.blocks().map(Tile::from).collect())
                     .0
                     .into_iter()
-                    .try_for_each(|(_, job)| job.run(&mut scratch, |bytes| archive.write_all(bytes)))?;
+                    .try_for_each(|(_, job)| job.run(&mut scratch, |_, bytes| archive.write_all(bytes)))?;
             }
             archive.finish()?.flush()
         })
     }
 
     fn with(path: &Path, fill: impl FnOnce(&File) -> io::Result<()>) -> Result<Self> {
-        let staged = Self::create(path).and_then(|staged| fill(staged.file.as_file()).map(|()| staged));
+        let staged = Self::create(path).and_then(|staged| fill(&staged.draft.file).map(|()| staged));
         staged.map_err(failed_at(path))
     }
 
@@ -103,22 +103,18 @@ impl Staged {
         if existing.as_ref().is_some_and(|metadata| !metadata.is_file()) {
             return Err(io::Error::other("this is not a regular file"));
         }
-        let folder = make_parent(&destination)?;
-        let create = |path: &Path| File::options().write(true).create_new(true).open(path);
-        let file = tempfile::Builder::new().prefix(".unmoor-").make_in(folder, create)?;
+        let draft = Draft::new_in(make_parent(&destination)?)?;
         if let Some(metadata) = existing {
-            file.as_file().set_permissions(metadata.permissions())?;
+            draft.file.set_permissions(metadata.permissions())?;
         }
-        Ok(Self { file, destination })
+        Ok(Self { draft, destination })
     }
 
     /// Puts the file in its place.
     pub fn commit(self) -> Result<()> {
-        let failed = failed_at(&self.destination);
         // A crash must not leave an unwritten file where a good one stood. A new file risks nothing.
-        let synced = if self.destination.exists() { self.file.as_file().sync_data() } else { Ok(()) };
-        let renamed = synced.and_then(|()| Ok(self.file.persist(&self.destination)?));
-        renamed.map(drop).map_err(failed)
+        let synced = if self.destination.exists() { self.draft.file.sync_data() } else { Ok(()) };
+        synced.and_then(|()| self.draft.name(&self.destination)).map_err(failed_at(&self.destination))
     }
 }
 
@@ -134,27 +130,35 @@ fn make_parent(path: &Path) -> io::Result<&Path> {
 
 enum Job<'a> {
     Gathered(Vec<&'a Piece>),
-    Block(&'a Tensor, Range<usize>),
+    Tile(&'a Tensor, Tile),
 }
 
 impl Job<'_> {
-    fn run(self, scratch: &mut Vec<u8>, write: impl FnOnce(&[u8]) -> io::Result<()>) -> io::Result<()> {
-        let write =
-            |bytes: &[u8]| write(bytes).inspect(|()| _ = WRITTEN.fetch_add(bytes.len() as u64, Relaxed));
+    /// Gives `write` stretches of bytes, each with its distance from the start of the job's first piece.
+    fn run(
+        self,
+        scratch: &mut Vec<u8>,
+        mut write: impl FnMut(u64, &[u8]) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let mut write = |at: usize, bytes: &[u8]| {
+            write(at as u64, bytes).inspect(|()| _ = WRITTEN.fetch_add(bytes.len() as u64, Relaxed))
+        };
         match self {
-            Job::Block(tensor, block) => tensor.lend(block, scratch, write),
-            Job::Gathered(pieces) => write(&Piece::join(pieces)),
+            Job::Tile(tensor, tile) => {
+                tensor.lend_tile(tile, scratch, |start, bytes| write(start * tensor.dtype().width(), bytes))
+            }
+            Job::Gathered(pieces) => write(0, &Piece::join(pieces)),
         }
     }
 }
 
-fn plan(pieces: &[Piece]) -> (Vec<(u64, Job<'_>)>, u64) {
+/// The jobs, each with the offset of its first piece, and the length of the whole.
+fn plan(pieces: &[Piece], cut: fn(&Tensor) -> Vec<Tile>) -> (Vec<(u64, Job<'_>)>, u64) {
     let (mut jobs, mut offset) = (Vec::new(), 0);
     for piece in pieces {
         match (piece, jobs.last_mut()) {
             (Piece::Tensor(tensor), _) if piece.size() >= MIN_WRITE => {
-                let at = |block: &Range<usize>| offset + (block.start * tensor.dtype().width()) as u64;
-                jobs.extend(tensor.blocks().map(|block| (at(&block), Job::Block(tensor, block))));
+                jobs.extend(cut(tensor).into_iter().map(|tile| (offset, Job::Tile(tensor, tile))));
             }
             (_, Some((start, Job::Gathered(gathered)))) if offset - *start < 1 << 20 => gathered.push(piece),
             _ => jobs.push((offset, Job::Gathered(vec![piece]))),
@@ -169,7 +173,7 @@ fn plan(pieces: &[Piece]) -> (Vec<(u64, Job<'_>)>, u64) {
 type Watcher<'a> = &'a (dyn Fn(u64, &[u8]) + Sync);
 
 fn fill(file: &File, pieces: &[Piece], watch: Watcher) -> io::Result<()> {
-    let (jobs, length) = plan(pieces);
+    let (jobs, length) = plan(pieces, Tensor::tiles);
     reserve(file, length)?;
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let threads = cores.min(MAX_THREADS).min(jobs.len());
@@ -178,7 +182,9 @@ fn fill(file: &File, pieces: &[Piece], watch: Watcher) -> io::Result<()> {
     let work = || {
         let mut scratch = Vec::new();
         std::iter::from_fn(next).try_for_each(|(offset, job)| {
-            job.run(&mut scratch, |bytes| write_at(file, bytes, offset).map(|()| watch(offset, bytes)))
+            job.run(&mut scratch, |at, bytes| {
+                write_at(file, bytes, offset + at).map(|()| watch(offset + at, bytes))
+            })
         })
     };
     std::thread::scope(|scope| {

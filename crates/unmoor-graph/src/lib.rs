@@ -12,4 +12,4 @@ pub use dtype::DType;
 pub use fact::{Dim, Fact, Kind, Symbol, show_shape};
 pub use graph::{Graph, Node, NodeId, Origin, Region, Scope, Source, Value};
 pub use symbols::Symbols;
-pub use tensor::{Stored, Tensor, element_count, row_major_strides};
+pub use tensor::{Stored, Tensor, Tile, element_count, row_major_strides};

@@ -1,21 +1,20 @@
 //! Writes a folder whole or not at all.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
+use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
-use tempfile::TempDir;
-
+use super::draft::{Draft, PREFIX};
 use super::{MIN_WRITE, Piece, Watcher, failed_at, fill, make_parent};
 use crate::Result;
 
 /// A folder in the making. Dropping it removes it.
 pub struct StagedFolder {
-    /// Holds the new folder, and for a moment the one that it replaces.
-    stage: TempDir,
-    files: Vec<PathBuf>,
+    /// The folder in which it is made.
+    home: PathBuf,
+    files: Vec<(PathBuf, Draft)>,
     destination: PathBuf,
 }
 
@@ -24,11 +23,9 @@ impl StagedFolder {
     /// be a mount point or someone's working directory.
     pub fn new(path: &Path) -> Result<Self> {
         let destination = fs::canonicalize(path).unwrap_or_else(|_| path.components().collect());
-        let in_folder = |folder| tempfile::Builder::new().prefix(".unmoor-").tempdir_in(folder);
         let is_empty = fs::read_dir(&destination).is_ok_and(|mut entries| entries.next().is_none());
         let home = if is_empty { Ok(&*destination) } else { make_parent(&destination) };
-        let stage = home.and_then(in_folder).map_err(failed_at(path))?;
-        Ok(Self { stage, files: Vec::new(), destination })
+        Ok(Self { home: home.map_err(failed_at(path))?.to_owned(), files: Vec::new(), destination })
     }
 
     /// Writes a file, by its path in the folder.
@@ -57,10 +54,10 @@ impl StagedFolder {
     }
 
     fn write_watched(&mut self, name: &str, pieces: &[Piece], watch: Watcher) -> Result<()> {
-        let path = self.stage.path().join("new").join(name);
-        let written = make_parent(&path).and_then(|_| fill(&File::create_new(&path)?, pieces, watch));
-        self.files.push(path);
-        written.map_err(failed_at(&self.destination))
+        let draft =
+            Draft::new_in(&self.home).and_then(|draft| fill(&draft.file, pieces, watch).map(|()| draft));
+        self.files.push((name.into(), draft.map_err(failed_at(&self.destination))?));
+        Ok(())
     }
 
     /// Puts the folder in its place. A folder that is there already is removed, with all that it holds.
@@ -69,36 +66,42 @@ impl StagedFolder {
         self.swap().map_err(failed)
     }
 
-    /// Moves the entries in the order in which they were written, so the last one shows that all are there.
-    fn move_out(&self, new: &Path) -> io::Result<()> {
-        let mut names: Vec<_> =
-            self.files.iter().filter_map(|file| file.strip_prefix(new).ok()?.iter().next()).collect();
-        names.dedup();
-        names.iter().enumerate().try_for_each(|(moved, name)| {
-            fs::rename(new.join(name), self.destination.join(name)).inspect_err(|_| {
-                names[..moved]
-                    .iter()
-                    .for_each(|name| _ = fs::rename(self.destination.join(name), new.join(name)));
-            })
-        })
-    }
-
     fn swap(self) -> io::Result<()> {
-        let [new, old] = ["new", "old"].map(|name| self.stage.path().join(name));
-        if self.stage.path().starts_with(&self.destination) {
-            return self.move_out(&new);
+        // It holds the new folder, and for a moment the one that it replaces.
+        let stage = tempfile::Builder::new().prefix(PREFIX).tempdir_in(&self.home)?;
+        let [new, old] = ["new", "old"].map(|name| stage.path().join(name));
+        let (fills, mut entries) = (self.home == self.destination, Vec::new());
+        let replaces = !fills && self.destination.is_dir();
+        for (name, draft) in self.files {
+            if replaces {
+                draft.file.sync_data()?;
+            }
+            make_parent(&new.join(&name))?;
+            draft.name(&new.join(&name))?;
+            entries.extend(name.iter().next().map(PathBuf::from));
         }
-        if !self.destination.is_dir() {
+        if fills {
+            entries.dedup();
+            return move_all(&entries, &new, &self.destination);
+        } else if !replaces {
             return fs::rename(new, &self.destination);
         }
-        self.files.iter().try_for_each(|file| File::options().write(true).open(file)?.sync_data())?;
         fs::set_permissions(&new, fs::metadata(&self.destination)?.permissions())?;
         fs::rename(&self.destination, &old)?;
         fs::rename(new, &self.destination).inspect_err(|_| {
             if fs::rename(&old, &self.destination).is_err() {
                 // The stage now holds the only copy of the old folder.
-                _ = self.stage.keep();
+                _ = stage.keep();
             }
         })
     }
+}
+
+/// Moves all entries or none. They go in the order of writing, so the last one shows that all are there.
+fn move_all(names: &[PathBuf], from: &Path, to: &Path) -> io::Result<()> {
+    names.iter().enumerate().try_for_each(|(moved, name)| {
+        fs::rename(from.join(name), to.join(name)).inspect_err(|_| {
+            names[..moved].iter().for_each(|name| _ = fs::rename(to.join(name), from.join(name)));
+        })
+    })
 }

@@ -6,6 +6,7 @@ mod stored;
 mod strided;
 #[cfg(test)]
 mod tests;
+mod transpose;
 
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
@@ -14,6 +15,7 @@ use bytes::Bytes;
 
 use crate::{Blob, DType};
 use recipe::Recipe;
+pub use recipe::Tile;
 pub use stored::Stored;
 use strided::Strided;
 

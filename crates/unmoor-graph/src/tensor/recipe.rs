@@ -3,11 +3,36 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::strided::Strided;
+use super::stored::{MAX_RESIDENT, Touched};
+use super::strided::{Plan, Strided};
 use super::{Stored, Tensor, elements};
 
 /// The size of the blocks in which tensors are streamed: small enough to stay in the cache.
 const BLOCK_BYTES: usize = 1 << 20;
+
+/// The rows and columns of a tile: enough of both that reads and writes cover whole pages.
+const TILE: (usize, usize) = (1 << 10, 1 << 11);
+
+/// `count` runs of `run` elements, which start `step` apart.
+#[derive(Clone, Copy, Debug)]
+pub struct Tile {
+    start: usize,
+    run: usize,
+    step: usize,
+    count: usize,
+}
+
+impl Tile {
+    fn starts(self) -> impl Iterator<Item = usize> {
+        (0..self.count).map(move |index| self.start + index * self.step)
+    }
+}
+
+impl From<Range<usize>> for Tile {
+    fn from(range: Range<usize>) -> Self {
+        Self { start: range.start, run: range.len(), step: range.len(), count: 1 }
+    }
+}
 
 /// How to get a flat, row-major run of elements.
 pub(super) enum Recipe {
@@ -45,6 +70,68 @@ impl Tensor {
     pub fn blocks(&self) -> impl Iterator<Item = Range<usize>> + use<> {
         let (length, size) = (self.len(), (BLOCK_BYTES / self.dtype.width()).next_multiple_of(self.grain()));
         (0..length).step_by(size).map(move |start| start..length.min(start + size))
+    }
+
+    /// Parts that cover the tensor, for a writer that can seek. Each block of a large transposed tensor would
+    /// read from all of its pages, so that is cut both ways.
+    pub fn tiles(&self) -> Vec<Tile> {
+        let Some(step) = self.scattered_row_length() else { return self.blocks().map(Tile::from).collect() };
+        let rows = self.len() / step;
+        let height = rows.min(TILE.0.max(TILE.0 * TILE.1 / step));
+        let width = TILE.0 * TILE.1 / height;
+        let tile = |top: usize, left: usize| match height.min(rows - top) {
+            count if width >= step => Tile::from(top * step..(top + count) * step),
+            count => Tile { start: top * step + left, run: width.min(step - left), step, count },
+        };
+        let lefts = (0..step).step_by(width);
+        lefts.flat_map(|left| (0..rows).step_by(height).map(move |top| tile(top, left))).collect()
+    }
+
+    fn scattered_row_length(&self) -> Option<usize> {
+        match &*self.recipe {
+            Recipe::View(base, view) if base.recipe.steps() == 0 && self.byte_len() > MAX_RESIDENT => {
+                Some(view.plan().row_length()).filter(|&length| length > 1)
+            }
+            Recipe::Cast(base) | Recipe::Scaled { base, .. } => base.scattered_row_length(),
+            _ => None,
+        }
+    }
+
+    /// Lends each run of a tile, with the position of its first element.
+    pub fn lend_tile<E>(
+        &self,
+        tile: Tile,
+        scratch: &mut Vec<u8>,
+        mut borrower: impl FnMut(usize, &[u8]) -> Result<(), E>,
+    ) -> Result<(), E> {
+        if tile.count == 1 {
+            return self
+                .lend(tile.start..tile.start + tile.run, scratch, |bytes| borrower(tile.start, bytes));
+        }
+        let run = tile.run * self.dtype.width();
+        scratch.resize(scratch.len().max(tile.count * run), 0);
+        self.read_tile(tile, &mut scratch[..tile.count * run]);
+        tile.starts().zip(scratch.chunks(run)).try_for_each(|(start, bytes)| borrower(start, bytes))
+    }
+
+    fn read_tile(&self, tile: Tile, out: &mut [u8]) {
+        match &*self.recipe {
+            Recipe::View(base, view) => {
+                let (top, left) = (tile.start / tile.step, tile.start % tile.step);
+                read_window(base, &view.plan(), (top..top + tile.count, left..left + tile.run), out);
+            }
+            Recipe::Cast(base) => {
+                let mut bytes = vec![0; tile.count * tile.run * base.dtype.width()];
+                base.read_tile(tile, &mut bytes);
+                elements::convert(base.dtype, &bytes, self.dtype, out);
+            }
+            Recipe::Scaled { base, factors, run } => {
+                base.read_tile(tile, out);
+                let runs = tile.starts().zip(out.as_chunks_mut().0.chunks_mut(tile.run));
+                runs.for_each(|(start, elements)| scale(elements, start, factors, *run));
+            }
+            _ => unreachable!("only a view is cut both ways"),
+        }
     }
 
     /// Whether the stored numbers that it is made from hold no NaN or infinity. Those that were lent before
@@ -119,13 +206,25 @@ fn read_view(base: &Tensor, view: &Strided, range: Range<usize>, out: &mut [u8])
         read_view(base, view, rows.start * row..rows.end * row, &mut whole_rows);
         return out.copy_from_slice(&whole_rows[range.start % row * width..][..out.len()]);
     }
-    let span = plan.span(rows.clone());
-    base.lend(span.clone(), &mut Vec::new(), |source| match width {
-        1 => plan.copy::<1>(rows, source, span.start, out),
-        2 => plan.copy::<2>(rows, source, span.start, out),
-        4 => plan.copy::<4>(rows, source, span.start, out),
-        _ => plan.copy::<8>(rows, source, span.start, out),
-    });
+    read_window(base, &plan, (rows, 0..row), out);
+}
+
+/// Fills `out` with some columns of some rows.
+fn read_window(base: &Tensor, plan: &Plan, window: (Range<usize>, Range<usize>), out: &mut [u8]) {
+    let (span, width) = (plan.span(window.0.clone()), base.dtype.width());
+    let copy = |source: (&[u8], usize), touched: Option<&mut Touched>| match width {
+        1 => plan.copy::<1>(window, source, out, touched),
+        2 => plan.copy::<2>(window, source, out, touched),
+        4 => plan.copy::<4>(window, source, out, touched),
+        _ => plan.copy::<8>(window, source, out, touched),
+    };
+    match &*base.recipe {
+        Recipe::Stored(stored) if span.len() * width > MAX_RESIDENT => {
+            let (bytes, mut touched) = stored.lend_sparsely();
+            copy((bytes, 0), Some(&mut touched));
+        }
+        _ => base.lend(span.clone(), &mut Vec::new(), |bytes| copy((bytes, span.start), None)),
+    }
 }
 
 fn scale(mut elements: &mut [[u8; 4]], mut position: usize, factors: &[f32], run: usize) {

@@ -9,6 +9,43 @@ const PIECE: usize = 1 << 20;
 /// Giving back fewer bytes than this costs more than it saves.
 const MIN_RELEASE: usize = 1 << 16;
 
+/// The most that one read can add to the resident set: the kernel maps a huge page around it.
+const MAPPED_PER_READ: usize = 2 << 20;
+/// How much of one tensor a thread keeps resident.
+pub(super) const MAX_RESIDENT: usize = 12 << 20;
+
+/// What scattered reads may have made resident. It gives that back when it is too much, and when dropped.
+pub(super) struct Touched<'a> {
+    blob: &'a Blob,
+    span: Range<usize>,
+    mapped: usize,
+}
+
+impl Touched<'_> {
+    pub fn add(&mut self, read: Range<usize>) {
+        self.span = match self.mapped {
+            0 => read.clone(),
+            _ => self.span.start.min(read.start)..self.span.end.max(read.end),
+        };
+        self.mapped += read.len() + MAPPED_PER_READ;
+        if self.mapped.min(self.span.len()) > MAX_RESIDENT {
+            self.release();
+        }
+    }
+
+    fn release(&mut self) {
+        let Range { start, end } = self.span;
+        self.blob.release(start.saturating_sub(MAPPED_PER_READ)..self.blob.len().min(end + MAPPED_PER_READ));
+        self.mapped = 0;
+    }
+}
+
+impl Drop for Touched<'_> {
+    fn drop(&mut self) {
+        self.release();
+    }
+}
+
 #[derive(Clone, Copy)]
 struct Examined {
     checksum: u32,
@@ -76,6 +113,12 @@ impl Stored {
             self.blob.release(range);
         }
         result
+    }
+
+    /// Lends all bytes for scattered reads. They are examined later, in order.
+    pub(super) fn lend_sparsely(&self) -> (&[u8], Touched<'_>) {
+        self.was_read.store(true, Ordering::Relaxed);
+        (&self.blob, Touched { blob: &self.blob, span: 0..0, mapped: 0 })
     }
 
     /// Every piece. Reads only what was not read before.

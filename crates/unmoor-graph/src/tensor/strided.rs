@@ -1,9 +1,11 @@
 use std::ops::Range;
 
 use super::row_major_strides;
+use super::stored::Touched;
+use super::transpose::{Lines, SIDE};
 
-/// The side of the square in which elements are transposed: a cache line of float32.
-const TILE: usize = 16;
+/// How many columns of a wide window are copied before their pages may be given back.
+const BAND: usize = 2 * SIDE;
 
 #[derive(Clone, Copy)]
 struct Axis {
@@ -77,7 +79,8 @@ impl Strided {
 
     /// The position of every element in the base.
     pub fn positions(&self) -> Vec<usize> {
-        offsets(&self.axes).into_iter().map(|offset| (self.offset + offset) as usize).collect()
+        let count = self.axes.iter().map(|axis| axis.size).product();
+        offsets(&self.axes, 0..count).into_iter().map(|offset| (self.offset + offset) as usize).collect()
     }
 
     /// The same window, split at the axis along which the base is read most densely.
@@ -91,11 +94,21 @@ impl Strided {
     }
 }
 
-fn offsets(axes: &[Axis]) -> Vec<isize> {
-    axes.iter().fold(vec![0], |offsets, axis| {
-        let along = |offset| (0..axis.size as isize).map(move |at| offset + at * axis.stride);
-        offsets.into_iter().flat_map(along).collect()
-    })
+/// The offsets of a range of the elements that these axes span.
+fn offsets(axes: &[Axis], range: Range<usize>) -> Vec<isize> {
+    let (last, outer) = match axes.split_last() {
+        _ if range.is_empty() => return Vec::new(),
+        None => return vec![0],
+        Some(split) => split,
+    };
+    let lines = offsets(outer, range.start / last.size..range.end.div_ceil(last.size));
+    let (mut all, mut along) = (Vec::with_capacity(range.len()), range.start % last.size);
+    for line in lines {
+        let end = last.size.min(along + range.len() - all.len());
+        all.extend((along..end).map(|at| line + at as isize * last.stride));
+        along = 0;
+    }
+    all
 }
 
 /// A window as rows: one for each position on the outer and dense axes, holding the inner axes.
@@ -113,7 +126,7 @@ impl Plan {
 
     /// The number of elements that are best read together.
     pub fn grain(&self) -> usize {
-        self.row_length() * TILE
+        self.row_length() * SIDE
     }
 
     /// Stretches of rows along the dense axis: the position of the first, and how many.
@@ -145,46 +158,36 @@ impl Plan {
         low as usize..high as usize + 1
     }
 
-    /// Copies rows out of `source`, which holds the base from position `start`.
-    pub fn copy<const WIDTH: usize>(&self, rows: Range<usize>, source: &[u8], start: usize, out: &mut [u8]) {
+    /// Copies some columns of some rows out of `source`, which holds the base from position `start`. It tells
+    /// `touched` where it has read.
+    pub fn copy<const WIDTH: usize>(
+        &self,
+        (rows, columns): (Range<usize>, Range<usize>),
+        (source, start): (&[u8], usize),
+        out: &mut [u8],
+        mut touched: Option<&mut Touched>,
+    ) {
         let (source, mut out) = (source.as_chunks::<WIDTH>().0, out.as_chunks_mut::<WIDTH>().0);
-        let columns = offsets(&self.inner);
+        let (columns, stride) = (offsets(&self.inner, columns), self.dense.stride);
+        let band = if touched.is_some() { BAND } else { columns.len() };
         for (first, count) in self.stretches(rows) {
             let first = first - start as isize;
             let target;
             (target, out) = out.split_at_mut(count * columns.len());
-            if self.dense.stride == 1 && columns.len() == 1 {
-                target.copy_from_slice(&source[first as usize..][..count]);
-                continue;
+            for (index, band_columns) in columns.chunks(band).enumerate() {
+                if stride == 1 && columns.len() == 1 {
+                    target.copy_from_slice(&source[(first + columns[0]) as usize..][..count]);
+                } else {
+                    let lines = Lines { source, first, stride, columns: band_columns };
+                    lines.copy_rows(count, &mut target[index * band..], columns.len());
+                }
+                if let Some(touched) = &mut touched {
+                    for column in band_columns {
+                        let (first, last) = (first + column, first + column + (count as isize - 1) * stride);
+                        touched.add(first.min(last) as usize * WIDTH..(first.max(last) as usize + 1) * WIDTH);
+                    }
+                }
             }
-            for (index, strip) in target.chunks_mut(TILE * columns.len()).enumerate() {
-                let first = first + (index * TILE) as isize * self.dense.stride;
-                copy_strip(source, first, self.dense.stride, &columns, strip);
-            }
-        }
-    }
-}
-
-/// Fills up to `TILE` rows. Whole tiles go through a buffer, so that both sides move full cache lines.
-fn copy_strip<T: Copy>(source: &[T], first: isize, stride: isize, columns: &[isize], strip: &mut [T]) {
-    let tiled = stride == 1 && strip.len() == TILE * columns.len();
-    let tiles = if tiled { columns.as_chunks::<TILE>().0 } else { &[] };
-    let mut buffer = [[source[0]; TILE]; TILE];
-    for (index, tile) in tiles.iter().enumerate() {
-        for (line, column) in buffer.iter_mut().zip(tile) {
-            line.copy_from_slice(&source[(first + column) as usize..][..TILE]);
-        }
-        for row in 0..TILE {
-            let target = &mut strip[row * columns.len() + index * TILE..][..TILE];
-            for (element, line) in target.iter_mut().zip(&buffer) {
-                *element = line[row];
-            }
-        }
-    }
-    let done = tiles.len() * TILE;
-    for (row, target) in strip.chunks_mut(columns.len()).enumerate() {
-        for (element, column) in target[done..].iter_mut().zip(&columns[done..]) {
-            *element = source[(first + row as isize * stride + column) as usize];
         }
     }
 }

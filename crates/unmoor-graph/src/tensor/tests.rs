@@ -93,6 +93,39 @@ proptest! {
 }
 
 #[test]
+fn the_tiles_of_a_large_permuted_tensor_cover_it() {
+    let stored = Tensor::from_bytes(
+        DType::I32,
+        vec![3_600_000],
+        (0..3_600_000).flat_map(i32::to_le_bytes).collect::<Vec<_>>(),
+    )
+    .unwrap();
+    for (shape, order) in
+        [([1, 3000, 1200], [0, 2, 1]), ([9, 250, 1600], [2, 1, 0]), ([900, 40, 100], [1, 0, 2])]
+    {
+        let permuted = stored.reshape(&shape).permute(&order);
+        let factors: Vec<_> = (0..shape[order[1]]).map(|at| [1.0, -1.0, 2.0][at % 3]).collect();
+        let tensor = permuted.cast(DType::F32).scale(1, &factors);
+        let (strides, mut seen) = (row_major_strides(&shape), vec![0u8; tensor.len()]);
+        let mut check = |start: usize, bytes: &[u8]| {
+            for (at, &element) in (start..).zip(bytes.as_chunks().0) {
+                let [rows, columns] = [shape[order[1]], shape[order[2]]];
+                let (i, j, k) = (at / columns / rows, at / columns % rows, at % columns);
+                let source = i * strides[order[0]] + j * strides[order[1]] + k * strides[order[2]];
+                assert_eq!(f32::from_le_bytes(element), source as f32 * factors[j] as f32);
+                seen[at] += 1;
+            }
+            Ok::<_, ()>(())
+        };
+        tensor
+            .tiles()
+            .into_iter()
+            .for_each(|tile| tensor.lend_tile(tile, &mut Vec::new(), &mut check).unwrap());
+        assert!(seen.iter().all(|&count| count == 1));
+    }
+}
+
+#[test]
 fn a_checksum_covers_bytes_that_were_read_and_bytes_that_were_not() {
     let mut bytes: Vec<u8> = (0..2_500_000u32).map(|i| (i % 251) as u8).collect();
     let checksum = crc32c::crc32c(&bytes);

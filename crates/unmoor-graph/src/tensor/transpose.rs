@@ -1,0 +1,123 @@
+//! The inner loop of a permutation.
+
+/// The side of the square in which elements are transposed: a cache line of float32.
+pub(super) const SIDE: usize = 16;
+
+/// Columns that lie as lines in `source`: element `row` of each is at `first + column + row * stride`.
+pub(super) struct Lines<'a, const WIDTH: usize> {
+    pub source: &'a [[u8; WIDTH]],
+    pub first: isize,
+    pub stride: isize,
+    pub columns: &'a [isize],
+}
+
+impl<const WIDTH: usize> Lines<'_, WIDTH> {
+    /// Writes `count` rows that lie `pitch` apart. Whole squares move full cache lines on both sides.
+    pub fn copy_rows(&self, count: usize, target: &mut [[u8; WIDTH]], pitch: usize) {
+        for top in (0..count).step_by(SIDE) {
+            let (first, height) = (self.first + top as isize * self.stride, SIDE.min(count - top));
+            let squares = if self.stride == 1 && height == SIDE { self.columns.as_chunks().0 } else { &[] };
+            for (index, square) in squares.iter().enumerate() {
+                let line = |column: &isize| {
+                    self.source[(first + column) as usize..].first_chunk().expect("a window lies in its base")
+                };
+                transpose(
+                    <[_; SIDE]>::each_ref(square).map(line),
+                    &mut target[top * pitch + index * SIDE..],
+                    pitch,
+                );
+            }
+            let done = squares.len() * SIDE;
+            for row in 0..height {
+                let elements = &mut target[(top + row) * pitch..][done..self.columns.len()];
+                for (element, column) in elements.iter_mut().zip(&self.columns[done..]) {
+                    *element = self.source[(first + row as isize * self.stride + column) as usize];
+                }
+            }
+        }
+    }
+}
+
+type Square<'a, const WIDTH: usize> = [&'a [[u8; WIDTH]; SIDE]; SIDE];
+
+fn transpose<const WIDTH: usize>(lines: Square<WIDTH>, target: &mut [[u8; WIDTH]], pitch: usize) {
+    #[cfg(target_arch = "x86_64")]
+    if WIDTH == 4 && is_x86_feature_detected!("avx2") {
+        // SAFETY: the processor has AVX2.
+        return unsafe { avx2::transpose(lines, target, pitch) };
+    }
+    portable(lines, target, pitch);
+}
+
+fn portable<const WIDTH: usize>(lines: Square<WIDTH>, target: &mut [[u8; WIDTH]], pitch: usize) {
+    for row in 0..SIDE {
+        for (element, line) in target[row * pitch..][..SIDE].iter_mut().zip(lines) {
+            *element = line[row];
+        }
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+mod avx2 {
+    use std::arch::x86_64::*;
+    use std::array::from_fn;
+
+    use super::{SIDE, Square};
+
+    /// For elements of four bytes, as four squares of 8 by 8.
+    #[target_feature(enable = "avx2")]
+    pub fn transpose<const WIDTH: usize>(lines: Square<WIDTH>, target: &mut [[u8; WIDTH]], pitch: usize) {
+        assert!(
+            WIDTH == 4
+                && pitch.checked_mul(SIDE - 1).is_some_and(|last| last <= target.len().saturating_sub(SIDE))
+                && target.len() >= SIDE
+        );
+        for top in [0, 8] {
+            for left in [0, 8] {
+                // SAFETY: each line has 8 elements of 4 bytes from `top`.
+                let columns =
+                    from_fn(|at| unsafe { _mm256_loadu_si256(lines[left + at].as_ptr().add(top).cast()) });
+                for (at, row) in eight_by_eight(columns).into_iter().enumerate() {
+                    // SAFETY: the assertion leaves room for `SIDE` elements in each of `SIDE` rows.
+                    unsafe {
+                        _mm256_storeu_si256(target.as_mut_ptr().add((top + at) * pitch + left).cast(), row)
+                    };
+                }
+            }
+        }
+    }
+
+    /// Interleaves single elements, then pairs, then halves.
+    #[inline]
+    #[target_feature(enable = "avx2")]
+    fn eight_by_eight([a, b, c, d, e, f, g, h]: [__m256i; 8]) -> [__m256i; 8] {
+        let singles = |x, y| (_mm256_unpacklo_epi32(x, y), _mm256_unpackhi_epi32(x, y));
+        let pairs = |x, y| (_mm256_unpacklo_epi64(x, y), _mm256_unpackhi_epi64(x, y));
+        let halves =
+            |x, y| (_mm256_permute2x128_si256::<0x20>(x, y), _mm256_permute2x128_si256::<0x31>(x, y));
+        let (ab, cd, ef, gh) = (singles(a, b), singles(c, d), singles(e, f), singles(g, h));
+        let (abcd, efgh) = ((pairs(ab.0, cd.0), pairs(ab.1, cd.1)), (pairs(ef.0, gh.0), pairs(ef.1, gh.1)));
+        let ((r0, r4), (r1, r5)) = (halves(abcd.0.0, efgh.0.0), halves(abcd.0.1, efgh.0.1));
+        let ((r2, r6), (r3, r7)) = (halves(abcd.1.0, efgh.1.0), halves(abcd.1.1, efgh.1.1));
+        [r0, r1, r2, r3, r4, r5, r6, r7]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_chosen_and_the_portable_way_both_transpose() {
+        let element = |line: usize, at: usize| [line as u8, at as u8, 0xff, 0x7f];
+        let lines: [[_; SIDE]; SIDE] =
+            std::array::from_fn(|line| std::array::from_fn(|at| element(line, at)));
+        for way in [transpose, portable] {
+            let mut target = vec![[0; 4]; 19 * SIDE];
+            way(lines.each_ref(), &mut target, 19);
+            for (at, &got) in target.iter().enumerate() {
+                assert_eq!(got, if at % 19 < SIDE { element(at % 19, at / 19) } else { [0; 4] });
+            }
+        }
+    }
+}
