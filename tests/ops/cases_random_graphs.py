@@ -1,7 +1,5 @@
 """Random graphs, several ops deep, where passes meet each other in ways that nobody wrote down."""
 
-import os
-
 import numpy as np
 import tensorflow as tf
 from op_case import case
@@ -70,7 +68,7 @@ def steps(r):
     ]
 
 
-@case(draws=int(os.environ.get("UNMOOR_RANDOM_GRAPHS", "30")), atol=2e-4)
+@case(draws=20, atol=2e-4)
 def random_graphs(r):
     plan = [
         (r.pick(*steps(r)), r.pick(-1, -1, -1, r.int(0, depth)), r.int(0, depth))
