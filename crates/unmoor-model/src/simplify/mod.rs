@@ -11,8 +11,16 @@ mod recurrent;
 use crate::Model;
 use crate::ops::Op;
 
+/// Tests switch the passes off in a debug build, to compare with and without them.
+pub fn passes_are_off() -> bool {
+    cfg!(debug_assertions) && std::env::var_os("UNMOOR_NO_PASSES").is_some()
+}
+
 /// Simplifies a model, keeping what it computes.
 pub fn simplify(model: &mut Model) {
+    if passes_are_off() {
+        return;
+    }
     // First, since a loop is only a recurrent layer once its activations are single ops.
     model.rewrite(|value, _| activations::fuse(value).or_else(|| layer_norm::fuse(value)));
     if model.live().nodes().any(|id| model.builder.applied(id).node.op == Op::Loop) {

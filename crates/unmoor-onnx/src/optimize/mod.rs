@@ -9,6 +9,9 @@ mod reshapes;
 use unmoor_model::Model;
 
 pub fn optimize(model: &mut Model) {
+    if unmoor_model::simplify::passes_are_off() {
+        return;
+    }
     // Before the transposes move, since it removes reshapes that would stop them.
     model.rewrite(|value, _| products::unflatten_rows(value).or_else(|| products::einsum_as_matmul(value)));
     model.rewrite_nodes(&|node, _| layout::sink_transposes(node));
