@@ -8,9 +8,6 @@ from typing import TYPE_CHECKING
 from ._core import __version__
 
 if TYPE_CHECKING:
-    from . import federated as federated
-    from . import remote as remote
-    from . import tf2onnx as tf2onnx
     from ._convert import convert, inspect
     from ._findings import Error, Finding, ModelWarning
     from ._pickling import install, uninstall

@@ -69,7 +69,7 @@ def from_function(
     large_model: bool = False,
     output_path: PathLike | None = None,
 ) -> _Result:
-    """The same for a `tf.function`. Outputs that are in no dict are `Identity:0`, `Identity_1:0` and so on."""
+    """The same for a `tf.function`. Outputs outside a dict are `Identity:0`, `Identity_1:0` and so on."""
     arguments = dict(locals())
     traced = trace.of_function(function, input_signature)
     if not isinstance(traced.function.structured_outputs, Mapping):

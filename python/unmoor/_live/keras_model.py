@@ -70,7 +70,7 @@ def save(model: Any, path: Path, signature: Any, options: dict[str, Any]) -> tup
 
 
 def _own_code(model: Any) -> list[Any]:
-    """The layers whose behaviour a file would not tell: their class, or a function of theirs, is the user's."""
+    """The layers whose class, or one of whose functions, is the user's: a file would only name it."""
 
     def is_foreign(code: object) -> bool:
         return str(getattr(code, "__module__", "")).split(".")[0] not in _LIBRARIES

@@ -1,4 +1,4 @@
-"""A TensorFlow 1 session's graph and present state, as a SavedModel. The session's own graph is not touched."""
+"""A TensorFlow 1 session's graph and present state, as a SavedModel. Its own graph is not changed."""
 
 from __future__ import annotations
 
@@ -22,7 +22,8 @@ def _state(session: Any) -> dict[str, list[Any]]:
                 use for use in op.outputs[0].consumers() if use.type in _READERS and not use.control_inputs
             ]
         with suppress(tf.errors.FailedPreconditionError, tf.errors.NotFoundError):
-            state |= {op.name: session.run(reader.outputs) for reader in readers[:1]}
+            if readers:
+                state[op.name] = session.run(readers[0].outputs)
     return state
 
 

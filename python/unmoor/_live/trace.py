@@ -134,7 +134,7 @@ def as_specs(signature: Any) -> Any:
 
 
 def of_function(function: Any, signature: Any) -> Trace:
-    """Names inputs after their specs or arguments, and outputs after their keys, or else `output_0` and on."""
+    """Names inputs after their specs or arguments, and outputs after their keys, or `output_0` and on."""
     if hasattr(function, "get_concrete_function"):
         try:
             function = function.get_concrete_function(*as_specs(() if signature is None else signature))

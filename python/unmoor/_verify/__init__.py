@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,8 +13,8 @@ from .._convert import inspect_file
 from .._findings import Error, error
 from .._live import ModelFile, as_file, keras_model
 from .._options import Options, PathLike, normalise
-from .._results import Report, TensorInfo
-from .compare import Array, Reference, Tolerance, first_difference
+from .._results import Report
+from .compare import Reference, Tolerance, first_difference
 from .ends import Ends
 from .keras_reference import KerasReference, load_keras_file
 from .onnx_file import OnnxFile
@@ -109,6 +109,6 @@ def _compare(
             cause = (
                 f"the values first differ here, or in what is fused with it, and output {name!r} {difference}"
             )
-            advice = "Check that the file was made from these weights. If unmoor made it from them, please report this."
+            advice = "Check that the file has these weights. If unmoor made it from them, please report this."
             raise error("mismatch", place, cause, advice)
     return {name: tolerance.largest_error(got[name], want) for name, want in wanted.items()}

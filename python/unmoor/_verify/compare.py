@@ -47,7 +47,9 @@ class Tolerance:
             return np.asarray(as_text(got) == as_text(want))
         if want.dtype.kind in "biu":
             return np.asarray(got == want)
-        return np.isclose(got.astype(float), want.astype(float), self.rtol, self.atol, equal_nan=True)
+        return np.asarray(
+            np.isclose(got.astype(float), want.astype(float), self.rtol, self.atol, equal_nan=True)
+        )
 
     def largest_error(self, got: Array, want: Array) -> float:
         if want.dtype.kind in "OSU":

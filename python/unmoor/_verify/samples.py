@@ -28,7 +28,8 @@ def complete(given: object, inputs: Sequence[TensorInfo], other_names: Sequence[
             raise error("invalid-value", "samples", cause, "Give one for each, or a dict by name.")
         given = dict(zip(names, listed))
     positions = {name.removesuffix(":0"): at for both in (other_names, names) for at, name in enumerate(both)}
-    values, sizes = {}, {}
+    values = {}
+    sizes: dict[str, int] = {}
     for name, value in given.items():
         if (position := positions.get(name.removesuffix(":0"))) is None:
             raise error("unknown-name", "samples", f"the model has no input {name!r}", f"It has {names}.")
