@@ -1,0 +1,45 @@
+"""Pickles and copies for unmoor's own use. They need no `install()`, and do not switch it on."""
+
+from __future__ import annotations
+
+import io
+import pickle
+from types import FunctionType, ModuleType
+from typing import Any, TypeVar
+
+from . import backends, copying, departure, loader
+from .hooks import is_ours
+from .names import name_of
+
+T = TypeVar("T")
+
+
+class _Pickler(pickle.Pickler):
+    def reducer_override(self, obj: Any) -> Any:
+        cls = type(obj)
+        if issubclass(cls, (type, FunctionType)):
+            needs_us = name_of(obj) is None
+        else:
+            needs_us = is_ours(cls) or issubclass(cls, ModuleType) or backends.kind_of(cls) is not None
+        return departure.reduce(obj) if needs_us else NotImplemented
+
+
+def dumps(obj: object) -> bytes:
+    """Any objects, with models in unmoor's format and code that cannot be imported by value."""
+    file = io.BytesIO()
+    _Pickler(file, protocol=5).dump(obj)
+    return file.getvalue()
+
+
+def loads(data: bytes | bytearray | memoryview) -> Any:
+    token = loader.INSTALLS.set(False)
+    try:
+        return pickle.loads(data)
+    finally:
+        loader.INSTALLS.reset(token)
+
+
+def clone(obj: T) -> T:
+    """A deep copy."""
+    copied: T = copying.deepcopy(obj, {}) if is_ours(type(obj)) else loads(dumps(obj))
+    return copied

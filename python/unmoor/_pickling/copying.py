@@ -1,0 +1,118 @@
+"""`copy.deepcopy` of a model: the walk of pickling, with no bytes in between."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterable
+from types import FunctionType, MethodType, ModuleType
+from typing import Any
+
+from . import backends
+from .by_value import closure_of
+from .container import Tensors
+from .decoder import Arrivals, Decoder
+from .description import custom_code, library_of
+from .encoder import Encoder, Members
+from .errors import Uncarriable
+from .foreign import can_be_pickled
+from .names import keras_bases, name_of
+from .packing import KerasMustDoIt, describe_if_possible, settle, user_attributes
+from .rebuilding import rebuild
+
+
+class _CopyEncoder(Encoder):
+    """Code is shared with the copy, except closures over what is copied."""
+
+    def __init__(self, members: Members, tensors: Tensors, outside: list[Any], memo: dict[int, Any]) -> None:
+        super().__init__(members, tensors, outside)
+        self._copies = memo
+
+    def _same(self, value: Any) -> Any:
+        return ["same", value]
+
+    _class = _module = _same
+
+    def _function(self, function: FunctionType) -> Any:
+        if not _holds_state([function], set()):
+            return self._same(function)
+        return self._closure(function, self._same(function.__code__), self._same(function.__globals__), False)
+
+    def _is_for_outside(self, value: Any) -> bool:
+        return id(value) in self._copies or hasattr(value, "__deepcopy__") or can_be_pickled(value)
+
+    def _container(self, value: Any) -> Any:
+        return self._same(self._copies[id(value)]) if id(value) in self._copies else super()._container(value)
+
+    def _enrol(self, obj: Any, shell: Any) -> Any:
+        return super()._enrol(obj, self._same(self._copies[id(obj)]) if id(obj) in self._copies else shell)
+
+    def _state(self, number: int) -> Any:
+        return None if id(self._members.objects[number]) in self._copies else super()._state(number)
+
+    def _nodes(self) -> list[int]:
+        return [node for node in super()._nodes() if id(self._members.objects[node]) not in self._copies]
+
+
+def _holds_state(values: Iterable[Any], seen: set[int]) -> bool:
+    for value in values:
+        if id(value) in seen or isinstance(value, (type, ModuleType)):
+            continue
+        seen.add(id(value))
+        if keras_bases(type(value)) or backends.kind_of(type(value)) in backends.VARIABLES:
+            return True
+        inner: Iterable[Any] = ()
+        if isinstance(value, FunctionType) and not name_of(value):
+            inner = [
+                *closure_of(value).values(),
+                *(value.__defaults__ or ()),
+                *(value.__kwdefaults__ or {}).values(),
+            ]
+        elif isinstance(value, MethodType):
+            inner = [value.__self__]
+        elif isinstance(value, (list, tuple, dict)):
+            inner = value.values() if isinstance(value, dict) else value
+        if _holds_state(inner, seen):
+            return True
+    return False
+
+
+class _CopyDecoder(Decoder):
+    def _tag_same(self, value: Any) -> Any:
+        return value
+
+
+def deepcopy(root: Any, memo: dict[int, Any]) -> Any:
+    """The copy of a model, or of a part of one."""
+    members, arrivals = memo.setdefault(id(deepcopy), (Members(), Arrivals()))
+    tensors, first = Tensors(), len(members.objects)
+    outside: list[Any] = []
+    try:
+        graph = _CopyEncoder(members, tensors, outside, memo).graph(root)
+    except Uncarriable as fault:
+        members.forget_from(first)
+        return _rebuilt(root, fault, memo)
+    decoder = _CopyDecoder(graph, arrivals, tensors.arrays.__getitem__)
+    copied = decoder.start()
+    for number in range(first, len(members.objects)):
+        memo[id(members.objects[number])] = arrivals.members[number]
+    decoder.fill([copy.deepcopy(value, memo) for value in outside])
+    return copied
+
+
+def _rebuilt(root: Any, fault: Uncarriable, memo: dict[int, Any]) -> Any:
+    tensors = Tensors()
+    described = describe_if_possible(root, Members(), tensors)
+    try:
+        settle(root, fault, is_described="model" in described)
+    except KerasMustDoIt:
+        load, arguments = root.__reduce__()[:2]
+        return load(*arguments)
+    description = described["model"]
+    copied = rebuild(
+        str(library_of(root)), description, tensors.arrays.__getitem__, custom_code(root, description)
+    )
+    memo[id(root)] = copied
+    for name, value in user_attributes(root).items():
+        if not hasattr(copied, name):
+            setattr(copied, name, copy.deepcopy(value, memo))
+    return copied

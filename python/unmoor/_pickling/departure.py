@@ -1,0 +1,98 @@
+"""Hands a model to whichever pickler is running.
+
+`__reduce_ex__` is not told which pickler calls it, yet models in one pickle must share their layers. So each model
+first offers the pickler the ticket of the newest pickle under way. A pickler that has it in its memo writes a
+reference, and the model joins that pickle. Any other asks the ticket to reduce itself, which begins a new one.
+"""
+
+from __future__ import annotations
+
+import pickle
+import threading
+import weakref
+from typing import Any, SupportsIndex
+
+from . import loader
+from .container import Array, raw
+from .encoder import Members
+from .names import keras_bases
+from .packing import KerasMustDoIt, pack
+
+
+class _UnderWay(threading.local):
+    def __init__(self) -> None:
+        # Only a pickler's memo keeps its ticket alive.
+        self.tickets: list[weakref.ref[_Ticket]] = []
+
+    def newest(self) -> _Ticket | None:
+        self.tickets = [ticket for ticket in self.tickets if ticket()]
+        return self.tickets[-1]() if self.tickets else None
+
+
+_under_way = _UnderWay()
+
+
+class _Ticket:
+    """Stands for one pickle, and loads as its `Shipment`."""
+
+    def __init__(self) -> None:
+        self.members = Members()
+        self.pieces: dict[int, tuple[Array, Any]] = {}
+        self.is_new = False
+        #: The parcel that is offering it.
+        self.parcel: _Parcel | None = None
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        if self.is_new:
+            self.is_new = False
+            return loader.Shipment, ()
+        assert self.parcel is not None
+        self.parcel.ticket = new = _Ticket()
+        new.is_new = True
+        _under_way.tickets.append(weakref.ref(new))
+        return loader.begin, (new,)
+
+    def piece(self, array: Array, protocol: int) -> Any:
+        """The same object for the same array, which the pickler then writes once."""
+        if id(array) not in self.pieces:
+            data = raw(array).data.toreadonly()
+            self.pieces[id(array)] = array, pickle.PickleBuffer(data) if protocol >= 5 else data.tobytes()
+        return self.pieces[id(array)][1]
+
+
+class _Parcel:
+    """Becomes the pieces of a container, once it is known which pickle they go into."""
+
+    def __init__(self, root: Any) -> None:
+        self.root = root
+        self.ticket = self.offered = _under_way.newest() or _Ticket()
+        self.offered.parcel = self
+        self.outside: list[Any] = []
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        self.offered.parcel = None
+        del self.offered
+        self.ticket.members.roots.add(id(self.root))
+        try:
+            pieces = pack(
+                self.root, self.ticket.members, self.outside if keras_bases(type(self.root)) else None
+            )
+        except KerasMustDoIt:
+            return self.root.__reduce__()
+        return list, (), None, (self.ticket.piece(array, int(protocol)) for array in pieces)
+
+
+class _Rest:
+    """Becomes what the parcel left to the pickler."""
+
+    def __init__(self, parcel: _Parcel) -> None:
+        self.parcel = parcel
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        outside = self.parcel.outside
+        return tuple, ([self.parcel.ticket if outside else None, outside],)
+
+
+def reduce(root: Any) -> Any:
+    parcel = _Parcel(root)
+    return loader.load, (parcel.offered, parcel), _Rest(parcel), None, None, loader.finish

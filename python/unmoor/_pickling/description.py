@@ -1,0 +1,246 @@
+"""Describes a model as Keras's own files do, for `unmoor convert` and for other versions of Keras."""
+
+from __future__ import annotations
+
+import base64
+import json
+import marshal
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from functools import cache
+from importlib import import_module
+from types import FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from .by_value import marshalled
+from .names import FRAMEWORKS, keras_bases, package_of
+
+#: Gives a variable its number among the tensors.
+Store = Callable[[Any], int]
+
+# Keras's own lists of a layer's parts, and what its walk leaves out.
+_NOT_PARTS = {"_layers", "_operations", "_operations_by_depth", "_functional", "_compiled_trainable_state"}
+_NOT_PARTS |= {
+    "_modules",
+    "_self_unconditional_dependency_names",
+    "_self_unconditional_checkpoint_dependencies",
+}
+_NO_CODE = {"Node", "KerasTensor", "Variable", "Tracker"}
+_NOT_CUSTOM = FRAMEWORKS | {"builtins", "inspect"}
+
+
+def library_of(obj: object) -> str | None:
+    return next(map(package_of, keras_bases(type(obj)).values()), None)
+
+
+def is_keras_3(library: str) -> bool:
+    return not version_of(library).startswith("2.")
+
+
+def version_of(library: str) -> str:
+    return str(import_module(library).__version__)
+
+
+def inner_module(library: str, *names: str) -> ModuleType:
+    """The first of some modules that this version has: they moved in 2.11 and 2.13."""
+    import_module(library)
+    return next(
+        sys.modules[full]
+        for name in names
+        for src in ("src.", "")
+        if (full := f"{library}.{src}{name}") in sys.modules
+    )
+
+
+def describe(obj: Any, store: Store) -> dict[str, Any]:
+    """Raises whatever the object's `get_config` raises."""
+    library = library_of(obj)
+    assert library is not None
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        description = _keras_3(obj, store) if is_keras_3(library) else _keras_2(obj, library, store)
+    _make_repeatable([description["config"], description.get("compiled")])
+    for layer in layers_of(obj):
+        if "IndexLookup" in keras_bases(type(layer)) or "TextVectorization" in keras_bases(type(layer)):
+            _add_vocabulary(description["config"], layer)
+    return description
+
+
+def layers_of(obj: Any) -> list[Any]:
+    return list(obj._flatten_layers()) if "Layer" in keras_bases(type(obj)) else []
+
+
+def seeds_of(obj: Any) -> list[Any]:
+    """The variables that hold the state of dropout and the like, which Keras 3 leaves out of its files."""
+    return [seed.state for layer in layers_of(obj) for seed in layer._seed_generators]
+
+
+def _keras_3(obj: Any, store: Store) -> dict[str, Any]:
+    saving = import_module("keras.src.saving.serialization_lib")
+    with saving.ObjectSharingScope():
+        config = json.loads(json.dumps(saving.serialize_keras_object(obj)))
+    paths = {}
+    for path, part in parts_of(obj):
+        own: dict[str, Any] = {}
+        part.save_own_variables(own)
+        paths |= {f"{path}vars/{name}": store(value) for name, value in own.items()}
+    return {"config": config, "paths": paths, "seeds": list(map(store, seeds_of(obj)))}
+
+
+def parts_of(root: Any) -> Iterator[tuple[str, Any]]:
+    """The layers and optimisers of Keras 3, under the paths that a .keras file gives them."""
+    snake_case = import_module("keras.src.utils.naming").to_snake_case
+    keras = import_module("keras")
+    kinds = keras.Layer, keras.Optimizer
+    seen = set()
+
+    def walk(value: Any, path: str) -> Iterator[tuple[str, Any]]:
+        if id(value) in seen:
+            return
+        seen.add(id(value))
+        if isinstance(value, (list, tuple, dict)):
+            counts: dict[str, int] = {}
+            for item in value.values() if isinstance(value, dict) else value:
+                if isinstance(item, (*kinds, list, tuple, dict)):
+                    name = snake_case(type(item).__name__) if isinstance(item, kinds) else "container"
+                    counts[name] = count = counts.get(name, -1) + 1
+                    yield from walk(item, f"{path}{name}_{count}/" if count else f"{path}{name}/")
+            return
+        yield path, value
+        found = {
+            name: item for name, item in vars(value).items() if isinstance(item, (*kinds, list, tuple, dict))
+        }
+        found |= found.get("_modules", {})
+        if isinstance(value, keras.Model):
+            found["layers"] = kept = value.layers
+            alive.append(kept)
+        is_network = "Functional" in keras_bases(type(value)) or isinstance(value, keras.Sequential)
+        for name in sorted(
+            found.keys() - _NOT_PARTS,
+            key=lambda name: (not (is_network and name == "layers"), name[0] == "_", name),
+        ):
+            if found[name] or isinstance(found[name], kinds):
+                yield from walk(found[name], f"{path}{name.lstrip('_')}/")
+
+    alive: list[Any] = []
+    return walk(root, "")
+
+
+def weights_of(layer: Any) -> list[Any]:
+    """Those of Keras 2, in the order of an HDF5 file. Vocabularies are in the config."""
+    weights = layer.trainable_weights + layer.non_trainable_weights
+    return [weight for weight in weights if isinstance(weight, sys.modules["tensorflow"].Variable)]
+
+
+def optimiser_variables(optimiser: Any) -> list[Any]:
+    variables = optimiser.variables
+    return list(variables if isinstance(variables, list) else variables())
+
+
+def _keras_2(model: Any, library: str, store: Store) -> dict[str, Any]:
+    saving = inner_module(library, "saving.legacy.saving_utils", "saving.saving_utils")
+    spell = inner_module(
+        library, "saving.legacy.saved_model.json_utils", "saving.saved_model.json_utils"
+    ).get_json_type
+    scope = inner_module(
+        library, "saving.legacy.serialization", "utils.generic_utils"
+    ).SharedObjectSavingScope
+    with scope():
+        metadata = json.loads(json.dumps(saving.model_metadata(model), default=spell))
+
+    def named(weights: list[Any]) -> list[Any]:
+        return [[weight.name, store(weight)] for weight in weights]
+
+    own = [*model._trainable_weights, *model._non_trainable_weights]
+    return {
+        "config": metadata["model_config"],
+        "compiled": metadata.get("training_config"),
+        "layers": [[layer.name, named(weights)] for layer in model.layers if (weights := weights_of(layer))],
+        "own": named(own),
+        "input_shape": json.loads(json.dumps(model._build_input_shape, default=spell)),
+        "optimiser": named(optimiser_variables(model.optimizer)) if "training_config" in metadata else [],
+    }
+
+
+def dicts_in(config: Any) -> Iterator[dict[str, Any]]:
+    waiting = [config]
+    while waiting:
+        value = waiting.pop()
+        if isinstance(value, dict):
+            yield value
+        waiting += [
+            item
+            for item in (value.values() if isinstance(value, dict) else value)
+            if isinstance(item, (dict, list))
+        ]
+
+
+def lambda_in(entry: dict[str, Any]) -> tuple[Any, Any] | None:
+    """The container and the key of the bytecode in a part of a config, if that part is a lambda."""
+    if entry.get("function_type") == "lambda":
+        function = entry["function"]
+        return function["items"] if isinstance(function, dict) else function, 0
+    if entry.get("class_name") == "__lambda__":
+        config = entry["config"]
+        return (config, "code") if "code" in config else (config["value"], 0)
+    return None
+
+
+def _make_repeatable(config: Any) -> None:
+    """Keras marks shared objects with their addresses, and its bytecode records reference counts."""
+    numbers: dict[int, int] = {}
+    for entry in dicts_in(config):
+        if "shared_object_id" in entry:
+            entry["shared_object_id"] = numbers.setdefault(entry["shared_object_id"], len(numbers) + 1)
+        # On Windows it also rewrites backslashes, after which the bytecode is not safe to read.
+        if (place := lambda_in(entry)) and sys.platform != "win32":
+            holder, key = place
+            holder[key] = base64.b64encode(marshalled(marshal.loads(base64.b64decode(holder[key])))).decode()
+
+
+def _add_vocabulary(config: Any, layer: Any) -> None:
+    """What `adapt` found is in no config."""
+    lookup = getattr(layer, "_lookup_layer", layer)
+    if lookup.input_vocabulary is not None and not isinstance(lookup.input_vocabulary, str):
+        return
+    words = lookup.get_vocabulary(include_special_tokens=False)
+    if not len(words):
+        return
+    found = {"vocabulary": np.asarray(words).tolist()}
+    if lookup.output_mode == "tf_idf":
+        found["idf_weights"] = np.asarray(lookup.idf_weights_const)[lookup._token_start_index() :][
+            : len(words)
+        ].tolist()
+    for entry in dicts_in(config):
+        if entry.get("name") == layer.name and "vocabulary" in entry:
+            entry.update(found)
+
+
+def custom_code(root: Any, description: dict[str, Any]) -> dict[str, Any]:
+    """The user's classes and functions that a description names."""
+    found, seen, waiting = [], set(), [root]
+    has_parts = cache(lambda cls: bool(bases := keras_bases(cls)) and _NO_CODE.isdisjoint(bases))
+    while waiting:
+        value = waiting.pop()
+        if isinstance(value, (str, int, float, type(None))) or id(value) in seen:
+            continue
+        seen.add(id(value))
+        if isinstance(value, (list, tuple, dict)):
+            waiting.extend(value.values() if isinstance(value, dict) else value)
+            continue
+        if has_parts(type(value)):
+            waiting += getattr(value, "__dict__", {}).values()
+        code = value if isinstance(value, (type, FunctionType)) else type(value)
+        if package_of(code) not in _NOT_CUSTOM:
+            found.append(code)
+    if not found:
+        return {}
+    text = json.dumps([description["config"], description.get("compiled")])
+    library = str(library_of(root))
+    homes = "saving.object_registration", "utils.generic_utils"
+    registered_name = inner_module(library, *homes).get_registered_name
+    names = {name: code for code in found for name in (code.__name__, registered_name(code))}
+    return {name: names[name] for name in sorted(names) if json.dumps(name) in text}

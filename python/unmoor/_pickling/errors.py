@@ -1,0 +1,47 @@
+"""Why something does not travel."""
+
+from __future__ import annotations
+
+import pickle
+
+from .._findings import Error, Finding
+
+
+class DumpError(Error, pickle.PicklingError):
+    """A refusal to pickle or copy."""
+
+
+class LoadError(Error, pickle.UnpicklingError):
+    """A refusal to unpickle."""
+
+
+def cannot_load(code: str, cause: str, advice: str) -> LoadError:
+    return LoadError(Finding(code, "error", "the pickled model", cause, advice))
+
+
+def damaged(cause: str) -> LoadError:
+    return cannot_load("damaged-file", cause, "Copy the pickle again, in binary mode, or dump it again.")
+
+
+class Uncarriable(Exception):
+    """A value that cannot be carried. The way to it is added as the walk unwinds."""
+
+    def __init__(self, value: object, reason: str = "") -> None:
+        super().__init__()
+        self.what = f"a {type(value).__module__}.{type(value).__qualname__}".replace("builtins.", "")
+        self.reason = reason
+        self.path = ""
+        #: Whether building the model again would make the value again.
+        self.is_remade = False
+
+    def inside(self, step: str) -> Uncarriable:
+        self.path = step + self.path
+        return self
+
+    @property
+    def cause(self) -> str:
+        return f"this is {self.what}, which cannot be carried" + (f" ({self.reason})" if self.reason else "")
+
+    def refusal(self) -> DumpError:
+        advice = "Delete the attribute first, or leave it out in the __getstate__ of the class that holds it."
+        return DumpError(Finding("cannot-carry", "error", self.path, self.cause, advice))

@@ -1,0 +1,120 @@
+"""Puts a model into a container: its objects for the same Keras, and a description for all else."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import Any
+
+from .._findings import warn
+from . import container, internals
+from .container import Array, Tensors
+from .decoder import BYTECODE
+from .description import custom_code, describe, is_keras_3, layers_of, library_of, version_of
+from .encoder import Encoder, Members
+from .errors import Uncarriable
+from .names import keras_bases
+
+# Objects of the others are rebuilt through their public interfaces.
+_VERSIONED = ("keras", "tf_keras", "tensorflow", "torch")
+
+
+class KerasMustDoIt(Exception):
+    """Only Keras's own pickling can carry the model."""
+
+
+def backend_of(library: str) -> str:
+    return str(import_module(library).config.backend()) if is_keras_3(library) else "tensorflow"
+
+
+def pack(root: Any, members: Members, outside: list[Any] | None) -> list[Array]:
+    """The pieces of the container. What is left to the pickler is added to `outside`."""
+    tensors, first = Tensors(), len(members.objects)
+    library = library_of(root)
+    bases = keras_bases(type(root))
+    header: dict[str, Any] = {"kind": "model" if "Model" in bases else "part", "bytecode": BYTECODE}
+    if library:
+        header |= {"library": library, "keras_version": version_of(library), "backend": backend_of(library)}
+
+    def add_json(value: object) -> int:
+        return tensors.add(container.as_bytes(container.to_json(value)))
+
+    encoder, fault = Encoder(members, tensors, outside), None
+    try:
+        header["graph"] = add_json(encoder.graph(root))
+        header["versions"] = {name: version_of(name) for name in _VERSIONED if name in encoder.frameworks}
+        header["shares"] = encoder.shares
+    except Uncarriable as uncarriable:
+        fault, tensors = uncarriable, Tensors()
+        members.forget_from(first)
+        if outside:
+            outside.clear()
+    header |= describe_if_possible(root, members, tensors)
+    if fault:
+        settle(root, fault, is_described="model" in header)
+    if "model" in header:
+        code = custom_code(root, header["model"])
+        header["model"] = add_json(header["model"])
+        header["custom"] = add_json(_portable(code, tensors, None))
+        header["attributes"] = add_json(_portable(user_attributes(root), tensors, outside))
+    header["outside"] = len(outside or ())
+    return container.write(header, tensors.arrays)
+
+
+def describe_if_possible(root: Any, members: Members, tensors: Tensors) -> dict[str, Any]:
+    """The description as "model", or the reason why there is none; nothing for what Keras has no files for."""
+    if keras_bases(type(root)).keys().isdisjoint({"Model", "KerasSaveable"}):
+        return {}
+    try:
+        if is_revived(root):
+            return {"undescribed": "it has layers that were revived from a SavedModel without their code"}
+        return {"model": describe(root, lambda value: tensors.add(members.read(value)))}
+    except Exception as error:  # A model needs no config to be pickled, and get_config is the user's code.
+        reason = next(iter(str(error).strip().splitlines()), "")
+        return {"undescribed": f"Keras cannot give its config ({type(error).__name__}: {reason})"}
+
+
+def is_revived(root: Any) -> bool:
+    return any("RevivedLayer" in keras_bases(type(layer)) for layer in layers_of(root))
+
+
+def settle(root: Any, fault: Uncarriable, is_described: bool) -> None:
+    """Lets a model go by its description if building it again makes what cannot be carried."""
+    is_model = "Model" in keras_bases(type(root))
+    if is_model and is_revived(root):
+        raise KerasMustDoIt
+    if not fault.is_remade or not (is_described or is_model):
+        raise fault.refusal() from fault.__cause__
+    if is_described:
+        advice = (
+            "The model is built again from its config. Attributes that were added to its layers are lost."
+        )
+        warn("rebuilt-model", fault.path, fault.cause, advice)
+    elif is_keras_3(str(library_of(root))):
+        raise fault.refusal() from fault.__cause__
+    else:
+        warn("rebuilt-model", fault.path, fault.cause, "The model is left to Keras's own pickling.")
+        raise KerasMustDoIt
+
+
+def user_attributes(root: Any) -> dict[str, Any]:
+    """Those that building it again would not give it."""
+    public = {name: value for name, value in vars(root).items() if not name.startswith("_")}
+    return {name: value for name, value in public.items() if not internals.is_set_by_class(type(root), name)}
+
+
+class _PortableEncoder(Encoder):
+    """Refuses the objects that belong to one version of Keras."""
+
+    def _enrol(self, obj: Any, shell: Any) -> Any:
+        return self._refuse(obj) if type(obj) in self._bases else super()._enrol(obj, shell)
+
+
+def _portable(values: dict[str, Any], tensors: Tensors, outside: list[Any] | None) -> dict[str, Any]:
+    """A graph for each value, so that one that cannot be loaded spoils no other; None for those refused."""
+    graphs: dict[str, Any] = {}
+    for name, value in values.items():
+        try:
+            graphs[name] = _PortableEncoder(Members(), tensors, outside).graph(value)
+        except Uncarriable:
+            graphs[name] = None
+    return graphs
