@@ -1,11 +1,10 @@
 """Prints the table of the TensorFlow ops that unmoor writes, from what two TensorFlow versions register.
 
 To add an op, put its name on a line of the table and replace the table with this script's output.
-UNMOOR_TF1_PYTHON names an interpreter that has TensorFlow 1.15; it runs this file too.
+Run it with PYTHONPATH=tests. The TensorFlow 1.15 of .ci/envs/tf1 runs this file too.
 """
 
 import json
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -49,7 +48,9 @@ def describe_all():
 
 
 def table():
-    command = [os.environ["UNMOOR_TF1_PYTHON"], __file__, "--describe"]
+    from support import python_of
+
+    command = [python_of("tf1"), __file__, "--describe"]
     old = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
     rows = [HEADING]
     for at, (_, types) in enumerate(describe_all()):

@@ -1,13 +1,12 @@
 """Writes SavedModels with the unmoor command, and runs them in TensorFlow 2 and in TensorFlow 1.15."""
 
-import os
 import re
 import subprocess
 from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
-from support import as_feed, unmoor
+from support import as_feed, python_of, unmoor
 from tensorflow.python.saved_model.loader_impl import parse_saved_model
 
 
@@ -56,7 +55,7 @@ def run_in_tensorflow_1(jobs):
     """For each pair of a `Saved` and its arrays, the results by name or the text of the error."""
     for saved, arrays in jobs:
         np.savez(saved.job / "feed.npz", **saved.feed(arrays))
-    command = [os.environ["UNMOOR_TF1_PYTHON"], Path(__file__).with_name("run_in_session.py")]
+    command = [python_of("tf1"), Path(__file__).with_name("run_in_session.py")]
     folders = [saved.job for saved, _ in jobs]
     run = subprocess.run(
         command, input="\n".join(map(str, folders)), capture_output=True, text=True, check=False
