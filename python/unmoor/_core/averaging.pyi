@@ -1,0 +1,9 @@
+from collections.abc import Sequence
+from typing import Any
+
+from numpy.typing import NDArray
+
+class Sums:
+    def __init__(self, shapes: Sequence[Sequence[int]]) -> None: ...
+    def add(self, update: Sequence[NDArray[Any]], weight: float) -> str | None: ...
+    def finish(self, means: Sequence[NDArray[Any]]) -> bool: ...
