@@ -1,0 +1,152 @@
+"""A client's data: a `tf.data.Dataset`, whole arrays, or an iterable of batches."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import chain, islice
+from typing import Any, Union
+
+import numpy as np
+
+from .._findings import error
+from ._layout import Batch, Misfit, Spec, as_batch, is_literal, leaves, map_leaves, name_of, paths
+
+_KINDS = "Give a tf.data.Dataset, an (x, y) pair or an iterable of batches"
+
+
+@dataclass
+class Arrays:
+    """All examples at once."""
+
+    whole: Batch
+    batch_size: int
+    float_type: str
+
+    def __post_init__(self) -> None:
+        self.size = rows_of(self.whole)
+        self.layout = layout_of(self.whole, self.float_type) if self.size else None
+
+    def converted(self, order: Any = slice(None)) -> Batch:
+        return tuple(map_leaves(lambda leaf: _converted(leaf, self.float_type)[order], self.whole))
+
+    def __iter__(self) -> Iterator[Batch]:
+        for start in range(0, self.size, self.batch_size):
+            rows = slice(start, start + self.batch_size)
+            yield map_leaves(lambda leaf, rows=rows: _converted(leaf[rows], self.float_type), self.whole)
+
+
+@dataclass
+class Dataset:
+    """A batched `tf.data.Dataset`."""
+
+    dataset: Any
+
+    def __post_init__(self) -> None:
+        if self.dataset.cardinality() == sys.modules["tensorflow"].data.INFINITE_CARDINALITY:
+            raise Misfit("the dataset never ends", "Remove repeat() and set local_epochs, or add take(n)")
+        self.layout: Batch | None = map_leaves(Spec.of, as_batch(self.dataset.element_spec))
+
+    def __iter__(self) -> Iterator[Batch]:
+        return map(as_batch, self.dataset.as_numpy_iterator())
+
+
+class Batches:
+    """Any other iterable. The first batch is read ahead, to check it."""
+
+    def __init__(self, source: Iterable[Any], float_type: str) -> None:
+        self._source, self._float_type = source, float_type
+        self._rest: Iterator[Batch] | None = self._read()
+        self._first = list(islice(self._rest, 1))
+        self.layout = layout_of(self._first[0], float_type) if self._first else None
+
+    def __iter__(self) -> Iterator[Batch]:
+        rest, self._rest = self._rest, None
+        return self._read() if rest is None else chain(self._first, rest)
+
+    def _read(self) -> Iterator[Batch]:
+        for element in self._source:
+            batch = map_leaves(lambda leaf: _converted(leaf, self._float_type), as_batch(element))
+            if rows_of(batch):
+                yield batch
+        if hasattr(self._source, "on_epoch_end"):
+            self._source.on_epoch_end()
+
+
+Data = Union[Arrays, Dataset, Batches]
+
+
+def is_dataset(data: object) -> bool:
+    tf = sys.modules.get("tensorflow")
+    return tf is not None and isinstance(data, tf.data.Dataset)
+
+
+def open_data(data: Any, batch_size: int, float_type: str, input_count: int) -> Data:
+    if is_dataset(data):
+        return Dataset(data)
+    if _is_whole(data, input_count):
+        return Arrays(map_leaves(np.asarray, as_batch(data)), batch_size, float_type)
+    if isinstance(data, (str, bytes)) or hasattr(data, "shape") or not _is_iterable(data):
+        raise Misfit(f"its data is of type {type(data).__name__}", _KINDS)
+    return Batches(data, float_type)
+
+
+def _is_iterable(data: object) -> bool:
+    return hasattr(data, "__iter__") or (hasattr(data, "__getitem__") and hasattr(data, "__len__"))
+
+
+def _is_whole(data: Any, input_count: int) -> bool:
+    """Tells `(x, y)` from a list or tuple of batches."""
+    if not isinstance(data, (list, tuple)) or not 1 <= len(data) <= 3:
+        return isinstance(data, Mapping)
+    if any(hasattr(part, "shape") or is_literal(part) for part in data):
+        return True
+    if isinstance(data[0], Mapping):
+        return isinstance(data, tuple) and not {"x", "y"} <= set(data[0])
+    return isinstance(data, tuple) and len(leaves(data[0])) == input_count
+
+
+def reusable(data: Any) -> Any:
+    """A generator can be read only once, so its batches are kept."""
+    return list(data) if isinstance(data, Iterator) else data
+
+
+def by_client(client_datasets: Any) -> dict[Hashable, Any]:
+    """Each client's data under its name, or its position."""
+    place, cure = "client_datasets", "Give a list or dict with the data of each client, such as [(x, y)]"
+    if is_dataset(client_datasets) or hasattr(client_datasets, "shape") or not _is_iterable(client_datasets):
+        raise error("data-does-not-fit", place, f"it is one {type(client_datasets).__name__}", cure)
+    clients = dict(client_datasets if isinstance(client_datasets, Mapping) else enumerate(client_datasets))
+    if not clients:
+        raise error("data-does-not-fit", place, "there are no clients", cure)
+    if all(hasattr(data, "shape") for data in clients.values()):
+        raise error("data-does-not-fit", place, "it holds bare arrays", cure)
+    return clients
+
+
+def layout_of(batch: Batch, float_type: str) -> Batch:
+    def describe(leaf: Any) -> Spec:
+        return Spec.of(_converted(leaf[:1], float_type) if isinstance(leaf, np.ndarray) else leaf)
+
+    return tuple(map_leaves(lambda leaf: describe(leaf).of_any_batch_size(), batch))
+
+
+def rows_of(batch: Batch) -> int:
+    sizes = {}
+    for path, leaf in paths(batch):
+        if len(leaf.shape) == 0:
+            raise Misfit(f"{name_of(path)} is a single value, not an array of examples", _KINDS)
+        sizes[name_of(path)] = int(leaf.shape[0])
+    if len(set(sizes.values())) > 1:
+        counts = " and ".join(f"{size} in {name}" for name, size in sizes.items())
+        raise Misfit(f"the numbers of examples differ: {counts}", "Give each example one row in each array")
+    return sizes.popitem()[1]
+
+
+def _converted(leaf: Any, float_type: str) -> Any:
+    """As `fit` does it: NumPy's default float64 becomes the model's precision."""
+    if hasattr(leaf, "_type_spec"):
+        return leaf
+    array = np.asarray(leaf)
+    return array.astype(float_type, copy=False) if array.dtype == np.float64 else array

@@ -1,0 +1,203 @@
+"""Runs many rounds, keeps the best model, and resumes."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Literal
+
+from .._findings import error
+from . import _checkpoint
+from ._checkpoint import Progress
+from ._data import by_client, reusable
+from ._keras import library_of
+from ._process import Process, whole_number
+from ._state import RoundResult, State
+
+_DIRECTIONS = {"min": "loss|error|entropy|^m[as]p?e$", "max": "acc|auc|precision|recall|f1|fbeta|iou|io_u|r2"}
+
+
+class Driver:
+    """Drives a process through its rounds.
+
+    With a `checkpoint` folder, it writes there after each round, and starts from what it finds there.
+    Otherwise it starts from `state`, or from `process.initialize()`.
+    """
+
+    def __init__(
+        self,
+        process: Process,
+        checkpoint: str | os.PathLike[str] | None = None,
+        *,
+        state: State | None = None,
+    ) -> None:
+        self._process = process
+        self._folder = None if checkpoint is None else Path(checkpoint).expanduser().absolute()
+        if self._folder and (path := self._folder / _checkpoint.FILE_NAME).exists():
+            self._progress = _checkpoint.load(path)
+            process._check(self.state, path)
+            if self._progress.server_optimizer != process._server.name:
+                cause = f"its server optimiser is {self._progress.server_optimizer or 'the default'}"
+                raise error("weights-do-not-fit", path, cause, "Use that one, or another checkpoint folder")
+        else:
+            self._progress = Progress(process.initialize() if state is None else state, process._server.name)
+            process._check(self.state)
+
+    @property
+    def state(self) -> State:
+        """The state after the last finished round."""
+        return self._progress.state
+
+    @property
+    def history(self) -> list[dict[str, Any]]:
+        """For each round: `round`, the metrics of `train` and `validation`, and who was `dropped`."""
+        return list(self._progress.history)
+
+    @property
+    def best_round(self) -> int | None:
+        """The round of the best model, if any was evaluated."""
+        return None if self._progress.best is None else self._progress.best.round
+
+    def get_last_model(self) -> Any:
+        """The model after the last finished round."""
+        return self._trained_model(self.state)
+
+    def get_best_model(self) -> Any:
+        """The model that did best in evaluation. With `monitor=None`, that is the last."""
+        best = self._progress.best
+        if best is None and self._progress.goal is None:
+            return self.get_last_model()
+        if best is None:
+            cause = "no trained model has been evaluated with a finite result"
+            raise error("untrained-weights", "driver", cause, "Look in history, or use get_last_model()")
+        return self._trained_model(replace(self.state, global_model_weights=best.global_model_weights))
+
+    def run(
+        self,
+        client_datasets: Any,
+        rounds: int,
+        validation_datasets: Any = None,
+        *,
+        monitor: str | None = "loss",
+        mode: Literal["min", "max"] | None = None,
+        verbose: bool = True,
+    ) -> Driver:
+        """Runs until `rounds` rounds are finished in all, and returns this driver.
+
+        Each new model is evaluated on `validation_datasets`, or else on the training data, and judged by the
+        metric `monitor`. `mode` says which end of it is good, where the name does not.
+        """
+        training = {name: reusable(data) for name, data in by_client(client_datasets).items()}
+        validation = training
+        if validation_datasets is not None:
+            validation = {name: reusable(data) for name, data in by_client(validation_datasets).items()}
+        evaluates = monitor is not None or validation_datasets is not None
+        # A client that is drawn late, or only evaluates, must not stop the run halfway.
+        for name, data in training.items():
+            self._process._learner.open(name, data, training=True)
+        for name, data in validation.items() if evaluates else ():
+            self._process._learner.open(name, data, training=False)
+        self._drive(
+            lambda state: self._process.next(state, training),
+            lambda state: self._process.evaluate(state, validation) if evaluates else {},
+            whole_number("rounds", rounds),
+            goal_of(monitor, mode),
+            _ProgressBar(self._process, rounds).show if verbose else lambda entry: None,
+        )
+        return self
+
+    def _drive(
+        self,
+        train: Callable[[State], RoundResult],
+        evaluate: Callable[[State], dict[str, Any]],
+        rounds: int,
+        goal: tuple[str, str] | None,
+        show: Callable[[dict[str, Any]], None],
+    ) -> None:
+        if self.state.round >= rounds:
+            return
+        if self._progress.best is not None and goal != self._progress.goal:
+            cause = f"the best model so far was chosen by {self._progress.goal}, not {goal}"
+            raise error(
+                "invalid-option", "monitor", cause, "Keep it, or give this driver's state to a new one"
+            )
+        # Also shows, before any work, that the folder can be written.
+        self._keep(replace(self._progress, goal=goal))
+        while self.state.round < rounds:
+            result = train(self.state)
+            self._record(result, evaluate(result.state))
+            show(self._progress.history[-1])
+
+    def _record(self, result: RoundResult, validation: dict[str, Any]) -> None:
+        entry = {
+            "round": result.state.round,
+            "train": result.metrics["client_work"]["train"],
+            "validation": validation,
+            "dropped": {str(client): cause for client, cause in result.dropped.items()},
+        }
+        progress = replace(self._progress, state=result.state, history=[*self._progress.history, entry])
+        if progress.goal and validation.get("num_examples") and _has_trained(progress):
+            name, mode = progress.goal
+            value, best = _monitored(validation, name), progress.best_value
+            if math.isfinite(value) and (best is None or (value < best if mode == "min" else value > best)):
+                progress = replace(progress, best=result.state, best_value=value)
+        self._keep(progress)
+
+    def _keep(self, progress: Progress) -> None:
+        if self._folder:
+            _checkpoint.save(progress, self._folder)
+        self._progress = progress
+
+    def _trained_model(self, state: State) -> Any:
+        if not _has_trained(self._progress):
+            advice = (
+                "Call run() first, check the checkpoint's folder, or see in history why clients were dropped"
+            )
+            raise error(
+                "untrained-weights", self._folder or "driver", "no round has trained the model", advice
+            )
+        return self._process.get_model(state)
+
+
+def goal_of(monitor: str | None, mode: str | None) -> tuple[str, str] | None:
+    if monitor is None:
+        return None
+    name = monitor.removeprefix("val_")
+    mode = mode or next((end for end, words in _DIRECTIONS.items() if re.search(words, name.lower())), None)
+    if mode not in _DIRECTIONS:
+        raise ValueError(f"say whether low or high {name!r} is good, with mode='min' or mode='max'")
+    return name, mode
+
+
+def _has_trained(progress: Progress) -> bool:
+    came_trained = progress.state.round > len(progress.history)
+    return came_trained or any(entry["train"]["num_examples"] for entry in progress.history)
+
+
+def _monitored(metrics: dict[str, Any], name: str) -> float:
+    numbers = _numbers(metrics)
+    if name not in numbers:
+        raise error(
+            "unknown-name", "monitor", f"no metric is called {name!r}", f"Choose from {list(numbers)}"
+        )
+    return numbers[name]
+
+
+def _numbers(metrics: dict[str, Any]) -> dict[str, float]:
+    return {name: value for name, value in metrics.items() if isinstance(value, float)}
+
+
+class _ProgressBar:
+    """Keras's bar, showing the latest values instead of their means."""
+
+    def __init__(self, process: Process, rounds: int) -> None:
+        self._bar = library_of(process._learner.model).utils.Progbar(rounds, unit_name="round")
+
+    def show(self, entry: dict[str, Any]) -> None:
+        values = _numbers(entry["train"]) | {f"val_{k}": v for k, v in _numbers(entry["validation"]).items()}
+        self._bar.stateful_metrics |= set(values)
+        self._bar.update(entry["round"], list(values.items()))

@@ -1,0 +1,216 @@
+"""A client's work. One model serves all clients in turn, and keeps nothing from one to the next."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from .._findings import Error, error
+from ._checks import check_batch, lacks_batch_axis
+from ._data import Arrays, Data, Dataset, open_data, reusable
+from ._keras import Array, layers_of, overrides, read, variables_in, write
+from ._layout import Batch, Misfit, paths
+from ._model import ModelSource, missing_loss, report_loss_without_penalties
+from ._optimizers import built_state, is_optimizer, make_optimizer
+from ._state import ModelWeights, State
+from ._steps import Tally, metric_variables, steps_for
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The options of `build_weighted_fed_avg`."""
+
+    local_epochs: int
+    batch_size: int
+    shuffle: bool
+    clients_per_round: int | None
+    uniform: bool
+    average_batch_norm: bool
+    seed: int
+
+
+@dataclass
+class Report:
+    """What a client hands in.
+
+    After training, `update` is how far each trainable weight fell, and then the batch-norm statistics.
+    """
+
+    update: list[Array]
+    tally: Tally
+
+
+class Learner:
+    def __init__(self, source: ModelSource, optimizer_fn: Any, settings: Settings) -> None:
+        self._source, self._optimizer_fn, self._settings = source, optimizer_fn, settings
+        self.model = model = self.new_model()
+        self._input_spec, self._spec_is_of_examples = source.input_spec(model)
+        _check_one_optimizer(model)
+        report_loss_without_penalties(model)
+
+        self.variables = ModelWeights(
+            list(model.trainable_weights), variables_in(model.non_trainable_weights)
+        )
+        self.initial_weights = ModelWeights.from_model(model)
+        averaged = _batch_norm_statistics(model) if settings.average_batch_norm else set()
+        # Positions among the non-trainable weights.
+        self.statistics = [
+            at for at, weight in enumerate(self.variables.non_trainable) if id(weight) in averaged
+        ]
+
+        self._optimizer_state = built_state(model.optimizer, model.trainable_weights)
+        self._unused_optimizer = read(self._optimizer_state)
+        self._seeds = [each for each in variables_in(model.variables) if "seed_generator_state" in each.name]
+        self._stateful = [layer for layer in layers_of(model)[1:] if hasattr(layer, "reset_states")]
+        is_double = any(weight.dtype == np.float64 for weight in self.initial_weights.trainable)
+        self._float_type = "float64" if is_double else "float32"
+        self._steps = {training: steps_for(model, training) for training in (True, False)}
+        self._rehearsed: set[Any] = set()
+
+    def new_model(self) -> Any:
+        return self._source.make(
+            lambda keras: make_optimizer(self._optimizer_fn, keras, "client_optimizer_fn")
+        )
+
+    def open(self, client: object, given: Any, training: bool) -> Data:
+        """A client's data, once it is known to fit the model."""
+        settings = self._settings
+        with blaming(client):
+            given = reusable(given) if training and settings.local_epochs > 1 else given
+            input_count = len(getattr(self.model, "inputs", None) or [None])
+            data = open_data(given, settings.batch_size, self._float_type, input_count)
+            if (
+                isinstance(data, Dataset)
+                and self._spec_is_of_examples
+                and lacks_batch_axis(data.layout, self.model)
+            ):
+                data = Dataset(given.batch(settings.batch_size))
+            if data.layout is not None:
+                self.rehearse(data.layout, training)
+        return data
+
+    def rehearse(self, layout: Batch, training: bool) -> None:
+        """Checks a layout, and has the metrics built for it."""
+        key = (training, *paths(layout))
+        if key in self._rehearsed:
+            return
+        if (
+            len(layout) > 1
+            and not self.model.loss
+            and not overrides(self.model, "train_step", "compute_loss")
+        ):
+            raise missing_loss()
+        check_batch(layout, self.model, self._input_spec)
+        try:
+            self._steps[training].rehearse(layout)
+        except Exception as cause:
+            raise _rejected(cause) from cause
+        self._rehearsed.add(key)
+
+    def work(self, client: object, number: int, data: Data, state: State, training: bool) -> Report:
+        """Trains or evaluates from the server's weights. `number` seeds this client's random draws."""
+        if data.layout is None:
+            return Report([], Tally())
+        weights = state.global_model_weights
+        random = np.random.default_rng([self._settings.seed, state.round, number])
+        self._start_from(weights, random)
+        if not training:
+            with blaming(client):
+                return Report([], self._steps[False].run([data]))
+
+        write(self._optimizer_state, self._unused_optimizer)
+        with blaming(client):
+            tally = self._steps[True].run(self._epochs(data, random))
+        if getattr(self.model.optimizer, "use_ema", False):
+            self.model.optimizer.finalize_variable_values(self.model.trainable_weights)
+        with np.errstate(all="ignore"):
+            fallen = [start - end for start, end in zip(weights.trainable, read(self.variables.trainable))]
+        statistics = read(self.variables.non_trainable[at] for at in self.statistics)
+        return Report([*map(np.asarray, fallen), *statistics], tally)
+
+    def metrics_of(self, tally: Tally) -> dict[str, Any]:
+        """The metrics over all the examples in a tally, as if one model had seen them."""
+        counts = {"num_examples": tally.examples, "num_batches": tally.batches}
+        if not tally.examples:
+            return {"loss": float("nan")} | counts
+        variables = metric_variables(self.model)
+        with np.errstate(all="ignore"):
+            sums = [
+                np.asarray(total).astype(like.dtype) for total, like in zip(tally.metrics, read(variables))
+            ]
+        write(variables, sums)
+        results: dict[str, Any] = {}
+        for metric in self.model.metrics:
+            # A step of the user's own may leave Keras's tracker of the loss unused.
+            if not (metric.name == "loss" and hasattr(metric, "count") and read([metric.count])[0] == 0):
+                result = metric.result()
+                results |= result if isinstance(result, dict) else {metric.name: result}
+        return {name: np.asarray(value).tolist() for name, value in results.items()} | counts
+
+    def _start_from(self, weights: ModelWeights, random: np.random.Generator) -> None:
+        for variables, values in zip(self.variables, weights):
+            write(variables, values)
+        write(self._seeds, [np.array([random.integers(2**31), 0], seed.dtype) for seed in self._seeds])
+        for layer in self._stateful:
+            if getattr(layer, "stateful", False):
+                layer.reset_states()
+
+    def _epochs(self, data: Data, random: np.random.Generator) -> Iterator[Data]:
+        for _ in range(self._settings.local_epochs):
+            if self._settings.shuffle and isinstance(data, Arrays):
+                yield replace(data, whole=data.converted(random.permutation(data.size)))
+            else:
+                yield data
+
+
+def _batch_norm_statistics(model: Any) -> set[int]:
+    layers = (layer for layer in layers_of(model) if hasattr(layer, "moving_mean") and layer.trainable)
+    return {id(weight) for layer in layers for weight in layer.non_trainable_weights}
+
+
+def _check_one_optimizer(model: Any) -> None:
+    for name, value in vars(model).items():
+        if is_optimizer(value) and value is not model.optimizer:
+            cause = (
+                f"the model has an optimiser of its own in `{name}`, whose state would pass between clients"
+            )
+            raise error("invalid-model-fn", "model_fn", cause, "Have train_step use self.optimizer")
+
+
+@contextmanager
+def blaming(client: object) -> Iterator[None]:
+    """Turns a complaint about data into a refusal that names the client."""
+    try:
+        yield
+    except Misfit as misfit:
+        raise _refusal(client, misfit) from misfit.__cause__
+    except Exception as cause:
+        # Some faults show only in values, such as a class number that the model does not have.
+        if isinstance(cause, ValueError) or type(cause).__name__ in (
+            "InvalidArgumentError",
+            "UnimplementedError",
+        ):
+            raise _refusal(client, _rejected(cause)) from cause
+        raise
+
+
+def _refusal(client: object, misfit: Misfit) -> Error:
+    return error("data-does-not-fit", f"client {client!r}", *misfit.args)
+
+
+def _rejected(cause: Exception) -> Misfit:
+    """Finds the one line that matters in the pages that Keras and TensorFlow write."""
+    text = re.sub(r"\x1b\[\d+m", "", str(cause)).split("rguments received by")[0]
+    lines = [line.strip() for line in text.splitlines()]
+    gist = next(
+        (line for line in reversed(lines) if line and not line.startswith("[[")), type(cause).__name__
+    )
+    return Misfit(
+        f"the model cannot take its data ({gist.rstrip('.')})",
+        "Check the shapes, types and range of x and y against the model, its loss and its metrics",
+    )

@@ -1,0 +1,46 @@
+"""The streaming weighted mean, whose arithmetic is in Rust."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .. import _core
+from .._findings import Error, error
+from ._keras import Array
+
+
+class WeightedMean:
+    """The weighted mean of lists of arrays shaped like `like`, summed in float64 as they arrive.
+
+    It keeps no update, and threads may share it.
+    """
+
+    def __init__(self, like: Iterable[ArrayLike]) -> None:
+        self._layout = [(array.shape, _float_type(array)) for array in map(np.asarray, like)]
+        self._sums = _core.averaging.Sums([shape for shape, _ in self._layout])
+
+    def add(self, update: Iterable[ArrayLike], weight: float = 1.0) -> None:
+        """Adds all of an update, or adds none of it and raises `unmoor.Error`."""
+        arrays = []
+        for index, array in enumerate(map(np.asarray, update)):
+            if not np.can_cast(array.dtype, np.float64, "same_kind"):
+                raise _dropped(f"array {index} holds {array.dtype}, not real numbers")
+            arrays.append(np.require(array, _float_type(array), ["C", "A"]))
+        if fault := self._sums.add(arrays, weight):
+            raise _dropped(fault)
+
+    def finish(self) -> list[Array] | None:
+        """The mean, or None if nothing was added. This frees the sums, so it can be called once."""
+        means = [np.empty(shape, dtype) for shape, dtype in self._layout]
+        return means if self._sums.finish(means) else None
+
+
+def _float_type(array: Array) -> type:
+    return np.float32 if np.can_cast(array.dtype, np.float32) else np.float64
+
+
+def _dropped(cause: str) -> Error:
+    return error("dropped-update", "update", cause, "The mean goes on without it")

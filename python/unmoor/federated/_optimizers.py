@@ -1,0 +1,62 @@
+"""Fresh optimisers from what the user gave, and their state."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from .._findings import error
+from ._keras import library_of
+from ._model import takes_no_arguments
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """One of Keras's optimisers, in whichever Keras the model turns out to use."""
+
+    name: str
+    options: dict[str, Any]
+
+
+def is_optimizer(thing: object) -> bool:
+    return library_of(thing) is not None and hasattr(thing, "apply_gradients")
+
+
+def make_optimizer(given: Any, keras: Any, place: str) -> Any:
+    """An optimiser that has taken no step, and that nobody else holds."""
+    if isinstance(given, str):
+        return keras.optimizers.get(given)
+    optimizer, is_shared = given, True
+    if takes_no_arguments(given):
+        optimizer = given()
+        is_shared = optimizer is given()
+    if isinstance(optimizer, Recipe):
+        return getattr(keras.optimizers, optimizer.name)(**optimizer.options)
+    if not is_optimizer(optimizer) or library_of(optimizer) is not keras:
+        kind = f"{type(optimizer).__module__.split('.')[0]}.{type(optimizer).__name__}"
+        cause = f"it gives a {kind}, not an optimiser of {keras.__name__}, which the model uses"
+        raise error("invalid-optimizer", place, cause, f"Pass lambda: {keras.__name__}.optimizers.SGD(0.1)")
+    return _unused_copy(optimizer, keras, place) if is_shared else optimizer
+
+
+def _unused_copy(optimizer: Any, keras: Any, place: str) -> Any:
+    schedule = type(getattr(optimizer, "_learning_rate", None))
+    try:
+        with keras.utils.custom_object_scope({schedule.__name__: schedule}):
+            copy = type(optimizer).from_config(optimizer.get_config())
+    except (NotImplementedError, TypeError, ValueError) as cause:
+        advice = "Pass a function that makes a new one"
+        raise error("invalid-optimizer", place, "it cannot be rebuilt from its config", advice) from cause
+    # The config leaves this out.
+    vars(copy).update({name: value for name, value in vars(optimizer).items() if "exclude_from" in name})
+    return copy
+
+
+def built_state(optimizer: Any, variables: list[Any]) -> list[Any]:
+    """Builds an optimiser, and returns the variables that its steps change."""
+    if hasattr(optimizer, "_create_all_weights") and not hasattr(optimizer, "build"):
+        optimizer._create_all_weights(variables)
+    else:
+        optimizer.build(variables)
+    state = optimizer.variables() if callable(optimizer.variables) else optimizer.variables
+    return [variable for variable in state if variable is not optimizer.learning_rate]

@@ -1,0 +1,72 @@
+"""The values that go into a round and come out of it."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._findings import error
+from ._keras import Array, read, variables_in, write
+
+
+class ModelWeights(NamedTuple):
+    """Arrays in the order of a model's `trainable_weights` and `non_trainable_weights`."""
+
+    trainable: Sequence[Array]
+    non_trainable: Sequence[Array]
+
+    @classmethod
+    def from_model(cls, model: Any) -> ModelWeights:
+        return cls(read(model.trainable_weights), read(variables_in(model.non_trainable_weights)))
+
+    def assign_weights_to(self, model: Any) -> None:
+        variables = ModelWeights(model.trainable_weights, variables_in(model.non_trainable_weights))
+        check_weights(self, variables, "weights")
+        for targets, values in zip(variables, self):
+            write(targets, values)
+
+
+@dataclass(frozen=True, eq=False)
+class State:
+    """All that the server knows after `round` rounds. A round makes a new one."""
+
+    round: int
+    global_model_weights: ModelWeights
+    optimizer: Sequence[Array]
+
+
+class RoundMetrics(dict[str, Any]):
+    """TensorFlow Federated's nested metrics, where `["loss"]` also reads `client_work.train.loss`."""
+
+    def __missing__(self, name: str) -> Any:
+        return self["client_work"]["train"][name]
+
+
+class RoundResult(NamedTuple):
+    """The state after a round, and what was measured while the clients trained."""
+
+    state: State
+    metrics: RoundMetrics
+
+    @property
+    def dropped(self) -> dict[Hashable, str]:
+        """Why each client that was left out was left out."""
+        return dict(self.metrics["aggregator"]["dropped"])
+
+
+def shape_fault(arrays: Sequence[Any], like: Sequence[Any], what: str) -> str | None:
+    if len(arrays) != len(like):
+        return f"it has {len(arrays)} {what}s instead of {len(like)}"
+    for index, (array, model) in enumerate(zip(arrays, like)):
+        if tuple(np.shape(array)) != tuple(model.shape):
+            return f"{what} {index} has shape {tuple(np.shape(array))} instead of {tuple(model.shape)}"
+    return None
+
+
+def check_weights(weights: ModelWeights, like: ModelWeights, place: object) -> None:
+    for what, arrays, expected in zip(("trainable weight", "non-trainable weight"), weights, like):
+        if fault := shape_fault(arrays, expected, what):
+            raise error("weights-do-not-fit", place, fault, "Use the model_fn that these weights came from")
