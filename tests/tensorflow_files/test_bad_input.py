@@ -150,7 +150,7 @@ def test_the_output_never_replaces_the_model_or_a_folder(tmp_path):
 
 
 def test_onnx_is_not_written_under_the_name_of_a_keras_file(tmp_path):
-    assert "does not write Keras" in refusal(EXAMPLE, tmp_path / "m.Keras")
+    assert "does not write Keras" in refusal(EXAMPLE, tmp_path / "m.H5")
 
 
 def test_wrong_usage_exits_with_2():

@@ -1,6 +1,5 @@
 //! The command line. `convert` takes tf2onnx's options under tf2onnx's spellings.
 
-use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use clap::{ArgAction, ArgGroup, Args, Parser, Subcommand, ValueEnum};
@@ -13,6 +12,7 @@ Examples:
   unmoor convert saved_model -o model.onnx
   unmoor convert model.ckpt.meta -o model.onnx --inputs 'x:0[1,28,28,1]' --outputs logits:0
   unmoor convert agent.zip -o exported --to saved-model
+  unmoor convert old.h5 -o new.keras
   unmoor convert --saved-model saved_model --output model.onnx --opset 15";
 
 const INSPECT_EXAMPLES: &str = "\
@@ -34,7 +34,7 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Convert a model to ONNX or SavedModel
+    /// Convert a model to ONNX, SavedModel or Keras 3
     #[command(after_help = CONVERT_EXAMPLES)]
     Convert(Box<Convert>),
     /// Say what a model is, and whether it converts
@@ -178,7 +178,7 @@ pub struct Convert {
     /// The file or folder to write
     #[arg(short, long, value_name = "FILE")]
     pub output: PathBuf,
-    /// The format to write [default: onnx]
+    /// The format to write [default: keras for an output named .keras, and otherwise onnx]
     #[arg(long, value_enum, ignore_case = true)]
     to: Option<Format>,
     /// The ONNX opset, 13 to 23 [default: 17, or later if the model needs it]
@@ -206,6 +206,7 @@ enum Format {
     Onnx,
     #[value(alias = "saved_model", alias = "savedmodel")]
     SavedModel,
+    Keras,
 }
 
 #[derive(Args)]
@@ -313,14 +314,21 @@ impl Tf2onnx {
 }
 
 impl Convert {
+    fn is_named(&self, extension: &str) -> bool {
+        self.output.extension().is_some_and(|own| own.eq_ignore_ascii_case(extension))
+    }
+
     /// What was asked for that we cannot do.
     pub fn refusals(&self) -> Vec<Message> {
-        let is_keras = |extension: &OsStr| {
-            extension.eq_ignore_ascii_case("keras") || extension.eq_ignore_ascii_case("h5")
-        };
-        let misnamed = (self.to.is_none() && self.output.extension().is_some_and(is_keras)).then(|| {
-            let advice = "Name the output .onnx, or pass --to saved-model.";
-            Message::error("unsupported-option", "--output", "unmoor does not write Keras files", advice)
+        let is_hdf5 = self.is_named("h5") || self.is_named("hdf5");
+        let misnamed = (is_hdf5 && matches!(self.to, None | Some(Format::Keras))).then(|| {
+            let advice = "Name the output .keras or .onnx, or pass --to saved-model.";
+            Message::error(
+                "unsupported-option",
+                "--output",
+                "unmoor does not write Keras's HDF5 format",
+                advice,
+            )
         });
         self.tf2onnx.refusals().into_iter().chain(misnamed).collect()
     }
@@ -332,6 +340,8 @@ impl Convert {
     pub fn options(&self) -> Result<Options, unmoor::Error> {
         let mut options = self.part.options()?;
         options.target = match self.to {
+            Some(Format::Keras) => Target::Keras,
+            None if self.is_named("keras") => Target::Keras,
             Some(Format::Onnx) | None => Target::Onnx,
             Some(Format::SavedModel) => Target::SavedModel,
         };

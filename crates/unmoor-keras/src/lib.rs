@@ -2,12 +2,15 @@
 //!
 //! `source` finds the architecture and the arrays, `config` turns the architecture into one description of
 //! layers, `weights` gives each layer its arrays, and `import` walks the layers, applying the rules in `layers`.
+//! `upgrade` rewrites the same description for Keras 3.
 
 mod carried;
 mod config;
 mod import;
 mod layers;
+mod saved_model;
 mod source;
+pub mod upgrade;
 mod version;
 mod weights;
 

@@ -10,7 +10,7 @@ use unmoor_model::{Code, Declared, Finding, Imported, Summary};
 
 use crate::config::{self, Layer, json};
 use crate::version::Version;
-use crate::weights::{self, Store};
+use crate::weights::{self, Named, Store};
 use crate::{Request, Result, import};
 
 /// What holds the architecture.
@@ -36,6 +36,12 @@ pub struct Source {
     pub(crate) backend: Option<String>,
     /// How an HDF5 model was compiled.
     pub(crate) compiled: Option<Value>,
+    /// The HDF5 files behind `store`, which may hold more: an optimiser's state, a subclassed model's weights.
+    pub(crate) holders: Vec<Location>,
+    /// Without such files, the optimiser's variables in its own order,
+    pub(crate) optimiser: Named,
+    /// and the arrays under the paths that Keras would give them.
+    pub(crate) as_stored: Named,
 }
 
 fn text(json: &Value, key: &str) -> Option<String> {
@@ -59,13 +65,13 @@ impl Source {
         let Some(mut source) = opened else { return Ok(None) };
         let unpacked = if weights.is_folder() { None } else { unpack(weights, &weights.read()?)? };
         let holder = Self::open(unpacked.as_ref().unwrap_or(weights), None)?;
-        let Some(Self { store: Some(store), files, version, backend, .. }) = holder else {
+        let Some(Self { store: Some(store), files, version, backend, holders, .. }) = holder else {
             let advice = "Pass the HDF5 file that model.save_weights(\"model.weights.h5\") writes.";
             return Err(Finding::new(Code::MissingWeights, "this holds no Keras weights", advice).at(weights));
         };
         source.files.extend(files);
         let (version, backend) = (source.version.or(version), backend.or(source.backend));
-        Ok(Some(Self { store: Some(store), version, backend, ..source }))
+        Ok(Some(Self { store: Some(store), version, backend, holders, ..source }))
     }
 
     pub(crate) fn new(format: Format, place: &Location) -> Self {
@@ -77,6 +83,9 @@ impl Source {
             version: None,
             backend: None,
             compiled: None,
+            holders: Vec::new(),
+            optimiser: Vec::new(),
+            as_stored: Vec::new(),
         }
     }
 
@@ -92,8 +101,13 @@ impl Source {
             return if is_architecture { read_json(place, &blob).map(|_| None) } else { Ok(None) };
         };
         if let Some((store, shards)) = Store::sharded(place, &json)? {
-            let files = [vec![place.clone()], shards].concat();
-            return Ok(Some(Self { files, store: Some(store), ..Self::new(Format::Hdf5, place) }));
+            let files = [&[place.clone()], &shards[..]].concat();
+            return Ok(Some(Self {
+                files,
+                store: Some(store),
+                holders: shards,
+                ..Self::new(Format::Hdf5, place)
+            }));
         }
         if !is_architecture(&json) {
             return Ok(None);
@@ -122,7 +136,16 @@ impl Source {
         }
         let (version, backend) = (attribute("keras_version"), attribute("backend"));
         let compiled = attribute("training_config").and_then(|json| json::parse_object(json.as_bytes()));
-        Ok(Some(Self { architecture, store, version, backend, compiled, ..Self::new(Format::Hdf5, place) }))
+        let holders = vec![place.clone()];
+        Ok(Some(Self {
+            architecture,
+            store,
+            version,
+            backend,
+            compiled,
+            holders,
+            ..Self::new(Format::Hdf5, place)
+        }))
     }
 
     fn in_folder(folder: &Location) -> Result<Option<Self>> {
@@ -138,14 +161,15 @@ impl Source {
             return Err(Error::damaged(&metadata, "it does not say which Keras wrote the model").into());
         }
         let architecture = Some(read_json(&config, &config.read()?)?);
-        let (mut files, mut store) = (vec![folder.clone(), config, metadata], None);
+        let (mut files, mut store, mut holders) = (vec![folder.clone(), config, metadata], None, Vec::new());
         if let Some(weights) = weights {
             let held = Self::in_file(&weights)?.filter(|held| held.store.is_some());
             let mut held = held.ok_or_else(|| Error::damaged(&weights, "it holds no weights"))?;
             files.append(&mut held.files);
+            holders = held.holders;
             store = held.store.map(|store| store.with_assets(folder.child("assets")));
         }
-        Ok(Some(Self { files, architecture, store, version, ..Self::new(Format::Archive, folder) }))
+        Ok(Some(Self { files, architecture, store, version, holders, ..Self::new(Format::Archive, folder) }))
     }
 
     /// What holds the architecture.
@@ -159,7 +183,7 @@ impl Source {
     }
 
     /// The model as a layer, without its weights, and the version whose behaviour it has.
-    fn describe(&self) -> Result<(Layer, Version)> {
+    pub(crate) fn describe(&self) -> Result<(Layer, Version)> {
         let Some(architecture) = &self.architecture else {
             let cause = "this file holds weights, but not the architecture that uses them";
             let advice = "Convert the JSON from model.to_json() and pass this file with --weights, or build the \
@@ -207,14 +231,50 @@ impl Source {
         weights::bind(&mut model, self.store.as_ref(), version).map_err(|fault| fault.at(&self.files[0]))?;
         let mut imported =
             import::import(&model, version, request).map_err(|fault| fault.at(&self.files[0]))?;
-        let convolves = |layer: &&Layer| layer.class.contains("Conv");
-        if self.backend.as_deref() == Some("theano") && model.descendants().iter().any(convolves) {
-            let cause =
-                "Theano flips kernels as it convolves; they are applied unflipped here, as tf.keras does";
-            let advice = "For Theano's results, load the file in Keras 2.2 on TensorFlow, which flips them, and \
-                          save it again.";
-            imported.warnings.push(Finding::new(Code::TheanoKernels, cause, advice).at(&self.files[0]));
-        }
+        imported.warnings.extend(self.theano_warning(&model));
         Ok(imported)
+    }
+
+    pub(crate) fn theano_warning(&self, model: &Layer) -> Option<Finding> {
+        let convolves = |layer: &&Layer| layer.class.contains("Conv");
+        let cause = "Theano flips kernels as it convolves; they are applied unflipped here, as tf.keras does";
+        let advice = "For Theano's results, load the file in Keras 2.2 on TensorFlow, which flips them, and \
+                      save it again.";
+        (self.backend.as_deref() == Some("theano") && model.descendants().iter().any(convolves))
+            .then(|| Finding::new(Code::TheanoKernels, cause, advice).at(&self.files[0]))
+    }
+
+    /// Every array of the newer layout, under the path that it has in its file.
+    pub(crate) fn arrays_as_stored(&self) -> Result<BTreeMap<String, Tensor>> {
+        let mut arrays: BTreeMap<_, _> = self.as_stored.iter().cloned().collect();
+        let Some(Store::Paths { arrays: known, .. }) = &self.store else { return Ok(arrays) };
+        for place in &self.holders {
+            let Some(file) = Hdf5::open(place, place.read()?, &[])? else { continue };
+            for path in file.arrays() {
+                arrays.extend(file.array(path)?.map(|array| (path.to_owned(), array)));
+            }
+        }
+        Ok(if arrays.is_empty() { known.clone() } else { arrays })
+    }
+
+    /// The optimiser's variables in its own order, given the result of `arrays_as_stored`.
+    pub(crate) fn optimiser_state(&self, stored: &BTreeMap<String, Tensor>) -> Result<Vec<Tensor>> {
+        const GROUP: &str = "optimizer_weights";
+        let mut state: Vec<_> = self.optimiser.iter().map(|(_, array)| array.clone()).collect();
+        if let (Some(Store::Ordered(_)), [place]) = (&self.store, &self.holders[..])
+            && let Some(file) = weights::open_hdf5(place, place.read()?)?
+        {
+            for name in weights::name_list(&file, GROUP, "weight_names")?.unwrap_or_default() {
+                state.extend(file.array(&format!("{GROUP}/{name}"))?);
+            }
+        } else if state.is_empty() {
+            // A loss scale keeps the real optimiser inside it.
+            let numbered = |group: &str| -> Vec<_> {
+                (0..).map_while(|at| stored.get(&format!("{group}/vars/{at}")).cloned()).collect()
+            };
+            let groups = ["optimizer/inner_optimizer", "optimizer/_optimizer", "optimizer"];
+            state = groups.into_iter().map(numbered).find(|state| !state.is_empty()).unwrap_or_default();
+        }
+        Ok(state)
     }
 }

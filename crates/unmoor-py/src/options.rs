@@ -36,6 +36,7 @@ fn set(options: &mut Options, key: &str, value: &Bound<'_, PyAny>) -> PyResult<(
             options.target = match &*value.extract::<String>()? {
                 "onnx" => Target::Onnx,
                 "saved-model" => Target::SavedModel,
+                "keras" => Target::Keras,
                 _ => return Err(PyTypeError::new_err("pass 'onnx', 'saved-model' or 'keras'")),
             }
         }

@@ -6,7 +6,7 @@ use unmoor_onnx::Onnx;
 
 use crate::error::{Refusal, guarded};
 use crate::sources::Source;
-use crate::{Error, Finding, Options, Severity, Target, TensorInfo, graph_output, open, ports};
+use crate::{Error, Finding, Options, Severity, Target, TensorInfo, graph_output, keras_output, open, ports};
 
 /// What [`convert`] wrote.
 #[derive(Clone, Debug)]
@@ -50,14 +50,19 @@ pub fn convert(
 ) -> Result<Converted, Error> {
     let (model, output) = (model.as_ref(), output.as_ref());
     guarded(model, || {
+        if options.target == Target::Keras {
+            keras_output::check_options(options)?;
+        }
         options.onnx_settings()?;
         let source = open::open(model, options)?;
-        for path in [output].into_iter().chain(options.frozen_graph.as_deref()) {
+        let data = (options.target == Target::Onnx).then(|| output.with_file_name(data_name(output)));
+        for path in [Some(output), data.as_deref(), options.frozen_graph.as_deref()].into_iter().flatten() {
             check_is_no_input(path, model, &*source)?;
         }
-        // Damaged weights can make a sound graph look wrong.
-        write(&*source, output, options)
-            .or_else(|refusal| source.verify().map_err(Refusal::from).and(Err(refusal)))
+        if options.target == Target::Keras {
+            return keras_output::write(source, output, options);
+        }
+        write(&*source, output, options).map_err(|refusal| blame_damage(&*source, refusal))
     })
 }
 
@@ -73,19 +78,28 @@ pub fn to_onnx_bytes(model: impl AsRef<Path>, options: &Options) -> Result<(Vec<
     let path = model.as_ref();
     guarded(path, || {
         let source = open::open(path, options)?;
-        let imported = source.import(options)?;
-        let weights = imported.model.weights();
-        let (mut model, mut warnings) = prepare(imported, options)?;
-        let onnx = to_onnx(&mut model, options, &mut warnings)?;
-        let too_large = || {
-            unmoor_model::Finding::new(Code::TooLarge, "the model is over 2 GB", "Convert it to a file.")
-                .at(path.display())
-        };
-        let bytes = Piece::join(&onnx.single_file().ok_or_else(too_large)?);
-        warnings.extend(weights.check_finite());
-        source.verify()?;
-        Ok((bytes, Converted::of(&model, onnx.opset().try_into().ok(), Vec::new(), warnings)))
+        serialise(&*source, options).map_err(|refusal| blame_damage(&*source, refusal))
     })
+}
+
+/// Damaged weights can make a sound graph look wrong.
+fn blame_damage(source: &dyn Source, refusal: Refusal) -> Refusal {
+    source.verify().map_or_else(Refusal::from, |()| refusal)
+}
+
+fn serialise(source: &dyn Source, options: &Options) -> Result<(Vec<u8>, Converted), Refusal> {
+    let imported = source.import(options)?;
+    let weights = imported.model.weights();
+    let (mut model, mut warnings) = prepare(imported, options)?;
+    let onnx = to_onnx(&mut model, options, &mut warnings)?;
+    let too_large = || {
+        unmoor_model::Finding::new(Code::TooLarge, "the model is over 2 GB", "Convert it to a file.")
+            .at(&source.files()[0])
+    };
+    let bytes = Piece::join(&onnx.single_file().ok_or_else(too_large)?);
+    warnings.extend(weights.check_finite());
+    source.verify()?;
+    Ok((bytes, Converted::of(&model, onnx.opset().try_into().ok(), Vec::new(), warnings)))
 }
 
 impl Converted {
@@ -109,14 +123,13 @@ fn write(source: &dyn Source, output: &Path, options: &Options) -> Result<Conver
     graphs.extend(
         options.frozen_graph.as_ref().map(|path| graph_output::frozen_graph(&mut model, path)).transpose()?,
     );
-    match options.target {
-        Target::SavedModel => graphs.push(graph_output::saved_model(&mut model, output)?),
-        Target::Onnx => {
-            let onnx = to_onnx(&mut model, options, &mut warnings)?;
-            staged = stage(&onnx, output, options, &mut warnings)?;
-            (files, opset) =
-                (staged.iter().map(|(path, _)| path.clone()).collect(), onnx.opset().try_into().ok());
-        }
+    if options.target == Target::SavedModel {
+        graphs.push(graph_output::saved_model(&mut model, output)?);
+    } else {
+        let onnx = to_onnx(&mut model, options, &mut warnings)?;
+        staged = stage(&onnx, output, options, &mut warnings)?;
+        (files, opset) =
+            (staged.iter().map(|(path, _)| path.clone()).collect(), onnx.opset().try_into().ok());
     }
     warnings.extend(weights.check_finite());
     source.verify()?;
@@ -183,6 +196,11 @@ pub(crate) fn check_is_no_input(
     Ok(())
 }
 
+/// The name of the second file, for weights that do not go into the model's own.
+fn data_name(output: &Path) -> String {
+    format!("{}.data", output.file_name().unwrap_or_default().to_string_lossy())
+}
+
 /// Writes the files beside their places, the model first.
 fn stage(
     onnx: &Onnx,
@@ -204,7 +222,7 @@ fn stage(
         let archive = Staged::write_zip(output, &[("__MODEL_PROTO.onnx", &model), ("weights.data", &data)]);
         return Ok(vec![(output.to_owned(), archive.map_err(cannot_write)?)]);
     }
-    let name = format!("{}.data", output.file_name().unwrap_or_default().to_string_lossy());
+    let name = data_name(output);
     let (model, data) = onnx.with_external_data(&name);
     let cause = format!("the weights are in a second file, {name}");
     warnings.push(

@@ -1,5 +1,5 @@
-//! Inspects TensorFlow, Keras and Stable Baselines models and converts them to ONNX or SavedModel, without
-//! TensorFlow and without running code from the file.
+//! Inspects TensorFlow, Keras and Stable Baselines models and converts them to ONNX, SavedModel or Keras 3,
+//! without TensorFlow and without running code from the file.
 //!
 //! ```
 //! # let model = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/tiny_cnn");
@@ -20,6 +20,7 @@ mod convert;
 mod error;
 mod graph_output;
 mod inspect;
+mod keras_output;
 mod layers;
 mod open;
 mod options;
@@ -31,6 +32,8 @@ mod tensor;
 pub use convert::{Converted, convert, to_onnx_bytes};
 pub use error::{Error, Finding, Severity};
 pub use inspect::{Candidate, Parameters, Report, Signature, inspect};
+#[doc(hidden)]
+pub use keras_output::{KerasParts, keras_parts};
 pub use layers::Layer;
 pub use options::{Input, Options, Target};
 pub use page::write_html;

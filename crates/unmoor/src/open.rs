@@ -26,6 +26,10 @@ pub(crate) fn open(path: &Path, options: &Options) -> Result<Box<dyn Source>, Fi
         std::env::current_dir().is_ok_and(|here| here.ends_with("variables") || here.ends_with("assets"));
     let start =
         Location::on_disk(std::path::absolute(path).ok().filter(|_| is_inside).unwrap_or(path.to_owned()));
+    open_at(start, options)
+}
+
+pub(crate) fn open_at(start: Location, options: &Options) -> Result<Box<dyn Source>, Finding> {
     match open_one(&start, options) {
         Err(choices) if choices.code == Code::SeveralModels => {
             Ok(Box::new(Collection { place: start, choices }))
@@ -99,12 +103,11 @@ impl Search<'_> {
         }
         // What lies beside a model need not be one. Its fault is told only if there is nothing else.
         let (mut found, mut first_fault) = (Vec::new(), None);
+        let too_many = || {
+            Finding::new(Code::NotAModel, "it holds too much to search", "Pass the model itself.").at(folder)
+        };
+        self.places_left = self.places_left.checked_sub(entries.len()).ok_or_else(too_many)?;
         for entry in entries {
-            let too_many = || {
-                Finding::new(Code::NotAModel, "it holds too much to search", "Pass the model itself.")
-                    .at(folder)
-            };
-            self.places_left = self.places_left.checked_sub(1).ok_or_else(too_many)?;
             match self.at(&entry.location, depth + 1) {
                 Ok(mut more) => found.append(&mut more),
                 Err(fault) => first_fault = first_fault.or(Some(fault)),

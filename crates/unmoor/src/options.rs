@@ -83,6 +83,8 @@ pub enum Target {
     Onnx,
     /// A folder with a TensorFlow SavedModel.
     SavedModel,
+    /// A `.keras` file for Keras 3, from a Keras model of any generation.
+    Keras,
 }
 
 /// A tensor to feed.

@@ -1,6 +1,8 @@
 //! HDF5 files, as far as models use them: groups, text attributes and numeric arrays. Links to other files are
 //! never followed.
 
+mod write;
+
 use std::collections::{BTreeMap, HashSet};
 use std::fmt::Display;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -10,6 +12,7 @@ use hdf5_reader::messages::HdfMessage;
 use hdf5_reader::messages::layout::DataLayout;
 use hdf5_reader::{ByteOrder, Dataset, Datatype, Hdf5File, OpenOptions};
 use unmoor_graph::{Blob, DType, Tensor};
+pub use write::write;
 
 use crate::{Error, Location, Result};
 
@@ -19,7 +22,7 @@ const MAX_DEPTH: usize = 200;
 /// Arrays that are compressed, or not stored at all, may come to this many times the file's size, or to
 /// `FREE_BYTES` if that is more.
 const MAX_RATIO: usize = 200;
-const FREE_BYTES: usize = 512 << 20;
+const FREE_BYTES: usize = 128 << 20;
 
 /// An open file. Paths have no leading slash, and a backslash in a name counts as a slash.
 pub struct Hdf5 {
@@ -74,7 +77,7 @@ impl Hdf5 {
     }
 
     fn check_size(&self) -> Result<()> {
-        let sizes = self.datasets.values().map(|dataset| dataset.raw_byte_len().unwrap_or(0));
+        let sizes = self.datasets.values().map(|dataset| dataset.raw_byte_len().unwrap_or(usize::MAX));
         if sizes.fold(0, usize::saturating_add) <= FREE_BYTES.max(self.blob.len().saturating_mul(MAX_RATIO)) {
             return Ok(());
         }

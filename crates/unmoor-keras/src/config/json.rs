@@ -19,7 +19,8 @@ pub fn parse_object(bytes: &[u8]) -> Option<Value> {
     }
 }
 
-const SPECIALS: [&str; 3] = ["NaN", "Infinity", "-Infinity"];
+/// The numbers that JSON lacks. They are read as strings.
+pub const SPECIALS: [&str; 3] = ["NaN", "Infinity", "-Infinity"];
 
 fn quote_specials(mut text: &[u8]) -> Vec<u8> {
     let (mut quoted, mut in_string) = (Vec::with_capacity(text.len()), false);

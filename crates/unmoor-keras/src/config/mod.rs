@@ -46,9 +46,47 @@ pub struct Layer {
     pub shared_id: Option<u64>,
     /// Its own weights, by name, or why they could not be found.
     pub weights: Result<BTreeMap<String, Tensor>>,
+    /// For a layer that is no model, its config as the file has it.
+    pub saved: Value,
+    /// The shapes that it was built for, as `{"input_shape": …}`, or null.
+    pub built_for: Value,
+    /// For a layer of the model's author, where its weights are.
+    pub unnamed: Unnamed,
+}
+
+/// The weights of a layer whose class we do not know.
+#[derive(Clone)]
+pub enum Unnamed {
+    /// In Keras's order, with their stored names.
+    Listed(Vec<(String, Tensor)>),
+    /// All that lie below this path.
+    Below(String),
 }
 
 impl Layer {
+    /// A layer with nothing inside it.
+    pub fn new(
+        name: impl Into<String>,
+        class: &str,
+        provider: Provider,
+        options: Map<String, Value>,
+    ) -> Self {
+        Self {
+            name: name.into(),
+            class: class.to_owned(),
+            provider,
+            names_module: false,
+            options,
+            inner: Vec::new(),
+            network: None,
+            shared_id: None,
+            weights: Ok(BTreeMap::new()),
+            saved: Value::Null,
+            built_for: Value::Null,
+            unnamed: Unnamed::Listed(Vec::new()),
+        }
+    }
+
     /// An option, unless it is missing or null.
     pub fn option(&self, key: &str) -> Option<&Value> {
         self.options.get(key).filter(|value| !value.is_null())
@@ -144,23 +182,22 @@ pub fn describe(json: &Value, version: Version) -> Result<Layer> {
     let config = &json["config"];
     let own = config.as_object().into_iter().flatten().filter(|(key, _)| !NESTED.contains(&key.as_str()));
     let options: Map<_, _> = own.map(|(key, value)| (key.clone(), value.clone())).collect();
+    let name = json["name"].as_str().or(config["name"].as_str()).unwrap_or(class);
+    let is_model = ["Functional", "Model", "Sequential"].contains(&class);
     let mut layer = Layer {
-        name: json["name"].as_str().or(config["name"].as_str()).unwrap_or(class).to_owned(),
-        class: class.to_owned(),
-        provider: provider(json, class, &options),
         names_module: json["module"].is_string(),
-        options,
-        inner: Vec::new(),
-        network: None,
         shared_id: json["shared_object_id"].as_u64(),
-        weights: Ok(BTreeMap::new()),
+        saved: if is_model { Value::Null } else { config.clone() },
+        built_for: json["build_config"].clone(),
+        ..Layer::new(name, class, provider(json, class, &options), options)
     };
     match layer.provider {
         // At the head of a Sequential, a Merge holds the models that feed it.
         Provider::Layers if class == "Merge" && config.get("layers").is_some() => {}
         Provider::Layers => spelling::modernise(&mut layer, version),
         Provider::TensorFlow => op_layers::name_function(&mut layer),
-        _ => {}
+        Provider::User => spelling::rename(&mut layer, &[("batch_input_shape", "batch_shape")]),
+        Provider::KerasOps => {}
     }
     if layer.provider != Provider::Layers {
         return Ok(layer);

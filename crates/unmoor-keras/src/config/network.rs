@@ -93,6 +93,10 @@ pub struct Network {
     /// The positions of the input layers.
     pub inputs: Vec<usize>,
     pub outputs: Vec<Reference>,
+    /// `input_layers` and `output_layers` as the file has them, for the lists and dicts that they form.
+    pub nesting: [Value; 2],
+    /// For a layer that is called with a dict of tensors, by its name, the sorted keys.
+    pub keys: HashMap<String, Vec<String>>,
 }
 
 /// Chains layers, after putting an input layer first if there is none.
@@ -105,18 +109,8 @@ pub fn sequential(layers: &mut Vec<Layer>, built_for: Option<&Value>) -> Network
         options.extend(shape.map(|shape| ("batch_shape".into(), shape.clone())));
         let dtype = declaring.and_then(Layer::policy).filter(|policy| !policy.starts_with("mixed"));
         options.extend(dtype.map(|dtype| ("dtype".into(), dtype.into())));
-        let input = Layer {
-            name: layers.first().map_or("input".into(), |first| format!("{}_input", first.name)),
-            class: "InputLayer".into(),
-            provider: Provider::Layers,
-            names_module: false,
-            options,
-            inner: Vec::new(),
-            network: None,
-            shared_id: None,
-            weights: Ok(BTreeMap::new()),
-        };
-        layers.insert(0, input);
+        let name = layers.first().map_or("input".into(), |first| format!("{}_input", first.name));
+        layers.insert(0, Layer::new(name, "InputLayer", Provider::Layers, options));
     }
     let output = |layer| Reference { layer, node: 0, output: 0 };
     let calls = |at: usize| at.checked_sub(1).map(|before| Node::of(output(before))).into_iter().collect();
@@ -124,6 +118,8 @@ pub fn sequential(layers: &mut Vec<Layer>, built_for: Option<&Value>) -> Network
         nodes: (0..layers.len()).map(calls).collect(),
         inputs: vec![0],
         outputs: vec![output(layers.len() - 1)],
+        nesting: Default::default(),
+        keys: HashMap::new(),
     }
 }
 
@@ -223,7 +219,15 @@ pub fn functional(config: &Value, layers: &[Layer]) -> Result<Network> {
             .map(|node| with_constants(layer, node.map(|reference| renumber(reference, false))))
             .collect()
     };
+    let keys = |(at, layer): (usize, &Layer)| {
+        let call = inbound(at).next()?;
+        let first = call.get("args").map_or(call, |args| &args[0]).as_object()?;
+        (!first.contains_key("class_name"))
+            .then(|| (layer.name.clone(), first.keys().cloned().sorted().collect()))
+    };
     Ok(Network {
+        nesting: ["input_layers", "output_layers"].map(|key| config[key].clone()),
+        keys: layers.iter().enumerate().filter_map(keys).collect(),
         nodes: layers.iter().zip(&nodes).map(calls).collect(),
         inputs: inputs.iter().map(|input| input.layer).collect(),
         outputs: outputs.into_iter().map(|output| renumber(output, true)).collect(),

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::Layer;
 use crate::version::Version;
 
-fn rename(layer: &mut Layer, names: &[(&str, &str)]) {
+pub fn rename(layer: &mut Layer, names: &[(&str, &str)]) {
     for &(old, new) in names {
         if let Some(value) = layer.options.remove(old) {
             layer.options.insert(new.into(), value);

@@ -105,7 +105,7 @@ impl<'b> Importer<'b> {
         training: bool,
     ) -> Result<Vec<Flow<'b>>> {
         let network = model.network.as_ref().filter(|network| network.inputs.len() == inputs.len());
-        let Network { nodes, inputs: input_layers, outputs } = network
+        let Network { nodes, inputs: input_layers, outputs, .. } = network
             .ok_or_else(|| Finding::invalid(format!("the model is called with {} inputs", inputs.len())))?;
         let fed = |(&at, &flow): (&usize, &Flow<'b>)| ((at, 0), vec![adapted(flow, model, &model.inner[at])]);
         let mut done: HashMap<_, _> = input_layers.iter().zip(inputs).map(fed).collect();

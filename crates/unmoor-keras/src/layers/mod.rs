@@ -14,7 +14,7 @@ mod pooling;
 mod recurrent;
 mod reshaping;
 
-pub use ops::is_keras_op;
+pub use ops::{function as op_function, is_keras_op};
 use unmoor_model::ops::{Pooling, Reduction};
 use unmoor_model::{Code, Expr, Finding};
 

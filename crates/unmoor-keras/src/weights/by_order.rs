@@ -7,7 +7,7 @@ use itertools::Itertools;
 use super::slots::slots;
 use super::{Named, misfit, spoil};
 use crate::Result;
-use crate::config::Layer;
+use crate::config::{Layer, Provider, Unnamed};
 use crate::layers::is_supported;
 use crate::version::Version;
 
@@ -66,6 +66,29 @@ fn by_name(wanted: &[&Wanted], stored: &Named) -> Option<Vec<usize>> {
     wanted.iter().map(position).collect::<Option<Vec<_>>>().filter(|all| all.iter().all_unique())
 }
 
+fn custom_layers(layer: &mut Layer) -> Vec<&mut Layer> {
+    match layer.provider {
+        Provider::User => vec![layer],
+        _ => layer.inner.iter_mut().flat_map(custom_layers).collect(),
+    }
+}
+
+/// Gives the arrays that no known layer takes to the author's layers, each to the one that its name mentions.
+fn hand_out(layer: &mut Layer, rest: Named) {
+    let mut owners = custom_layers(layer);
+    for named in rest {
+        let owner = |part| owners.iter().positions(|owner| owner.name == part).exactly_one().ok();
+        let at = if owners.len() == 1 { Some(0) } else { named.0.split('/').find_map(owner) };
+        match at.map(|at| &mut owners[at].unnamed) {
+            Some(Unnamed::Listed(list)) => list.push(named),
+            _ => {
+                let fault = misfit(format!("the file does not say which layer '{}' belongs to", named.0));
+                return owners.into_iter().for_each(|owner| spoil(owner, &fault));
+            }
+        }
+    }
+}
+
 fn bind_layer(layer: &mut Layer, stored: &Named, version: Version) -> Result<()> {
     let all =
         wanted(layer, &[], version).into_iter().sorted_by_key(|weight| !weight.is_trainable).collect_vec();
@@ -100,6 +123,10 @@ fn bind_layer(layer: &mut Layer, stored: &Named, version: Version) -> Result<()>
             return Err(misfit(format!("the file has '{}' where {} belongs", stored[at].0, weight.name)));
         }
     }
+    let taken: HashSet<_> = positions.iter().copied().collect();
+    let rest =
+        stored.iter().enumerate().filter(|(at, _)| !taken.contains(at)).map(|(_, named)| named.clone());
+    hand_out(layer, rest.collect());
     let found: HashMap<_, _> = distinct.iter().map(|weight| identity(weight)).zip(positions).collect();
     for weight in &all {
         let owner = weight.route.iter().fold(&mut *layer, |layer, &at| &mut layer.inner[at]);

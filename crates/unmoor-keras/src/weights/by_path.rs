@@ -11,19 +11,23 @@ use unmoor_graph::Tensor;
 use super::misfit;
 use super::slots::slots;
 use crate::Result;
-use crate::config::{Layer, Provider};
+use crate::config::{Layer, Provider, Unnamed};
 use crate::layers::is_supported;
 use crate::version::Version;
 
 /// Keras 2.12 and 2.13 reach the layers of a model by this attribute.
 const OLD_LAYERS: &str = "_layer_checkpoint_dependencies";
 
+/// A stored path as all versions would spell it.
+pub fn same_path(path: &str) -> String {
+    path.replace(OLD_LAYERS, "layers").split('/').map(|part| part.trim_start_matches('_')).join("/")
+}
+
 /// The arrays of a file, under paths that are the same for all versions.
 pub fn arrays(file: &Hdf5) -> Result<BTreeMap<String, Tensor>> {
     let mut arrays = BTreeMap::new();
     for path in file.arrays() {
-        let same =
-            path.replace(OLD_LAYERS, "layers").split('/').map(|part| part.trim_start_matches('_')).join("/");
+        let same = same_path(path);
         if same.starts_with("layers/") && same.contains("/vars/") {
             arrays.extend(file.array(path)?.map(|array| (same, array)));
         }
@@ -44,7 +48,7 @@ pub fn snake_case(class: &str) -> String {
 
 /// Gives a later copy of a shared layer the weights of the first.
 fn share(first: &Layer, copy: &mut Layer) {
-    copy.weights = first.weights.clone();
+    (copy.weights, copy.unnamed) = (first.weights.clone(), first.unnamed.clone());
     first.inner.iter().zip(&mut copy.inner).for_each(|(first, copy)| share(first, copy));
 }
 
@@ -84,7 +88,7 @@ impl Binder<'_> {
                 array.ok_or_else(|| misfit(format!("the file has no {} at '{key}'", slot.name)))?,
             );
         }
-        if family.ends_with("Lookup") {
+        if family.ends_with("Lookup") || family == "TextVectorization" {
             weights.extend(
                 self.arrays
                     .remove(&format!("{path}/vars/idf_weights"))
@@ -115,6 +119,7 @@ impl Binder<'_> {
             return share(first, layer);
         }
         layer.weights = self.own_weights(layer, path);
+        layer.unnamed = Unnamed::Below(format!("{path}/"));
         self.bind_inner(layer, &format!("{path}/"));
         let unused = self.take_below(path);
         if let Some((unused, _)) = unused.first().filter(|_| is_supported(layer) && layer.weights.is_ok()) {

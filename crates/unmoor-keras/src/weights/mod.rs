@@ -5,22 +5,23 @@ mod by_path;
 mod keras_1;
 mod slots;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
-pub use by_path::snake_case;
+pub use by_path::{same_path, snake_case};
 use itertools::Itertools;
 use serde_json::Value;
+pub use slots::slots;
 use unmoor_formats::hdf5::Hdf5;
 use unmoor_formats::{Error, Location};
 use unmoor_graph::{Blob, Tensor};
 use unmoor_model::{Code, Finding};
 
 use crate::Result;
-use crate::config::Layer;
+use crate::config::{Layer, Unnamed};
 use crate::version::Version;
 
 /// Arrays with their names, in the order of saving.
-type Named = Vec<(String, Tensor)>;
+pub type Named = Vec<(String, Tensor)>;
 
 /// The arrays of a file.
 pub enum Store {
@@ -40,7 +41,7 @@ pub fn open_hdf5(place: &Location, blob: Blob) -> Result<Option<Hdf5>> {
 }
 
 /// A list of names, which Keras cuts into numbered attributes when it is long.
-fn name_list(file: &Hdf5, group: &str, key: &str) -> Result<Option<Vec<String>>> {
+pub fn name_list(file: &Hdf5, group: &str, key: &str) -> Result<Option<Vec<String>>> {
     let mut texts = file.texts(group)?;
     Ok(texts
         .remove(key)
@@ -56,7 +57,7 @@ impl Store {
             let is_keras = !arrays.is_empty() || file.has_group("vars") || file.has_group("layers");
             return Ok(is_keras.then_some(Self::Paths { arrays, assets: None }));
         };
-        let mut lists = Vec::new();
+        let (mut lists, mut listed) = (Vec::new(), HashSet::new());
         for layer in layers {
             let group = format!("{root}{}", layer.replace('\\', "/"));
             let array = |name: String| {
@@ -64,6 +65,9 @@ impl Store {
                     .split('/')
                     .filter(|part| !part.is_empty())
                     .join("/");
+                if !listed.insert(path.clone()) {
+                    return Err(misfit(format!("the file lists the array '{path}' twice")).at(&layer));
+                }
                 let missing = || {
                     let cause = format!("the array '{path}' is listed, but is not in the file");
                     Finding::new(Code::MissingWeights, cause, "Copy the model again, or save it again.")
@@ -127,7 +131,7 @@ pub fn size_of<'a>(arrays: impl Iterator<Item = &'a Tensor>) -> (u64, u64) {
     floats.fold((0, 0), |(count, bytes), array| (count + array.len() as u64, bytes + array.byte_len() as u64))
 }
 
-fn for_each_layer(layer: &mut Layer, change: &mut impl FnMut(&mut Layer)) {
+pub fn for_each_layer(layer: &mut Layer, change: &mut impl FnMut(&mut Layer)) {
     change(layer);
     layer.inner.iter_mut().for_each(|inner| for_each_layer(inner, change));
 }
@@ -140,7 +144,10 @@ fn spoil(layer: &mut Layer, fault: &Finding) {
 /// Gives each layer its weights. A layer whose weights do not fit keeps the finding until it is needed.
 pub fn bind(model: &mut Layer, store: Option<&Store>, version: Version) -> Result<()> {
     match store {
-        _ if model.network.is_none() => {}
+        Some(Store::Ordered(lists)) if model.network.is_none() => {
+            model.unnamed = Unnamed::Listed(lists.iter().flat_map(|(_, named)| named.clone()).collect())
+        }
+        Some(Store::Paths { .. }) if model.network.is_none() => model.unnamed = Unnamed::Below(String::new()),
         Some(Store::Ordered(lists)) => by_order::bind(model, lists, version)?,
         Some(Store::Paths { arrays, assets }) => by_path::bind(model, arrays, assets.as_ref(), version)?,
         None => {

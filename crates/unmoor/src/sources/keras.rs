@@ -4,6 +4,7 @@ use unmoor_model::{Code, Finding, Imported, Summary};
 
 use super::Opened;
 use crate::Options;
+use crate::keras_output::KerasModel;
 
 /// Opens a file, a folder or an unpacked archive, if it is a Keras model.
 pub(crate) fn open(place: &Location, options: &Options) -> Opened {
@@ -41,6 +42,10 @@ impl super::Source for unmoor_keras::Source {
 
     fn files(&self) -> Vec<Location> {
         self.files().to_vec()
+    }
+
+    fn into_keras(self: Box<Self>) -> Result<KerasModel, Finding> {
+        Ok((*self, None))
     }
 
     fn summary(&self, _: &Options) -> Summary {

@@ -6,9 +6,10 @@ pub(crate) mod pickled;
 mod tensorflow;
 
 use unmoor_formats::Location;
-use unmoor_model::{Finding, Imported, Summary};
+use unmoor_model::{Code, Finding, Imported, Summary};
 
 use crate::Options;
+use crate::keras_output::KerasModel;
 
 /// A model whose files are open.
 pub(crate) trait Source {
@@ -26,6 +27,16 @@ pub(crate) trait Source {
     fn verify(&self) -> Result<(), Finding> {
         Ok(())
     }
+
+    /// The model as Keras describes it.
+    fn into_keras(self: Box<Self>) -> Result<KerasModel, Finding> {
+        Err(no_keras_model(&self.files()[0]))
+    }
+}
+
+fn no_keras_model(place: &Location) -> Finding {
+    let advice = "Convert it to ONNX or to a SavedModel, which keras.layers.TFSMLayer can call.";
+    Finding::new(Code::NotAModel, "this is a graph or an agent, and has no Keras layers", advice).at(place)
 }
 
 /// A folder or pickle with several models, of which none is chosen. It can be described, but not imported.
@@ -49,6 +60,10 @@ impl Source for Collection {
 
     fn import(&self, _: &Options) -> Result<Imported, Finding> {
         Err(self.choices.clone())
+    }
+
+    fn into_keras(self: Box<Self>) -> Result<KerasModel, Finding> {
+        Err(self.choices)
     }
 }
 

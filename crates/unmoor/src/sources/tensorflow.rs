@@ -3,6 +3,7 @@ use unmoor_model::{Finding, Imported, Summary};
 use unmoor_tensorflow::Format;
 
 use crate::Options;
+use crate::keras_output::KerasModel;
 
 impl super::Source for unmoor_tensorflow::Source {
     fn format(&self) -> &'static str {
@@ -27,5 +28,13 @@ impl super::Source for unmoor_tensorflow::Source {
 
     fn verify(&self) -> Result<(), Finding> {
         self.verify()
+    }
+
+    fn into_keras(self: Box<Self>) -> Result<KerasModel, Finding> {
+        let file = &super::Source::files(&*self)[0];
+        if Self::format(&self) != Format::SavedModel {
+            return Err(super::no_keras_model(file));
+        }
+        unmoor_keras::Source::in_saved_model(file).map(|(source, checkpoint)| (source, Some(checkpoint)))
     }
 }

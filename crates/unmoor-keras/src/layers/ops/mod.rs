@@ -18,7 +18,7 @@ use crate::weights::snake_case;
 type Given<'b> = Argument<Flow<'b>>;
 
 /// The function that an op layer applies: `reduce_sum` for `math.reduce_sum`, `concat` for `ConcatV2`.
-fn function(layer: &Layer) -> String {
+pub fn function(layer: &Layer) -> String {
     let name = layer.option("function").and_then(Value::as_str).unwrap_or(&layer.class);
     // Elsewhere a name means another thing: `sparse.add`, `strings.split`, `image.transpose`.
     let name = name.trim_start_matches("compat.v1.");

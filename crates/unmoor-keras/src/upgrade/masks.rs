@@ -1,0 +1,121 @@
+//! Follows masks as Keras 2 passes them on, to find the layers that treat them otherwise in Keras 3.
+
+use std::collections::HashMap;
+
+use itertools::Itertools;
+
+use super::classes::is_among;
+use super::custom::short;
+use super::modes::{EMULATION, emulate};
+use super::order::Schedule;
+use super::{Purpose, Upgrader};
+use crate::Result;
+use crate::config::{Layer, Provider, Reference};
+use crate::layers::{Rule, rule};
+use crate::version::Version;
+
+/// Which mask a tensor has, if any. Equal numbers are equal masks.
+type Mask = Option<usize>;
+
+/// Past this many calls, with nested models written out, following masks is refused.
+const MAX_CALLS: usize = 500_000;
+
+struct Tracer<'a> {
+    version: Version,
+    purpose: &'a Purpose,
+    /// Also serves to number new masks.
+    calls: usize,
+}
+
+impl Tracer<'_> {
+    fn makes_mask(&self, layer: &Layer) -> bool {
+        match (layer.provider, self.purpose) {
+            (Provider::User, Purpose::Live(supplied)) => supplied.get(short(&layer.class)) == Some(&true),
+            (Provider::User, Purpose::File) => layer.options.keys().any(|key| key.contains("mask")),
+            _ => layer.class == "Masking" || layer.flag("mask_zero", false),
+        }
+    }
+
+    fn through_model(&mut self, model: &mut Layer, given: &[Mask]) -> Result<Vec<Mask>> {
+        let Some(network) = &model.network else { return Ok(Vec::new()) };
+        let mut masks: HashMap<_, _> =
+            network.inputs.iter().zip(given).map(|(&at, &mask)| ((at, 0), vec![mask])).collect();
+        let mask_of = |masks: &HashMap<_, Vec<Mask>>, tensor: &Reference| {
+            *masks.get(&(tensor.layer, tensor.node))?.get(tensor.output)?
+        };
+        for (at, call) in Schedule::of(network)?.calls {
+            let (node, layer) = (&network.nodes[at][call], &mut model.inner[at]);
+            let tensors = node.tensors();
+            // Keras 3 adds the ops that compute such a mask to the graph, which may then sort its layers otherwise.
+            let is_deep = tensors.iter().any(|tensor| !network.inputs.contains(&tensor.layer));
+            let reorders = layer.class == "Masking" && is_deep && model.class == "Functional";
+            let is_told = layer.class == "MultiHeadAttention"
+                && node.named.get("attention_mask").is_some_and(|mask| !mask.is_none());
+            if is_told || reorders && matches!(self.purpose, Purpose::File) {
+                emulate(layer);
+            }
+            let mut inputs = tensors.iter().map(|tensor| mask_of(&masks, tensor)).collect_vec();
+            if node.named.get("mask").is_some_and(|mask| !mask.is_none()) && !inputs.is_empty() {
+                inputs[0] = Some(self.calls + MAX_CALLS);
+            }
+            masks.insert((at, call), self.through(layer, &inputs)?);
+        }
+        Ok(network.outputs.iter().map(|output| mask_of(&masks, output)).collect())
+    }
+
+    /// The masks of a layer's first outputs.
+    fn through(&mut self, layer: &mut Layer, inputs: &[Mask]) -> Result<Vec<Mask>> {
+        self.calls += 1;
+        let (first, new) = (inputs.first().copied().flatten(), Some(self.calls));
+        if self.calls > MAX_CALLS {
+            return Err(super::inexpressible(format!("the model comes to over {MAX_CALLS} calls of layers")));
+        } else if layer.network.is_some() {
+            return self.through_model(layer, inputs);
+        } else if layer.class == "TimeDistributed" && !layer.inner.is_empty() {
+            return Ok(vec![
+                self.through(&mut layer.inner[0], &[None])?.first().copied().flatten().or(first),
+            ]);
+        } else if self.makes_mask(layer) {
+            return Ok(vec![new]);
+        } else if inputs.iter().all(Option::is_none) {
+            return Ok(Vec::new());
+        } else if layer.provider == Provider::User {
+            return Ok(vec![new]);
+        } else if layer.descendants().iter().any(|layer| layer.flag("time_major", false)) {
+            return Err(super::inexpressible("it is time-major, and is given a mask").at(super::place(layer)));
+        }
+        let is_one_mask = inputs.iter().all_equal();
+        let (is_alike, output) = match (&*layer.class, rule(layer)) {
+            ("Add" | "Subtract" | "Average", _) if is_one_mask => (true, first),
+            (class, _) if is_among(class, "Add Subtract Average Multiply Maximum Minimum Concatenate") => {
+                (false, inputs.iter().flatten().all_equal_value().map_or(new, |&mask| Some(mask)))
+            }
+            ("Softmax", _) => (false, first),
+            ("MultiHeadAttention", _) if self.version < Version(2, 10) => {
+                emulate(layer);
+                layer.options[EMULATION]["reads_masks"] = false.into();
+                (false, None)
+            }
+            ("MultiHeadAttention", _) => (false, first),
+            ("Attention" | "AdditiveAttention", _) | (_, Ok(Rule::KeepsMask(_))) => (true, first),
+            (_, Ok(Rule::KeepsMaskInKeras3(_))) => (false, None),
+            _ => {
+                let is_sequence =
+                    layer.descendants().iter().any(|layer| layer.flag("return_sequences", false));
+                (true, first.filter(|_| is_sequence))
+            }
+        };
+        if !is_alike {
+            emulate(layer);
+        }
+        let count =
+            if layer.class == "Bidirectional" && layer.option("merge_mode").is_none() { 2 } else { 1 };
+        Ok(vec![output; count])
+    }
+}
+
+impl Upgrader<'_> {
+    pub(super) fn keep_masking(&self, model: &mut Layer) -> Result<()> {
+        Tracer { version: self.version, purpose: self.purpose, calls: 0 }.through_model(model, &[]).map(drop)
+    }
+}

@@ -1,0 +1,91 @@
+//! The order of a model's layers. Keras 3 works it out from the graph, and finds weights by it.
+
+use std::cmp::Reverse;
+use std::collections::{HashMap, HashSet};
+
+use itertools::Itertools;
+use unmoor_model::{Code, Finding};
+
+use crate::Result;
+use crate::config::{Layer, Network, Reference};
+
+/// A layer's position, and one of its calls.
+pub type Call = (usize, usize);
+
+fn call_of(tensor: &Reference) -> Call {
+    (tensor.layer, tensor.node)
+}
+
+/// What a walk from the outputs finds.
+pub struct Schedule {
+    /// The calls that the outputs need, each after those that feed it.
+    pub calls: Vec<Call>,
+    /// For each layer among them, how many were met before it.
+    met: HashMap<usize, usize>,
+}
+
+impl Schedule {
+    pub fn of(network: &Network) -> Result<Self> {
+        let miswired = |cause| Finding::new(Code::InvalidGraph, cause, "Save the model again.");
+        let mut done: HashSet<_> = network.inputs.iter().map(|&input| (input, 0)).collect();
+        let mut pending = network.outputs.iter().rev().map(|output| (call_of(output), false)).collect_vec();
+        let (mut calls, mut met, mut begun) = (Vec::new(), HashMap::new(), HashSet::new());
+        while let Some((call, is_fed)) = pending.pop() {
+            if is_fed {
+                done.insert(call);
+                calls.push(call);
+            } else if !done.contains(&call) {
+                let node = network.nodes[call.0]
+                    .get(call.1)
+                    .ok_or_else(|| miswired("the model uses a layer that nothing feeds"))?;
+                if !begun.insert(call) {
+                    return Err(miswired("a layer feeds itself"));
+                }
+                let count = met.len();
+                met.entry(call.0).or_insert(count);
+                pending.push((call, true));
+                pending.extend(node.tensors().iter().rev().map(|tensor| (call_of(tensor), false)));
+            }
+        }
+        Ok(Self { calls, met })
+    }
+
+    /// How far each layer is from the outputs, as Keras counts.
+    fn depths(&self, network: &Network) -> HashMap<usize, usize> {
+        let (mut of_calls, mut of_layers) = (HashMap::new(), HashMap::new());
+        for call in self.calls.iter().rev() {
+            let depth = *of_calls.get(call).max(of_layers.get(&call.0)).unwrap_or(&0);
+            of_layers.insert(call.0, depth);
+            for tensor in network.nodes[call.0][call.1].tensors() {
+                let feeder: &mut usize = of_calls.entry(call_of(&tensor)).or_default();
+                *feeder = (depth + 1).max(*feeder);
+            }
+        }
+        of_layers
+    }
+}
+
+/// Leaves a model just the layers at these positions, in this order. The others must be unused.
+pub fn rearrange(model: &mut Layer, order: &[usize]) {
+    let Some(network) = &mut model.network else { return };
+    let new: HashMap<_, _> = order.iter().enumerate().map(|(new, &old)| (old, new)).collect();
+    let moved = |tensor: Reference| Reference { layer: new[&tensor.layer], ..tensor };
+    network.nodes =
+        order.iter().map(|&at| network.nodes[at].iter().map(|node| node.map(moved)).collect()).collect();
+    network.inputs.iter_mut().for_each(|input| *input = new[input]);
+    network.outputs.iter_mut().for_each(|output| *output = moved(*output));
+    let kept = model.inner.drain(..).enumerate().filter_map(|(old, layer)| Some((new.get(&old)?, layer)));
+    model.inner = kept.sorted_by_key(|&(new, _)| new).map(|(_, layer)| layer).collect();
+}
+
+/// Sorts the layers of each functional model as `model.layers` will list them: the deepest first.
+pub fn sort_as_keras_will(model: &mut Layer) -> Result<()> {
+    if let Some(network) = model.network.as_ref().filter(|_| model.class == "Functional") {
+        let schedule = Schedule::of(network)?;
+        let depths = schedule.depths(network);
+        let key = |at: &usize| (Reverse(*depths.get(at).unwrap_or(&usize::MAX)), schedule.met.get(at));
+        let order = (0..model.inner.len()).sorted_by_key(key).collect_vec();
+        rearrange(model, &order);
+    }
+    model.inner.iter_mut().try_for_each(sort_as_keras_will)
+}

@@ -1,0 +1,107 @@
+"""Opens Keras models of any generation in Keras 3.
+
+The compiled part rewrites the config and finds the weights. This part supplies the user's own code, and builds.
+"""
+
+from __future__ import annotations
+
+import io
+import json
+import zipfile
+from collections.abc import Mapping
+from os import PathLike
+from typing import Any
+
+import numpy as np
+
+from .. import _core
+from .._extras import require
+from .._findings import Error, Finding, error, warn_of
+
+__all__ = ["load_bytes", "load_model"]
+
+
+def load_model(
+    path: str | PathLike[str],
+    custom_objects: Mapping[str, Any] | None = None,
+    *,
+    weights: str | PathLike[str] | None = None,
+    select: str | None = None,
+) -> Any:
+    """Gives a live Keras 3 model for a Keras file of any age, a pickle, or a SavedModel of Keras 2.
+
+    No code from the file runs. `custom_objects` holds your own classes and functions under their names, and
+    the function of a Lambda under the layer's name. `weights` goes with an architecture in JSON, and `select`
+    picks among the models of a pickle.
+    """
+    options = {"weights": weights, "select": select}
+    return _load(
+        path, None, custom_objects, {key: value for key, value in options.items() if value is not None}
+    )
+
+
+def load_bytes(data: bytes, custom_objects: Mapping[str, Any] | None = None) -> Any:
+    """`load_model` for a file that is in memory."""
+    return _load("<memory>", bytes(data), custom_objects, {})
+
+
+def _load(
+    path: str | PathLike[str],
+    data: bytes | None,
+    custom_objects: Mapping[str, Any] | None,
+    options: dict[str, object],
+) -> Any:
+    keras = require("keras", None, "load_model")
+    if int(keras.__version__.split(".")[0]) < 3:
+        cause = f"load_model gives Keras 3 models, and this is Keras {keras.__version__}"
+        raise error("no-runtime", path, cause, "Run `pip install --upgrade keras`.")
+    from .supply import Supply
+
+    supply = Supply(custom_objects or {})
+    parts = _core.upgrade.read(path, data, options, supply.names())
+    warn_of(Finding(**fields) for fields in json.loads(parts["warnings"]))
+    try:
+        if parts["members"]:
+            return _load_archive(parts["members"], supply)
+        return _build(parts, supply)
+    except (Error, Warning, MemoryError):
+        raise
+    except Exception as failure:
+        root = failure
+        while isinstance(root.__context__, Exception):
+            root = root.__context__
+        cause = f"Keras {keras.__version__} cannot build the model: {' '.join(str(root).split())[:600]}"
+        advice = "Check that your custom objects are written for Keras 3, and that Keras is up to date."
+        raise error("unsupported-layer", path, cause, advice) from failure
+
+
+def _load_archive(members: dict[str, bytes], supply: Any) -> Any:
+    """What Keras 3 wrote, Keras 3 reads."""
+    from keras.src.saving import saving_lib
+
+    config = json.loads(members["config.json"])
+    objects = supply.objects_for(config)
+    members["config.json"] = json.dumps(config).encode()
+    archive = io.BytesIO()
+    with zipfile.ZipFile(archive, "w") as writer:
+        while members:
+            writer.writestr(*members.popitem())
+    return saving_lib.load_model(archive, objects, safe_mode=True)
+
+
+def _build(parts: _core.upgrade.Parts, supply: Any) -> Any:
+    from keras.src.saving.serialization_lib import ObjectSharingScope, deserialize_keras_object
+
+    from .state import restore_optimiser, restore_weights
+
+    config = json.loads(parts["config"])
+    objects = supply.objects_for(config)
+    with ObjectSharingScope():
+        model = deserialize_keras_object(config, objects, safe_mode=True)
+    arrays = {path: np.frombuffer(data, dtype).reshape(shape) for path, dtype, shape, data in parts["arrays"]}
+    state = [arrays.pop(f"optimizer/vars/{at}") for at in range(len(parts["owners"]))]
+    restore_weights(model, arrays)
+    if state and config.get("compile_config"):
+        # Keras has taken the config apart while building.
+        restore_optimiser(model, json.loads(parts["config"]), state, parts["owners"])
+    return model

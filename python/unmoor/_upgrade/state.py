@@ -1,0 +1,123 @@
+"""Puts stored arrays into a model that has been built."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+from numpy.typing import NDArray
+
+from .._findings import Error, error, warn
+
+
+def _misfit(place: str, cause: str) -> Error:
+    advice = (
+        "Your own layers must make the weights that they made when the file was saved, in the same order."
+    )
+    return error("weights-do-not-fit", place.replace("@", "").strip("/") or "model", cause, advice)
+
+
+def _members(holder: Any) -> dict[str, Any]:
+    """What a model or a list holds: layers as `@NAME`, and items by their class, as in `conv2d1`."""
+    if isinstance(holder, keras.layers.Layer):
+        return {f"@{layer.name}": layer for layer in holder.layers}
+    members, counts = {}, defaultdict[str, int](int)
+    for item in holder.values() if isinstance(holder, dict) else holder:
+        kind = "container" if isinstance(item, (list, tuple, dict)) else type(item).__name__.lower()
+        members[f"{kind.replace('_', '')}{counts[kind] or ''}"] = item
+        counts[kind] += 1
+    return members
+
+
+class _Paths:
+    """Follows paths of attributes from a model."""
+
+    def __init__(self, model: Any) -> None:
+        self.model = model
+        self.members: dict[str, dict[str, Any]] = {}
+
+    def follow(self, path: str) -> Any:
+        if not path:
+            return self.model
+        parent, _, step = path.rpartition("/")
+        holder = self.follow(parent)
+        if step.startswith("@") or isinstance(holder, (list, tuple, dict)):
+            if parent not in self.members:
+                self.members[parent] = _members(holder)
+            found = self.members[parent].get(step if step.startswith("@") else step.replace("_", ""))
+        else:
+            # Keras has moved some attributes of its own from `_name` to `name` and back.
+            names = (step, f"_{step}", step.lstrip("_"))
+            found = next((getattr(holder, name) for name in names if hasattr(holder, name)), None)
+        if found is None:
+            raise _misfit(parent, f"the file has weights for its {step!r}, which it lacks")
+        return found
+
+
+def restore_weights(model: Any, arrays: dict[str, NDArray[Any]]) -> None:
+    stores: dict[str, dict[str, NDArray[Any]]] = defaultdict(dict)
+    for path, array in arrays.items():
+        group, _, key = path.rpartition("/")
+        stores[group][key] = array
+    paths, count = _Paths(model), 0
+    for group, store in stores.items():
+        path, _, kind = group.rpartition("/")
+        layer = paths.follow(path)
+        if isinstance(layer, keras.metrics.Metric):
+            continue
+        try:
+            if kind == "vars":
+                layer.load_own_variables(store)
+            else:
+                _assign(layer.trainable_weights + layer.non_trainable_weights, list(store.values()))
+        except ValueError as failure:
+            raise _misfit(path, str(failure).splitlines()[0].rstrip(". ")) from failure
+        count += sum(key.isdigit() for key in store)
+    if count != len(model.weights):
+        raise _misfit(model.name, f"it has {len(model.weights)} weights, and the file has {count}")
+
+
+def _assign(variables: list[Any], arrays: list[NDArray[Any]]) -> None:
+    """Assigns all or, if the shapes differ, none."""
+    needed, stored = [tuple(variable.shape) for variable in variables], [array.shape for array in arrays]
+    if needed != stored:
+        raise ValueError(f"it has weights of the shapes {needed}, and the file has {stored}")
+    for variable, array in zip(variables, arrays):
+        variable.assign(array)
+
+
+def _in_old_order(layer: Any, config: dict[str, Any]) -> Iterator[Any]:
+    """The trainable weights, with the layers in the order in which the old model listed them."""
+    if config["class_name"] in ("Functional", "Sequential"):
+        layers = {inner.name: inner for inner in layer.layers}
+        for entry in config["config"]["layers"]:
+            name = entry.get("name") or entry["config"].get("name")
+            if name in layers:
+                yield from _in_old_order(layers[name], entry)
+    elif config["class_name"] == "TimeDistributed":
+        yield from _in_old_order(layer.layer, config["config"]["layer"])
+    else:
+        yield from layer.trainable_weights
+
+
+def restore_optimiser(
+    model: Any, config: dict[str, Any], state: list[NDArray[Any]], owners: list[int | None]
+) -> None:
+    """`owners` gives for each array the position, in the old model, of the weight that it serves."""
+    positions = defaultdict(list)
+    for position, owner in enumerate(owners):
+        positions[owner].append(position)
+    old = {key: at for at, key in enumerate(dict.fromkeys(map(id, _in_old_order(model, config))))}
+    arranged = list(state)
+    for at, weight in enumerate(model.trainable_weights):
+        for target, source in zip(positions[at], positions[old.get(id(weight), at)]):
+            arranged[target] = state[source]
+    try:
+        _assign(model.optimizer.variables, arranged)
+    except ValueError:
+        cause = "the optimiser's state is left out, because it does not fit the trainable weights"
+        warn(
+            "training-state", "optimizer", cause, "Training goes on from the weights with a fresh optimiser."
+        )

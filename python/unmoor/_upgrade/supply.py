@@ -1,0 +1,140 @@
+"""Finds the user's own classes and functions that a config names."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from importlib import import_module
+from typing import Any
+
+import keras
+
+from .._findings import Error, Finding, warn
+
+_LIBRARIES = ("keras", "tf_keras", "keras_hub", "keras_cv", "keras_nlp")
+
+
+def _short(name: str) -> str:
+    return name.rpartition(">")[2]
+
+
+def _makes_mask(given: object) -> bool:
+    return (
+        isinstance(given, type)
+        and issubclass(given, keras.layers.Layer)
+        and given.compute_mask is not keras.layers.Layer.compute_mask
+    )
+
+
+def _entries(config: Any, place: str) -> Iterator[tuple[dict[str, Any], str]]:
+    """Each serialised object inside a config, with the layer that it belongs to."""
+    if isinstance(config, dict):
+        if isinstance(config.get("class_name"), str) and "config" in config:
+            if isinstance(config["config"], dict) and "name" in config["config"]:
+                place = f"{config['config']['name']} ({config['class_name']})"
+            yield config, place
+        config = list(config.values())
+    if isinstance(config, list):
+        for item in config:
+            if isinstance(item, (dict, list)):
+                yield from _entries(item, place)
+
+
+def _wanted(entry: dict[str, Any]) -> str | None:
+    """The name of what an entry needs, unless Keras has it."""
+    module = str(entry.get("module", "keras"))
+    if entry["class_name"] == "function":
+        name = str(entry["config"])
+        homes = (keras.activations, keras.losses, keras.metrics) if module == "builtins" else ()
+        is_known = module.split(".")[0] in _LIBRARIES or any(hasattr(home, name) for home in homes)
+    else:
+        name = str(entry.get("registered_name") or entry["class_name"])
+        is_known = module.split(".")[0] in _LIBRARIES
+    return None if is_known else name
+
+
+class Supply:
+    """What the user gives, and what is registered with Keras."""
+
+    def __init__(self, given: Mapping[str, Any]) -> None:
+        self.given = dict(given)
+        self.found = dict(given)
+
+    def names(self) -> dict[str, bool]:
+        """The names on offer, each with whether it is a layer that makes a mask."""
+        registered = keras.saving.get_custom_objects()
+        masking = {_short(name): True for name, known in registered.items() if _makes_mask(known)}
+        ours = {_short(name) for name in registered if name.startswith("unmoor>")}
+        theirs = {name: True for name in masking if name not in ours and not hasattr(keras.layers, name)}
+        return theirs | {_short(name): _makes_mask(given) for name, given in self.given.items()}
+
+    def _find(self, name: str) -> bool:
+        if name.startswith("unmoor>"):
+            import_module(f"{__package__}.layers")
+        known = keras.saving.get_registered_object(name, self.given) or self.given.get(_short(name))
+        if known is None:
+            offered = {**keras.saving.get_custom_objects(), **self.given}
+            alike = [known for key, known in offered.items() if _short(key) == name]
+            known = alike[0] if len(alike) == 1 else keras.saving.get_registered_object(_short(name))
+        if known is not None:
+            self.found[name] = known
+        return known is not None
+
+    def _missing(self, config: Any, place: str) -> list[tuple[str, str]]:
+        """The names in a config that nothing supplies, each with its place."""
+        missing = []
+        for entry, where in _entries(config, place):
+            if entry["class_name"] == "Lambda" and isinstance(entry["config"], dict):
+                _forget_bytecode(entry["config"], self.given)
+            name = _wanted(entry)
+            if name is not None and not self._find(name):
+                missing.append((name, where))
+        return missing
+
+    def _available(self, metrics: Any) -> Any:
+        if isinstance(metrics, dict) and "class_name" not in metrics:
+            return {key: self._available(value) for key, value in metrics.items()}
+        if not isinstance(metrics, list):
+            return [] if self._missing(metrics, "") else metrics
+        kept = (metric for metric in metrics if not isinstance(metric, dict) or not self._missing(metric, ""))
+        return [self._available(metric) for metric in kept]
+
+    def _trim_compilation(self, config: dict[str, Any]) -> None:
+        """A model predicts without its loss and trains without its metrics, so neither is a reason to refuse."""
+        settings = config["compile_config"]
+        for key, value in settings.items():
+            is_metric = key.endswith("metrics")
+            for name, _ in self._missing(value, ""):
+                result = "it is left out" if is_metric else "the model is not compiled"
+                advice = f"Pass custom_objects={{{_short(name)!r}: ...}} to keep it."
+                warn("training-state", "compile", f"{name!r} is your own code, so {result}", advice)
+                if is_metric:
+                    settings[key] = self._available(value)
+                else:
+                    config["compile_config"] = None
+
+    def objects_for(self, config: dict[str, Any]) -> dict[str, Any]:
+        """The custom objects with which Keras builds a config. What cannot be built is taken out of it."""
+        model = {key: value for key, value in config.items() if key != "compile_config"}
+        missing = dict(reversed(self._missing(model, "model")))
+        if missing:
+            raise Error(*(_refusal(name, place) for name, place in reversed(missing.items())))
+        if isinstance(config.get("compile_config"), dict):
+            self._trim_compilation(config)
+        return self.found
+
+
+def _forget_bytecode(options: dict[str, Any], given: Mapping[str, Any]) -> None:
+    """Makes a Lambda ask for its function under the layer's name, unless the function has a name of its own."""
+    function = options.get("function")
+    is_named = isinstance(function, dict) and function.get("class_name") == "function"
+    if not is_named or options.get("name") in given:
+        options["function"] = {"module": None, "class_name": "function", "config": options.get("name")}
+    for key in ("output_shape", "mask"):
+        if isinstance(options.get(key), dict) and options[key].get("class_name") == "__lambda__":
+            del options[key]
+
+
+def _refusal(name: str, place: str) -> Finding:
+    cause = f"{name!r} is Python code, and unmoor never runs code from a file"
+    advice = f"Write it for Keras 3 and pass custom_objects={{{_short(name)!r}: ...}}."
+    return Finding("custom-code", "error", place, cause, advice)
