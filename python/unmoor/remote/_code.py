@@ -1,0 +1,88 @@
+"""The user's own modules, which travel as source because no worker has them installed."""
+
+from __future__ import annotations
+
+import ast
+import importlib.util
+import site
+import sys
+import sysconfig
+import tempfile
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from ._bundle import Bundle
+from ._storage import Folder
+
+_CODE = "call/code/"
+
+
+def sources(pickled: bytes) -> dict[str, bytes]:
+    """The files of the local modules that a pickle names, and of those that they import."""
+    paths = sysconfig.get_paths()
+    installed = [paths["stdlib"], paths["platstdlib"], site.getusersitepackages(), *site.getsitepackages()]
+    libraries = tuple(Path(path).resolve() for path in (*installed, Path(__file__).parent.parent))
+
+    def local_file(name: str) -> Path | None:
+        module = sys.modules.get(name)
+        file = vars(module).get("__file__") if hasattr(module, "__dict__") else None
+        if module is None and name.split(".")[0] in found_tops | {name}:
+            with suppress(ImportError, ValueError, AttributeError):
+                file = importlib.util.find_spec(name).origin  # type: ignore[union-attr]
+        if not isinstance(file, str) or not file.endswith(".py") or "site-packages" in file:
+            return None
+        path = Path(file).resolve()
+        is_local = path.is_file() and not any(path.is_relative_to(library) for library in libraries)
+        return path if is_local and name not in ("__main__", "__mp_main__") else None
+
+    found: dict[str, bytes] = {}
+    found_tops: set[str] = set()
+    seen: set[str] = set()
+    waiting = [name for name in list(sys.modules) if local_file(name) and _is_named(name, pickled)]
+    while waiting:
+        name = waiting.pop()
+        path = None if name in seen else local_file(name)
+        seen.add(name)
+        if path:
+            is_package = path.name == "__init__.py"
+            source = path.read_bytes()
+            found[_CODE + name.replace(".", "/") + ("/__init__.py" if is_package else ".py")] = source
+            found_tops.add(name.split(".")[0])
+            parent = name.rpartition(".")[0]
+            waiting += filter(None, [parent, *_imports(source, name if is_package else parent)])
+    return found
+
+
+def _is_named(module: str, pickled: bytes) -> bool:
+    """Whether a pickle holds this string, or a `GLOBAL` or Keras config that names this module."""
+    name = module.encode()
+    counted = (b"\x8c" + bytes([len(name) % 256]), b"X" + len(name).to_bytes(4, "little"))
+    spellings = (*(count + name for count in counted), b"c%s\n" % name, b'"module": "%s"' % name)
+    return any(spelling in pickled for spelling in spellings)
+
+
+def _imports(source: bytes, package: str) -> Iterator[str]:
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and (package or not node.level):
+            module = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+            yield module
+            yield from (f"{module}.{alias.name}" for alias in node.names)
+
+
+@cache
+def _unpacked() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="unmoor-code-")
+
+
+def make_importable(bundle: Bundle, first: bool) -> None:
+    """Puts the bundle's modules on the path, before or after those of this machine."""
+    names = [name for name in bundle.files if name.startswith(_CODE)]
+    if names:
+        folder = Folder(Path(tempfile.mkdtemp(dir=_unpacked().name)))
+        for name in names:
+            folder.put(name, bundle.read(name).tobytes())
+        sys.path.insert(0 if first else len(sys.path), str(folder.root / _CODE))

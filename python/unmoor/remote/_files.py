@@ -1,0 +1,149 @@
+"""The files that callbacks write. They go to a folder on the worker, which remote_dir mirrors."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from ._bundle import FILES, MANIFEST, OUTPUT, PACKING, Seal, put_sealed, seal_of
+from ._flavour import Flavour
+from ._storage import Folder, Store, chunks_of, is_url
+
+_WRITES_TO = {
+    "ModelCheckpoint": "filepath",
+    "CSVLogger": "filename",
+    "TensorBoard": "log_dir",
+    "BackupAndRestore": "backup_dir",
+}
+_RESERVED = (MANIFEST, PACKING, OUTPUT, "call", "run", "result")
+
+
+def _paths_held(callback: object) -> Iterator[tuple[str, str]]:
+    for attribute, value in vars(callback).items():
+        if isinstance(value, (str, Path)) and 0 < len(str(value)) < 1000 and str(value).isprintable():
+            yield attribute, str(value)
+
+
+def _name_in_bundle(path: str, store: Store) -> str | None:
+    """Where in remote_dir a file for `path` goes. None for one in another bucket."""
+    if is_url(path):
+        prefix = store.location + "/"
+        return path[len(prefix) :].rstrip("/") if path.startswith(prefix) else None
+    full = Path(path).resolve()
+    if isinstance(store, Folder) and full.is_relative_to(store.root) and Path(path).is_absolute():
+        return full.relative_to(store.root).as_posix()
+    # A symbolic link below the working folder keeps the name that the user gave.
+    full = Path(os.path.normpath(Path.cwd() / path))
+    base = Path.cwd() if full.is_relative_to(Path.cwd()) else Path(full.anchor)
+    return str(PurePosixPath(FILES, *full.relative_to(base).parts))
+
+
+def plan(flavour: Flavour, callbacks: list[Any], store: Store) -> dict[str, Any]:
+    """On the caller's machine: the paths to change, and the folders that callbacks may count on."""
+    moves, folders = [], []
+    for index, callback in enumerate(callbacks):
+        kinds = flavour.keras.callbacks
+        written = [
+            name for kind, name in _WRITES_TO.items() if isinstance(callback, getattr(kinds, kind, ()))
+        ]
+        for attribute, path in _paths_held(callback):
+            name = _name_in_bundle(path, store)
+            if name is None:
+                continue
+            if attribute in written or is_url(path):
+                if name.split("/")[0] in _RESERVED:
+                    raise ValueError(f"callbacks[{index}] writes to {path}, which is the bundle's own")
+                moves.append((index, attribute, name))
+                folders.append(str(PurePosixPath(name).parent))
+            elif not Path(path).is_absolute() and ".." not in Path(path).parts:
+                folders.append(name if os.path.isdir(path) else str(PurePosixPath(name).parent))  # noqa: PTH112
+    return {"moves": moves, "folders": folders}
+
+
+class Mirror:
+    def __init__(self, store: Store, root: Path) -> None:
+        self._store, self._local = store, Folder(root)
+        self._sent: dict[str, tuple[tuple[int, int], Seal]] = {}
+        self._outside: dict[Path, tuple[int, int] | None] = {}
+        self.working_folder = self._local.root / FILES
+        self.working_folder.mkdir(parents=True)
+
+    def redirect(self, callbacks: list[Any], planned: dict[str, Any]) -> None:
+        for folder in planned["folders"]:
+            # A template such as "{epoch}/model.keras" is no folder yet.
+            if "{" not in folder:
+                (self._local.root / folder).mkdir(parents=True, exist_ok=True)
+        held = [Path(path) for callback in callbacks for _, path in _paths_held(callback)]
+        self._outside = {path: _stamp(path) for path in held if path.is_absolute() and not _has_files(path)}
+        for index, attribute, name in planned["moves"]:
+            self._outside.pop(Path(getattr(callbacks[index], attribute)), None)
+            # Relative, so that it is still right when a saved callback resumes in another folder.
+            setattr(
+                callbacks[index], attribute, os.path.relpath(self._local.root / name, self.working_folder)
+            )
+
+    def _files(self) -> Iterator[tuple[str, Path]]:
+        for name in self._local.names(""):
+            yield name, self._local.root / name
+        # Where a user's callback holds an absolute path, it may be reading it. So it is left as it is, and
+        # what changes there is copied.
+        for top, before in self._outside.items():
+            if isinstance(self._store, Folder) and top.resolve().is_relative_to(self._store.root):
+                continue
+            for path in top.rglob("*") if top.is_dir() else [top]:
+                if path.is_file() and _stamp(path) != before:
+                    yield str(PurePosixPath(FILES, *path.parts[1:])), path
+
+    def push(self) -> dict[str, Seal]:
+        """Sends what has changed, and returns all that there is."""
+        present = dict(self._files())
+        for name, path in present.items():
+            stamp = _stamp(path)
+            if stamp and (name not in self._sent or self._sent[name][0] != stamp):
+                content = path.read_bytes() if stamp[0] < 1 << 20 else chunks_of(path)
+                self._sent[name] = (stamp, put_sealed(self._store, name, content))
+        for name in self._sent.keys() - present.keys():
+            self._store.delete(name)
+            del self._sent[name]
+        return {name: seal for name, (_, seal) in self._sent.items()}
+
+    def pull(self, committed: dict[str, Seal]) -> None:
+        """Brings the files back as they were at a commit. They are written in place, as some may be open."""
+        for name, seal in committed.items():
+            path = self._local.root / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                with path.open("wb") as file:
+                    file.writelines(self._store.chunks(name))
+            except FileNotFoundError:
+                # The lost epoch had removed it.
+                path.unlink()
+                continue
+            # The lost epoch may have sent more lines of a log.
+            if path.stat().st_size > seal["size"] and seal_of(_head(path, seal["size"])) == seal:
+                os.truncate(path, seal["size"])
+            elif path.stat().st_size == seal["size"]:
+                self._sent[name] = ((seal["size"], path.stat().st_mtime_ns), seal)
+
+
+def _head(path: Path, size: int) -> Iterator[bytes]:
+    for chunk in chunks_of(path):
+        yield chunk[: max(size, 0)]
+        size -= len(chunk)
+
+
+def _stamp(path: Path) -> tuple[int, int] | None:
+    try:
+        found = path.stat()
+    except OSError:
+        return None
+    return found.st_size, found.st_mtime_ns
+
+
+def _has_files(path: Path) -> bool:
+    try:
+        return any(path.iterdir())
+    except OSError as failure:
+        return not isinstance(failure, (FileNotFoundError, NotADirectoryError))

@@ -1,0 +1,123 @@
+"""Decides how each of fit's data arguments travels, and writes it."""
+
+from __future__ import annotations
+
+import inspect
+import tempfile
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from .._findings import error
+from . import _lengths
+from ._arguments import DATA, leaves
+from ._arrays import Arrays, is_array
+from ._bundle import Writer
+from ._datasets import Graph, is_dataset
+from ._flavour import Flavour
+from ._rehearsal import own_copy, rehearse
+from ._spool import Recorder
+from ._storage import Folder, chunks_of
+
+_STEPS = {"x": "steps_per_epoch", "validation_data": "validation_steps"}
+
+
+class Inputs(ExitStack):
+    """All that can be refused is refused on construction, and by `stage`."""
+
+    def __init__(self, flavour: Flavour, model: Any, arguments: dict[str, Any]) -> None:
+        super().__init__()
+        self._flavour, self._model, self._arguments = flavour, model, arguments
+        self._arrays: dict[str, Arrays] = {}
+        self._graphs: dict[str, Graph] = {}
+        self._to_spool: dict[str, Any] = {}
+        self._unbounded: set[str] = set()
+        self._staged: tuple[Folder, dict[str, Any]] | None = None
+        self.descriptions: dict[str, str] = {}
+        for name in DATA:
+            value = arguments.get(name)
+            if value is not None and name in _STEPS and self._is_source(value):
+                self._add_source(name, value)
+            elif value is not None:
+                self._add_arrays(name, value)
+        self._check_together()
+
+    def _is_source(self, value: Any) -> bool:
+        # Keras 3 takes generators only, and Keras 2 any iterator.
+        iterates = inspect.isgenerator(value) if self._flavour.is_keras_3 else hasattr(value, "__next__")
+        return iterates or is_dataset(value) or isinstance(value, self._flavour.keras.utils.Sequence)
+
+    def _add_source(self, name: str, source: Any) -> None:
+        has_steps = self._arguments.get(_STEPS[name]) is not None
+        if not has_steps and _lengths.is_endless(source):
+            raise _lengths.endless(name)
+        if is_dataset(source):
+            graph = Graph(source)
+            if graph.is_portable():
+                self._graphs[name] = graph
+                self.descriptions[name] = "dataset"
+                return
+            self._to_spool[name], kind = graph.copy(), "dataset"
+        elif hasattr(source, "__next__") and not isinstance(source, self._flavour.keras.utils.Sequence):
+            self._to_spool[name], kind = source, "generator"
+        else:
+            self._to_spool[name], kind = own_copy(source), type(source).__name__
+        self.descriptions[name] = f"{kind}, spooled"
+        if not has_steps and _lengths.stated_length(source) == _lengths.UNKNOWN:
+            self._unbounded.add(name)
+
+    def _add_arrays(self, name: str, value: Any) -> None:
+        found = list(leaves(value))
+        for leaf in found:
+            if not is_array(leaf) and (self._flavour.is_keras_3 or not isinstance(leaf, (int, float, str))):
+                raise TypeError(
+                    f"{name} holds a {type(leaf).__name__}. Give arrays, data frames, dicts or tuples of those, "
+                    "a tf.data.Dataset, a PyDataset or Sequence, or a generator"
+                )
+        try:
+            self._arrays[name] = Arrays(name, value)
+        except Exception as failure:
+            raise error("unpicklable", name, str(failure), "Convert it to NumPy arrays.") from failure
+        shapes = [f"{type(leaf).__name__}{list(leaf.shape)}" for leaf in found[:8] if hasattr(leaf, "shape")]
+        self.descriptions[name] = ", ".join(shapes + ["..."] * (len(found) > 8)) or "list"
+
+    def _check_together(self) -> None:
+        given = [name for name in ("y", "sample_weight") if name in self._arrays]
+        if "x" in self._arrays:
+            parts = leaves([self._arguments[name] for name in ("x", *given)])
+            rows = {part.shape[0] for part in parts if len(getattr(part, "shape", ()))}
+            if len(rows) > 1:
+                raise ValueError(f"the arrays of x, y and sample_weight differ in length: {sorted(rows)}")
+            return
+        if self._arguments.get("validation_split") and self._arguments.get("validation_data") is None:
+            raise ValueError("validation_split needs x to be arrays: pass validation_data instead")
+        if given:
+            raise ValueError(f"{given[0]} must not be given when x yields batches: yield it with them")
+
+    def _spool(self, put: Callable[[str, bytes], None]) -> dict[str, Any]:
+        sources = {
+            name: (source, Recorder(self._flavour, name, _lengths.stated_length(source), put))
+            for name, source in self._to_spool.items()
+        }
+        if sources:
+            rehearse(self._flavour, self._model, self._arguments, sources, self._unbounded)
+        return {name: recorder.finish() for name, (_, recorder) in sources.items()}
+
+    def stage(self) -> None:
+        """Spools to this machine's disk first if a source may yet turn out to be endless."""
+        if self._unbounded:
+            folder = Folder(Path(self.enter_context(tempfile.TemporaryDirectory(prefix="unmoor-"))))
+            self._staged = (folder, self._spool(folder.put))
+
+    def write(self, writer: Writer) -> dict[str, Any]:
+        if self._staged is None:
+            entries = self._spool(writer.put)
+        else:
+            folder, entries = self._staged
+            for name in folder.names("call"):
+                writer.put(name, chunks_of(folder.root / name))
+                folder.delete(name)
+        entries.update({name: graph.write(writer, name) for name, graph in self._graphs.items()})
+        entries.update({name: arrays.write(writer) for name, arrays in self._arrays.items()})
+        return entries

@@ -1,0 +1,119 @@
+"""The caller's handle on a job. It reads remote_dir only, so it needs no Ray."""
+
+from __future__ import annotations
+
+import pickle
+import sys
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from .. import _pickling
+from .._findings import Error, Finding, error, warn_of
+from . import _code
+from ._bundle import Bundle, read_sealed
+from ._flavour import Flavour
+from ._journal import Journal, Status, cancelled
+from ._storage import Folder, Location, open_store
+
+MODEL = "result/model.pkl"
+HISTORY = "result/history.pkl"
+
+
+class TrainingError(Error):
+    """An exception on a worker. `traceback` is its traceback there, as text."""
+
+    traceback = ""
+
+    def __str__(self) -> str:
+        text = "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in self.traceback)
+        return f"{super().__str__()}\n\n{text}".rstrip()
+
+
+def failure_of(finding: Finding, traceback: str) -> Error:
+    if not traceback:
+        return Error(finding)
+    failure = TrainingError(finding)
+    failure.traceback = traceback
+    return failure
+
+
+def attach(remote_dir: Location) -> Job:
+    """The job of the bundle in `remote_dir`, whoever started it and however it runs."""
+    return Job(remote_dir)
+
+
+class Job:
+    """A fit call that runs elsewhere. `fit` and `attach` return one."""
+
+    def __init__(self, remote_dir: Location) -> None:
+        self._store = open_store(remote_dir)
+        self._bundle = Bundle(self._store)
+        self._journal = Journal(self._store)
+
+    def __repr__(self) -> str:
+        return f"unmoor.remote.attach({self.remote_dir!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return attach, (self.remote_dir,)
+
+    @property
+    def remote_dir(self) -> str:
+        return self._store.location
+
+    def status(self) -> Status:
+        """One of packed, pending, running, finished, failed, cancelled and lost."""
+        return self._journal.status()
+
+    def cancel(self) -> None:
+        """Stops the job, and waits until it has stopped. The epochs so far are kept."""
+        self._journal.cancel()
+
+    def progress(self, timeout: float | None = None) -> Iterator[tuple[int, dict[str, Any]]]:
+        """Yields the index and logs of each epoch, from the first, as it is committed. Ends with the job."""
+        deadline = None if timeout is None else time.monotonic() + timeout
+        seen = 0
+        while True:
+            status = self.status()
+            for epoch in self._journal.progress()["epochs"][seen:]:
+                seen += 1
+                yield epoch["epoch"], epoch["logs"]
+            if status not in ("packed", "pending", "running"):
+                return
+            if deadline is not None and time.monotonic() >= deadline:
+                raise TimeoutError(f"the job in {self.remote_dir} is still {status} after {timeout} s")
+            time.sleep(0.1 if isinstance(self._store, Folder) else 1.0)
+
+    def result(self, timeout: float | None = None) -> tuple[Any, Any]:
+        """Waits for the trained model and its Keras `History`. Loading them runs the bundle's code.
+
+        Prints a line for each epoch, unless `fit` had `verbose=0`. A timeout leaves the job running.
+        """
+        arguments = self._bundle.manifest.get("arguments", {})
+        prints = arguments.get("verbose") not in ("0", "False") and self.status() != "finished"
+        for epoch, logs in self.progress(timeout):
+            if prints:
+                values = [f"{name}: {value:.4g}" for name, value in logs.items() if isinstance(value, float)]
+                line = " - ".join([f"Epoch {epoch + 1}/{arguments.get('epochs', 1)}", *values])
+                print("".join(filter(str.isprintable, line)), file=sys.stdout, flush=True)
+        progress = self._journal.progress()
+        warn_of(Finding(**fields) for fields in progress["warnings"])
+        if "result" not in progress:
+            raise self._failure()
+        content = {name: read_sealed(self._store, name, seal) for name, seal in progress["result"].items()}
+        _code.make_importable(self._bundle, first=False)
+        model = _pickling.loads(content[MODEL].tobytes())
+        history = Flavour.of(model).keras.callbacks.History()
+        history.set_model(model)
+        vars(history).update(pickle.loads(content[HISTORY].data))
+        model.history = history
+        return model, history
+
+    def _failure(self) -> Error:
+        failure = self._journal.failure()
+        if self.status() == "cancelled":
+            return cancelled(self._store)
+        if failure:
+            return failure_of(Finding(**failure["finding"]), failure["traceback"])
+        advice = "`python -m unmoor.remote remote_dir` resumes it after the last whole epoch."
+        return error("job-lost", self.remote_dir, "whatever ran the job has gone", advice)

@@ -1,0 +1,234 @@
+"""Data-parallel training on TensorFlow's collectives.
+
+MultiWorkerMirroredStrategy connects the workers, but the model stays outside its scope. There, Keras 3's `fit`
+fails, each worker clips its own gradient, and uneven parts of a batch count the same. Here every worker runs
+the ordinary `fit` on the same global batches, and the optimiser is given the gradient of the whole batch.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import tensorflow as tf
+
+from ._flavour import Flavour
+from ._state import optimisers
+from ._team import Team, check_model
+
+_GROUP = 7001
+_PEER_FAILURES = (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.DeadlineExceededError)
+
+
+class ParallelTeam(Team):
+    def __init__(self, rank: int, size: int) -> None:
+        self._rank, self._size = rank, size
+        self.is_chief = rank == 0
+        self._strategy = tf.distribute.MultiWorkerMirroredStrategy()
+        with tf.device("CPU:0"):
+            self._order = tf.Variable(0)
+        self._keys: dict[tuple[int, str], int] = {}
+        self._share: Any = None
+        self._model: Any = None
+        self._statistics: dict[int, Any] = {}
+
+    def _sum(self, tensors: list[Any], dtype: Any) -> list[Any]:
+        """Each tensor summed over the workers, in one exchange."""
+        if not tensors:
+            return []
+        sizes = [tensor.shape.num_elements() for tensor in tensors]
+        flat = tf.concat([tf.reshape(tf.cast(tensor, dtype), [-1]) for tensor in tensors], 0)
+        # A key stands for one shape and type. All workers meet them in the same order.
+        key = self._keys.setdefault((sum(sizes), dtype.name), _GROUP + len(self._keys))
+        with tf.device("CPU:0"):
+            total = tf.raw_ops.CollectiveReduceV2(
+                input=flat,
+                group_size=self._size,
+                group_key=_GROUP,
+                instance_key=key,
+                ordering_token=[self._order.handle],
+                merge_op="Add",
+                final_op="Id",
+            )
+        parts = zip(tf.split(total, sizes), tensors)
+        return [tf.cast(tf.reshape(part, tensor.shape), tensor.dtype) for part, tensor in parts]
+
+    def meet(self) -> None:
+        self._sum([tf.constant(0.0)], tf.float32)
+
+    def agree_to_stop(self) -> None:
+        [votes] = self._sum([tf.constant(float(self._model.stop_training))], tf.float32)
+        self._model.stop_training = bool(votes > 0)
+
+    def batch_hooks(self, callbacks: list[Any]) -> dict[str, Any]:
+        hooks = [f"on_{what}_{when}" for what in ("batch", "train_batch") for when in ("begin", "end")]
+        own = [one for one in callbacks if type(one).__name__ != "ProgbarLogger"]
+        if all(getattr(getattr(one, hook), "_is_default", False) for one in own for hook in hooks):
+            return {}
+        return {"on_train_batch_end": lambda *_, **__: self.agree_to_stop()}
+
+    def is_broken_by(self, failure: BaseException) -> bool:
+        is_collective = isinstance(failure, tf.errors.OpError) and "collective" in str(failure).lower()
+        return is_collective or isinstance(failure, _PEER_FAILURES)
+
+    def average_statistics(self) -> None:
+        # Changes are averaged, and not values, so that a frozen weight keeps its last bit.
+        weights = [one for one in self._model.non_trainable_weights if "float" in str(one.dtype)]
+        values = [tf.convert_to_tensor(weight) for weight in weights]
+        before = [self._statistics.get(id(weight), 0 * value) for weight, value in zip(weights, values)]
+        changes = self._sum([(value - old) / self._size for value, old in zip(values, before)], tf.float64)
+        for weight, old, change in zip(weights, before, changes):
+            weight.assign(old + change)
+        self._note_statistics()
+
+    def _note_statistics(self) -> None:
+        weights = self._model.non_trainable_weights if self._model.built else []
+        self._statistics = {id(weight): tf.convert_to_tensor(weight) for weight in weights}
+
+    def part_ways(self) -> None:
+        self._note_statistics()
+        for layer in self._model._flatten_layers():
+            for generator in getattr(layer, "_seed_generators", ()):
+                generator.state.assign(generator.state + tf.cast([self._rank, 0], generator.state.dtype))
+
+    @contextmanager
+    def sharing(
+        self, flavour: Flavour, model: Any, arguments: dict[str, Any], setup: dict[str, Any]
+    ) -> Iterator[None]:
+        check_model(flavour, model)
+        self._model = model
+        if setup["random_state"]["tensorflow"] is None:
+            _agree_on_order(flavour, arguments, setup)
+        self.part_ways()
+        # XLA cannot hold these collectives.
+        jit_compile, vars(model)["_jit_compile"] = vars(model).get("_jit_compile"), False
+        patches = [
+            (model, name, self._sharing_step(getattr(model, name))) for name in ("train_step", "test_step")
+        ]
+        for optimiser in optimisers(model):
+            name = "apply" if flavour.is_keras_3 else "apply_gradients"
+            patches.append((optimiser, name, self._summing(getattr(optimiser, name), flavour.is_keras_3)))
+        for owner, name, patch in patches:
+            vars(owner)[name] = patch
+        yield
+        self.meet()
+        for owner, name, _ in patches:
+            del vars(owner)[name]
+        vars(model)["_jit_compile"] = jit_compile
+
+    def _summing(self, apply: Callable[..., Any], is_keras_3: bool) -> Callable[..., Any]:
+        def total(gradients: list[Any]) -> list[Any]:
+            dense = [tf.convert_to_tensor(one) for one in gradients if one is not None]
+            dtype = tf.float64 if any(one.dtype == tf.float64 for one in dense) else tf.float32
+            sums = iter(self._sum([one * tf.cast(self._share, one.dtype) for one in dense], dtype))
+            return [None if one is None else next(sums) for one in gradients]
+
+        def shaped(gradient: Any, variable: Any) -> Any:
+            return (
+                None if gradient is None else tf.ensure_shape(tf.convert_to_tensor(gradient), variable.shape)
+            )
+
+        def apply_3(grads: Any, trainable_variables: Any = None) -> Any:
+            variables = trainable_variables or apply.__self__._trainable_variables  # type: ignore[attr-defined]
+            return apply(total(list(map(shaped, grads, variables))), trainable_variables)
+
+        def apply_2(grads_and_vars: Any, *more: Any, **named: Any) -> Any:
+            gradients, variables = zip(*grads_and_vars)
+            return apply(list(zip(total(list(map(shaped, gradients, variables))), variables)), *more, **named)
+
+        return tf.autograph.experimental.do_not_convert(apply_3 if is_keras_3 else apply_2)  # type: ignore[no-any-return]
+
+    def _sharing_step(self, step: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        def shared(data: Any) -> Any:
+            part, counts = self._my_rows(data)
+            before = self._metric_values()
+            return self._combine(step(part), before, counts)
+
+        return shared
+
+    @tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
+    def _my_rows(self, data: Any) -> tuple[Any, Any]:
+        """This worker's rows, and whether they count. A batch too small to split goes whole to everyone."""
+        graph = tf.compat.v1.get_default_graph()
+        if graph.seed is not None:
+            # Keras 2 seeds its dropout from the graph.
+            graph.seed += self._rank
+        rows = _rows(next(leaf for leaf in tf.nest.flatten(data) if leaf is not None))
+        splits = rows >= self._size
+        start = tf.where(splits, rows * self._rank // self._size, 0)
+        stop = tf.where(splits, rows * (self._rank + 1) // self._size, rows)
+        self._share = tf.where(splits, (stop - start) / rows, 1 / self._size)
+        return tf.nest.map_structure(lambda leaf: _slice(leaf, start, stop), data), splits | self.is_chief
+
+    @tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
+    def _metric_values(self) -> dict[int, tuple[Any, Any]]:
+        variables = [variable for metric in self._model.metrics for variable in metric.variables]
+        return {id(one): (one, tf.identity(tf.convert_to_tensor(one))) for one in variables}
+
+    @tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
+    def _combine(
+        self, logs: dict[str, Any], before: dict[int, tuple[Any, Any]], counts: Any
+    ) -> dict[str, Any]:
+        """Adds up what the step has added to each worker's metrics, and returns the whole batch's logs."""
+        mine = self._model.get_metrics_result()
+        after = self._metric_values()
+        old = [before[key][1] if key in before else tf.zeros_like(new) for key, (_, new) in after.items()]
+        changes = [(new - was) * tf.cast(counts, new.dtype) for (_, new), was in zip(after.values(), old)]
+        values = {name: tf.convert_to_tensor(value) for name, value in logs.items()}
+        sums = self._sum(
+            [*changes, *(tf.cast(one, tf.float64) * self._share for one in values.values())], tf.float64
+        )
+        for (variable, _), was, change in zip(after.values(), old, sums):
+            variable.assign(was + change)
+        ours = self._model.get_metrics_result()
+        combined = {}
+        for (name, value), mean in zip(values.items(), sums[len(changes) :]):
+            combined[name] = tf.cast(mean, value.dtype)
+            if name in mine:
+                # A step of the user's may log a plain number under a metric's name.
+                is_metric = tf.cast(mine[name], value.dtype) == value
+                combined[name] = tf.where(is_metric, tf.cast(ours[name], value.dtype), combined[name])
+        return combined
+
+
+def _rows(tensor: Any) -> Any:
+    return tensor.nrows(tf.int32) if isinstance(tensor, tf.RaggedTensor) else tf.shape(tensor)[0]
+
+
+def _slice(leaf: Any, start: Any, stop: Any) -> Any:
+    if leaf is None or leaf.shape.rank == 0:
+        return leaf
+    if not isinstance(leaf, tf.SparseTensor):
+        return leaf[start:stop]
+    begin = tf.concat([[tf.cast(start, tf.int64)], tf.zeros_like(leaf.dense_shape[1:])], 0)
+    part = tf.sparse.slice(
+        leaf, begin, tf.concat([[tf.cast(stop - start, tf.int64)], leaf.dense_shape[1:]], 0)
+    )
+    part.set_shape([None, *leaf.shape[1:]])
+    return part
+
+
+def _agree_on_order(flavour: Flavour, arguments: dict[str, Any], setup: dict[str, Any]) -> None:
+    """Gives an unseeded call one shuffle on all workers, and a new one for each epoch."""
+    tf.random.set_seed(setup["seed"])
+    if (
+        not flavour.is_keras_3
+        or setup["inputs"]["x"]["kind"] != "arrays"
+        or not arguments.get("shuffle", True)
+    ):
+        return
+    # With a seed, Keras 3 would repeat one order of the arrays in every epoch.
+    from keras.src.trainers.data_adapters import array_slicing, get_data_adapter
+
+    data = [arguments.pop(name, None) for name in ("x", "y", "sample_weight")]
+    split = arguments.pop("validation_split", 0)
+    if split and arguments.get("validation_data") is None:
+        data, arguments["validation_data"] = array_slicing.train_validation_split(tuple(data), split)
+    options = {name: arguments.get(name) for name in ("batch_size", "steps_per_epoch")}
+    adapter = get_data_adapter(*data, class_weight=arguments.pop("class_weight", None), **options)
+    rows = adapter.get_tf_dataset().unbatch().shuffle(adapter.num_batches * adapter.batch_size)
+    batches = rows.batch(adapter.batch_size).apply(
+        tf.data.experimental.assert_cardinality(adapter.num_batches)
+    )
+    arguments.update(x=batches.prefetch(2), shuffle=False)

@@ -1,0 +1,185 @@
+"""All that training has changed by the end of an epoch: variables, random state and callbacks."""
+
+from __future__ import annotations
+
+import io
+import pickle
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import partial
+from types import FunctionType, MethodType, ModuleType
+from typing import Any
+
+from .._findings import error
+from ._flavour import Flavour
+
+# What Keras gives each callback anew.
+_GIVEN = ("model", "_model", "params")
+_LIBRARIES = ("keras", "tf_keras", "tensorflow", "jax", "torch", "numpy", "pandas", "unmoor", "builtins")
+
+
+def is_variable(value: object) -> bool:
+    return any(base.__name__ in ("Variable", "KerasVariable") for base in type(value).__mro__)
+
+
+def _is_a(value: object, *names: str) -> bool:
+    return any(base.__name__ in names and "keras" in base.__module__ for base in type(value).__mro__)
+
+
+def _unique(values: Iterable[Any]) -> list[Any]:
+    return list({id(value): value for value in values}.values())
+
+
+def optimisers(model: Any) -> list[Any]:
+    """The compiled one, and those that the model or its layers hold, as a GAN does."""
+    held = [value for layer in model._flatten_layers() for _, value in sorted(vars(layer).items())]
+    held += [item for value in held if isinstance(value, (list, tuple)) for item in value]
+    held += [item for value in held if isinstance(value, dict) for item in value.values()]
+    kinds = ("BaseOptimizer", "_BaseOptimizer", "OptimizerV2", "BaseLossScaleOptimizer")
+    return _unique(value for value in (model.optimizer, *held) if _is_a(value, *kinds))
+
+
+def _optimiser_variables(optimiser: Any) -> Iterator[Any]:
+    variables = optimiser.variables
+    yield from variables if isinstance(variables, list) else variables()
+    # Keras 2 keeps the learning rate and the loss scale out of that list.
+    hyper = getattr(optimiser, "_hyper", {})
+    others = [getattr(optimiser, "_learning_rate", None), *(hyper[name] for name in sorted(hyper))]
+    others += getattr(getattr(optimiser, "_loss_scale", None), "_weights", {}).values()
+    yield from filter(is_variable, others)
+    if hasattr(optimiser, "inner_optimizer"):
+        yield from _optimiser_variables(optimiser.inner_optimizer)
+
+
+def _reachable(roots: list[Any]) -> Iterator[Any]:
+    """The user's objects that `roots` hold, in an order that is the same in every process."""
+    seen: dict[int, object] = {}
+    waiting = roots[::-1]
+    while waiting:
+        value = waiting.pop()
+        if id(value) not in seen and not isinstance(value, (str, bytes, int, float, ModuleType)):
+            seen[id(value)] = value
+            yield value
+            waiting += list(_held_by(value))[::-1]
+
+
+def _held_by(value: Any) -> Iterator[Any]:
+    owner = value if isinstance(value, (type, FunctionType)) else type(value)
+    is_users = str(owner.__module__).split(".")[0] not in _LIBRARIES
+    if isinstance(value, (list, tuple, dict)):
+        yield from value.values() if isinstance(value, dict) else value
+    elif isinstance(value, MethodType):
+        yield from (value.__func__, value.__self__)
+    elif isinstance(value, partial):
+        yield from (value.func, value.args, value.keywords)
+    elif isinstance(value, FunctionType) and is_users:
+        for cell in value.__closure__ or ():
+            with suppress(ValueError):
+                yield cell.cell_contents
+        yield from (value.__globals__.get(name) for name in value.__code__.co_names)
+    elif (is_users and not _is_a(value, "Layer")) or _is_a(value, "Callback", "Loss"):
+        yield from (held for _, held in sorted(getattr(value, "__dict__", {}).items()))
+        yield from value.__bases__ if isinstance(value, type) else [type(value)]
+
+
+class State:
+    """Made when training begins. What exists then is saved by its place, and so keeps its identity."""
+
+    def __init__(self, flavour: Flavour, model: Any, callbacks: list[Any]) -> None:
+        self._flavour, self._model, self._callbacks = flavour, model, callbacks
+        fixed = ("Layer", "Callback", "Metric", "BaseOptimizer", "_BaseOptimizer", "OptimizerV2")
+        self._anchors = [
+            value
+            for value in _reachable([model, *callbacks, model.loss])
+            if is_variable(value) or isinstance(value, (type, FunctionType)) or _is_a(value, *fixed)
+        ]
+        self.unsaved: set[str] = set()
+
+    def _variables(self) -> list[Any]:
+        layers = [value for value in self._anchors if _is_a(value, "Layer") and value.built]
+        found = [variable for owner in (*layers, *self._model.metrics) for variable in owner.variables]
+        for optimiser in optimisers(self._model):
+            found += _optimiser_variables(optimiser)
+        if not self._flavour.is_keras_3:
+            found.append(self._model._train_counter)
+            generators = [
+                getattr(layer, "_random_generator", None) for layer in self._model._flatten_layers()
+            ]
+            found += [one._generator.state for one in generators if getattr(one, "_generator", None)]
+        return _unique([*found, *filter(is_variable, self._anchors)])
+
+    def _dumps(self, value: object, places: dict[int, int]) -> bytes:
+        class Pickler(pickle.Pickler):
+            def persistent_id(self, value: Any) -> int | None:
+                if id(value) not in places and isinstance(value, io.IOBase):
+                    raise pickle.PicklingError("an open file")
+                return places.get(id(value))
+
+        content = io.BytesIO()
+        Pickler(content, 5).dump(value)
+        return content.getvalue()
+
+    def _known(self, variables: list[Any]) -> list[Any]:
+        return [*self._anchors, *self._model._flatten_layers(), *optimisers(self._model), *variables]
+
+    def save(self, more: dict[str, Any]) -> bytes:
+        variables = self._variables()
+        places = {id(value): place for place, value in enumerate(self._known(variables))}
+        attributes = [
+            {name: value for name, value in vars(callback).items() if name not in _GIVEN}
+            for callback in self._callbacks
+        ]
+        try:
+            callbacks = self._dumps(attributes, places)
+        except Exception:
+            for callback, held in zip(self._callbacks, attributes):
+                self._drop_unpicklable(callback, held, places)
+            callbacks = self._dumps(attributes, places)
+        state = {
+            "variables": [self._flavour.numpy(variable) for variable in variables],
+            "callbacks": callbacks,
+            "unsaved": sorted(self.unsaved),
+            "random_state": self._flavour.random_state(),
+            "stop_training": bool(self._model.stop_training),
+        }
+        return pickle.dumps({**state, **more}, 5)
+
+    def _drop_unpicklable(self, callback: object, held: dict[str, Any], places: dict[int, int]) -> None:
+        for name, value in list(held.items()):
+            try:
+                self._dumps(value, places)
+            except Exception:
+                del held[name]
+                # on_train_begin opens these again.
+                if not isinstance(value, io.IOBase) and not _is_a(
+                    callback, "CSVLogger", "TensorBoard", "ProgbarLogger"
+                ):
+                    self.unsaved.add(f"{type(callback).__name__}.{name}")
+
+    def restore(self, state: dict[str, Any]) -> None:
+        variables = self._variables()
+        if [tuple(one.shape) for one in variables] != [value.shape for value in state["variables"]]:
+            cause = (
+                "the model's variables are not those of the saved epoch, as when a callback compiles it anew"
+            )
+            raise error(
+                "cannot-resume", "model", cause, "Remove the bundle's `run` folder to train from the start."
+            )
+        for variable, value in zip(variables, state["variables"]):
+            variable.assign(value)
+        known = self._known(variables)
+
+        class Unpickler(pickle.Unpickler):
+            def persistent_load(self, place: int) -> Any:
+                return known[place]
+
+        for callback, held in zip(self._callbacks, Unpickler(io.BytesIO(state["callbacks"])).load()):
+            vars(callback).update(held)
+        self._flavour.set_random_state(state["random_state"])
+        self._model.stop_training = state["stop_training"]
+
+    def open_files(self) -> list[Any]:
+        held = [value for callback in self._callbacks for value in vars(callback).values()]
+        return [
+            value for value in held if isinstance(value, io.IOBase) and not value.closed and value.writable()
+        ]

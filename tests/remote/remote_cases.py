@@ -1,0 +1,198 @@
+"""Models, data and callbacks for remote runs. It is also a local module that no worker has installed."""
+
+import os
+import random
+import signal
+from pathlib import Path
+
+import numpy as np
+
+import unmoor.remote
+from unmoor.remote._run import run
+
+ROWS = 37
+
+
+def arrays(rows=ROWS, seed=0):
+    generator = np.random.default_rng(seed)
+    x = generator.normal(size=(rows, 4)).astype("float32")
+    return x, (x.sum(1, keepdims=True) > 0).astype("float32")
+
+
+def network(keras, dropout=0.3, optimiser="adam", **options):
+    layers = [keras.Input((4,)), keras.layers.Dense(6, "tanh")]
+    layers += [keras.layers.Dropout(dropout)] if dropout else []
+    model = keras.Sequential([*layers, keras.layers.Dense(1, "sigmoid")])
+    model.compile(optimiser, "binary_crossentropy", metrics=["accuracy"], **options)
+    return model
+
+
+def two_inputs(keras, dropout=0.3):
+    inputs = {name: keras.Input((2,), name=name) for name in "ab"}
+    joined = keras.layers.Dropout(dropout)(keras.layers.Concatenate()(list(inputs.values())))
+    model = keras.Model(inputs, keras.layers.Dense(1, "sigmoid")(joined))
+    model.compile("rmsprop", "binary_crossentropy")
+    return model
+
+
+def batches(count=None, rows=8):
+    seed = 0
+    while count is None or seed < count:
+        seed += 1
+        yield arrays(rows, seed)
+
+
+def sequence(keras, **options):
+    """It shuffles itself between epochs, and adds noise from NumPy's global generator."""
+
+    class Batches(keras.utils.Sequence):
+        def __init__(self):
+            super().__init__(**options)
+            self.x, self.y = arrays()
+            self.order = np.arange(ROWS)
+
+        def __len__(self):
+            return 5
+
+        def __getitem__(self, index):
+            rows = self.order[index * 8 : index * 8 + 8]
+            noise = 0 if options else np.random.normal(0, 0.1, (len(rows), 4)).astype("float32")
+            return self.x[rows] + noise, self.y[rows]
+
+        def on_epoch_end(self):
+            np.random.shuffle(self.order)
+
+    return Batches()
+
+
+def reshuffling(rows=ROWS):
+    import tensorflow as tf
+
+    return tf.data.Dataset.from_tensor_slices(arrays(rows)).shuffle(rows).batch(8)
+
+
+def from_generator():
+    import tensorflow as tf
+
+    def rows():
+        x, y = arrays()
+        for row in random.sample(range(ROWS), ROWS):
+            yield x[row], y[row]
+
+    spec = (tf.TensorSpec([4]), tf.TensorSpec([1]))
+    return tf.data.Dataset.from_generator(rows, output_signature=spec).shuffle(10).batch(8)
+
+
+class Death(BaseException):
+    """Ends a run in this process as a kill would: nothing handles it."""
+
+
+# The epochs in which a run in this process is still to die.
+DEATHS = []
+
+
+def mortal(keras):
+    def maybe_die(epoch, logs):
+        if epoch in DEATHS:
+            DEATHS.remove(epoch)
+            raise Death
+
+    return keras.callbacks.LambdaCallback(on_epoch_end=maybe_die)
+
+
+def first_time(marker):
+    """Whether no process has come by before."""
+    try:
+        Path(marker).touch(exist_ok=False)
+    except FileExistsError:
+        return False
+    return True
+
+
+def kill_self():
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def run_here(remote_dir, deaths=()):
+    """Runs a bundle in this process, whose random state has nothing to do with the caller's."""
+    DEATHS[:] = deaths
+    for attempt in range(len(deaths) + 1):
+        scramble(attempt)
+        try:
+            run(remote_dir)
+        except Death:
+            continue
+        assert attempt == len(deaths)
+    return unmoor.remote.attach(remote_dir).result(timeout=0)
+
+
+def scramble(seed):
+    import keras
+
+    keras.utils.set_random_seed(1000 + seed)
+
+
+def seeded(keras, make):
+    """`make(keras)` gives a model and fit's arguments."""
+    keras.utils.set_random_seed(7)
+    model, arguments = make(keras)
+    return model, {"epochs": 4, "verbose": 0, **arguments}
+
+
+def fit_locally(keras, make):
+    model, arguments = seeded(keras, make)
+    return model, model.fit(**arguments)
+
+
+def assert_same_run(got, want, tolerance=0):
+    (model, history), (local_model, local_history) = got, want
+    assert history.epoch == local_history.epoch
+    assert history.history.keys() == local_history.history.keys()
+    for name, values in local_history.history.items():
+        np.testing.assert_allclose(history.history[name], values, tolerance, tolerance, err_msg=name)
+    for weight, local_weight in zip(model.get_weights(), local_model.get_weights(), strict=True):
+        np.testing.assert_allclose(weight, local_weight, tolerance, tolerance)
+    assert np.array(model.optimizer.iterations) == np.array(local_model.optimizer.iterations)
+
+
+def _frames(keras, dropout):
+    import pandas as pd
+
+    x, y = arrays()
+    frame = pd.DataFrame(x.astype("float64"), columns=list("abcd")).assign(d=np.arange(ROWS) % 3)
+    return network(keras, dropout), {"x": frame, "y": pd.Series(y[:, 0]), "validation_split": 0.2}
+
+
+def _dicts(keras, dropout):
+    x, y = arrays()
+    named = {"a": x[:, :2], "b": x[:, 2:]}
+    weights = np.linspace(0.5, 2, ROWS)
+    validation = (named, y, weights)
+    return two_inputs(keras, dropout), {
+        "x": named,
+        "y": y,
+        "sample_weight": weights,
+        "validation_data": validation,
+    }
+
+
+def _plain(data):
+    return lambda keras, dropout: (network(keras, dropout), data(keras))
+
+
+def pair(**more):
+    return dict(zip("xy", arrays(), strict=True)) | more
+
+
+# Each kind of input that the docs name, as `make(keras, dropout)`.
+KINDS = {
+    "arrays": _plain(
+        lambda _: pair(batch_size=8, class_weight={0: 1.0, 1: 3.0}, validation_data=arrays(9, 1))
+    ),
+    "dicts": _dicts,
+    "frames": _frames,
+    "dataset": _plain(lambda _: {"x": reshuffling(), "validation_data": reshuffling(20)}),
+    "dataset-from-generator": _plain(lambda _: {"x": from_generator()}),
+    "sequence": _plain(lambda keras: {"x": sequence(keras), "class_weight": {0: 1.0, 1: 3.0}}),
+    "generator": _plain(lambda _: {"x": batches(), "steps_per_epoch": 3}),
+}

@@ -1,0 +1,118 @@
+"""S3 servers and a Ray cluster, all on loopback and with dummy keys."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+from contextlib import ExitStack, contextmanager
+
+import boto3
+import botocore.config
+import botocore.exceptions
+import pytest
+from support import ROOT, python_of, with_package
+
+SECRET = "dummy-secret-3f9a"
+LOOPBACK_RAY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
+
+
+def free_ports(count):
+    with ExitStack() as stack:
+        probes = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [probe.getsockname()[1] for probe in probes]
+
+
+def wait_for(condition, seconds=300):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.2)
+
+
+def with_cases(**more):
+    """The variables under which a script of a test imports the package and remote_cases."""
+    return with_package(
+        PYTHONPATH=os.pathsep.join([str(ROOT / "python"), str(ROOT / "tests/remote")]), **more
+    )
+
+
+def moto(folder):
+    [port] = free_ports(1)
+    return _s3([sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)], port, folder)
+
+
+def seaweedfs(folder):
+    keys = {"accessKey": "dummy", "secretKey": SECRET}
+    identity = {"name": "tests", "credentials": [keys], "actions": ["Admin", "Read", "Write", "List"]}
+    (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+    names = [f"{part}.port{kind}" for part in ("s3", "master", "volume", "filer") for kind in ("", ".grpc")]
+    ports = free_ports(len(names))
+    command = [python_of("seaweedfs").with_name("weed"), "server", "-s3", "-s3.config=s3.json", "-dir=."]
+    command += ["-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false"]
+    command += ["-master.volumeSizeLimitMB=64", "-volume.max=100", "-s3.port.iceberg=0"]
+    return _s3(
+        command + [f"-{name}={port}" for name, port in zip(names, ports, strict=True)], ports[0], folder
+    )
+
+
+@contextmanager
+def _s3(command, port, folder):
+    """Meanwhile `s3://jobs` is on this server, here and in child processes. Yields AWS's own client for it."""
+    endpoint = f"http://127.0.0.1:{port}"
+    with pytest.MonkeyPatch.context() as patch, (folder / "server.log").open("w") as log:
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            patch.delenv(name)
+        variables = {"ENDPOINT_URL": endpoint, "ACCESS_KEY_ID": "dummy", "SECRET_ACCESS_KEY": SECRET}
+        variables |= {"REGION": "us-east-1", "DEFAULT_REGION": "us-east-1", "EC2_METADATA_DISABLED": "true"}
+        variables |= {"CONFIG_FILE": os.devnull, "SHARED_CREDENTIALS_FILE": os.devnull}
+        for name, value in variables.items():
+            patch.setenv(f"AWS_{name}", value)
+        once = botocore.config.Config(retries={"total_max_attempts": 1})
+        client = boto3.client("s3", endpoint_url=endpoint, config=once)
+        server = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)
+
+        def takes_files():
+            assert server.poll() is None, (folder / "server.log").read_text()
+            try:
+                if not client.list_buckets().get("Buckets"):
+                    client.create_bucket(Bucket="jobs")
+                return client.put_object(Bucket="jobs", Key="ready", Body=b"yes")
+            except (botocore.exceptions.BotoCoreError, botocore.exceptions.ClientError):
+                return False
+
+        try:
+            wait_for(takes_files)
+            yield client
+        finally:
+            server.kill()
+            server.wait()
+
+
+_CLUSTER = """
+import sys
+from ray.cluster_utils import Cluster
+
+cluster = Cluster()
+try:
+    for _ in range(2):
+        cluster.add_node(num_cpus=1, resources={"slot": 1}, include_dashboard=False, object_store_memory=100 << 20)
+    print("address", cluster.address, flush=True)
+    sys.stdin.read()
+finally:
+    cluster.shutdown()
+"""
+
+
+@contextmanager
+def two_nodes(folder):
+    """Yields the address of a cluster that has unmoor, and none of the tests' modules."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in LOOPBACK_RAY.items():
+            patch.setenv(name, value)
+        with subprocess.Popen(
+            [sys.executable, "-c", _CLUSTER], cwd=folder, env=with_package(), **pipes
+        ) as host:
+            yield next(line.split()[1] for line in host.stdout if line.startswith("address "))

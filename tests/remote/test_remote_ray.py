@@ -1,0 +1,229 @@
+"""Jobs on a real Ray: a local one, and a cluster of two nodes with S3 storage."""
+
+import os
+import re
+import subprocess
+import sys
+import zipfile
+from functools import partial
+from pathlib import Path
+
+import keras
+import pytest
+import remote_cases as cases
+import remote_servers as servers
+import tf_keras
+from remote_cases import KINDS, network, pair
+from support import ROOT, with_package
+
+import unmoor
+from unmoor.remote import TrainingError, attach, fit
+
+pytestmark = pytest.mark.xdist_group("remote-ray")
+shared = pytest.mark.shared
+
+CALLER = """
+import functools, os, pathlib, sys, time, keras, remote_cases as cases, unmoor.remote
+
+class Wait(keras.callbacks.Callback):
+    def __init__(self, gate):
+        self.gate = gate
+
+    def on_epoch_begin(self, epoch, logs=None):
+        while not os.path.exists(self.gate):
+            time.sleep(0.1)
+        if epoch == 2 and cases.first_time(self.gate + ".killed"):
+            cases.kill_self()
+
+model, arguments = cases.seeded(keras, functools.partial(cases.KINDS["dataset"], dropout=0.3))
+unmoor.remote.fit(model, *sys.argv[2:], callbacks=[Wait(sys.argv[1])], **arguments)
+"""
+
+
+def outlives_its_caller(gate, remote_dir, *address):
+    """Training cannot begin until the caller has gone, and loses a worker on the way."""
+    command = [sys.executable, "-c", CALLER, gate, remote_dir, *address]
+    done = subprocess.run(command, env=servers.with_cases(), capture_output=True, text=True, timeout=600)
+    job = attach(remote_dir)
+    try:
+        assert done.returncode == 0, done.stderr
+        assert job.status() in ("pending", "running")
+        gate.touch()
+        got = job.result(timeout=600)
+    finally:
+        job.cancel()
+    cases.assert_same_run(got, cases.fit_locally(keras, partial(KINDS["dataset"], dropout=0.3)))
+    assert gate.with_suffix(".killed").exists()
+
+
+def test_a_job_on_a_local_ray_outlives_its_caller(tmp_path):
+    outlives_its_caller(tmp_path / "gate", tmp_path / "a job é")
+
+
+def test_an_address_where_nothing_listens(tmp_path):
+    with pytest.raises(unmoor.Error, match="no Ray answers"):
+        fit(network(keras), tmp_path / "job", f"127.0.0.1:{servers.free_ports(1)[0]}", **pair())
+    assert not (tmp_path / "job").exists()
+
+
+@shared
+def test_the_example_in_the_docs(tmp_path):
+    [example] = re.findall(r"```py\n(.*?)```", (ROOT / "docs/remote.md").read_text(), re.DOTALL)
+    done = subprocess.run(
+        [sys.executable, "-c", example], cwd=tmp_path, env=with_package(), capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    assert "Epoch 3/3 - " in done.stdout
+    assert (tmp_path / "jobs/first/files/best.keras").exists()
+
+
+@pytest.fixture(scope="module")
+def address(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cluster")
+    with servers.seaweedfs(folder), servers.two_nodes(folder) as address:
+        yield address
+
+
+@shared
+def test_a_job_on_a_cluster_outlives_its_caller(address, tmp_path):
+    outlives_its_caller(tmp_path / "gate", "s3://jobs/outlives", address)
+
+
+@shared
+@pytest.mark.parametrize(
+    ("library", "kind"),
+    [
+        (keras, "dicts"),
+        (keras, "dataset-from-generator"),
+        (keras, "generator"),
+        (tf_keras, "frames"),
+        (tf_keras, "sequence"),
+    ],
+)
+def test_a_remote_run_matches_the_local_one(library, kind, address):
+    make = partial(KINDS[kind], dropout=0.3)
+    model, arguments = cases.seeded(library, make)
+    job = fit(model, f"s3://jobs/{kind}", address, **arguments)
+    cases.assert_same_run(job.result(timeout=600), cases.fit_locally(library, make))
+
+
+def assassin(folder, mid_checkpoint=True):
+    """Kills its process once in the middle of an epoch, and once while an epoch's state is being sent."""
+
+    class Assassin(keras.callbacks.Callback):
+        def on_epoch_begin(self, epoch, logs=None):
+            self.epoch = epoch
+            with (folder / "epochs").open("a") as file:
+                file.write(f"{epoch} ")
+
+        def on_train_batch_end(self, batch, logs=None):
+            if (self.epoch, batch) == (1, 2) and cases.first_time(folder / "mid-epoch"):
+                cases.kill_self()
+
+        def on_epoch_end(self, epoch, logs=None):
+            if epoch == 2 and mid_checkpoint and cases.first_time(folder / "mid-checkpoint"):
+                from unmoor.remote._storage import Bucket
+
+                put = Bucket.put
+
+                def put_half(store, name, content, durable=False):
+                    if name.startswith("run/state/"):
+                        put(store, name, content[: len(content) // 2])
+                        cases.kill_self()
+                    put(store, name, content)
+
+                Bucket.put = put_half
+
+    return Assassin()
+
+
+@shared
+def test_killed_workers_end_with_the_uninterrupted_weights(address, tmp_path):
+    make = partial(KINDS["dataset"], dropout=0.3)
+    model, arguments = cases.seeded(keras, make)
+    job = fit(
+        model, "s3://jobs/killed", address, resources={"slot": 1}, callbacks=[assassin(tmp_path)], **arguments
+    )
+    cases.assert_same_run(job.result(timeout=600), cases.fit_locally(keras, make))
+    assert (tmp_path / "epochs").read_text() == "0 1 1 2 2 3 "
+
+
+@shared
+def test_two_workers_match_one_though_one_is_killed(address, tmp_path):
+    make = partial(KINDS["dataset"], dropout=0.0)
+    model, arguments = cases.seeded(keras, make)
+    job = fit(model, "s3://jobs/two", address, workers=2, callbacks=[assassin(tmp_path, False)], **arguments)
+    cases.assert_same_run(job.result(timeout=600), cases.fit_locally(keras, make), tolerance=1e-5)
+    assert sorted((tmp_path / "epochs").read_text().split()) == list("0011112233")
+
+
+@shared
+@pytest.mark.parametrize("workers", [1, 2])
+def test_an_exception_is_not_retried(workers, address, tmp_path):
+    def stumble(logs):
+        # With two workers, the other is left waiting for this one.
+        if cases.first_time(tmp_path / "stumbled"):
+            raise KeyError("no such thing")
+
+    callbacks = [keras.callbacks.LambdaCallback(on_train_begin=stumble)]
+    job = fit(
+        network(keras), f"s3://jobs/raises-{workers}", address, workers=workers, **pair(callbacks=callbacks)
+    )
+    with pytest.raises(TrainingError, match=r"in stumble(.|\n)*KeyError: 'no such thing'"):
+        job.result(timeout=600)
+    job.cancel()
+    assert job.status() == "failed"
+    assert list(job.progress()) == []
+
+
+@shared
+def test_retries_run_out(address):
+    callbacks = [keras.callbacks.LambdaCallback(on_train_begin=lambda logs: cases.kill_self())]
+    job = fit(network(keras), "s3://jobs/doomed", address, retries=0, **pair(callbacks=callbacks))
+    with pytest.raises(unmoor.Error, match="job-lost"):
+        job.result(timeout=600)
+
+
+@shared
+def test_cancel_ends_a_worker_that_hangs_and_pip_installs(address, tmp_path):
+    wheel = tmp_path / "tiny-1-py3-none-any.whl"
+    with zipfile.ZipFile(wheel, "w") as archive:
+        archive.writestr("tiny.py", "WORD = 'installed'")
+        archive.writestr("tiny-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: tiny\nVersion: 1\n")
+        archive.writestr(
+            "tiny-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
+        )
+        archive.writestr("tiny-1.dist-info/RECORD", "")
+    note = tmp_path / "note"
+
+    def hang(logs):
+        note.write_text(f"{os.getpid()} {__import__('tiny').WORD} {os.environ['GIVEN']}")
+        __import__("time").sleep(3600)
+
+    callbacks = [keras.callbacks.LambdaCallback(on_train_begin=hang)]
+    options = {"pip": ["--no-index", str(wheel)], "env": {"GIVEN": "hush"}}
+    job = fit(network(keras), tmp_path / "job", address, **options, **pair(callbacks=callbacks))
+    servers.wait_for(lambda: job.status() == "failed" or (note.exists() and note.read_text()))
+    job.cancel()
+    assert job.status() == "cancelled"
+    pid, *words = note.read_text().split()
+    assert words == ["installed", "hush"]
+    servers.wait_for(lambda: not Path(f"/proc/{pid}").exists())
+    assert not any(b"hush" in path.read_bytes() for path in (tmp_path / "job").rglob("*") if path.is_file())
+
+
+@shared
+def test_a_job_waits_for_its_resources(address):
+    job = fit(network(keras), "s3://jobs/waits", address, resources={"slot": 5}, **pair())
+    assert job.status() == "pending"
+    job.cancel()
+    assert job.status() == "cancelled"
+
+
+@shared
+def test_a_cluster_that_cannot_run_the_job_says_why(address, tmp_path):
+    model = network(keras)
+    with pytest.raises(unmoor.Error, match="the cluster cannot read the bundle"):
+        fit(model, "s3://jobs/denied", address, env={"AWS_SECRET_ACCESS_KEY": "another"}, **pair())
+    with pytest.raises(unmoor.Error, match="no-bundle"):
+        attach("s3://jobs/denied")
