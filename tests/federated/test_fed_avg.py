@@ -52,6 +52,17 @@ def test_five_rounds_match_tensorflow_federated(keras, server):
 
 @both
 def test_every_form_of_data_gives_the_same_round(keras):
+    class Sequence(keras.utils.Sequence):
+        def __init__(self, client):
+            super().__init__()
+            self.client = client
+
+        def __len__(self):
+            return len(batches(self.client))
+
+        def __getitem__(self, at):
+            return tuple(array[8 * at : 8 * at + 8] for array in self.client)
+
     process = build(keras)
     named = collections.namedtuple("Batch", "y x")
     forms = [
@@ -60,6 +71,7 @@ def test_every_form_of_data_gives_the_same_round(keras):
         [{"x": tf.constant(x), "y": y} for x, y in CLIENTS],
         [(x, y, np.ones(len(x))) for x, y in CLIENTS],
         dict(zip("abcd", map(batches, CLIENTS), strict=True)),
+        list(map(Sequence, CLIENTS)),
         [tuple(batches(client)) for client in CLIENTS],
         (iter(batches(client)) for client in CLIENTS),
         [dataset.map(lambda x, y: collections.OrderedDict(x=x, y=y)) for dataset in datasets()],

@@ -156,6 +156,28 @@ def test_an_input_spec_builds_the_model_and_binds_the_data(keras):
     )
 
 
+@pytest.mark.parametrize(
+    ("takes", "spec", "data"),
+    [
+        ((1,), [8], (8,)),
+        ((1,), [1], (8, 1)),
+        ((1,), [], (8,)),
+        ((None,), [None], (8, 5)),
+        ((3, 3, 1), [None, 3, 3], (8, 3, 3)),
+        ((3, 3, 1), [3, 3], (8, 3, 3, 1)),
+    ],
+)
+def test_a_batch_axis_is_told_from_an_axis_that_keras_adds(takes, spec, data):
+    def model_fn():
+        x = keras_3.Input(takes)
+        mean = keras_3.ops.mean(x, axis=tuple(range(1, 1 + len(takes))), keepdims=True)
+        model = keras_3.Model(x, keras_3.layers.Dense(2)(keras_3.layers.Reshape((1,))(mean)))
+        return from_keras_model(model, "mse", specs(spec, [None, 2]))
+
+    process = build(keras_3, model_fn)
+    assert process.evaluate(process.initialize(), [(np.ones(data), Y[:8])])["num_examples"] == 8
+
+
 def test_optimisers_states_and_options():
     def model_fn():
         return compiled(network(keras_3))

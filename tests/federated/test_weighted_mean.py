@@ -43,6 +43,7 @@ def test_a_bad_update_is_dropped_whole():
     mean = WeightedMean(good)
     for words, update, weight in [
         ("array 1 holds NaN", [good[0] * 9, [np.inf]], 1),
+        ("array 1 holds NaN or infinity", [good[0], [1e300]], 1),
         (r"array 0 has shape \[3, 2\]", [good[0].T * 9, [9]], 1),
         ("1 arrays instead of 2", good[:1], 1),
         ("not real numbers", [good[0], ["9"]], 1),

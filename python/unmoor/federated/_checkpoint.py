@@ -55,7 +55,7 @@ def save(progress: Progress, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         _replace(folder / FILE_NAME, members)
     except OSError as cause:
-        advice = "Give a folder that can be written and has room; the last checkpoint is intact"
+        advice = "Give a folder that can be written and has room; the last checkpoint is intact."
         raise error("cannot-write", folder, cause.strerror or str(cause), advice) from cause
 
 
@@ -78,9 +78,11 @@ def load(path: Path) -> Progress:
         with path.open("rb") as file, zipfile.ZipFile(file) as archive:
             return _read(archive, path)
     except (PermissionError, IsADirectoryError) as cause:
-        raise error("cannot-read", path, str(cause.strerror), "Check the path and its permissions") from cause
+        raise error(
+            "cannot-read", path, str(cause.strerror), "Check the path and its permissions."
+        ) from cause
     except (zipfile.BadZipFile, EOFError, KeyError, OSError, RuntimeError, TypeError, ValueError) as cause:
-        advice = "Restore it from a copy, or delete it to start again"
+        advice = "Restore it from a copy, or delete it to start again."
         raise error("damaged-file", path, f"it is not a whole checkpoint ({cause})", advice) from cause
 
 
@@ -99,7 +101,7 @@ def _read(archive: zipfile.ZipFile, path: Path) -> Progress:
         cause = (
             f"it has version {header['version']} of the checkpoint format, and this unmoor reads {_VERSION}"
         )
-        raise error("newer-format", path, cause, "Upgrade unmoor")
+        raise error("newer-format", path, cause, "Upgrade unmoor.")
 
     def group(name: str) -> list[Array]:
         return [array(f"{name}_{at}") for at in range(header["counts"][name])]

@@ -7,7 +7,7 @@ from typing import Any
 from ._keras import is_built_in, overrides
 from ._layout import Batch, Misfit, Shape, Spec, compatible, leaves, map_leaves, name_of, paths
 
-_BATCH_IT = "Batch it, as with dataset.batch(32)"
+_BATCH_IT = "Batch it, as with dataset.batch(32)."
 _FREE_FORM_LOSSES = ("ctc", "circle", "lossfunctionwrapper")
 
 
@@ -35,18 +35,25 @@ def with_batch_axis(input_spec: Batch, model: Any) -> Batch:
 
 
 def _batched_unless_open(spec: Spec) -> Spec:
-    return spec if spec.shape == (None,) else spec.batched()
+    return spec if spec.shape and spec.shape[0] is None else spec.batched()
 
 
 def lacks_batch_axis(layout: Batch, model: Any) -> bool:
     """Whether a layout is that of one example."""
     if pairs := _paired_inputs(layout[0], model):
-        return all(
-            spec.shape is not None and len(spec.shape) == len(shape) - 1 for spec, shape in pairs
-        ) and (not all(spec.shape == (None,) and shape[1:] == (1,) for spec, shape in pairs))
+        return all(_is_one_example(spec.shape, expected) for spec, expected in pairs)
     shapes = [spec.shape for spec in leaves(layout) if spec.shape is not None]
     firsts = {shape[0] if shape else 0 for shape in shapes}
     return firsts != {None} and (len(firsts) > 1 or max(map(len, shapes), default=2) < 2)
+
+
+def _is_one_example(shape: Shape | None, expected: Shape) -> bool:
+    if not shape:
+        return shape == ()
+    as_example, as_batch = _fits((None, *shape), expected), _fits(shape, expected)
+    if as_example != as_batch:
+        return as_example
+    return len(shape) < len(expected) and not (shape[0] is None and expected[-1] == 1)
 
 
 def _paired_inputs(x: Any, model: Any) -> list[tuple[Spec, Shape]]:
@@ -72,21 +79,21 @@ def _check_inputs(x: Any, model: Any) -> None:
     inputs = getattr(model, "inputs", None)
     if inputs and not isinstance(x, dict) and len(leaves(x)) != len(inputs):
         raise Misfit(
-            f"x has {len(leaves(x))} arrays but the model takes {len(inputs)}", "Give one for each input"
+            f"x has {len(leaves(x))} arrays but the model takes {len(inputs)}", "Give one for each input."
         )
     for spec, expected in _paired_inputs(x, model):
         if not _fits(spec.shape, expected):
             cure = (
                 _BATCH_IT
                 if compatible(spec.shape, expected[1:])
-                else "Reshape it, or change the model's Input"
+                else "Reshape it, or change the model's Input."
             )
             raise Misfit(f"x has shape {spec.shape} but the model takes {expected}", cure)
 
 
 def _check_targets(y: Any, model: Any) -> None:
     if y is None and model.loss:
-        raise Misfit("there are no targets for the loss", "Give (x, y)")
+        raise Misfit("there are no targets for the loss", "Give (x, y).")
     outputs = getattr(model, "outputs", None) or []
     if len(outputs) != 1 or not isinstance(y, Spec):
         return
@@ -95,12 +102,14 @@ def _check_targets(y: Any, model: Any) -> None:
     if not isinstance(loss, str) and not (callable(loss) and is_built_in(loss)):
         return
     name = (loss if isinstance(loss, str) else getattr(loss, "__name__", type(loss).__name__)).lower()
-    expected = tuple(outputs[0].shape)[: -1 if "sparse" in name else None]
-    if name not in _FREE_FORM_LOSSES and not _fits(y.shape, expected):
-        cure = "Reshape it, or change the model's last layer"
+    expected = list(outputs[0].shape)
+    if "sparse" in name:
+        del expected[getattr(loss, "_fn_kwargs", {}).get("axis", -1)]
+    if name not in _FREE_FORM_LOSSES and not _fits(y.shape, tuple(expected)):
+        cure = "Reshape it, or change the model's last layer."
         if "categorical" in name:
-            cure = "Use sparse_categorical_crossentropy for class numbers, the plain one for one-hot rows"
-        raise Misfit(f"y has shape {y.shape} but the loss needs {expected}", cure)
+            cure = "Use sparse_categorical_crossentropy for class numbers, the plain one for one-hot rows."
+        raise Misfit(f"y has shape {y.shape} but the loss needs {tuple(expected)}", cure)
 
 
 def _check_against_spec(layout: Batch, input_spec: Batch) -> None:
@@ -114,5 +123,5 @@ def _check_against_spec(layout: Batch, input_spec: Batch) -> None:
             raise Misfit(
                 f"{name_of(path)} is {spec.dtype} {spec.shape}, "
                 f"but input_spec says {wanted.dtype} {wanted.shape}",
-                "Use the batched dataset's element_spec, or leave input_spec out",
+                "Use the batched dataset's element_spec, or leave input_spec out.",
             )

@@ -13,7 +13,7 @@ import numpy as np
 from .._findings import error
 from ._layout import Batch, Misfit, Spec, as_batch, is_literal, leaves, map_leaves, name_of, paths
 
-_KINDS = "Give a tf.data.Dataset, an (x, y) pair or an iterable of batches"
+_KINDS = "Give a tf.data.Dataset, an (x, y) pair or an iterable of batches."
 
 
 @dataclass
@@ -45,7 +45,7 @@ class Dataset:
 
     def __post_init__(self) -> None:
         if self.dataset.cardinality() == sys.modules["tensorflow"].data.INFINITE_CARDINALITY:
-            raise Misfit("the dataset never ends", "Remove repeat() and set local_epochs, or add take(n)")
+            raise Misfit("the dataset never ends", "Remove repeat() and set local_epochs, or add take(n).")
         self.layout: Batch | None = map_leaves(Spec.of, as_batch(self.dataset.element_spec))
 
     def __iter__(self) -> Iterator[Batch]:
@@ -66,12 +66,14 @@ class Batches:
         return self._read() if rest is None else chain(self._first, rest)
 
     def _read(self) -> Iterator[Batch]:
-        for element in self._source:
+        source: Any = self._source
+        # Keras's own sequences do not say when an index is past the end.
+        for element in map(source.__getitem__, range(len(source))) if _is_indexed(source) else source:
             batch = map_leaves(lambda leaf: _converted(leaf, self._float_type), as_batch(element))
             if rows_of(batch):
                 yield batch
-        if hasattr(self._source, "on_epoch_end"):
-            self._source.on_epoch_end()
+        if hasattr(source, "on_epoch_end"):
+            source.on_epoch_end()
 
 
 Data = Union[Arrays, Dataset, Batches]
@@ -93,7 +95,11 @@ def open_data(data: Any, batch_size: int, float_type: str, input_count: int) -> 
 
 
 def _is_iterable(data: object) -> bool:
-    return hasattr(data, "__iter__") or (hasattr(data, "__getitem__") and hasattr(data, "__len__"))
+    return hasattr(data, "__iter__") or _is_indexed(data)
+
+
+def _is_indexed(data: object) -> bool:
+    return hasattr(data, "__getitem__") and hasattr(data, "__len__")
 
 
 def _is_whole(data: Any, input_count: int) -> bool:
@@ -114,7 +120,7 @@ def reusable(data: Any) -> Any:
 
 def by_client(client_datasets: Any) -> dict[Hashable, Any]:
     """Each client's data under its name, or its position."""
-    place, cure = "client_datasets", "Give a list or dict with the data of each client, such as [(x, y)]"
+    place, cure = "client_datasets", "Give a list or dict with the data of each client, such as [(x, y)]."
     if is_dataset(client_datasets) or hasattr(client_datasets, "shape") or not _is_iterable(client_datasets):
         raise error("data-does-not-fit", place, f"it is one {type(client_datasets).__name__}", cure)
     clients = dict(client_datasets if isinstance(client_datasets, Mapping) else enumerate(client_datasets))
@@ -140,7 +146,7 @@ def rows_of(batch: Batch) -> int:
         sizes[name_of(path)] = int(leaf.shape[0])
     if len(set(sizes.values())) > 1:
         counts = " and ".join(f"{size} in {name}" for name, size in sizes.items())
-        raise Misfit(f"the numbers of examples differ: {counts}", "Give each example one row in each array")
+        raise Misfit(f"the numbers of examples differ: {counts}", "Give each example one row in each array.")
     return sizes.popitem()[1]
 
 

@@ -42,7 +42,7 @@ class Driver:
             process._check(self.state, path)
             if self._progress.server_optimizer != process._server.name:
                 cause = f"its server optimiser is {self._progress.server_optimizer or 'the default'}"
-                raise error("weights-do-not-fit", path, cause, "Use that one, or another checkpoint folder")
+                raise error("weights-do-not-fit", path, cause, "Use that one, or another checkpoint folder.")
         else:
             self._progress = Progress(process.initialize() if state is None else state, process._server.name)
             process._check(self.state)
@@ -73,7 +73,7 @@ class Driver:
             return self.get_last_model()
         if best is None:
             cause = "no trained model has been evaluated with a finite result"
-            raise error("untrained-weights", "driver", cause, "Look in history, or use get_last_model()")
+            raise error("untrained-weights", "driver", cause, "Look in history, or use get_last_model().")
         return self._trained_model(replace(self.state, global_model_weights=best.global_model_weights))
 
     def run(
@@ -123,7 +123,7 @@ class Driver:
         if self._progress.best is not None and goal != self._progress.goal:
             cause = f"the best model so far was chosen by {self._progress.goal}, not {goal}"
             raise error(
-                "invalid-option", "monitor", cause, "Keep it, or give this driver's state to a new one"
+                "invalid-option", "monitor", cause, "Keep it, or give this driver's state to a new one."
             )
         # Also shows, before any work, that the folder can be written.
         self._keep(replace(self._progress, goal=goal))
@@ -155,7 +155,7 @@ class Driver:
     def _trained_model(self, state: State) -> Any:
         if not _has_trained(self._progress):
             advice = (
-                "Call run() first, check the checkpoint's folder, or see in history why clients were dropped"
+                "Call run() first, check the checkpoint's folder, or see in history why clients were dropped."
             )
             raise error(
                 "untrained-weights", self._folder or "driver", "no round has trained the model", advice
@@ -182,7 +182,7 @@ def _monitored(metrics: dict[str, Any], name: str) -> float:
     numbers = _numbers(metrics)
     if name not in numbers:
         raise error(
-            "unknown-name", "monitor", f"no metric is called {name!r}", f"Choose from {list(numbers)}"
+            "unknown-name", "monitor", f"no metric is called {name!r}", f"Choose from {list(numbers)}."
         )
     return numbers[name]
 

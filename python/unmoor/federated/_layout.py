@@ -98,14 +98,14 @@ def as_batch(element: Any) -> Batch:
         element = element._asdict()
     if isinstance(element, Mapping):
         if "x" not in element:
-            raise Misfit(f"a batch has the keys {list(element)}", "Name them 'x' and 'y', or make it (x, y)")
+            raise Misfit(f"a batch has the keys {list(element)}", "Name them 'x' and 'y', or make it (x, y).")
         parts = [element.get(key) for key in ("x", "y", "sample_weight")]
     else:
         parts = list(element) if isinstance(element, (list, tuple)) else [element]
     while parts and parts[-1] is None:
         parts.pop()
     if not 1 <= len(parts) <= 3 or not leaves(parts[0]):
-        raise Misfit(f"a batch has {len(parts)} parts", "Make it (x, y) or (x, y, sample_weight)")
+        raise Misfit(f"a batch has {len(parts)} parts", "Make it (x, y) or (x, y, sample_weight).")
     return tuple(map_leaves(lambda leaf: leaf, part) for part in parts)
 
 

@@ -13,10 +13,10 @@ import numpy as np
 from .._findings import Error, error
 from ._checks import check_batch, lacks_batch_axis
 from ._data import Arrays, Data, Dataset, open_data, reusable
-from ._keras import Array, layers_of, overrides, read, variables_in, write
+from ._keras import Array, layers_of, library_of, overrides, read, variables_in, write
 from ._layout import Batch, Misfit, paths
 from ._model import ModelSource, missing_loss, report_loss_without_penalties
-from ._optimizers import built_state, is_optimizer, make_optimizer
+from ._optimizers import built_state, is_optimizer, make_optimizer, replace_optimizer
 from ._state import ModelWeights, State
 from ._steps import Tally, metric_variables, steps_for
 
@@ -50,6 +50,7 @@ class Learner:
         self._source, self._optimizer_fn, self._settings = source, optimizer_fn, settings
         self.model = model = self.new_model()
         self._input_spec, self._spec_is_of_examples = source.input_spec(model)
+        replace_optimizer(model, self._new_optimizer(library_of(model)))
         _check_one_optimizer(model)
         report_loss_without_penalties(model)
 
@@ -73,9 +74,10 @@ class Learner:
         self._rehearsed: set[Any] = set()
 
     def new_model(self) -> Any:
-        return self._source.make(
-            lambda keras: make_optimizer(self._optimizer_fn, keras, "client_optimizer_fn")
-        )
+        return self._source.make(self._new_optimizer)
+
+    def _new_optimizer(self, keras: Any) -> Any:
+        return make_optimizer(self._optimizer_fn, keras, "client_optimizer_fn")
 
     def open(self, client: object, given: Any, training: bool) -> Data:
         """A client's data, once it is known to fit the model."""
@@ -137,20 +139,24 @@ class Learner:
         """The metrics over all the examples in a tally, as if one model had seen them."""
         counts = {"num_examples": tally.examples, "num_batches": tally.batches}
         if not tally.examples:
-            return {"loss": float("nan")} | counts
+            names = ["loss", *(self._metric_results() if self._rehearsed else ())]
+            return dict.fromkeys(names, float("nan")) | counts
         variables = metric_variables(self.model)
         with np.errstate(all="ignore"):
             sums = [
                 np.asarray(total).astype(like.dtype) for total, like in zip(tally.metrics, read(variables))
             ]
         write(variables, sums)
+        return self._metric_results() | counts
+
+    def _metric_results(self) -> dict[str, Any]:
         results: dict[str, Any] = {}
         for metric in self.model.metrics:
             # A step of the user's own may leave Keras's tracker of the loss unused.
             if not (metric.name == "loss" and hasattr(metric, "count") and read([metric.count])[0] == 0):
                 result = metric.result()
                 results |= result if isinstance(result, dict) else {metric.name: result}
-        return {name: np.asarray(value).tolist() for name, value in results.items()} | counts
+        return {name: np.asarray(value).tolist() for name, value in results.items()}
 
     def _start_from(self, weights: ModelWeights, random: np.random.Generator) -> None:
         for variables, values in zip(self.variables, weights):
@@ -179,7 +185,7 @@ def _check_one_optimizer(model: Any) -> None:
             cause = (
                 f"the model has an optimiser of its own in `{name}`, whose state would pass between clients"
             )
-            raise error("invalid-model-fn", "model_fn", cause, "Have train_step use self.optimizer")
+            raise error("invalid-model-fn", "model_fn", cause, "Have train_step use self.optimizer.")
 
 
 @contextmanager
@@ -212,5 +218,5 @@ def _rejected(cause: Exception) -> Misfit:
     )
     return Misfit(
         f"the model cannot take its data ({gist.rstrip('.')})",
-        "Check the shapes, types and range of x and y against the model, its loss and its metrics",
+        "Check the shapes, types and range of x and y against the model, its loss and its metrics.",
     )

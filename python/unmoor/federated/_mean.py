@@ -28,7 +28,10 @@ class WeightedMean:
         for index, array in enumerate(map(np.asarray, update)):
             if not np.can_cast(array.dtype, np.float64, "same_kind"):
                 raise _dropped(f"array {index} holds {array.dtype}, not real numbers")
-            arrays.append(np.require(array, _float_type(array), ["C", "A"]))
+            dtype = self._layout[index][1] if index < len(self._layout) else np.float32
+            # What is too large for the model's type becomes infinite, and is dropped.
+            with np.errstate(over="ignore"):
+                arrays.append(np.require(array, dtype, ["C", "A"]))
         if fault := self._sums.add(arrays, weight):
             raise _dropped(fault)
 
@@ -43,4 +46,4 @@ def _float_type(array: Array) -> type:
 
 
 def _dropped(cause: str) -> Error:
-    return error("dropped-update", "update", cause, "The mean goes on without it")
+    return error("dropped-update", "update", cause, "The mean goes on without it.")

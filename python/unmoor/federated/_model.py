@@ -33,11 +33,11 @@ def from_keras_model(
     has no `Input`.
     """
     if not is_model(model):
-        raise _invalid(f"from_keras_model got a {type(model).__name__}", "Give it a Keras model")
+        raise _invalid(f"from_keras_model got a {type(model).__name__}", "Give it a Keras model.")
     if loss is None and (metrics is not None or loss_weights is not None):
         raise missing_loss()
     if isinstance(loss, type):
-        raise _invalid(f"the loss is the class {loss.__name__}", f"Write loss={loss.__name__}()")
+        raise _invalid(f"the loss is the class {loss.__name__}", f"Write loss={loss.__name__}().")
     return ModelWithLoss(model, loss, _read_spec(input_spec), metrics, loss_weights)
 
 
@@ -47,7 +47,7 @@ def _read_spec(input_spec: Any) -> Batch | None:
     try:
         layout = as_batch(input_spec)
         if not all(hasattr(leaf, "shape") and hasattr(leaf, "dtype") for leaf in leaves(layout)):
-            raise Misfit("it holds something other than tensor specs", "Use the dataset's element_spec")
+            raise Misfit("it holds something other than tensor specs", "Use the dataset's element_spec.")
     except Misfit as misfit:
         raise error("data-does-not-fit", "input_spec", *misfit.args) from None
     return tuple(map_leaves(Spec.of, layout))
@@ -64,30 +64,23 @@ class ModelSource:
         self._written_spec = self._first.input_spec
 
     def make(self, optimizer_for: Callable[[Any], Any]) -> Any:
-        """A built and compiled model, with the optimiser that `optimizer_for(keras)` returns."""
+        """A built and compiled model. One that comes uncompiled gets `optimizer_for(keras)`."""
         made, self._first = self._first or self._call(), None
         model = made.model
         if self._is_shared:
             from .._pickling import clone
 
             model = clone(model)
-        keras = library_of(model)
-        optimizer = optimizer_for(keras)
         if made.loss is not None:
+            keras = library_of(model)
             metrics = _made_metrics(made.metrics, keras)
-            model.compile(
-                optimizer=optimizer, loss=made.loss, loss_weights=made.loss_weights, metrics=metrics
-            )
-        elif _may_have_loss(model):
-            scaled = keras.mixed_precision.LossScaleOptimizer
-            wrap = isinstance(model.optimizer, scaled) and not isinstance(optimizer, scaled)
-            model.optimizer = scaled(optimizer) if wrap else optimizer
-        else:
+            model.compile(optimizer_for(keras), made.loss, loss_weights=made.loss_weights, metrics=metrics)
+        elif not _may_have_loss(model):
             raise missing_loss()
         if not (model.built and model.weights):
             self._build(model)
         if not model.trainable_weights:
-            raise _invalid("the model has no trainable weights", "Unfreeze a layer")
+            raise _invalid("the model has no trainable weights", "Unfreeze a layer.")
         return model
 
     def input_spec(self, model: Any) -> tuple[Batch | None, bool]:
@@ -98,7 +91,7 @@ class ModelSource:
         try:
             check_batch(spec, model, None)
         except Misfit as misfit:
-            cure = "Describe (x, y) as the model takes them, or leave input_spec out"
+            cure = "Describe (x, y) as the model takes them, or leave input_spec out."
             raise error("data-does-not-fit", "input_spec", misfit.args[0], cure) from None
         return spec, lacks_batch_axis(self._written_spec, model)
 
@@ -106,7 +99,7 @@ class ModelSource:
         if self._written_spec is not None:
             model(map_leaves(Spec.zeros, with_batch_axis(self._written_spec, model)[0]))
         elif not model.built or not getattr(model, "inputs", None):
-            cure = "Start it with keras.Input(shape), call it once in model_fn, or give an input_spec"
+            cure = "Start it with keras.Input(shape), call it once in model_fn, or give an input_spec."
             raise _invalid("the model has no weights yet", cure)
 
     def _call(self) -> ModelWithLoss:
@@ -117,18 +110,18 @@ class ModelSource:
             return made
         what = "None" if made is None else f"a {type(made).__name__}"
         raise _invalid(
-            f"it returned {what}", "Return a compiled Keras model, or from_keras_model(model, loss)"
+            f"it returned {what}", "Return a compiled Keras model, or from_keras_model(model, loss)."
         )
 
 
 def _check_function(model_fn: Any) -> None:
     if is_model(model_fn) or isinstance(model_fn, ModelWithLoss):
-        raise _invalid("it is a model, not a function", "Pass a function that returns it: lambda: model")
+        raise _invalid("it is a model, not a function", "Pass a function that returns it: lambda: model.")
     if hasattr(model_fn, "get_concrete_function"):
-        raise _invalid("it is wrapped in tf.function, which cannot return a model", "Remove the decorator")
+        raise _invalid("it is wrapped in tf.function, which cannot return a model", "Remove the decorator.")
     if not takes_no_arguments(model_fn):
         raise _invalid(
-            "it cannot be called without arguments", "Pass a function such as lambda: make_model(...)"
+            "it cannot be called without arguments", "Pass a function such as lambda: make_model(...)."
         )
 
 
@@ -191,7 +184,7 @@ def report_loss_without_penalties(model: Any) -> None:
 
 
 def missing_loss() -> Error:
-    cure = "Call model.compile(loss=...) in model_fn, or return from_keras_model(model, loss=...)"
+    cure = "Call model.compile(loss=...) in model_fn, or return from_keras_model(model, loss=...)."
     return error("missing-loss", "model_fn", "the model has no loss", cure)
 
 

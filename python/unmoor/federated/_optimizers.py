@@ -35,7 +35,7 @@ def make_optimizer(given: Any, keras: Any, place: str) -> Any:
     if not is_optimizer(optimizer) or library_of(optimizer) is not keras:
         kind = f"{type(optimizer).__module__.split('.')[0]}.{type(optimizer).__name__}"
         cause = f"it gives a {kind}, not an optimiser of {keras.__name__}, which the model uses"
-        raise error("invalid-optimizer", place, cause, f"Pass lambda: {keras.__name__}.optimizers.SGD(0.1)")
+        raise error("invalid-optimizer", place, cause, f"Pass lambda: {keras.__name__}.optimizers.SGD(0.1).")
     return _unused_copy(optimizer, keras, place) if is_shared else optimizer
 
 
@@ -45,11 +45,18 @@ def _unused_copy(optimizer: Any, keras: Any, place: str) -> Any:
         with keras.utils.custom_object_scope({schedule.__name__: schedule}):
             copy = type(optimizer).from_config(optimizer.get_config())
     except (NotImplementedError, TypeError, ValueError) as cause:
-        advice = "Pass a function that makes a new one"
+        advice = "Pass a function that makes a new one."
         raise error("invalid-optimizer", place, "it cannot be rebuilt from its config", advice) from cause
     # The config leaves this out.
     vars(copy).update({name: value for name, value in vars(optimizer).items() if "exclude_from" in name})
     return copy
+
+
+def replace_optimizer(model: Any, optimizer: Any) -> None:
+    """Keeps the loss scaling that `compile` gives a model of mixed precision."""
+    scaled = library_of(model).mixed_precision.LossScaleOptimizer
+    needs_scaling = isinstance(model.optimizer, scaled) and not isinstance(optimizer, scaled)
+    model.optimizer = scaled(optimizer) if needs_scaling else optimizer
 
 
 def built_state(optimizer: Any, variables: list[Any]) -> list[Any]:

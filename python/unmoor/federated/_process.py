@@ -95,9 +95,9 @@ class Process:
 
     def get_model(self, state: State) -> Any:
         """A new, compiled Keras model with the state's weights."""
-        weights = self.get_model_weights(state)
+        self._check(state)
         model = self._learner.new_model()
-        weights.assign_weights_to(model)
+        state.global_model_weights.assign_weights_to(model)
         return model
 
     def get_model_weights(self, state: State) -> ModelWeights:
@@ -145,4 +145,4 @@ class Process:
             )
         check_weights(state.global_model_weights, self._learner.initial_weights, place)
         if fault := shape_fault(state.optimizer, self._server.initial_state, "optimiser variable"):
-            raise error("weights-do-not-fit", place, fault, "Use the server optimiser that it was made with")
+            raise error("weights-do-not-fit", place, fault, "Use the server optimiser that it was made with.")

@@ -87,7 +87,7 @@ class Evaluation:
             "dropped-update",
             f"client {client!r} in {stage}",
             cause,
-            "It is left out; check its data and its log",
+            "It is left out; check its data and its log.",
         )
 
     def metrics(self) -> dict[str, Any]:
@@ -136,7 +136,7 @@ class Round(Evaluation):
             overflowed = not all(np.isfinite(array).all() for array in (*trainable, *stepped))
             if overflowed:
                 cause = "its step gave NaN or infinity, so the model stays as it was"
-                warn("dropped-update", f"the server in round {number}", cause, "Lower the learning rates")
+                warn("dropped-update", f"the server in round {number}", cause, "Lower the learning rates.")
             else:
                 statistics = dict(zip(self._learner.statistics, mean[count:]))
                 others = [statistics.get(at, old) for at, old in enumerate(weights.non_trainable)]

@@ -69,4 +69,4 @@ def shape_fault(arrays: Sequence[Any], like: Sequence[Any], what: str) -> str | 
 def check_weights(weights: ModelWeights, like: ModelWeights, place: object) -> None:
     for what, arrays, expected in zip(("trainable weight", "non-trainable weight"), weights, like):
         if fault := shape_fault(arrays, expected, what):
-            raise error("weights-do-not-fit", place, fault, "Use the model_fn that these weights came from")
+            raise error("weights-do-not-fit", place, fault, "Use the model_fn that these weights came from.")

@@ -23,7 +23,7 @@ def tf_computation(*arguments: Any) -> Any:
         "unneeded-decorator",
         "tf_computation",
         "it does nothing here: functions run as plain Python",
-        "Remove it",
+        "Remove it.",
     )
     if arguments and callable(arguments[0]) and not isinstance(arguments[0], type):
         return arguments[0]
@@ -86,7 +86,7 @@ def _ours(options: dict[str, Any]) -> dict[str, Any]:
     for name in ("model_distributor", "model_aggregator", "metrics_aggregator"):
         if options.pop(name, None) is not None:
             raise error(
-                "unsupported-option", name, "only the plain weighted mean is built in", "Leave it out"
+                "unsupported-option", name, "only the plain weighted mean is built in", "Leave it out."
             )
     return options
 

@@ -117,7 +117,7 @@ class _RunConfig:
     def read(cls, config: Mapping[str, Any]) -> _RunConfig:
         for name in ("rounds", "checkpoint", "min-sites"):
             if config.get(name, "") == "":
-                advice = "Set it under [tool.flwr.app.config] in the app's pyproject.toml"
+                advice = "Set it under [tool.flwr.app.config] in the app's pyproject.toml."
                 raise error("invalid-option", "run config", f"it has no {name}", advice)
         min_sites = whole_number("min-sites", config["min-sites"])
         return cls(
@@ -138,7 +138,7 @@ class _Sites:
         self._awaited = config.sites
         self._absent: set[int] = set()
         if (process._settings.clients_per_round or config.min_sites) < config.min_sites:
-            raise error("invalid-option", "min-sites", "it is more than clients_per_round", "Lower it")
+            raise error("invalid-option", "min-sites", "it is more than clients_per_round", "Lower it.")
 
     def train(self, state: State) -> RoundResult:
         nodes = self._connected()
@@ -167,7 +167,9 @@ class _Sites:
     def _require(self, count: int, what: str, state: State) -> None:
         if count < self._config.min_sites:
             cause = f"{count} sites {what}, and min-sites is {self._config.min_sites}"
-            advice = f"Bring sites back and run again: the checkpoint holds all {state.round} finished rounds"
+            advice = (
+                f"Bring sites back and run again: the checkpoint holds all {state.round} finished rounds."
+            )
             raise error("too-few-sites", f"round {state.round + 1}", cause, advice)
 
     def _collect(self, collector: Evaluation, nodes: list[int]) -> None:
