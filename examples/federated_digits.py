@@ -52,8 +52,7 @@ def main() -> None:
     driver = Driver(process).run(training, 20, validation, monitor="accuracy")
     best = driver.get_best_model()
     print(f"Round {driver.best_round} was best, with test accuracy {best.evaluate(*test, verbose=0)[1]:.1%}")
-    best.save("digits.keras")
-    unmoor.convert("digits.keras", "digits.onnx")
+    unmoor.convert(best, "digits.onnx")
 
 
 if __name__ == "__main__":

@@ -2,7 +2,6 @@
 
 import numpy as np
 import tensorflow as tf
-
 from support import ROOT
 
 GOLDEN = ROOT / "tests/data/tff_golden"

@@ -23,9 +23,9 @@ from federation import (
     network,
     weights_of,
 )
+from support import with_package
 
 import unmoor
-from support import with_package
 from unmoor.federated import build_weighted_fed_avg, from_keras_model
 
 both = pytest.mark.parametrize("keras", [keras_3, tf_keras], ids=["keras3", "tf_keras"])
@@ -355,7 +355,8 @@ def model_fn():
     model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(8, "tanh"), keras.layers.Dense(2)])
     model.set_weights([inputs[f"initial_w{at}"] for at in range(4)])
     return from_keras_model(model, lambda y, guess: keras.ops.norm(guess - y, axis=-1))
-process = build_weighted_fed_avg(model_fn, keras.optimizers.SGD(0.02), keras.optimizers.SGD(1.0, 0.9), batch_size=8)
+SGD = keras.optimizers.SGD
+process = build_weighted_fed_avg(model_fn, SGD(0.02), SGD(1.0, 0.9), batch_size=8)
 state = process.initialize()
 for at in range(2):
     state, metrics = process.next(state, [(inputs[f"client{k}_x"], inputs[f"client{k}_y"]) for k in range(4)])

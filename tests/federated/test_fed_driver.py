@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 import tf_keras
 from federation import CLIENTS, GOLDEN, assert_weights, batches, build, compiled, distance_loss, network
+from support import ROOT, Converted
 
 import unmoor
-from support import ROOT, Converted
 from unmoor.federated import Driver
 
 SAMPLE = ROOT / "tests/data/federation_v1"

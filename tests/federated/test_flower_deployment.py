@@ -71,8 +71,7 @@ def test_two_sites_over_tls_through_a_restart_and_a_death(tmp_path):
             flower.flwr("supernode", "register", f"site{number}.pub")
             flower.start_supernode(f"site{number}", number)
         assert flower.start_supernode("stranger", 2).wait(400) != 0
-        assert "SuperNode ID" not in flower.log("stranger")
-        print(flower.log("stranger"))
+        assert "Failed to activate SuperNode" in flower.log("stranger")
 
         flower.submit(rounds=2)
         flower.wait_until(lambda: flower.finished_rounds() == 1)

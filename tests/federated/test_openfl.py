@@ -49,7 +49,7 @@ def test_the_interactive_workflow_trains_a_model_that_our_pickle_carried(tmp_pat
         )
         assert notebook.wait(400) == 0
 
-        # When an Envoy fails, OpenFL hands back the initial model. So the weights must be those of the rounds.
+        # When an Envoy fails, OpenFL hands back the initial model in silence.
         best, last = (list(np.load(analyst / f"{name}.npz").values()) for name in ("best", "last"))
         process = build(keras)
         first = process.next(process.initialize(), CLIENTS[1:3]).state

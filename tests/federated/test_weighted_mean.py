@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from support import with_package
 
 import unmoor
-from support import with_package
 from unmoor.federated import WeightedMean
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from .._live.keras_model import input_tensors
 from ._keras import is_built_in, overrides
 from ._layout import Batch, Misfit, Shape, Spec, compatible, leaves, map_leaves, name_of, paths
 
@@ -58,7 +59,7 @@ def _is_one_example(shape: Shape | None, expected: Shape) -> bool:
 
 def _paired_inputs(x: Any, model: Any) -> list[tuple[Spec, Shape]]:
     """Each array with the shape of the input that takes it, as far as that is certain."""
-    inputs = getattr(model, "inputs", None) or []
+    inputs = input_tensors(model)
     if isinstance(x, dict):
         named = {tensor.name: tensor for tensor in inputs}
         pairs = [(spec, named[key]) for key, spec in x.items() if key in named and isinstance(spec, Spec)]
@@ -76,7 +77,7 @@ def _fits(shape: Shape | None, expected: Shape) -> bool:
 
 
 def _check_inputs(x: Any, model: Any) -> None:
-    inputs = getattr(model, "inputs", None)
+    inputs = input_tensors(model)
     if inputs and not isinstance(x, dict) and len(leaves(x)) != len(inputs):
         raise Misfit(
             f"x has {len(leaves(x))} arrays but the model takes {len(inputs)}", "Give one for each input."

@@ -28,13 +28,12 @@ class Arrays:
         self.size = rows_of(self.whole)
         self.layout = layout_of(self.whole, self.float_type) if self.size else None
 
-    def converted(self, order: Any = slice(None)) -> Batch:
-        return tuple(map_leaves(lambda leaf: _converted(leaf, self.float_type)[order], self.whole))
+    def rows(self, which: Any = slice(None)) -> Batch:
+        return tuple(map_leaves(lambda leaf: _converted(leaf[which], self.float_type), self.whole))
 
     def __iter__(self) -> Iterator[Batch]:
-        for start in range(0, self.size, self.batch_size):
-            rows = slice(start, start + self.batch_size)
-            yield map_leaves(lambda leaf, rows=rows: _converted(leaf[rows], self.float_type), self.whole)
+        starts = range(0, self.size, self.batch_size)
+        return (self.rows(slice(start, start + self.batch_size)) for start in starts)
 
 
 @dataclass
@@ -46,7 +45,7 @@ class Dataset:
     def __post_init__(self) -> None:
         if self.dataset.cardinality() == sys.modules["tensorflow"].data.INFINITE_CARDINALITY:
             raise Misfit("the dataset never ends", "Remove repeat() and set local_epochs, or add take(n).")
-        self.layout: Batch | None = map_leaves(Spec.of, as_batch(self.dataset.element_spec))
+        self.layout: Batch = map_leaves(Spec.of, as_batch(self.dataset.element_spec))
 
     def __iter__(self) -> Iterator[Batch]:
         return map(as_batch, self.dataset.as_numpy_iterator())

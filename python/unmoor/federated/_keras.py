@@ -29,11 +29,6 @@ def is_built_in(thing: object) -> bool:
     return _package(thing) in _LIBRARIES
 
 
-def is_model(thing: object) -> bool:
-    keras = library_of(thing)
-    return keras is not None and isinstance(thing, keras.Model)
-
-
 def is_keras_3(thing: object) -> bool:
     return hasattr(library_of(thing), "ops")
 

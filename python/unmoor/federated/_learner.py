@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from .._findings import Error, error
+from .._live.keras_model import input_tensors
 from ._checks import check_batch, lacks_batch_axis
 from ._data import Arrays, Data, Dataset, open_data, reusable
 from ._keras import Array, layers_of, library_of, overrides, read, variables_in, write
@@ -84,7 +85,7 @@ class Learner:
         settings = self._settings
         with blaming(client):
             given = reusable(given) if training and settings.local_epochs > 1 else given
-            input_count = len(getattr(self.model, "inputs", None) or [None])
+            input_count = len(input_tensors(self.model)) or 1
             data = open_data(given, settings.batch_size, self._float_type, input_count)
             if (
                 isinstance(data, Dataset)
@@ -169,7 +170,7 @@ class Learner:
     def _epochs(self, data: Data, random: np.random.Generator) -> Iterator[Data]:
         for _ in range(self._settings.local_epochs):
             if self._settings.shuffle and isinstance(data, Arrays):
-                yield replace(data, whole=data.converted(random.permutation(data.size)))
+                yield replace(data, whole=data.rows(random.permutation(data.size)))
             else:
                 yield data
 

@@ -37,7 +37,7 @@ class WeightedMean:
 
     def finish(self) -> list[Array] | None:
         """The mean, or None if nothing was added. This frees the sums, so it can be called once."""
-        means = [np.empty(shape, dtype) for shape, dtype in self._layout]
+        means: list[Array] = [np.empty(shape, dtype) for shape, dtype in self._layout]
         return means if self._sums.finish(means) else None
 
 

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._findings import Error, error
+from .._live.keras_model import input_tensors, is_model
 from ._checks import check_batch, lacks_batch_axis, with_batch_axis
-from ._keras import is_built_in, is_keras_3, is_model, layers_of, library_of, overrides
+from ._keras import is_built_in, is_keras_3, layers_of, library_of, overrides
 from ._layout import Batch, Misfit, Spec, as_batch, leaves, map_leaves
 
 
@@ -98,7 +99,7 @@ class ModelSource:
     def _build(self, model: Any) -> None:
         if self._written_spec is not None:
             model(map_leaves(Spec.zeros, with_batch_axis(self._written_spec, model)[0]))
-        elif not model.built or not getattr(model, "inputs", None):
+        elif not model.built or not input_tensors(model):
             cure = "Start it with keras.Input(shape), call it once in model_fn, or give an input_spec."
             raise _invalid("the model has no weights yet", cure)
 

@@ -11,8 +11,8 @@ from typing import Any, Literal
 import numpy as np
 
 from .._findings import error
+from .._live.keras_model import is_model
 from ._data import by_client
-from ._keras import is_model
 from ._learner import Learner, Settings
 from ._model import ModelSource
 from ._round import Evaluation, Round, ServerOptimizer

@@ -45,7 +45,7 @@ class ServerOptimizer:
 
 def _plain_variables(learner: Learner) -> list[Any]:
     """Copies of the trainable variables without constraints, which only clients apply."""
-    named = zip(learner.initial_weights.trainable, learner.variables.trainable)
+    named = zip(learner.initial_weights.trainable, learner.model.trainable_weights)
     if is_keras_3(learner.model):
         variable = library_of(learner.model).Variable
         return [variable(value, dtype=value.dtype.name, name=like.name) for value, like in named]

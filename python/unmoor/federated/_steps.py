@@ -77,9 +77,10 @@ class GraphSteps:
 
     def _run_epoch(self, data: Data) -> Tally:
         if isinstance(data, Dataset):
-            return Tally(*map(int, self._over_dataset(data.dataset)))
+            examples, batches = self._over_dataset(data.dataset)
+            return Tally(int(examples), int(batches))
         if isinstance(data, Arrays):
-            self._over_arrays(data.converted(), data.batch_size)
+            self._over_arrays(data.rows(), data.batch_size)
             return Tally(data.size, -(-data.size // data.batch_size))
         tally = Tally()
         for batch in data:

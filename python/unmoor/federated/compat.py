@@ -34,7 +34,7 @@ def StructType(elements: Mapping[str, Any] | Iterable[Any]) -> Any:
     """A dict of the `(name, spec)` pairs, or a tuple if they have no names."""
     if isinstance(elements, Mapping):
         return dict(elements)
-    pairs = [each if _is_named(each) else (None, each) for each in elements]
+    pairs: list[Any] = [each if _is_named(each) else (None, each) for each in elements]
     return dict(pairs) if all(name for name, _ in pairs) else tuple(spec for _, spec in pairs)
 
 
@@ -69,7 +69,7 @@ def _build_weighted_fed_avg(
     client_weighting: Any = _ClientWeighting.NUM_EXAMPLES,
     **options: Any,
 ) -> _process.Process:
-    weighting = _ClientWeighting(client_weighting).value
+    weighting: Any = _ClientWeighting(client_weighting).value
     return _process.build_weighted_fed_avg(
         model_fn, client_optimizer_fn, server_optimizer_fn, client_weighting=weighting, **_ours(options)
     )
@@ -80,7 +80,7 @@ def _build_unweighted_fed_avg(*arguments: Any, **options: Any) -> _process.Proce
 
 
 def _ours(options: dict[str, Any]) -> dict[str, Any]:
-    """Drops the options that change only speed, and refuses those that would change the result."""
+    """Drops the options that change only speed, and refuses those that change the result."""
     for name in ("loop_implementation", "use_experimental_simulation_loop"):
         options.pop(name, None)
     for name in ("model_distributor", "model_aggregator", "metrics_aggregator"):
@@ -130,7 +130,7 @@ def _build_adagrad(
 
 
 class _Names:
-    """Stands for one of TensorFlow Federated's modules, and says what it has when asked for something else."""
+    """Stands for one of TensorFlow Federated's modules, and lists what it has when asked for more."""
 
     def __init__(self, path: str, **members: Any) -> None:
         self._path = path
