@@ -14,45 +14,54 @@ pub(super) struct Lines<'a, const WIDTH: usize> {
 impl<const WIDTH: usize> Lines<'_, WIDTH> {
     /// Writes `count` rows that lie `pitch` apart. Whole squares move full cache lines on both sides.
     pub fn copy_rows(&self, count: usize, target: &mut [[u8; WIDTH]], pitch: usize) {
-        for top in (0..count).step_by(SIDE) {
-            let (first, height) = (self.first + top as isize * self.stride, SIDE.min(count - top));
-            let squares = if self.stride == 1 && height == SIDE { self.columns.as_chunks().0 } else { &[] };
-            for (index, square) in squares.iter().enumerate() {
-                let line = |column: &isize| {
-                    self.source[(first + column) as usize..].first_chunk().expect("a window lies in its base")
-                };
-                transpose(
-                    <[_; SIDE]>::each_ref(square).map(line),
-                    &mut target[top * pitch + index * SIDE..],
-                    pitch,
-                );
+        let squares: &[[isize; SIDE]] =
+            if self.stride == 1 && count >= SIDE { self.columns.as_chunks().0 } else { &[] };
+        for (index, square) in squares.iter().enumerate() {
+            let mut lines = [self.source; SIDE];
+            for (line, column) in lines.iter_mut().zip(square) {
+                *line = &self.source[(self.first + column) as usize..][..count];
             }
-            let done = squares.len() * SIDE;
-            for row in 0..height {
-                let elements = &mut target[(top + row) * pitch..][done..self.columns.len()];
-                for (element, column) in elements.iter_mut().zip(&self.columns[done..]) {
-                    *element = self.source[(first + row as isize * self.stride + column) as usize];
-                }
+            // The last square overlaps the one before it.
+            for top in (0..count).step_by(SIDE).map(|top| top.min(count - SIDE)) {
+                transpose(&lines, top, &mut target[top * pitch + index * SIDE..], pitch);
+            }
+        }
+        let done = squares.len() * SIDE;
+        for row in (0..count).filter(|_| done < self.columns.len()) {
+            let elements = &mut target[row * pitch..][done..self.columns.len()];
+            for (element, column) in elements.iter_mut().zip(&self.columns[done..]) {
+                *element = self.source[(self.first + row as isize * self.stride + column) as usize];
             }
         }
     }
 }
 
-type Square<'a, const WIDTH: usize> = [&'a [[u8; WIDTH]; SIDE]; SIDE];
+type Square<'a, const WIDTH: usize> = [&'a [[u8; WIDTH]]; SIDE];
 
-fn transpose<const WIDTH: usize>(lines: Square<WIDTH>, target: &mut [[u8; WIDTH]], pitch: usize) {
+/// Writes `SIDE` elements of each line, starting at `from`, as the columns of `SIDE` rows.
+fn transpose<const WIDTH: usize>(
+    lines: &Square<WIDTH>,
+    from: usize,
+    target: &mut [[u8; WIDTH]],
+    pitch: usize,
+) {
     #[cfg(target_arch = "x86_64")]
     if WIDTH == 4 && is_x86_feature_detected!("avx2") {
         // SAFETY: the processor has AVX2.
-        return unsafe { avx2::transpose(lines, target, pitch) };
+        return unsafe { avx2::transpose(lines, from, target, pitch) };
     }
-    portable(lines, target, pitch);
+    portable(lines, from, target, pitch);
 }
 
-fn portable<const WIDTH: usize>(lines: Square<WIDTH>, target: &mut [[u8; WIDTH]], pitch: usize) {
+fn portable<const WIDTH: usize>(
+    lines: &Square<WIDTH>,
+    from: usize,
+    target: &mut [[u8; WIDTH]],
+    pitch: usize,
+) {
     for row in 0..SIDE {
         for (element, line) in target[row * pitch..][..SIDE].iter_mut().zip(lines) {
-            *element = line[row];
+            *element = line[from + row];
         }
     }
 }
@@ -62,26 +71,27 @@ mod avx2 {
     use std::arch::x86_64::*;
     use std::array::from_fn;
 
-    use super::{SIDE, Square};
+    use super::Square;
 
     /// For elements of four bytes, as four squares of 8 by 8.
     #[target_feature(enable = "avx2")]
-    pub fn transpose<const WIDTH: usize>(lines: Square<WIDTH>, target: &mut [[u8; WIDTH]], pitch: usize) {
-        assert!(
-            WIDTH == 4
-                && pitch.checked_mul(SIDE - 1).is_some_and(|last| last <= target.len().saturating_sub(SIDE))
-                && target.len() >= SIDE
-        );
+    pub fn transpose<const WIDTH: usize>(
+        lines: &Square<WIDTH>,
+        from: usize,
+        target: &mut [[u8; WIDTH]],
+        pitch: usize,
+    ) {
+        assert_eq!(WIDTH, 4);
         for top in [0, 8] {
             for left in [0, 8] {
-                // SAFETY: each line has 8 elements of 4 bytes from `top`.
-                let columns =
-                    from_fn(|at| unsafe { _mm256_loadu_si256(lines[left + at].as_ptr().add(top).cast()) });
+                let columns = from_fn(|at| {
+                    // SAFETY: 8 elements of 4 bytes are one vector.
+                    unsafe { _mm256_loadu_si256(lines[left + at][from + top..][..8].as_ptr().cast()) }
+                });
                 for (at, row) in eight_by_eight(columns).into_iter().enumerate() {
-                    // SAFETY: the assertion leaves room for `SIDE` elements in each of `SIDE` rows.
-                    unsafe {
-                        _mm256_storeu_si256(target.as_mut_ptr().add((top + at) * pitch + left).cast(), row)
-                    };
+                    let elements = &mut target[(top + at) * pitch + left..][..8];
+                    // SAFETY: as above.
+                    unsafe { _mm256_storeu_si256(elements.as_mut_ptr().cast(), row) };
                 }
             }
         }
@@ -114,7 +124,7 @@ mod tests {
             std::array::from_fn(|line| std::array::from_fn(|at| element(line, at)));
         for way in [transpose, portable] {
             let mut target = vec![[0; 4]; 19 * SIDE];
-            way(lines.each_ref(), &mut target, 19);
+            way(&lines.each_ref().map(|line| &line[..]), 0, &mut target, 19);
             for (at, &got) in target.iter().enumerate() {
                 assert_eq!(got, if at % 19 < SIDE { element(at % 19, at / 19) } else { [0; 4] });
             }
