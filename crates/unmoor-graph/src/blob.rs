@@ -6,6 +6,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 use memmap2::Mmap;
 
+/// One read can make the whole aligned stretch of this size around it resident.
+pub(crate) const HUGE_PAGE: usize = 2 << 20;
+
 /// Shared bytes that remember whether they are a mapped file, so that their pages can be given back.
 #[derive(Clone, Default)]
 pub struct Blob {
@@ -47,15 +50,16 @@ impl Blob {
         Self { bytes, map }
     }
 
-    /// Takes a range out of the resident set. It stays readable.
+    /// Takes a range out of the resident set, with what reading it may have brought in. It stays readable.
     pub fn release(&self, range: Range<usize>) {
         #[cfg(unix)]
         if let Some(map) = &self.map {
-            let offset = self.bytes.as_ptr() as usize - map.as_ptr() as usize + range.start;
+            let offset = self.bytes.as_ptr() as usize - map.as_ptr() as usize;
+            let start = (offset + range.start) / HUGE_PAGE * HUGE_PAGE;
+            let end = (offset + range.end).next_multiple_of(HUGE_PAGE).min(map.len());
             // SAFETY: the pages of a read-only file map come back unchanged on the next read.
-            let advised = unsafe {
-                map.unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, offset, range.len())
-            };
+            let advised =
+                unsafe { map.unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, start, end - start) };
             advised.ok();
         }
         #[cfg(not(unix))]

@@ -2,6 +2,7 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
+use crate::blob::HUGE_PAGE;
 use crate::{Blob, DType};
 
 /// Bytes are examined in pieces of this size, as they are first read, so that checking costs no extra pass.
@@ -9,8 +10,6 @@ const PIECE: usize = 1 << 20;
 /// Giving back fewer bytes than this costs more than it saves.
 const MIN_RELEASE: usize = 1 << 16;
 
-/// The most that one read can add to the resident set: the kernel maps a huge page around it.
-const MAPPED_PER_READ: usize = 2 << 20;
 /// How much of one tensor a thread keeps resident.
 pub(super) const MAX_RESIDENT: usize = 12 << 20;
 
@@ -27,15 +26,14 @@ impl Touched<'_> {
             0 => read.clone(),
             _ => self.span.start.min(read.start)..self.span.end.max(read.end),
         };
-        self.mapped += read.len() + MAPPED_PER_READ;
+        self.mapped += read.len() + HUGE_PAGE;
         if self.mapped.min(self.span.len()) > MAX_RESIDENT {
             self.release();
         }
     }
 
     fn release(&mut self) {
-        let Range { start, end } = self.span;
-        self.blob.release(start.saturating_sub(MAPPED_PER_READ)..self.blob.len().min(end + MAPPED_PER_READ));
+        self.blob.release(self.span.clone());
         self.mapped = 0;
     }
 }
