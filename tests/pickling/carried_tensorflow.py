@@ -51,17 +51,18 @@ def test_objects_of_tensorflow(carry):
 
 @each_way
 def test_an_optimiser_beside_its_model(carry):
-    def step(optimizer, model):
+    def step(optimizer, model, weights):
         with tf.GradientTape() as tape:
             loss = tf.reduce_mean((model(X) - Y) ** 2)
-        optimizer.apply_gradients(zip(tape.gradient(loss, model.trainable_weights), model.trainable_weights))
+        optimizer.apply_gradients(zip(tape.gradient(loss, weights), weights))
 
-    pair = keras.optimizers.Adam(0.1), small()
-    step(*pair)
-    got = carry(pair)
-    step(*pair)
+    model = small()
+    loop = keras.optimizers.Adam(0.1), model, model.trainable_weights
+    step(*loop)
+    got = carry(loop)
+    step(*loop)
     step(*got)
-    assert_same_model(got[1], pair[1])
+    assert_same_model(got[1], model)
 
 
 if not KERAS_3:

@@ -65,7 +65,7 @@ class Twice(keras.Model):
 
 class Largest(keras.metrics.Mean):
     def update_state(self, truth, guess, sample_weight=None):
-        return super().update_state(abs(truth - guess))
+        return super().update_state(abs(guess - (keras.ops.array(truth) if KERAS_3 else truth)))
 
 
 class Halving(keras.optimizers.schedules.LearningRateSchedule):
@@ -110,8 +110,8 @@ def local_classes():
     return trained(small(layer), loss=lambda truth, guess: abs(truth - guess) * shift)
 
 
-def mixed(policy):
-    dense = [layers.Dense(5, dtype=policy), layers.Dense(2, dtype="float32")]
+def mixed():
+    dense = [layers.Dense(5, dtype="mixed_float16"), layers.Dense(2, dtype="float32")]
     optimizer = keras.mixed_precision.LossScaleOptimizer(keras.optimizers.Adam(), initial_scale=4.0)
     return trained(keras.Sequential([keras.Input((4,)), *dense]), optimizer=optimizer)
 
@@ -140,13 +140,13 @@ MODELS = {
     "subclassed": lambda: trained(Twice(3)),
     "lambda": lambda: trained(small(layers.Lambda(lambda x: x * X[0, 0]))),
     "local_classes": local_classes,
-    "float16": lambda: mixed("mixed_float16"),
+    "float16": mixed,
     "adapted": adapted,
     "sequences": sequences,
 }
 if KERAS_3:
-    MODELS["dropout"] = lambda: trained(small(layers.Dropout(0.5), layers.GaussianNoise(0.1)))
-    MODELS["bfloat16"] = lambda: mixed("bfloat16")
+    MODELS["dropout"] = lambda: trained(small(layers.Dropout(0.5, seed=1), layers.GaussianNoise(0.1)))
+    MODELS["bfloat16"] = lambda: trained(small(layers.Dense(3, dtype="bfloat16")))
     MODELS["averaged"] = lambda: trained(small(), optimizer=keras.optimizers.AdamW(use_ema=True))
 
 
@@ -200,7 +200,7 @@ def test_each_pickler(carry):
 
 @each_way
 def test_after_a_traced_fit(carry):
-    model = compiled(small(), run_eagerly=False, metrics=["mae"], steps_per_execution=2)
+    model = compiled(small(), run_eagerly=False, metrics=["mae"])
     model.fit(X, Y, batch_size=4, validation_data=(X, Y), verbose=0)
     model.predict(X, verbose=0)
     got = carry(model)

@@ -1,1 +1,56 @@
-//! Models in the format of unmoor's own pickles.
+//! Models in the format of unmoor's own pickles. They are described as in a `.keras` file if Keras 3 pickled them,
+//! and as in an HDF5 file if Keras 2 did.
+
+use serde_json::Value;
+use unmoor_formats::carried::{self, Container};
+use unmoor_formats::{Error, Location};
+use unmoor_graph::{Blob, Tensor};
+use unmoor_model::{Code, Finding};
+
+use crate::config::json;
+use crate::weights::Store;
+use crate::{Format, Result, Source};
+
+/// Opens a file, if it is a container.
+pub(crate) fn open(place: &Location, blob: &Blob) -> Result<Option<Source>> {
+    let Some(version) = carried::version(blob) else { return Ok(None) };
+    if version > carried::VERSION {
+        let cause = format!(
+            "it is in version {version} of unmoor's format, and this unmoor reads version {}",
+            carried::VERSION
+        );
+        return Err(Finding::new(Code::NewerFormat, cause, "Upgrade unmoor.").at(place));
+    }
+    let container = Container::open(place, blob)?;
+    let text = |key: &str| container.header[key].as_str().map(str::to_owned);
+    if let Some(reason) = text("undescribed") {
+        let advice = "Unpickle it in Python, and pass the model to unmoor.convert.";
+        return Err(Finding::new(Code::CustomCode, reason, advice).at(place));
+    }
+    let source = described(place, &container)
+        .ok_or_else(|| Error::damaged(place, "its description does not fit its tensors"))?;
+    Ok(Some(Source { version: text("keras_version"), backend: text("backend"), ..source }))
+}
+
+fn described(place: &Location, container: &Container) -> Option<Source> {
+    // It has a tensor of its own, since Python writes NaN and Infinity into JSON.
+    let model = json::parse(&container.tensor(&container.header["model"])?.to_bytes()).ok()?;
+    let named = |entries: &Value| -> Option<Vec<(String, Tensor)>> {
+        let entry = |entry: &Value| Some((entry[0].as_str()?.to_owned(), container.tensor(&entry[1])?));
+        entries.as_array()?.iter().map(entry).collect()
+    };
+    let (format, store) = if let Some(paths) = model["paths"].as_object() {
+        let entry = |(path, number): (&String, _)| Some((path.clone(), container.tensor(number)?));
+        let of_layers = paths.iter().filter(|(path, _)| path.starts_with("layers/"));
+        (Format::Archive, Store::Paths { arrays: of_layers.map(entry).collect::<Option<_>>()?, assets: None })
+    } else {
+        let layer = |layer: &Value| Some((layer[0].as_str()?.to_owned(), named(&layer[1])?));
+        (Format::Hdf5, Store::Ordered(model["layers"].as_array()?.iter().map(layer).collect::<Option<_>>()?))
+    };
+    Some(Source {
+        architecture: Some(model["config"].clone()),
+        compiled: model["compiled"].is_object().then(|| model["compiled"].clone()),
+        store: Some(store),
+        ..Source::new(format, place)
+    })
+}

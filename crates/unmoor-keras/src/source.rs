@@ -91,6 +91,9 @@ impl Source {
 
     fn in_file(place: &Location) -> Result<Option<Self>> {
         let blob = place.read()?;
+        if let Some(source) = crate::carried::open(place, &blob)? {
+            return Ok(Some(source));
+        }
         if let Some(file) = weights::open_hdf5(place, blob.clone())? {
             return Self::in_hdf5(place, file);
         }

@@ -42,6 +42,7 @@ codes! {
     MissingWeights "missing-weights",
     NeedsOpset "needs-opset",
     NeedsUnmoor "needs-unmoor",
+    NewerFormat "newer-format",
     NonFiniteWeights "non-finite-weights",
     NotAModel "not-a-model",
     OutputIsPlaceholder "output-is-placeholder",

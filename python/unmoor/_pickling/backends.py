@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
+from functools import lru_cache
 from importlib import import_module
 from typing import Any
 
@@ -33,11 +34,12 @@ _KINDS = {
 #: The kinds that hold state, and so must stay shared.
 VARIABLES = frozenset({"tf.Variable", "torch.Parameter", "tf.MutableHashTable"})
 #: Values, whose identity means nothing.
-VALUES = {"TensorShape", "Dimension", "DType", "TypeSpec"}
+VALUES = {"Dimension", "DType", "TypeSpec"}
 #: What only has a meaning in the process that traced or opened it.
 PROCESS_BOUND = {"Graph", "Operation", "ConcreteFunction", "RestoredFunction", "Tensor", "CapturableResource"}
 
 
+@lru_cache(maxsize=1024)
 def kind_of(cls: type) -> str | None:
     bases = {(package_of(base), base.__name__) for base in cls.__mro__}
     if ("tensorflow", "RestoredFunction") in bases:
@@ -60,9 +62,6 @@ def to_array(value: Any) -> Array:
     """The elements, without a copy if they are in main memory. TensorFlow copies them before its next write."""
     kind = kind_of(type(value))
     if kind == "tf.Variable":
-        is_eager = sys.modules["tensorflow"].compat.v1.executing_eagerly_outside_functions()
-        if not is_eager:
-            return np.asarray(sys.modules["tensorflow"].keras.backend.get_value(value))
         value, kind = value.value(), "tf.Tensor"
     if kind == "tf.Tensor":
         return np.asarray(value._numpy(), object if value.dtype.name == "string" else None)

@@ -9,6 +9,7 @@ from typing import Any
 
 from . import backends
 from .by_value import closure_of
+from .collector import collector_paused
 from .container import Tensors
 from .decoder import Arrivals, Decoder
 from .description import custom_code, library_of
@@ -81,6 +82,7 @@ class _CopyDecoder(Decoder):
         return value
 
 
+@collector_paused()
 def deepcopy(root: Any, memo: dict[int, Any]) -> Any:
     """The copy of a model, or of a part of one."""
     members, arrivals = memo.setdefault(id(deepcopy), (Members(), Arrivals()))

@@ -146,7 +146,7 @@ class Decoder:
             name: tags[item[0]](*item[1:]) if type(item) is list else item for name, item in encoded.items()
         }
 
-    def _pairs(self, encoded: list[Any]) -> list[tuple[Any, Any]]:
+    def _pairs(self, encoded: Sequence[Any]) -> list[tuple[Any, Any]]:
         items = list(map(self.decode, encoded))
         return list(zip(items[::2], items[1::2]))
 
@@ -205,23 +205,23 @@ class Decoder:
         return made
 
     # These go by the methods of the base, since Keras's own would track the items a second time.
-    def _tag_list(self, number: int, cls: Any, items: list[Any], attributes: Any) -> Any:
+    def _tag_list(self, number: int, cls: Any = None, items: Sequence[Any] = (), attributes: Any = None) -> Any:
         made = self._empty(list, number, cls)
         list.extend(made, map(self.decode, items))
         return self._with_attributes(made, attributes)
 
-    def _tag_set(self, number: int, cls: Any, items: list[Any], attributes: Any) -> Any:
+    def _tag_set(self, number: int, cls: Any = None, items: Sequence[Any] = (), attributes: Any = None) -> Any:
         made = self._empty(set, number, cls)
         set.update(made, map(self.decode, items))
         return self._with_attributes(made, attributes)
 
-    def _tag_dict(self, number: int, cls: Any, items: list[Any], attributes: Any, base: Any = dict) -> Any:
+    def _tag_dict(self, number: int, cls: Any = None, items: Sequence[Any] = (), attributes: Any = None, base: Any = dict) -> Any:
         made = self._empty(base, number, cls)
         for key, value in self._pairs(items):
             base.__setitem__(made, key, value)
         return self._with_attributes(made, attributes)
 
-    def _tag_OrderedDict(self, number: int, cls: Any, items: list[Any], attributes: Any) -> Any:
+    def _tag_OrderedDict(self, number: int, cls: Any = None, items: Sequence[Any] = (), attributes: Any = None) -> Any:
         return self._tag_dict(number, cls, items, attributes, OrderedDict)
 
     def _tag_bytes(self, data: str | int) -> bytes:
@@ -290,6 +290,9 @@ class Decoder:
                 "other-version", f"{module} has changed", "Load it with the Keras that pickled it."
             )
         return module_code(module)[place]
+
+    def _tag_lambda(self, module: str, place: str) -> types.FunctionType:
+        return _empty_function(self._tag_code(module, place), self._tag_globals(module))
 
     def _tag_bytecode(self, name: str, data: Any) -> Any:
         self._require_bytecode(name)

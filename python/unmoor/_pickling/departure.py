@@ -93,6 +93,12 @@ class _Rest:
         return tuple, ([self.parcel.ticket if outside else None, outside],)
 
 
+def is_carried(obj: object) -> bool:
+    """Whether the newest pickle under way holds an object."""
+    ticket = _under_way.newest()
+    return ticket is not None and id(obj) in ticket.members.numbers
+
+
 def reduce(root: Any) -> Any:
     parcel = _Parcel(root)
     return loader.load, (parcel.offered, parcel), _Rest(parcel), None, None, loader.finish

@@ -23,6 +23,7 @@ Store = Callable[[Any], int]
 
 # Keras's own lists of a layer's parts, and what its walk leaves out.
 _NOT_PARTS = {"_layers", "_operations", "_operations_by_depth", "_functional", "_compiled_trainable_state"}
+_NOT_PARTS |= {"_inbound_nodes", "_outbound_nodes", "_nodes_by_depth", "_trainable_variables", "_variables"}
 _NOT_PARTS |= {
     "_modules",
     "_self_unconditional_dependency_names",
@@ -85,48 +86,48 @@ def _keras_3(obj: Any, store: Store) -> dict[str, Any]:
     paths = {}
     for path, part in parts_of(obj):
         own: dict[str, Any] = {}
-        part.save_own_variables(own)
+        if "BaseOptimizer" in keras_bases(type(part)):  # Its own method would copy each variable.
+            own = {str(at): variable for at, variable in enumerate(part.variables)}
+        else:
+            part.save_own_variables(own)
         paths |= {f"{path}vars/{name}": store(value) for name, value in own.items()}
     return {"config": config, "paths": paths, "seeds": list(map(store, seeds_of(obj)))}
 
 
-def parts_of(root: Any) -> Iterator[tuple[str, Any]]:
+def parts_of(root: Any) -> list[tuple[str, Any]]:
     """The layers and optimisers of Keras 3, under the paths that a .keras file gives them."""
-    snake_case = import_module("keras.src.utils.naming").to_snake_case
+    snake_case = cache(import_module("keras.src.utils.naming").to_snake_case)
     keras = import_module("keras")
-    kinds = keras.Layer, keras.Optimizer
-    seen = set()
+    is_part = cache(lambda cls: issubclass(cls, (keras.Layer, keras.Optimizer)))
+    seen: dict[int, Any] = {}
+
+    def can_hold_parts(value: Any) -> bool:
+        return is_part(type(value)) or (issubclass(type(value), (list, tuple, dict)) and len(value) > 0)
+
+    def in_attributes(part: Any) -> Iterator[tuple[str, Any]]:
+        found = vars(part) | vars(part).get("_modules", {})
+        found |= {"layers": part.layers} if isinstance(part, keras.Model) else {}
+        names = [name for name, value in found.items() if name not in _NOT_PARTS and can_hold_parts(value)]
+        first = "layers" if isinstance(part, (keras.Function, keras.Sequential)) else None
+        for name in sorted(names, key=lambda name: (name != first, name.startswith("_"), name)):
+            yield name.lstrip("_"), found[name]
+
+    def in_container(container: Any) -> Iterator[tuple[str, Any]]:
+        counts: dict[str, int] = {}
+        for item in filter(can_hold_parts, container.values() if isinstance(container, dict) else container):
+            name = snake_case(type(item).__name__) if is_part(type(item)) else "container"
+            counts[name] = count = counts.get(name, -1) + 1
+            yield f"{name}_{count}" if count else name, item
 
     def walk(value: Any, path: str) -> Iterator[tuple[str, Any]]:
-        if id(value) in seen:
-            return
-        seen.add(id(value))
-        if isinstance(value, (list, tuple, dict)):
-            counts: dict[str, int] = {}
-            for item in value.values() if isinstance(value, dict) else value:
-                if isinstance(item, (*kinds, list, tuple, dict)):
-                    name = snake_case(type(item).__name__) if isinstance(item, kinds) else "container"
-                    counts[name] = count = counts.get(name, -1) + 1
-                    yield from walk(item, f"{path}{name}_{count}/" if count else f"{path}{name}/")
-            return
-        yield path, value
-        found = {
-            name: item for name, item in vars(value).items() if isinstance(item, (*kinds, list, tuple, dict))
-        }
-        found |= found.get("_modules", {})
-        if isinstance(value, keras.Model):
-            found["layers"] = kept = value.layers
-            alive.append(kept)
-        is_network = "Functional" in keras_bases(type(value)) or isinstance(value, keras.Sequential)
-        for name in sorted(
-            found.keys() - _NOT_PARTS,
-            key=lambda name: (not (is_network and name == "layers"), name[0] == "_", name),
-        ):
-            if found[name] or isinstance(found[name], kinds):
-                yield from walk(found[name], f"{path}{name.lstrip('_')}/")
+        seen[id(value)] = value
+        if is_part(type(value)):
+            yield path, value
+        for name, inner in in_attributes(value) if is_part(type(value)) else in_container(value):
+            if id(inner) not in seen:
+                yield from walk(inner, f"{path}{name}/")
 
-    alive: list[Any] = []
-    return walk(root, "")
+    return list(walk(root, ""))
 
 
 def weights_of(layer: Any) -> list[Any]:

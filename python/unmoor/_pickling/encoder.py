@@ -104,6 +104,7 @@ class Encoder:
         self._waiting: deque[int] = deque()
         self._optimisers: deque[int] = deque()
         self._memo: dict[int, tuple[int, Any]] = {}
+        self._globals: dict[int, tuple[Any, Any]] = {}
         self._aliases: internals.Aliases = {}
         self._handlers: dict[type, Callable[[Any], Any]] = {}
         self._bases: dict[type, dict[str, type]] = {}
@@ -161,6 +162,8 @@ class Encoder:
         if (number := self._members.numbers.get(id(value))) is not None:
             self.shares |= number < self._first and not isinstance(value, (type, FunctionType))
             return ["member", number]
+        if id(value) in self._globals:
+            return self._globals[id(value)][1]
         if id(value) in self._memo:
             return ["again", self._memo[id(value)][0]]
         if cls not in self._handlers:
@@ -204,16 +207,14 @@ class Encoder:
         bases, in_tensorflow = keras_bases(cls), backends.tensorflow_bases(cls)
         if in_tensorflow & backends.PROCESS_BOUND and not bases:
             return self._refuse
+        if "TensorShape" in in_tensorflow:
+            return lambda shape: self._call(cls, None if shape.rank is None else tuple(shape.as_list()))
         if in_tensorflow & backends.VALUES:
             return lambda value: self._reduced(value, has_identity=False)
+        if cls.__name__ == "TrackableReference":
+            return lambda reference: self._call(cls, reference.name, reference.ref)
         if "ListWrapper" in in_tensorflow:
-            return lambda value: [
-                "list",
-                self._remember(value),
-                self.encode(cls),
-                [],
-                self._attributes(vars(value)),
-            ]
+            return self._list_wrapper
         if bases and issubclass(cls, _CONTAINERS):
             return self._container
         has_own_way = user_method(cls, "__reduce__") or user_method(cls, "__reduce_ex__")
@@ -224,6 +225,11 @@ class Encoder:
 
     def _refuse(self, value: object) -> Any:
         raise Uncarriable(value)
+
+    def _global(self, value: object) -> Any:
+        """A reference by name, if it has one."""
+        name = name_of(value)
+        return name and self._globals.setdefault(id(value), (value, ["global", *name]))[1]
 
     def _remember(self, value: object) -> int:
         return self._memo.setdefault(id(value), (len(self._memo), value))[0]
@@ -236,9 +242,10 @@ class Encoder:
 
     def _items(self, items: Iterable[Any]) -> list[Any]:
         encoded: list[Any] = []
+        plain = () if self._aliases else _ATOMS
         try:
             for item in items:
-                encoded.append(self.encode(item))
+                encoded.append(item if type(item) in plain else self.encode(item))
         except Uncarriable as fault:
             raise fault.inside(f"[{len(encoded)}]") from fault.__cause__
         return encoded
@@ -284,13 +291,20 @@ class Encoder:
 
     def _container(self, value: Any) -> Any:
         cls = type(value)
-        base = next(base for base in _CONTAINERS if issubclass(cls, base))
+        if cls in _CONTAINERS and not value:
+            return [cls.__name__, self._remember(value)]
+        base = cls if cls in _CONTAINERS else next(base for base in _CONTAINERS if issubclass(cls, base))
         head = [base.__name__, self._remember(value), None if cls is base else self.encode(cls)]
         if issubclass(base, dict):
             items = self._entries(value.items())
         else:
             items = self._items(self._ordered(value) if base is set else value)
         return [*head, items, None if cls is base else self._attributes(vars(value))]
+
+    def _list_wrapper(self, value: Any) -> Any:
+        """Its items are among its attributes. The sentinel is a cache, made when it is first needed."""
+        state = {name: item for name, item in vars(value).items() if name != "_self_attribute_sentinel"}
+        return ["list", self._remember(value), self.encode(type(value)), [], self._attributes(state)]
 
     def _bytes(self, data: bytes) -> Any:
         return ["bytes", data.decode("latin-1") if len(data) < 1024 else self._tensors.add(as_bytes(data))]
@@ -307,8 +321,8 @@ class Encoder:
         return ["module", module.__name__]
 
     def _backend(self, kind: str, value: Any) -> Any:
-        if kind == "tf.function" and (name := name_of(value)):
-            return ["global", *name]
+        if kind == "tf.function" and (named := self._global(value)):
+            return named
         try:
             parts = backends.take_apart(kind, value, self._members.read)
         except (AttributeError, RuntimeError, TypeError) as error:
@@ -342,8 +356,8 @@ class Encoder:
         """Any other object, by the protocol that pickle itself follows."""
         if id(value) in _CONSTANT_NAMES:
             return ["constant", _CONSTANT_NAMES[id(value)]]
-        if callable(value) and (name := name_of(value)):
-            return ["global", *name]
+        if callable(value) and (named := self._global(value)):
+            return named
         try:
             reducer = copyreg.dispatch_table.get(type(value))
             parts = reducer(value) if reducer else value.__reduce_ex__(4)
@@ -389,8 +403,8 @@ class Encoder:
     def _class(self, cls: type) -> Any:
         if id(cls) in _CONSTANT_NAMES:
             return ["constant", _CONSTANT_NAMES[id(cls)]]
-        if name := name_of(cls):
-            return ["global", *name]
+        if named := self._global(cls):
+            return named
         if package_of(cls) in FRAMEWORKS and hasattr(cls, "_fields"):
             return ["namedtuple", cls.__module__, cls.__name__, *cls._fields]
         if package_of(cls) in FRAMEWORKS or not cls.__flags__ & _HEAP_TYPE:
@@ -420,14 +434,17 @@ class Encoder:
             self._outside = outside
 
     def _function(self, function: FunctionType) -> Any:
-        if name := name_of(function):
-            return ["global", *name]
+        if "<locals>" not in function.__qualname__ and (named := self._global(function)):
+            return named
         if "." not in function.__qualname__ and is_named_in_main(function):
             return self._enrol_code("named function", function, function.__code__)
         module = function.__globals__.get("__name__", "")
-        is_at_home = is_importable(module) and vars(sys.modules[module]) is function.__globals__
-        is_framework = is_at_home and module.partition(".")[0] in FRAMEWORKS
-        place = is_framework and place_in_module(module, function.__code__)
+        is_framework = module.partition(".")[0] in FRAMEWORKS
+        is_at_home = getattr(sys.modules.get(module), "__dict__", None) is function.__globals__
+        is_at_home = is_at_home and (is_framework or is_importable(module))
+        place = is_at_home and is_framework and place_in_module(module, function.__code__)
+        if place and not (function.__closure__ or function.__defaults__ or function.__kwdefaults__ or vars(function)):
+            return ["lambda", module, place]
         code = ["code", module, place] if place else self.encode(function.__code__)
         home = ["globals" if is_at_home else "namespace", module]
         return self._closure(function, code, home, not is_at_home)

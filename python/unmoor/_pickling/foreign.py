@@ -11,6 +11,7 @@ from .names import FRAMEWORKS, is_named_in_main, name_of, package_of
 
 # Their objects are values, or are part of how Keras works.
 _OURS = FRAMEWORKS | {"builtins", "collections", "functools", "inspect", "typing", "dataclasses", "_thread"}
+_OURS |= {"weakref", "_weakrefset"}
 
 
 def is_foreign(cls: type) -> bool:

@@ -35,6 +35,8 @@ _TARGETS = {
     for src in ("", "src.")
     for module, names in _CLASSES.items()
 }
+_TF_VARIABLES = "tensorflow.python.ops.resource_variable_ops"
+_TARGETS[_TF_VARIABLES] = ["BaseResourceVariable"]
 _NAMES = {name for names in _CLASSES.values() for name in names}
 
 _lock = threading.RLock()
@@ -53,6 +55,12 @@ def _reduce_ex(self: Any, protocol: int) -> Any:
     return import_module(f"{__package__}.departure").reduce(self)
 
 
+def _reduce_variable(self: Any, protocol: int) -> Any:
+    """A variable of TensorFlow is left alone, unless it belongs to a model in the same pickle."""
+    departure = import_module(f"{__package__}.departure")
+    return departure.reduce(self) if departure.is_carried(self) else object.__reduce_ex__(self, protocol)
+
+
 def _deepcopy(self: Any, memo: dict[int, Any]) -> Any:
     if not is_ours(type(self)):
         return vars(copy)["_reconstruct"](self, memo, *self.__reduce__())
@@ -68,8 +76,11 @@ def _copy(self: Any) -> Any:
 
 def _patch(module: ModuleType) -> None:
     classes = (vars(module).get(name) for name in _TARGETS[module.__name__])
+    methods: dict[str, Any] = {"__reduce_ex__": _reduce_ex, "__deepcopy__": _deepcopy, "__copy__": _copy}
+    if module.__name__ == _TF_VARIABLES:
+        methods = {"__reduce_ex__": _reduce_variable}
     for cls in filter(None, classes):
-        for name, method in (("__reduce_ex__", _reduce_ex), ("__deepcopy__", _deepcopy), ("__copy__", _copy)):
+        for name, method in methods.items():
             _replaced.setdefault((cls, name), vars(cls).get(name))
             setattr(cls, name, method)
 

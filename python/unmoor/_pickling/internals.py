@@ -6,6 +6,7 @@ import gc
 import sys
 from collections.abc import Iterable
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from .backends import holder_of, kind_of
 from .by_value import functions_in, names_in
@@ -17,7 +18,7 @@ Aliases = dict[Any, tuple[str, Any]]
 # Traced functions and what the last call left behind.
 _CLEARED = ("train_function", "test_function", "predict_function", "train_tf_function", "_jax_state")
 _EMPTIED = (
-    "_loss_ids",
+    "_losses", "_updates", "_loss_ids",
     "_losses_override",
     "_output_mask_cache",
     "_output_tensor_cache",
@@ -28,6 +29,7 @@ _DROPPED = ("_eval_data_handler", "_eval_epoch_iterator")
 _NODE_LISTS = ("_inbound_nodes", "_outbound_nodes", "_inbound_nodes_value", "_outbound_nodes_value")
 _NODE_KEYS = ("_nodes", "_network_nodes", "_input_coordinates", "_output_coordinates")
 _OPTIMISERS = {"BaseOptimizer", "_BaseOptimizer", "OptimizerV2"}
+_signatures: WeakKeyDictionary[type, Any] = WeakKeyDictionary()
 
 
 def is_optimiser(bases: Iterable[str]) -> bool:
@@ -54,7 +56,10 @@ def state_of(obj: Any, bases: dict[str, type]) -> Any:
         return state
     state = dict(state)
     if "Operation" in bases or "Layer" in bases:
-        _strip_layer(state, "Operation" in bases)
+        _strip_layer(state)
+    if "_call_signature" in state and "call" not in state:
+        # Each layer has its own, though all of a class are equal.
+        state["_call_signature"] = _signatures.setdefault(type(obj), state["_call_signature"])
     history = state.get("_keras_history")
     if history is not None and history[0] is not None:
         layer, call, output = history
@@ -62,13 +67,13 @@ def state_of(obj: Any, bases: dict[str, type]) -> Any:
     return state
 
 
-def _strip_layer(state: dict[str, Any], is_keras_3: bool) -> None:
+def _strip_layer(state: dict[str, Any]) -> None:
     for name in state.keys() & _CLEARED:
         state[name] = None
     for name in state.keys() & _DROPPED:
         del state[name]
     emptied = (*_EMPTIED, *_NODE_LISTS, *(_NODE_KEYS if "_nodes_by_depth" in state else ()))
-    for name in state.keys() & (*emptied, *(["_losses"] if is_keras_3 else [])):
+    for name in state.keys() & emptied:
         state[name] = next(kind for kind in (dict, set, list) if isinstance(state[name], kind))()
     if "_created_nodes" in state:
         # A set, which has an order once its nodes have been met.

@@ -7,6 +7,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from .arrival import Arrival
+from .collector import collector_paused
 from .container import Container
 from .decoder import Arrivals
 from .hooks import install
@@ -27,6 +28,7 @@ def begin(shipment: Shipment) -> Shipment:
     return shipment
 
 
+@collector_paused()
 def load(shipment: Shipment, pieces: Any) -> Any:
     """Makes a model from the pieces of its container. One that Keras had to pickle comes ready-made."""
     if INSTALLS.get():
@@ -39,6 +41,7 @@ def load(shipment: Shipment, pieces: Any) -> Any:
     return arrival.root
 
 
+@collector_paused()
 def finish(model: Any, state: tuple[Shipment, Sequence[Any]]) -> None:
     """Gives a model the objects that were left to the pickler. They come after it, since they may refer to it."""
     shipment, outside = state

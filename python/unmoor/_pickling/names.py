@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import sys
 from collections.abc import Iterator
-from functools import cache, reduce
+from functools import cache, lru_cache, reduce
 from importlib import import_module
 from types import CodeType, FunctionType
 from typing import Any
@@ -25,11 +25,13 @@ def module_of(thing: object) -> str:
     return "__main__" if name in _MAIN else name
 
 
+@lru_cache(maxsize=1024)
 def keras_bases(cls: type) -> dict[str, type]:
     """The classes of Keras among the bases, by name."""
     return {base.__name__: base for base in cls.__mro__ if package_of(base) in KERAS}
 
 
+@lru_cache(maxsize=1024)
 def user_method(cls: type, name: str) -> Any:
     """A method, if neither a framework nor Python supplies it."""
     owner = next((base for base in cls.__mro__ if name in vars(base)), object)
@@ -54,10 +56,12 @@ def look_up(module: str, qualname: str) -> Any:
 
 def name_of(thing: object) -> tuple[str, str] | None:
     """The module and the name under which another process finds something."""
+    if isinstance(thing, FunctionType) and (op := _tensorflow_op(thing)):
+        return op
     module, name = module_of(thing), getattr(thing, "__qualname__", None) or getattr(thing, "__name__", None)
     if isinstance(name, str) and look_up(module, name) is thing and is_importable(module):
         return module, name
-    return _tensorflow_op(thing) if isinstance(thing, FunctionType) else None
+    return None
 
 
 def _tensorflow_op(function: FunctionType) -> tuple[str, str] | None:

@@ -7,6 +7,7 @@ from typing import Any
 
 from .._findings import warn
 from . import container, internals
+from .collector import collector_paused
 from .container import Array, Tensors
 from .decoder import BYTECODE
 from .description import custom_code, describe, is_keras_3, layers_of, library_of, version_of
@@ -26,6 +27,7 @@ def backend_of(library: str) -> str:
     return str(import_module(library).config.backend()) if is_keras_3(library) else "tensorflow"
 
 
+@collector_paused()
 def pack(root: Any, members: Members, outside: list[Any] | None) -> list[Array]:
     """The pieces of the container. What is left to the pickler is added to `outside`."""
     tensors, first = Tensors(), len(members.objects)

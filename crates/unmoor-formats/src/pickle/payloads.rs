@@ -1,12 +1,12 @@
 //! Finds the model files inside a pickle by their content, since the function that would load them may be
 //! stored as bytecode.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 
 use unmoor_graph::Blob;
 
 use super::{Id, Node, Pickle, Value, text};
-use crate::archive;
+use crate::{archive, carried};
 
 /// A path names at most so many keys, the innermost.
 const MAX_KEYS: usize = 32;
@@ -17,8 +17,17 @@ const HEAD: usize = 512;
 pub struct Payload {
     /// The keys, attributes and positions that lead to it, joined by dots. No two are alike.
     pub path: String,
-    /// A zip, a tar or an HDF5 file.
-    pub blob: Blob,
+    pieces: Vec<Blob>,
+}
+
+impl Payload {
+    /// A zip, a tar, an HDF5 file or a container of unmoor's own.
+    pub fn blob(&self) -> Blob {
+        match &self.pieces[..] {
+            [whole] => whole.clone(),
+            pieces => pieces.iter().map(|piece| &piece[..]).collect::<Vec<_>>().concat().into(),
+        }
+    }
 }
 
 /// The last key on the way to an object, and the step before it.
@@ -36,6 +45,7 @@ impl Pickle {
     /// The model files that it holds, the outermost first.
     pub fn payloads(&self) -> Vec<Payload> {
         let (mut found, mut steps, mut seen) = (Vec::new(), Vec::new(), vec![false; self.nodes.len()]);
+        let mut decoded = HashMap::new();
         // The tuples that carry arguments and state are plumbing: their positions mean nothing to a user.
         let mut queue = VecDeque::from([(self.root, None, false)]);
         while let Some((id, before, is_plumbing)) = queue.pop_front() {
@@ -51,6 +61,10 @@ impl Pickle {
                     ));
                 }
             };
+            if let Some(pieces) = self.root().at(id).container_pieces(&mut decoded) {
+                found.extend(carried::holds_a_model(&pieces[0]).then_some((before, pieces)));
+                continue;
+            }
             let (items, entries): (&[Id], &[Id]) = match &self.nodes[id as usize] {
                 Node::Tuple(ids) if is_plumbing => {
                     ids.iter().for_each(|&id| visit(id, None));
@@ -64,7 +78,7 @@ impl Pickle {
                     (&object.items, &object.entries)
                 }
                 leaf => {
-                    found.extend(model_file(leaf).map(|blob| (before, blob)));
+                    found.extend(model_file(leaf).map(|blob| (before, vec![blob])));
                     continue;
                 }
             };
@@ -72,11 +86,11 @@ impl Pickle {
             entries.chunks_exact(2).for_each(|pair| visit(pair[1], Some(Key::Entry(pair[0]))));
         }
         let mut uses = HashMap::new();
-        let name = |(step, blob)| {
+        let name = |(step, pieces)| {
             let path = self.root().path(&steps, step);
             match *uses.entry(path.clone()).and_modify(|count| *count += 1).or_insert(1) {
-                1 => Payload { path, blob },
-                count => Payload { path: format!("{path}#{count}"), blob },
+                1 => Payload { path, pieces },
+                count => Payload { path: format!("{path}#{count}"), pieces },
             }
         };
         found.into_iter().map(name).collect()
@@ -84,6 +98,31 @@ impl Pickle {
 }
 
 impl Value<'_> {
+    /// The pieces of one of unmoor's containers, if this is the list of them. Models can share a piece.
+    fn container_pieces(self, decoded: &mut HashMap<Id, Option<Blob>>) -> Option<Vec<Blob>> {
+        let items = &self.object()?.items;
+        let leaf = |&id: &Id| self.at(id).argument(0).unwrap_or(self.at(id));
+        let is_start = |first: Self| match first.node() {
+            Node::Bytes(bytes) => bytes.starts_with(carried::MAGIC),
+            Node::Text(text) => text.starts_with(carried::MAGIC_AS_TEXT),
+            _ => false,
+        };
+        if !is_start(leaf(items.first()?)) {
+            return None;
+        }
+        let decode = |piece: Self| match piece.node() {
+            Node::Bytes(bytes) => Some((**bytes).clone()),
+            Node::Text(text) => text::latin1(text).map(Blob::from),
+            _ => None,
+        };
+        // No piece comes twice in a container, so none is larger than its pickle. One that lacks a piece is kept,
+        // so that its damage is told.
+        let mut seen = HashSet::new();
+        let distinct = items.iter().map(leaf).filter(|piece| seen.insert(piece.id));
+        let blob = |piece: Self| decoded.entry(piece.id).or_insert_with(|| decode(piece)).clone();
+        Some(distinct.map(blob).map(Option::unwrap_or_default).collect())
+    }
+
     fn path(self, steps: &[Step], last: Option<usize>) -> String {
         let label = |step: usize| match steps[step].key {
             Key::Position(position) => position.to_string(),

@@ -11,6 +11,11 @@ const OTHERS: &[(&str, &str, &str)] = &[
         "Stable Baselines",
         "Pass the file that model.save() wrote. A saved VecNormalize goes with --vec-normalize.",
     ),
+    (
+        "unmoor",
+        "unmoor",
+        "Pickle the whole model, and without a buffer_callback, which leaves the weights out of the file.",
+    ),
     ("torch", "PyTorch", "Export it with torch.onnx.export."),
     ("keras", "Keras", SAVE_AGAIN),
     ("tf_keras", "Keras", SAVE_AGAIN),
@@ -29,8 +34,8 @@ pub(crate) fn payload(file: &Location, options: &Options) -> Result<Option<Locat
     if payloads.is_empty() {
         return Err(no_model(&pickle).at(file));
     }
-    let Payload { path, blob } = select(&payloads, options.select.as_deref()).map_err(|f| f.at(file))?;
-    Ok(Some(Location::inside(file, &path.replace(['/', '\\'], "_"), blob.clone())))
+    let payload = select(&payloads, options.select.as_deref()).map_err(|f| f.at(file))?;
+    Ok(Some(Location::inside(file, &payload.path.replace(['/', '\\'], "_"), payload.blob())))
 }
 
 /// The payload at a path, or the only one below it.

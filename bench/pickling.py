@@ -1,0 +1,135 @@
+"""Pickles and copies ResNet50 and MobileNetV2, with Adam's state, with and without unmoor; prints Markdown.
+
+Each model is measured in a process of its own. Memory is read from /proc, so this needs Linux.
+"""
+
+import argparse
+import copy
+import ctypes
+import gc
+import json
+import os
+import pickle
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import unmoor
+
+LIBRARIES = {"keras": "Keras 3", "tf_keras": "tf-keras"}
+MODELS = ["ResNet50", "MobileNetV2"]
+RUNS = 5
+
+
+def make(library: str, name: str) -> Any:
+    keras = import_module(library)
+    model = getattr(keras.applications, name)(weights=None)
+    model.compile(keras.optimizers.Adam(), "categorical_crossentropy")
+    model.optimizer.build(model.trainable_variables)
+    random = np.random.default_rng(0)
+    for variable in state(model):
+        if len(variable.shape):
+            variable.assign(random.random(tuple(variable.shape), np.float32))
+    return model
+
+
+def state(model: Any) -> list[Any]:
+    return [*model.weights, *model.optimizer.variables]
+
+
+def seconds(work: Callable[[], object], runs: int) -> float:
+    """The median."""
+    times = []
+    for _ in range(runs):
+        gc.collect()
+        start = time.perf_counter()
+        result = work()
+        times.append(time.perf_counter() - start)
+        del result
+    return statistics.median(times)
+
+
+def extra_memory(work: Callable[[], object]) -> int:
+    """How far the resident set rises, with the result, in bytes."""
+
+    def status(key: str) -> int:
+        lines = Path("/proc/self/status").read_text().splitlines()
+        return next(int(line.split()[1]) * 1024 for line in lines if line.startswith(key))
+
+    gc.collect()
+    # Freed memory that the allocator has kept would hide the rise.
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")
+    before = status("VmRSS")
+    work()
+    return status("VmHWM") - before
+
+
+def measure(model: Any, runs: int, loading_runs: int) -> dict[str, float]:
+    size = sum(np.asarray(variable).nbytes for variable in state(model))
+    data = pickle.dumps(model, 5)
+    figures: dict[str, float] = {"size": size}
+    for protocol in (4, 5):
+        figures[f"dumps {protocol}"] = seconds(lambda: pickle.dumps(model, protocol), runs)  # noqa: B023
+        figures[f"memory {protocol}"] = extra_memory(lambda: pickle.dumps(model, protocol)) / size  # noqa: B023
+    buffers: list[pickle.PickleBuffer] = []
+    figures["memory out"] = extra_memory(lambda: pickle.dumps(model, 5, buffer_callback=buffers.append)) / size
+    if loading_runs:
+        figures["loads"] = seconds(lambda: pickle.loads(data), loading_runs)
+        figures["deepcopy"] = seconds(lambda: copy.deepcopy(model), loading_runs)
+    return figures
+
+
+def compare(library: str, name: str, is_full: bool) -> dict[str, dict[str, float]]:
+    model = make(library, name)
+    unmoor.install()
+    for got, want in zip(state(pickle.loads(pickle.dumps(model))), state(model), strict=True):
+        np.testing.assert_array_equal(got, want)
+    ours = measure(model, RUNS, RUNS)
+    unmoor.uninstall()
+    is_slow = library == "tf_keras"
+    loading_runs = 0 if is_slow and name == "ResNet50" and not is_full else 1 if is_slow else 3
+    return {"ours": ours, "theirs": measure(model, 3, loading_runs)}
+
+
+def table(title: str, columns: dict[str, str], results: dict[str, Any], cell: Callable[..., str]) -> None:
+    print(f"\n| {title} | {' | '.join(columns.values())} |\n{'|---' * (len(columns) + 1)}|")
+    for label, result in results.items():
+        cells = (cell(result["ours"][key], result["theirs"].get(key)) for key in columns)
+        print(f"| {label}, {result['ours']['size'] / 1e6:.0f} MB | {' | '.join(cells)} |")
+
+
+def time_cell(ours: float, theirs: float | None) -> str:
+    return f"{ours:.2f} s / " + (f"{theirs:.2f} s ({theirs / ours:.1f}x)" if theirs else "needs --full")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--full", action="store_true", help="also wait for tf-keras to load ResNet50: 4 minutes")
+    parser.add_argument("--one", nargs=2, metavar=("LIBRARY", "MODEL"), help="print one model's figures as JSON")
+    args = parser.parse_args()
+    if args.one:
+        print(json.dumps(compare(args.one[0], args.one[1], args.full)))
+        return
+    quiet = os.environ | {"TF_CPP_MIN_LOG_LEVEL": "3", "CUDA_VISIBLE_DEVICES": "", "NO_GCE_CHECK": "true"}
+    results = {}
+    for library, label in LIBRARIES.items():
+        for name in MODELS:
+            command = [sys.executable, __file__, "--one", library, name, *(["--full"] * args.full)]
+            results[f"{name}, {label}"] = json.loads(subprocess.check_output(command, env=quiet))
+    times = {"dumps 5": "`dumps`, protocol 5", "dumps 4": "protocol 4", "loads": "`loads`", "deepcopy": "`deepcopy`"}
+    table("Time: unmoor / Keras", times, results, time_cell)
+    memory = {"memory 5": "Protocol 5", "memory out": "Out of band", "memory 4": "Protocol 4"}
+    title = "Extra memory of `dumps` with its result, over the state: unmoor / Keras"
+    table(title, memory, results, lambda ours, theirs: f"{ours:.2f} / {theirs:.2f}")
+
+
+if __name__ == "__main__":
+    main()
