@@ -80,7 +80,9 @@ def measure(model: Any, runs: int, loading_runs: int) -> dict[str, float]:
         figures[f"dumps {protocol}"] = seconds(lambda: pickle.dumps(model, protocol), runs)  # noqa: B023
         figures[f"memory {protocol}"] = extra_memory(lambda: pickle.dumps(model, protocol)) / size  # noqa: B023
     buffers: list[pickle.PickleBuffer] = []
-    figures["memory out"] = extra_memory(lambda: pickle.dumps(model, 5, buffer_callback=buffers.append)) / size
+    figures["memory out"] = (
+        extra_memory(lambda: pickle.dumps(model, 5, buffer_callback=buffers.append)) / size
+    )
     if loading_runs:
         figures["loads"] = seconds(lambda: pickle.loads(data), loading_runs)
         figures["deepcopy"] = seconds(lambda: copy.deepcopy(model), loading_runs)
@@ -112,8 +114,12 @@ def time_cell(ours: float, theirs: float | None) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--full", action="store_true", help="also wait for tf-keras to load ResNet50: 4 minutes")
-    parser.add_argument("--one", nargs=2, metavar=("LIBRARY", "MODEL"), help="print one model's figures as JSON")
+    parser.add_argument(
+        "--full", action="store_true", help="also wait for tf-keras to load ResNet50: 4 minutes"
+    )
+    parser.add_argument(
+        "--one", nargs=2, metavar=("LIBRARY", "MODEL"), help="print one model's figures as JSON"
+    )
     args = parser.parse_args()
     if args.one:
         print(json.dumps(compare(args.one[0], args.one[1], args.full)))
@@ -124,7 +130,12 @@ def main() -> None:
         for name in MODELS:
             command = [sys.executable, __file__, "--one", library, name, *(["--full"] * args.full)]
             results[f"{name}, {label}"] = json.loads(subprocess.check_output(command, env=quiet))
-    times = {"dumps 5": "`dumps`, protocol 5", "dumps 4": "protocol 4", "loads": "`loads`", "deepcopy": "`deepcopy`"}
+    times = {
+        "dumps 5": "`dumps`, protocol 5",
+        "dumps 4": "protocol 4",
+        "loads": "`loads`",
+        "deepcopy": "`deepcopy`",
+    }
     table("Time: unmoor / Keras", times, results, time_cell)
     memory = {"memory 5": "Protocol 5", "memory out": "Out of band", "memory 4": "Protocol 4"}
     title = "Extra memory of `dumps` with its result, over the state: unmoor / Keras"

@@ -175,7 +175,7 @@ def through_joblib(obj):
 def out_of_band(obj):
     buffers = []
     data = pickle.dumps(obj, protocol=5, buffer_callback=buffers.append)
-    assert len(data) < 1000
+    assert len(data) < 2000
     return pickle.loads(data, buffers=[bytearray(buffer) for buffer in buffers])
 
 

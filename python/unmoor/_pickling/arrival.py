@@ -59,6 +59,7 @@ class Arrival:
 
     def _from_graph(self) -> Any:
         graph = self._container.json(self._header["graph"])
+        graph["states"] = list(map(self._container.json, graph["states"]))
         decoder = Decoder(graph, self._arrivals, self._container.array, self._header["bytecode"])
         try:
             if not self.awaits_outside:

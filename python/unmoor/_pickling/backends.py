@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from functools import lru_cache
+from functools import cache, lru_cache
 from importlib import import_module
 from typing import Any
 
@@ -62,7 +62,7 @@ def to_array(value: Any) -> Array:
     """The elements, without a copy if they are in main memory. TensorFlow copies them before its next write."""
     kind = kind_of(type(value))
     if kind == "tf.Variable":
-        value, kind = value.value(), "tf.Tensor"
+        value, kind = _read(value), "tf.Tensor"
     if kind == "tf.Tensor":
         return np.asarray(value._numpy(), object if value.dtype.name == "string" else None)
     if kind in ("torch.Parameter", "torch.Tensor"):
@@ -71,6 +71,13 @@ def to_array(value: Any) -> Array:
         array: Array = flat.view(sys.modules["torch"].uint8).numpy().view(dtype).reshape(value.shape)
         return array
     return np.asarray(value)
+
+
+def _read(variable: Any) -> Any:
+    if type(variable).__name__ != "ResourceVariable":
+        return variable.value()
+    # Several times as fast, for the usual kind.
+    return _tf().raw_ops.ReadVariableOp(resource=variable.handle, dtype=variable.dtype)
 
 
 def _numpy_dtype(name: str) -> np.dtype[Any]:
@@ -111,6 +118,7 @@ def put_together(kind: str, *parts: Any) -> Any:
     return _MAKERS[kind](*parts)
 
 
+@cache
 def _tf() -> Any:
     return import_module("tensorflow")
 

@@ -25,7 +25,7 @@ _START = struct.Struct("<8sII")
 # The lengths of the header and of the tensors.
 _LENGTHS = struct.Struct("<QQ")
 # Smaller tensors are packed together; larger ones are handed to the pickler where they lie.
-_OWN_PIECE = 16 << 10
+_OWN_PIECE = 4 << 10
 
 
 def as_bytes(data: Any) -> Bytes:

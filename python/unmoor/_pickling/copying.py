@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import json
 from collections.abc import Iterable
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
@@ -109,9 +110,9 @@ def _rebuilt(root: Any, fault: Uncarriable, memo: dict[int, Any]) -> Any:
     except KerasMustDoIt:
         load, arguments = root.__reduce__()[:2]
         return load(*arguments)
-    description = described["model"]
+    description = json.loads(described["model"])
     copied = rebuild(
-        str(library_of(root)), description, tensors.arrays.__getitem__, custom_code(root, description)
+        str(library_of(root)), description, tensors.arrays.__getitem__, custom_code(root, described["model"])
     )
     memo[id(root)] = copied
     for name, value in user_attributes(root).items():

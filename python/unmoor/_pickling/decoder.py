@@ -20,9 +20,10 @@ import numpy as np
 
 from . import backends, by_value, internals
 from .container import Array
-from .encoder import CONSTANTS, RENEWED
+from .encoder import RENEWED
 from .errors import LoadError, cannot_load
 from .names import module_code, user_method
+from .values import CONSTANTS
 
 #: Bytecode runs only where this is the same.
 BYTECODE = f"{sys.implementation.name} {sys.version_info[0]}.{sys.version_info[1]} ({MAGIC_NUMBER[:2].hex()})"
@@ -99,14 +100,15 @@ class Decoder:
     def fill(self, outside: Sequence[Any]) -> Any:
         """Returns the root."""
         self._outside = outside
+        states = [state for batch in self._graph["states"] for state in batch]
         # Classes come first, since other states may hold their instances.
         is_code = {"class", "named function"}.__contains__
         shells, first = self._graph["shells"], self._graph["first"]
-        for number, state in self._graph["states"]:
+        for number, state in states:
             if is_code(shells[number - first][0]) and id(self._members[number]) in self._new_code:
                 self._fill_code(self._members[number], state)
         root = self.decode(self._graph["root"])
-        for number, state in self._graph["states"]:
+        for number, state in states:
             if not is_code(shells[number - first][0]):
                 self._fill_object(self._members[number], state)
         self._is_filled = True
@@ -205,24 +207,37 @@ class Decoder:
         return made
 
     # These go by the methods of the base, since Keras's own would track the items a second time.
-    def _tag_list(self, number: int, cls: Any = None, items: Sequence[Any] = (), attributes: Any = None) -> Any:
+    def _tag_list(
+        self, number: int, items: Sequence[Any] = (), cls: Any = None, attributes: Any = None
+    ) -> Any:
         made = self._empty(list, number, cls)
         list.extend(made, map(self.decode, items))
         return self._with_attributes(made, attributes)
 
-    def _tag_set(self, number: int, cls: Any = None, items: Sequence[Any] = (), attributes: Any = None) -> Any:
+    def _tag_set(
+        self, number: int, items: Sequence[Any] = (), cls: Any = None, attributes: Any = None
+    ) -> Any:
         made = self._empty(set, number, cls)
         set.update(made, map(self.decode, items))
         return self._with_attributes(made, attributes)
 
-    def _tag_dict(self, number: int, cls: Any = None, items: Sequence[Any] = (), attributes: Any = None, base: Any = dict) -> Any:
+    def _tag_dict(
+        self,
+        number: int,
+        items: Sequence[Any] = (),
+        cls: Any = None,
+        attributes: Any = None,
+        base: Any = dict,
+    ) -> Any:
         made = self._empty(base, number, cls)
         for key, value in self._pairs(items):
             base.__setitem__(made, key, value)
         return self._with_attributes(made, attributes)
 
-    def _tag_OrderedDict(self, number: int, cls: Any = None, items: Sequence[Any] = (), attributes: Any = None) -> Any:
-        return self._tag_dict(number, cls, items, attributes, OrderedDict)
+    def _tag_OrderedDict(
+        self, number: int, items: Sequence[Any] = (), cls: Any = None, attributes: Any = None
+    ) -> Any:
+        return self._tag_dict(number, items, cls, attributes, OrderedDict)
 
     def _tag_bytes(self, data: str | int) -> bytes:
         return data.encode("latin-1") if isinstance(data, str) else self._array_at(data).tobytes()

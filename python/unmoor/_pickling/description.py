@@ -5,18 +5,20 @@ from __future__ import annotations
 import base64
 import json
 import marshal
+import re
 import sys
 import warnings
 from collections.abc import Callable, Iterator
 from functools import cache
 from importlib import import_module
-from types import FunctionType, ModuleType
+from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from .by_value import marshalled
-from .names import FRAMEWORKS, keras_bases, package_of
+from .container import to_json
+from .names import is_custom, keras_bases, package_of
 
 #: Gives a variable its number among the tensors.
 Store = Callable[[Any], int]
@@ -30,7 +32,7 @@ _NOT_PARTS |= {
     "_self_unconditional_checkpoint_dependencies",
 }
 _NO_CODE = {"Node", "KerasTensor", "Variable", "Tracker"}
-_NOT_CUSTOM = FRAMEWORKS | {"builtins", "inspect"}
+_ADDRESS = re.compile(rb'(?<="shared_object_id":)\d+')
 
 
 def library_of(obj: object) -> str | None:
@@ -56,18 +58,16 @@ def inner_module(library: str, *names: str) -> ModuleType:
     )
 
 
-def describe(obj: Any, store: Store) -> dict[str, Any]:
-    """Raises whatever the object's `get_config` raises."""
-    library = library_of(obj)
-    assert library is not None
+def describe(obj: Any, store: Store) -> bytes:
+    """The description, as JSON. Raises whatever the object's `get_config` raises."""
+    library = str(library_of(obj))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         description = _keras_3(obj, store) if is_keras_3(library) else _keras_2(obj, library, store)
-    _make_repeatable([description["config"], description.get("compiled")])
     for layer in layers_of(obj):
-        if "IndexLookup" in keras_bases(type(layer)) or "TextVectorization" in keras_bases(type(layer)):
+        if not keras_bases(type(layer)).keys().isdisjoint({"IndexLookup", "TextVectorization"}):
             _add_vocabulary(description["config"], layer)
-    return description
+    return _repeatable(to_json(description))
 
 
 def layers_of(obj: Any) -> list[Any]:
@@ -82,16 +82,38 @@ def seeds_of(obj: Any) -> list[Any]:
 def _keras_3(obj: Any, store: Store) -> dict[str, Any]:
     saving = import_module("keras.src.saving.serialization_lib")
     with saving.ObjectSharingScope():
-        config = json.loads(json.dumps(saving.serialize_keras_object(obj)))
-    paths = {}
+        config = (
+            _functional_config(obj, saving)
+            if _is_plain_functional(obj)
+            else saving.serialize_keras_object(obj)
+        )
+    paths = []
     for path, part in parts_of(obj):
         own: dict[str, Any] = {}
         if "BaseOptimizer" in keras_bases(type(part)):  # Its own method would copy each variable.
             own = {str(at): variable for at, variable in enumerate(part.variables)}
         else:
             part.save_own_variables(own)
-        paths |= {f"{path}vars/{name}": store(value) for name, value in own.items()}
+        paths += [[f"{path}vars/{name}", store(value)] for name, value in own.items()]
     return {"config": config, "paths": paths, "seeds": list(map(store, seeds_of(obj)))}
+
+
+def _is_plain_functional(obj: Any) -> bool:
+    return type(obj) is keras_bases(type(obj)).get("Functional")
+
+
+def _functional_config(model: Any, saving: ModuleType) -> dict[str, Any]:
+    """What Keras would give. It would go over its result twice more, and take a sixth of the whole dump."""
+    method = type(model).get_config
+    without_copy = method.__globals__ | {"copy": SimpleNamespace(deepcopy=lambda config: config)}
+    return {
+        "module": type(model).__module__,
+        "class_name": "Functional",
+        "config": FunctionType(method.__code__, without_copy, closure=method.__closure__)(model),
+        "registered_name": "Functional",
+        "build_config": saving.serialize_dict(model.get_build_config() or {}),
+        "compile_config": saving.serialize_dict(model.get_compile_config() or {}),
+    }
 
 
 def parts_of(root: Any) -> list[tuple[str, Any]]:
@@ -110,7 +132,7 @@ def parts_of(root: Any) -> list[tuple[str, Any]]:
         names = [name for name, value in found.items() if name not in _NOT_PARTS and can_hold_parts(value)]
         first = "layers" if isinstance(part, (keras.Function, keras.Sequential)) else None
         for name in sorted(names, key=lambda name: (name != first, name.startswith("_"), name)):
-            yield name.lstrip("_"), found[name]
+            yield name, found[name]
 
     def in_container(container: Any) -> Iterator[tuple[str, Any]]:
         counts: dict[str, int] = {}
@@ -175,7 +197,7 @@ def dicts_in(config: Any) -> Iterator[dict[str, Any]]:
         waiting += [
             item
             for item in (value.values() if isinstance(value, dict) else value)
-            if isinstance(item, (dict, list))
+            if isinstance(item, (dict, list, tuple))
         ]
 
 
@@ -190,16 +212,17 @@ def lambda_in(entry: dict[str, Any]) -> tuple[Any, Any] | None:
     return None
 
 
-def _make_repeatable(config: Any) -> None:
+def _repeatable(text: bytes) -> bytes:
     """Keras marks shared objects with their addresses, and its bytecode records reference counts."""
-    numbers: dict[int, int] = {}
-    for entry in dicts_in(config):
-        if "shared_object_id" in entry:
-            entry["shared_object_id"] = numbers.setdefault(entry["shared_object_id"], len(numbers) + 1)
-        # On Windows it also rewrites backslashes, after which the bytecode is not safe to read.
-        if (place := lambda_in(entry)) and sys.platform != "win32":
-            holder, key = place
-            holder[key] = base64.b64encode(marshalled(marshal.loads(base64.b64decode(holder[key])))).decode()
+    numbers: dict[bytes, int] = {}
+    text = _ADDRESS.sub(lambda match: b"%d" % numbers.setdefault(match[0], len(numbers) + 1), text)
+    # On Windows it also rewrites the backslashes in bytecode, which is then not safe to read.
+    if b"lambda" not in text or sys.platform == "win32":
+        return text
+    description = json.loads(text)
+    for holder, key in filter(None, map(lambda_in, dicts_in(description))):
+        holder[key] = base64.b64encode(marshalled(marshal.loads(base64.b64decode(holder[key])))).decode()
+    return to_json(description)
 
 
 def _add_vocabulary(config: Any, layer: Any) -> None:
@@ -220,7 +243,7 @@ def _add_vocabulary(config: Any, layer: Any) -> None:
             entry.update(found)
 
 
-def custom_code(root: Any, description: dict[str, Any]) -> dict[str, Any]:
+def custom_code(root: Any, description: bytes) -> dict[str, Any]:
     """The user's classes and functions that a description names."""
     found, seen, waiting = [], set(), [root]
     has_parts = cache(lambda cls: bool(bases := keras_bases(cls)) and _NO_CODE.isdisjoint(bases))
@@ -235,13 +258,10 @@ def custom_code(root: Any, description: dict[str, Any]) -> dict[str, Any]:
         if has_parts(type(value)):
             waiting += getattr(value, "__dict__", {}).values()
         code = value if isinstance(value, (type, FunctionType)) else type(value)
-        if package_of(code) not in _NOT_CUSTOM:
+        if is_custom(code):
             found.append(code)
-    if not found:
-        return {}
-    text = json.dumps([description["config"], description.get("compiled")])
     library = str(library_of(root))
     homes = "saving.object_registration", "utils.generic_utils"
     registered_name = inner_module(library, *homes).get_registered_name
     names = {name: code for code in found for name in (code.__name__, registered_name(code))}
-    return {name: names[name] for name in sorted(names) if json.dumps(name) in text}
+    return {name: names[name] for name in sorted(names) if to_json(name) in description}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import sys
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -18,7 +19,9 @@ Aliases = dict[Any, tuple[str, Any]]
 # Traced functions and what the last call left behind.
 _CLEARED = ("train_function", "test_function", "predict_function", "train_tf_function", "_jax_state")
 _EMPTIED = (
-    "_losses", "_updates", "_loss_ids",
+    "_losses",
+    "_updates",
+    "_loss_ids",
     "_losses_override",
     "_output_mask_cache",
     "_output_tensor_cache",
@@ -32,8 +35,9 @@ _OPTIMISERS = {"BaseOptimizer", "_BaseOptimizer", "OptimizerV2"}
 _signatures: WeakKeyDictionary[type, Any] = WeakKeyDictionary()
 
 
-def is_optimiser(bases: Iterable[str]) -> bool:
-    return not _OPTIMISERS.isdisjoint(bases)
+@lru_cache(maxsize=1024)
+def is_optimiser(cls: type) -> bool:
+    return not _OPTIMISERS.isdisjoint(keras_bases(cls))
 
 
 def _layer_of(node: Any) -> Any:
@@ -57,6 +61,11 @@ def state_of(obj: Any, bases: dict[str, type]) -> Any:
     state = dict(state)
     if "Operation" in bases or "Layer" in bases:
         _strip_layer(state)
+    elif "Tracker" in bases:
+        del state["stored_ids"]
+    elif "Variable" in bases and not state.get("_self_unconditional_checkpoint_dependencies", True):
+        # TensorFlow makes these when it first needs them.
+        state = {name: value for name, value in state.items() if not name.startswith("_self_")}
     if "_call_signature" in state and "call" not in state:
         # Each layer has its own, though all of a class are equal.
         state["_call_signature"] = _signatures.setdefault(type(obj), state["_call_signature"])
@@ -82,8 +91,6 @@ def _strip_layer(state: dict[str, Any]) -> None:
 
 def aliases_of(obj: Any, bases: dict[str, type], known: list[Any]) -> Aliases:
     """The addresses and generated keys in an object's attributes. `known` are the objects met so far."""
-    if "Tracker" in bases:
-        return {id(item): ("id", item) for _, items in obj.config.values() for item in items}
     if "Node" in bases and "flat_output_ids" in vars(obj):
         return _tensor_aliases([obj])
     if "_tensor_usage_count" in vars(obj):
@@ -93,7 +100,7 @@ def aliases_of(obj: Any, bases: dict[str, type], known: list[Any]) -> Aliases:
         if kind_of(type(holder_of(obj.iterations))) != "tf.Variable":
             return {id(variable): ("id", variable) for variable in variables}
         return _variable_aliases(map(holder_of, variables))
-    if is_optimiser(bases):
+    if is_optimiser(type(obj)):
         # It knows its variables only by their keys, and may be pickled before them.
         keys = [*vars(obj).get("_slots", ()), *vars(obj).get("_index_dict", ())]
         aliases = _variable_aliases(known)
@@ -149,6 +156,8 @@ def relink(objects: list[Any], nodes: list[Any]) -> None:
     for obj in objects:
         if "_nodes_by_depth" in vars(obj):
             _relink_network(obj)
+        elif "Tracker" in keras_bases(type(obj)):
+            obj.stored_ids = {name: set(map(id, items)) for name, (_, items) in obj.config.items()}
 
 
 def _relink_network(model: Any) -> None:

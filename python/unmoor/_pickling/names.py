@@ -12,12 +12,18 @@ from typing import Any
 
 KERAS = frozenset({"keras", "tf_keras"})
 FRAMEWORKS = KERAS | {"tensorflow", "jax", "jaxlib", "torch", "optree"}
+_KNOWN = FRAMEWORKS | {"builtins", "collections", "copyreg", "functools", "inspect", "typing", "weakref"}
 # A spawned process runs the main script under the second name.
 _MAIN = ("__main__", "__mp_main__")
 
 
 def package_of(thing: object) -> str:
     return str(getattr(thing, "__module__", None)).partition(".")[0]
+
+
+def is_custom(code: object) -> bool:
+    """Whether a class or function may be one that Keras cannot find by its name in a config."""
+    return package_of(code) not in _KNOWN
 
 
 def module_of(thing: object) -> str:

@@ -42,7 +42,7 @@ def pack(root: Any, members: Members, outside: list[Any] | None) -> list[Array]:
 
     encoder, fault = Encoder(members, tensors, outside), None
     try:
-        header["graph"] = add_json(encoder.graph(root))
+        header["graph"] = add_json(encoder.graph(root, add_json))
         header["versions"] = {name: version_of(name) for name in _VERSIONED if name in encoder.frameworks}
         header["shares"] = encoder.shares
     except Uncarriable as uncarriable:
@@ -54,8 +54,8 @@ def pack(root: Any, members: Members, outside: list[Any] | None) -> list[Array]:
     if fault:
         settle(root, fault, is_described="model" in header)
     if "model" in header:
-        code = custom_code(root, header["model"])
-        header["model"] = add_json(header["model"])
+        code = {} if not fault and encoder.has_only_keras else custom_code(root, header["model"])
+        header["model"] = tensors.add(container.as_bytes(header["model"]))
         header["custom"] = add_json(_portable(code, tensors, None))
         header["attributes"] = add_json(_portable(user_attributes(root), tensors, outside))
     header["outside"] = len(outside or ())

@@ -62,15 +62,20 @@ def _keras_3(description: dict[str, Any], array: Arrays, custom: dict[str, Any])
     with saving.ObjectSharingScope():
         obj = saving.deserialize_keras_object(description["config"], custom, safe_mode=False)
     stores: dict[str, dict[str, Array]] = {}
-    for key, number in description["paths"].items():
+    for key, number in description["paths"]:
         path, _, name = key.rpartition("vars/")
-        stores.setdefault(path, {})[name] = array(number).copy()
+        stores.setdefault(_public(path), {})[name] = array(number).copy()
     for path, part in parts_of(obj):
-        part.load_own_variables(stores.pop(path, {}))
+        part.load_own_variables(stores.pop(_public(path), {}))
     if stores:
         raise ValueError(f"it has weights at {next(iter(stores))}, where the config builds no layer")
     _assign(seeds_of(obj), description["seeds"], array, "the random generators")
     return obj
+
+
+def _public(path: str) -> str:
+    """Versions differ in which attributes are private."""
+    return f"/{path}".replace("/_", "/")
 
 
 def _keras_2(library: str, description: dict[str, Any], array: Arrays, custom: dict[str, Any]) -> Any:
