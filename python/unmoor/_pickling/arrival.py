@@ -1,4 +1,4 @@
-"""Makes a model from a container: from its objects if this is the same Keras, and else from its description."""
+"""Makes a model from a container: from its objects on the same Keras, and else from its description."""
 
 from __future__ import annotations
 

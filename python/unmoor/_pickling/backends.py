@@ -59,7 +59,7 @@ def holder_of(value: Any) -> Any:
 
 
 def to_array(value: Any) -> Array:
-    """The elements, without a copy if they are in main memory. TensorFlow copies them before its next write."""
+    """The elements, without a copy if they are in main memory. TensorFlow copies before it next writes."""
     kind = kind_of(type(value))
     if kind == "tf.Variable":
         value, kind = _read(value), "tf.Tensor"

@@ -13,7 +13,7 @@ from enum import Enum
 from functools import cached_property, lru_cache
 from types import CodeType, FunctionType, GetSetDescriptorType, MemberDescriptorType, ModuleType
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import numpy as np
 
@@ -22,6 +22,8 @@ from .names import is_named_in_main, look_up, module_of, name_of, nested_code
 _MADE_WITH_THE_CLASS = {"_abc_impl", "__abstractmethods__", "__module__", "__slotnames__", "__slots__"}
 #: The fingerprints that rebuilt classes came with, so that they are recognised when they go home.
 ARRIVED: WeakKeyDictionary[type, list[str]] = WeakKeyDictionary()
+# A function that was called twice has made two equal classes. The one pickled last is the likelier.
+_departed: WeakValueDictionary[str, type] = WeakValueDictionary()
 
 
 @lru_cache(maxsize=4096)
@@ -152,6 +154,13 @@ class _Outline:
 
 def fingerprints(thing: Any) -> list[str]:
     """One of the code, and one of the code with all that it refers to."""
+    prints = _fingerprints(thing)
+    if isinstance(thing, type):
+        _departed[prints[1]] = thing
+    return prints
+
+
+def _fingerprints(thing: Any) -> list[str]:
     if isinstance(thing, type) and thing in ARRIVED:
         return ARRIVED[thing]
     full = _Outline(is_full=True)
@@ -172,4 +181,5 @@ def recognise(module: str, qualname: str, prints: list[str] | None, base: type |
         return None
     name = qualname.rpartition(".")[2]
     namesakes = (cls for cls in type.__subclasses__(base) if cls.__name__ == name)
-    return next((cls for cls in namesakes if fingerprints(cls)[1] == prints[1]), None)
+    candidates = (cls for cls in (_departed.get(prints[1]), *namesakes) if cls is not None)
+    return next((cls for cls in candidates if _fingerprints(cls)[1] == prints[1]), None)

@@ -1,8 +1,9 @@
 """Hands a model to whichever pickler is running.
 
-`__reduce_ex__` is not told which pickler calls it, yet models in one pickle must share their layers. So each model
-first offers the pickler the ticket of the newest pickle under way. A pickler that has it in its memo writes a
-reference, and the model joins that pickle. Any other asks the ticket to reduce itself, which begins a new one.
+`__reduce_ex__` is not told which pickler calls it, yet models in one pickle must share their layers. So each
+model first offers the pickler the ticket of the newest pickle under way. A pickler that has it in its memo
+writes a reference, and the model joins that pickle. Any other asks the ticket to reduce itself, which begins
+a new one.
 """
 
 from __future__ import annotations

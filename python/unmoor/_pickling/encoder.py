@@ -177,6 +177,8 @@ class Encoder(ValueEncoder):
             return lambda value: self._reduced(value, has_identity=False)
         if cls.__name__ == "TrackableReference":
             return lambda reference: self._call(cls, reference.name, reference.ref)
+        if cls.__name__ == "AttributeSentinel":  # A cache.
+            return lambda sentinel: self._call(cls, sentinel.always_propagate)
         if "ListWrapper" in in_tensorflow:
             return self._list_wrapper
         if bases and issubclass(cls, CONTAINERS):

@@ -52,6 +52,6 @@ def can_be_pickled(obj: object) -> bool:
 
 
 def is_for_the_pickler(obj: object, roots: Container[int]) -> bool:
-    """The pickler keeps an object shared with the rest of the pickle, but may not know how to carry its code."""
+    """The pickler keeps an object shared with the rest, but may be unable to carry its code."""
     rehearsal = _Rehearsal(roots)
     return rehearsal.succeeds(obj) and (rehearsal.leads_back or not (rehearsal.needs_us or callable(obj)))

@@ -1,4 +1,4 @@
-"""What Keras keeps in its objects that cannot be carried as it is: caches, addresses and other models' nodes."""
+"""What in Keras's objects cannot be carried as it is: caches, addresses and other models' nodes."""
 
 from __future__ import annotations
 
@@ -142,7 +142,7 @@ def _assigned(method: Any) -> tuple[str, ...]:
 
 
 def relink(objects: list[Any], nodes: list[Any]) -> None:
-    """Enters nodes in their layers, as calling the layers did, and derives all that depends on their numbers."""
+    """Enters nodes in their layers, as calling the layers did, and derives what depends on addresses."""
     for node in nodes:
         _layer_of(node)._inbound_nodes.append(node)
     for obj in objects:

@@ -43,7 +43,7 @@ def load(shipment: Shipment, pieces: Any) -> Any:
 
 @collector_paused()
 def finish(model: Any, state: tuple[Shipment, Sequence[Any]]) -> None:
-    """Gives a model the objects that were left to the pickler. They come after it, since they may refer to it."""
+    """Gives a model the objects that were left to the pickler. They come later, as they may refer to it."""
     shipment, outside = state
     if outside:
         shipment.unfinished.pop(id(model)).finish(outside)

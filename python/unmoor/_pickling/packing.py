@@ -63,7 +63,7 @@ def pack(root: Any, members: Members, outside: list[Any] | None) -> list[Array]:
 
 
 def describe_if_possible(root: Any, members: Members, tensors: Tensors) -> dict[str, Any]:
-    """The description as "model", or the reason why there is none; nothing for what Keras has no files for."""
+    """The description as "model", or why there is none; nothing for what Keras has no files for."""
     if keras_bases(type(root)).keys().isdisjoint({"Model", "KerasSaveable"}):
         return {}
     try:

@@ -174,9 +174,8 @@ class ValueEncoder(ABC):
         return encoded
 
     def _list_wrapper(self, value: Any) -> Any:
-        """Its items are among its attributes. The sentinel is a cache, made when it is first needed."""
-        state = {name: item for name, item in vars(value).items() if name != "_self_attribute_sentinel"}
-        return ["list", self._remember(value), [], self.encode(type(value)), self._attributes(state)]
+        """Its items are among its attributes."""
+        return ["list", self._remember(value), [], self.encode(type(value)), self._attributes(vars(value))]
 
     def _bytes(self, data: bytes) -> Any:
         return ["bytes", data.decode("latin-1") if len(data) < 1024 else self._tensors.add(as_bytes(data))]
