@@ -52,6 +52,10 @@ class Services(contextlib.AbstractContextManager):
             assert time.monotonic() < deadline, "waited in vain"
             time.sleep(0.1)
 
+    def wait_for_port(self, name, port):
+        self.wait_until(lambda: is_listening(port) or self.running[name].poll() is not None)
+        assert is_listening(port)
+
     def __exit__(self, failure, *_):
         for name in list(self.running):
             self.kill(name)

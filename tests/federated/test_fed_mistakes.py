@@ -18,7 +18,7 @@ def refused(code, words, action):
     with pytest.raises(unmoor.Error) as caught:
         action()
     message = str(caught.value)
-    assert caught.value.code == code and words in message, message
+    assert caught.value.code == code and words.lower() in message.lower(), message
     assert "\\n" not in message and len(message) < 450, message
 
 
@@ -44,6 +44,8 @@ def frozen(keras):
 
 @both
 def test_mistakes_in_model_fn_are_caught_when_building(keras):
+    other = tf_keras if keras is keras_3 else keras_3
+
     def with_spec(input_spec):
         return lambda: from_keras_model(network(keras), "mse", input_spec)
 
@@ -57,6 +59,7 @@ def test_mistakes_in_model_fn_are_caught_when_building(keras):
         ("invalid-model-fn", "no trainable weights", lambda: frozen(keras)),
         ("invalid-model-fn", "critic_optimizer", lambda: with_own_optimizer(keras)),
         ("invalid-model-fn", "loss=Huber()", lambda: from_keras_model(network(keras), keras.losses.Huber)),
+        ("invalid-model-fn", "another Keras", lambda: from_keras_model(network(keras), other.losses.Huber())),
         ("missing-loss", "model.compile(loss=...)", lambda: network(keras)),
         ("missing-loss", "model.compile(loss=...)", lambda: compiled(network(keras), None)),
         ("missing-loss", "loss=...", lambda: from_keras_model(network(keras), metrics=["mae"])),
@@ -127,6 +130,12 @@ def test_what_only_keras_can_tell_is_cut_to_one_line(keras):
     refused("data-does-not-fit", "label value of", attempt("sparse_categorical_crossentropy", labels))
     refused("data-does-not-fit", "Dimensions must be equal", attempt(lambda y, guess: guess - y, X))
     refused("data-does-not-fit", "string", attempt("mse", Y, X.astype(str)))
+    refused("data-does-not-fit", "expected", attempt("mse", Y, {"pixels": X, "more": X}))
+
+
+def test_a_later_batch_is_checked_too():
+    process, batches = build(keras_3), [(X, Y), (X, Y[:, :1])]
+    refused("data-does-not-fit", "y has shape", lambda: process.next(process.initialize(), [batches]))
 
 
 @both

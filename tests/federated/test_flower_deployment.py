@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from federation import assert_weights
-from services import Services, free_port, is_listening
+from services import Services, free_port
 from support import ROOT, with_package
 
 from unmoor.federated import Driver
@@ -31,7 +31,7 @@ class Deployment(Services):
         self.start(
             "superlink", "flower-superlink", "--host", "127.0.0.1", "--port", self.port, *options.split()
         )
-        self.wait_until(lambda: is_listening(self.port))
+        self.wait_for_port("superlink", self.port)
 
     def start_supernode(self, name, number):
         return self.start(

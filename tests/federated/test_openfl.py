@@ -9,7 +9,7 @@ import keras
 import numpy as np
 import pytest
 from federation import CLIENTS, GOLDEN, INITIAL, assert_weights, build
-from services import Services, free_port, is_listening
+from services import Services, free_port
 from support import ROOT, convert, python_of, with_package
 
 WORKFLOW = Path(__file__).parent / "openfl_workflow"
@@ -32,9 +32,9 @@ def test_the_interactive_workflow_trains_a_model_that_our_pickle_carried(tmp_pat
     with Services(tmp_path, env) as openfl:
         start = ("start", "--disable-tls")
         openfl.start(
-            "director", python, WORKFLOW / "director.py", "director", *start, cwd=tmp_path / "director"
+            "director", python, WORKFLOW / "fx_on_loopback.py", "director", *start, cwd=tmp_path / "director"
         )
-        openfl.wait_until(lambda: is_listening(port))
+        openfl.wait_for_port("director", port)
         for client in (1, 2):
             folder = tmp_path / f"envoy{client}"
             shutil.copy(WORKFLOW / "shard.py", folder)

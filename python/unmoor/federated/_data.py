@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any, Union
@@ -52,17 +52,20 @@ class Dataset:
 
 
 class Batches:
-    """Any other iterable. The first batch is read ahead, to check it."""
+    """Any other iterable. The first batch is read ahead, and `check` sees each later one of another layout."""
 
-    def __init__(self, source: Iterable[Any], float_type: str) -> None:
-        self._source, self._float_type = source, float_type
+    def __init__(self, source: Iterable[Any], float_type: str, check: Callable[[Batch], None]) -> None:
+        self._source, self._float_type, self._check = source, float_type, check
         self._rest: Iterator[Batch] | None = self._read()
         self._first = list(islice(self._rest, 1))
         self.layout = layout_of(self._first[0], float_type) if self._first else None
 
     def __iter__(self) -> Iterator[Batch]:
         rest, self._rest = self._rest, None
-        return self._read() if rest is None else chain(self._first, rest)
+        for batch in self._read() if rest is None else chain(self._first, rest):
+            if (layout := layout_of(batch, self._float_type)) != self.layout:
+                self._check(layout)
+            yield batch
 
     def _read(self) -> Iterator[Batch]:
         source: Any = self._source
@@ -83,14 +86,16 @@ def is_dataset(data: object) -> bool:
     return tf is not None and isinstance(data, tf.data.Dataset)
 
 
-def open_data(data: Any, batch_size: int, float_type: str, input_count: int) -> Data:
+def open_data(
+    data: Any, batch_size: int, float_type: str, input_count: int, check: Callable[[Batch], None]
+) -> Data:
     if is_dataset(data):
         return Dataset(data)
     if _is_whole(data, input_count):
         return Arrays(map_leaves(np.asarray, as_batch(data)), batch_size, float_type)
     if isinstance(data, (str, bytes)) or hasattr(data, "shape") or not _is_iterable(data):
         raise Misfit(f"its data is of type {type(data).__name__}", _KINDS)
-    return Batches(data, float_type)
+    return Batches(data, float_type, check)
 
 
 def _is_iterable(data: object) -> bool:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from textwrap import shorten
 from typing import Any
 
 import numpy as np
@@ -86,7 +87,7 @@ class Learner:
         with blaming(client):
             given = reusable(given) if training and settings.local_epochs > 1 else given
             input_count = len(input_tensors(self.model)) or 1
-            data = open_data(given, settings.batch_size, self._float_type, input_count)
+            data = open_data(given, settings.batch_size, self._float_type, input_count, self._check)
             if (
                 isinstance(data, Dataset)
                 and self._spec_is_of_examples
@@ -108,7 +109,7 @@ class Learner:
             and not overrides(self.model, "train_step", "compute_loss")
         ):
             raise missing_loss()
-        check_batch(layout, self.model, self._input_spec)
+        self._check(layout)
         try:
             self._steps[training].rehearse(layout)
         except Exception as cause:
@@ -158,6 +159,9 @@ class Learner:
                 result = metric.result()
                 results |= result if isinstance(result, dict) else {metric.name: result}
         return {name: np.asarray(value).tolist() for name, value in results.items()}
+
+    def _check(self, layout: Batch) -> None:
+        check_batch(layout, self.model, self._input_spec)
 
     def _start_from(self, weights: ModelWeights, random: np.random.Generator) -> None:
         for variables, values in zip(self.variables, weights):
@@ -212,12 +216,12 @@ def _refusal(client: object, misfit: Misfit) -> Error:
 
 def _rejected(cause: Exception) -> Misfit:
     """Finds the one line that matters in the pages that Keras and TensorFlow write."""
-    text = re.sub(r"\x1b\[\d+m", "", str(cause)).split("rguments received by")[0]
-    lines = [line.strip() for line in text.splitlines()]
-    gist = next(
-        (line for line in reversed(lines) if line and not line.startswith("[[")), type(cause).__name__
-    )
+    text = re.sub(r"\x1b\[\d+m", "", str(cause))
+    lines = [line.strip() for line in re.split(r"(?m)^\s*\w+Error: ", text)[-1].splitlines()]
+    lines = [line for line in lines if line and not line.startswith(("[[", "Exception encountered"))]
+    # An op's complaint comes after its traceback; Keras's comes before its arguments.
+    gist = lines[-1 if hasattr(cause, "error_code") else 0] if lines else type(cause).__name__
     return Misfit(
-        f"the model cannot take its data ({gist.rstrip('.')})",
+        f"the model cannot take its data ({shorten(gist, 200).rstrip('.')})",
         "Check the shapes, types and range of x and y against the model, its loss and its metrics.",
     )

@@ -39,6 +39,11 @@ def from_keras_model(
         raise missing_loss()
     if isinstance(loss, type):
         raise _invalid(f"the loss is the class {loss.__name__}", f"Write loss={loss.__name__}().")
+    keras = library_of(model)
+    for part in leaves((loss, metrics)):
+        if library_of(part) not in (None, keras):
+            cause = f"{type(part).__name__} is from another Keras than the model"
+            raise _invalid(cause, f"Take losses and metrics from {keras.__name__}.")
     return ModelWithLoss(model, loss, _read_spec(input_spec), metrics, loss_weights)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -56,9 +57,14 @@ class GraphSteps:
         self._tf, self._model = tf, model
         self._metrics: list[Any] = []
         self._blank_metrics: list[Array] = []
-        self._step = tf.function(step, reduce_retracing=True, jit_compile=bool(model.jit_compile) or None)
-        self._over_arrays = tf.function(self._array_loop, reduce_retracing=True, autograph=False)
-        self._over_dataset = tf.function(self._dataset_loop, reduce_retracing=True, autograph=False)
+        # Without `partial`, TensorFlow counts the traces of all processes together, and warns of retracing.
+        self._step = tf.function(
+            partial(step), reduce_retracing=True, jit_compile=bool(model.jit_compile) or None
+        )
+        self._over_arrays, self._over_dataset = (
+            tf.function(partial(loop), reduce_retracing=True, autograph=False)
+            for loop in (self._array_loop, self._dataset_loop)
+        )
 
     def rehearse(self, layout: Batch) -> None:
         specs = map_leaves(lambda spec: spec.composite or self._tf.TensorSpec(spec.shape, spec.dtype), layout)
