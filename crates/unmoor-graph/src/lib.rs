@@ -1,6 +1,7 @@
 //! Tensors, shapes and the graph that holds them. This crate knows no file format and no op.
 
 mod blob;
+mod checksum;
 mod dtype;
 mod fact;
 mod graph;
@@ -8,6 +9,7 @@ mod symbols;
 mod tensor;
 
 pub use blob::Blob;
+pub use checksum::join_crc32c;
 pub use dtype::DType;
 pub use fact::{Dim, Fact, Kind, Symbol, show_shape};
 pub use graph::{Graph, Node, NodeId, Origin, Region, Scope, Source, Value};

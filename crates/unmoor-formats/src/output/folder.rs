@@ -6,6 +6,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
+use unmoor_graph::join_crc32c;
+
 use super::draft::{Draft, PREFIX};
 use super::{MIN_WRITE, Piece, Watcher, failed_at, fill, make_parent};
 use crate::Result;
@@ -45,8 +47,9 @@ impl StagedFolder {
             let start = end;
             end += piece.size() as u64;
             match piece {
-                Piece::Tensor(_) if piece.size() >= MIN_WRITE => (blocks.range(start..end))
-                    .fold(0, |so_far, (_, &(next, length))| crc32c::crc32c_combine(so_far, next, length)),
+                Piece::Tensor(_) if piece.size() >= MIN_WRITE => {
+                    join_crc32c(blocks.range(start..end).map(|(_, &block)| block))
+                }
                 _ => crc32c::crc32c(&Piece::join([piece])),
             }
         };

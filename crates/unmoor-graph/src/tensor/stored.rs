@@ -3,7 +3,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use crate::blob::HUGE_PAGE;
-use crate::{Blob, DType};
+use crate::{Blob, DType, join_crc32c};
 
 /// Bytes are examined in pieces of this size, as they are first read, so that checking costs no extra pass.
 const PIECE: usize = 1 << 20;
@@ -135,9 +135,7 @@ impl Stored {
     /// Whether the bytes have their checksum.
     pub fn is_intact(&self) -> bool {
         let checksums = self.examined().map(|(piece, length)| (piece.checksum, length));
-        let join = |(head, _), (tail, length)| (crc32c::crc32c_combine(head, tail, length), 0);
-        self.expected
-            .is_none_or(|expected| checksums.reduce(join).map_or(0, |(checksum, _)| checksum) == expected)
+        self.expected.is_none_or(|expected| join_crc32c(checksums) == expected)
     }
 
     pub(super) fn is_finite(&self) -> bool {
