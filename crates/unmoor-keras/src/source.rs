@@ -195,7 +195,9 @@ impl Source {
         };
         let stated = self.version.as_deref().and_then(Version::parse);
         let version = stated.unwrap_or_else(|| config::likely_version(architecture));
-        Ok((config::describe(architecture, version).map_err(|fault| fault.at(&self.files[0]))?, version))
+        let mut model = config::describe(architecture, version).map_err(|fault| fault.at(&self.files[0]))?;
+        config::unite_shared(&mut model);
+        Ok((model, version))
     }
 
     fn training(&self) -> Option<String> {

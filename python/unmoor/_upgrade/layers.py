@@ -90,6 +90,14 @@ class _MultiHeadAttention:
         return outputs
 
 
+class _Recurrent:
+    """It reads the mask of its sequence even when it is given states."""
+
+    def call(self, sequences: Any, initial_state: Any = None, mask: Any = None, training: Any = None) -> Any:
+        mask = get_keras_mask(sequences) if mask is None else mask
+        return super().call(sequences, initial_state=initial_state, mask=mask, training=training)  # type: ignore[misc]
+
+
 class _UpSampling2D:
     """Bilinear, with TensorFlow 1's sampling."""
 
@@ -142,7 +150,8 @@ for _names, _behaviours in {
     "RandomCrop": [_RandomCrop],
     "Softmax": [_Softmax],
     "UpSampling2D": [_UpSampling2D],
-    "AlphaDropout BatchNormalization Dropout GaussianDropout GaussianNoise GRU LSTM SimpleRNN": [],
+    "AlphaDropout BatchNormalization Dropout GaussianDropout GaussianNoise": [],
+    "Bidirectional ConvLSTM1D ConvLSTM2D ConvLSTM3D GRU LSTM RNN SimpleRNN": [_Recurrent],
     "SpatialDropout1D SpatialDropout2D SpatialDropout3D": [],
 }.items():
     for _name in _names.split():

@@ -90,12 +90,15 @@ def _assign(variables: list[Any], arrays: list[NDArray[Any]]) -> None:
 
 def _in_old_order(layer: Any, config: dict[str, Any]) -> Iterator[Any]:
     """The trainable weights, with the layers in the order in which the old model listed them."""
-    if config["class_name"] in ("Functional", "Sequential"):
+    if config["class_name"] == "Functional":
         layers = {inner.name: inner for inner in layer.layers}
         for entry in config["config"]["layers"]:
-            name = entry.get("name") or entry["config"].get("name")
-            if name in layers:
-                yield from _in_old_order(layers[name], entry)
+            if entry["name"] in layers:
+                yield from _in_old_order(layers[entry["name"]], entry)
+    elif config["class_name"] == "Sequential":
+        # Only the config lists the input layer, which comes first.
+        for inner, entry in zip(layer.layers, config["config"]["layers"][-len(layer.layers) :]):
+            yield from _in_old_order(inner, entry)
     elif config["class_name"] == "TimeDistributed":
         yield from _in_old_order(layer.layer, config["config"]["layer"])
     else:

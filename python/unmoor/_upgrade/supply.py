@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
@@ -52,6 +53,19 @@ def _wanted(entry: dict[str, Any]) -> str | None:
     return None if is_known else name
 
 
+@dataclass
+class _Named:
+    """Stands for a class whose config leaves out the name by which its model knows the layer."""
+
+    kind: Any
+    name: str
+
+    def from_config(self, config: dict[str, Any]) -> Any:
+        layer = self.kind.from_config(config)
+        layer.name = self.name
+        return layer
+
+
 class Supply:
     """What the user gives, and what is registered with Keras."""
 
@@ -62,9 +76,8 @@ class Supply:
     def names(self) -> dict[str, bool]:
         """The names on offer, each with whether it is a layer that makes a mask."""
         registered = keras.saving.get_custom_objects()
-        masking = {_short(name): True for name, known in registered.items() if _makes_mask(known)}
-        ours = {_short(name) for name in registered if name.startswith("unmoor>")}
-        theirs = {name: True for name in masking if name not in ours and not hasattr(keras.layers, name)}
+        masking = [_short(name) for name, known in registered.items() if _makes_mask(known)]
+        theirs = {name: True for name in masking if not hasattr(keras.layers, name)}
         return theirs | {_short(name): _makes_mask(given) for name, given in self.given.items()}
 
     def _find(self, name: str) -> bool:
@@ -88,6 +101,9 @@ class Supply:
             name = _wanted(entry)
             if name is not None and not self._find(name):
                 missing.append((name, where))
+            elif name is not None and "inbound_nodes" in entry and "name" not in entry["config"]:
+                entry["registered_name"] = key = f"{name} {len(self.found)}"
+                self.found[key] = _Named(self.found[name], entry["name"])
         return missing
 
     def _available(self, metrics: Any) -> Any:

@@ -90,6 +90,11 @@ impl Hdf5 {
         self.groups.contains_key(path)
     }
 
+    /// Whether a group has a backslash in its name, as some that were written on Windows do.
+    pub fn has_backslashes(&self) -> bool {
+        self.groups.values().any(|group| group.name().contains('\\'))
+    }
+
     /// The paths of all arrays, sorted.
     pub fn arrays(&self) -> impl Iterator<Item = &str> {
         self.datasets.keys().map(String::as_str)

@@ -106,10 +106,11 @@ fn datatype(dtype: DType) -> Option<Vec<u8>> {
     Some([[0x11, 0x20, bits - 1, 0], size, [0, 0, bits, 0], [mantissa, exponent, 0, mantissa], bias].concat())
 }
 
-/// The file that holds these arrays under these paths. `None` if one is not numeric, or if a group would have
+/// The file that holds these arrays under these paths, and these groups at its top. `None` if one is not numeric, or if a group would have
 /// over 65,000 members.
-pub fn write(arrays: &[(String, Tensor)]) -> Option<Vec<Piece>> {
-    let mut root = Group::default();
+pub fn write(arrays: &[(String, Tensor)], groups: &[&str]) -> Option<Vec<Piece>> {
+    let groups = groups.iter().map(|&name| (name, Group::default())).collect();
+    let mut root = Group { groups, arrays: BTreeMap::new() };
     for (path, array) in arrays {
         let mut parts = path.split('/');
         let name = parts.next_back()?;
@@ -138,7 +139,7 @@ mod tests {
             ("c", Tensor::from_ints(DType::I8, -3..3).reshape(&[2, 3]).permute(&[1, 0])),
         ]
         .map(|(path, array)| (path.to_owned(), array));
-        let bytes = Piece::join(&write(&arrays).unwrap());
+        let bytes = Piece::join(&write(&arrays, &[]).unwrap());
         let file = Hdf5::open(&Location::on_disk("test"), bytes.into(), &[]).unwrap().unwrap();
         for (path, array) in arrays {
             assert_eq!(file.array(&path).unwrap(), Some(array));

@@ -5,8 +5,9 @@ mod network;
 mod op_layers;
 mod spelling;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
+use itertools::Itertools;
 pub use network::{Argument, Network, Node, Reference};
 use serde_json::{Map, Value};
 use unmoor_graph::Tensor;
@@ -14,6 +15,7 @@ use unmoor_model::{Code, Finding};
 
 use crate::Result;
 use crate::version::Version;
+use crate::weights::for_each_layer;
 
 /// Whose code a layer runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -171,6 +173,22 @@ fn provider(json: &Value, class: &str, options: &Map<String, Value>) -> Provider
         }
         _ => Provider::Layers,
     }
+}
+
+/// In a `.keras` file of Keras 2, a shared layer that is first met in a nested model lacks its number there.
+pub fn unite_shared(model: &mut Layer) {
+    let identity = |layer: &Layer| (layer.name.clone(), layer.class.clone());
+    let layers = model.descendants().into_iter().filter(|layer| layer.names_module);
+    let alike = layers.into_group_map_by(|layer| identity(layer));
+    let lacking = alike.into_iter().filter_map(|(identity, copies)| {
+        let (first, later) = copies.split_first()?;
+        let id = later.iter().map(|copy| copy.shared_id).all_equal_value().ok()??;
+        (first.shared_id.is_none() && first.options == later[0].options).then_some((identity, id))
+    });
+    let lacking: HashMap<_, _> = lacking.collect();
+    for_each_layer(model, &mut |layer| {
+        layer.shared_id = layer.shared_id.or(lacking.get(&identity(layer)).copied())
+    });
 }
 
 /// Describes a layer or a model from its `{"class_name": …, "config": …}`.

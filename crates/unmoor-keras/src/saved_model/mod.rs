@@ -10,6 +10,7 @@ use objects::{Id, Objects, ROOT};
 use serde_json::{Value, json};
 use unmoor_formats::Location;
 use unmoor_formats::checkpoint::Checkpoint;
+use unmoor_formats::proto::tensorflow::ObjectReference;
 use unmoor_graph::{DType, Tensor};
 use unmoor_model::{Code, Finding};
 
@@ -18,8 +19,6 @@ use crate::{Format, Result, Source};
 
 /// How deep layers and lists may nest.
 const MAX_DEPTH: usize = 60;
-/// How many layers a model may come to, with shared ones written out.
-const MAX_LAYERS: usize = 500_000;
 
 /// The attributes under which Keras lists what it holds elsewhere.
 const LISTS: [&str; 8] = [
@@ -42,7 +41,7 @@ struct Reader<'a> {
 }
 
 fn too_large() -> Finding {
-    let cause = format!("the model nests over {MAX_DEPTH} deep, or has over {MAX_LAYERS} layers");
+    let cause = format!("the model nests over {MAX_DEPTH} deep, or its models hold each other too often");
     Finding::new(Code::TooLarge, cause, "Convert it to ONNX, or save a part of it.")
 }
 
@@ -55,13 +54,55 @@ impl<'a> Reader<'a> {
         numbered.sorted().map(|(_, id)| id).collect()
     }
 
+    /// What an object holds under names of its own.
+    fn attributes(&self, id: Id) -> impl Iterator<Item = &'a ObjectReference> + use<'a> {
+        let is_own = |name: &str| {
+            !LISTS.contains(&name) && !name.starts_with("layer-") && !name.starts_with("layer_with_weights-")
+        };
+        self.objects.children(id).iter().filter(move |child| is_own(&child.local_name))
+    }
+
+    /// A layer's own variables in Keras's order, and perhaps those of the layers inside it.
+    fn variables(&self, id: Id) -> Vec<Id> {
+        let objects = self.objects;
+        if objects.child(id, "variables").is_some() {
+            return objects.list(id, "variables").collect();
+        }
+        // With `save_traces=False`, only the attributes tell.
+        let items = |id| {
+            objects.children(id).iter().filter(move |_| objects.is_container(id)).map(|item| item.node_id)
+        };
+        let held =
+            self.attributes(id).flat_map(|child| [child.node_id].into_iter().chain(items(child.node_id)));
+        let variables = held.filter_map(|id| Some((id, objects.get(id)?.variable.as_ref()?.is_trainable)));
+        variables.sorted_by_key(|&(_, is_trainable)| !is_trainable).map(|(id, _)| id).collect()
+    }
+
+    /// The position of each variable when the model lists its weights.
+    fn positions(&self) -> HashMap<Id, usize> {
+        let (mut order, mut pending, mut met) = (Vec::new(), vec![ROOT], HashSet::new());
+        while let Some(id) = pending.pop() {
+            if (self.objects.layer(id).is_some() || self.objects.is_container(id)) && met.insert(id) {
+                order.extend(self.variables(id));
+                let inner = self.layers(id).into_iter().chain(self.attributes(id).map(|child| child.node_id));
+                pending.extend(inner.collect_vec().into_iter().rev());
+            }
+        }
+        order.into_iter().unique().zip(0..).collect()
+    }
+
+    /// The layer that holds the table of this one.
+    fn lookup(&self, id: Id) -> Id {
+        ["_lookup_layer", "_index_lookup_layer"]
+            .iter()
+            .find_map(|name| self.objects.child(id, name))
+            .unwrap_or(id)
+    }
+
     /// The tokens of a lookup that was adapted, without the special ones.
     fn vocabulary(&self, id: Id, config: &Value) -> Option<Value> {
         let objects = self.objects;
-        let lookup = ["_lookup_layer", "_index_lookup_layer"]
-            .iter()
-            .find_map(|name| objects.child(id, name))
-            .unwrap_or(id);
+        let lookup = self.lookup(id);
         let table = ["lookup_table", "_table"].iter().find_map(|name| objects.child(lookup, name))?;
         let stored = || Some(vec![objects.value(table, "-keys")?, objects.value(table, "-values")?]);
         let [mut tokens, mut indices]: [Tensor; 2] =
@@ -95,7 +136,7 @@ impl<'a> Reader<'a> {
     /// Completes the config of a layer with what only its own object tells.
     fn complete(&mut self, id: Id, json: &mut Value, depth: usize) -> Result<()> {
         self.described += 1;
-        if depth > MAX_DEPTH || self.described > MAX_LAYERS {
+        if depth > MAX_DEPTH || self.described > 10_000 + 16 * self.objects.count() {
             return Err(too_large());
         }
         let Some(own) = self.objects.layer(id).filter(|_| json.is_object()) else { return Ok(()) };
@@ -169,20 +210,19 @@ impl<'a> Reader<'a> {
             );
         }
         self.place_all(self.layers(id), &format!("{prefix}layers/"), depth)?;
-        let is_own = |name: &str| {
-            !LISTS.contains(&name) && !name.starts_with("layer-") && !name.starts_with("layer_with_weights-")
-        };
+        let lookup = self.lookup(id);
+        if objects.child(lookup, "lookup_table").is_some() {
+            // Its other variables only served `adapt`.
+            let idf = objects.child(lookup, "idf_weights").and_then(|idf| objects.value(idf, ""));
+            self.arrays.extend(idf.map(|idf| (format!("{prefix}vars/idf_weights"), idf)));
+            return Ok(());
+        }
         // Keras takes attributes in alphabetical order.
-        for child in objects
-            .children(id)
-            .iter()
-            .filter(|child| is_own(&child.local_name))
-            .sorted_by_key(|child| &child.local_name)
-        {
+        for child in self.attributes(id).sorted_by_key(|child| &child.local_name) {
             self.place(child.node_id, &format!("{prefix}{}/", child.local_name), depth + 1)?;
         }
         let own =
-            objects.list(id, "variables").filter(|&variable| self.placed.insert(variable)).collect_vec();
+            self.variables(id).into_iter().filter(|&variable| self.placed.insert(variable)).collect_vec();
         let values = own.into_iter().filter_map(|variable| objects.value(variable, ""));
         self.arrays.extend(values.enumerate().map(|(at, value)| (format!("{prefix}vars/{at}"), value)));
         Ok(())
@@ -198,7 +238,7 @@ impl<'a> Reader<'a> {
             .unwrap_or(outer);
         let mut variables = objects.list(id, "_variables").collect_vec();
         if variables.is_empty() {
-            let position: HashMap<_, _> = objects.list(ROOT, "trainable_variables").zip(0..).collect();
+            let position = self.positions();
             // Ftrl keeps the slots of each weight together.
             let rank = |name: &str| {
                 ["m", "v", "vhat", "rms", "momentum", "mg", "accum_grad", "accum_var"]

@@ -35,8 +35,16 @@ pub struct Object {
     user_object: Option<UserObject>,
     #[prost(message, optional, tag = "6")]
     function: Option<SavedFunction>,
+    #[prost(message, optional, tag = "7")]
+    pub variable: Option<Variable>,
     #[prost(message, optional, tag = "9")]
     constant: Option<SavedConstant>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Variable {
+    #[prost(bool, tag = "3")]
+    pub is_trainable: bool,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -145,6 +153,10 @@ impl Objects {
             objects.stored("_CHECKPOINTABLE_OBJECT_GRAPH").and_then(|graph| graph.strings().first().cloned());
         objects.keys = Keys::decode(encoded.unwrap_or_default()).map_err(|cause| damaged(&folder, &cause))?;
         Ok(objects)
+    }
+
+    pub fn count(&self) -> usize {
+        self.graph.nodes.len()
     }
 
     pub fn get(&self, id: Id) -> Option<&Object> {

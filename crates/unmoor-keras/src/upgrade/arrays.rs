@@ -98,12 +98,17 @@ fn list_vocabulary(layer: &mut Layer, weights: &mut Weights) -> Result<()> {
     };
     let stored = weights.remove("vocabulary");
     if layer.option("output_mode").is_some_and(|mode| mode == "tf_idf" || mode == "tf-idf") {
-        let stored_weights = weights.get("idf_weights").ok_or_else(|| missing("idf_weights"))?;
-        if !layer.option("vocabulary").is_some_and(Value::is_array) {
-            let count = stored.as_ref().map_or(0, Tensor::len);
+        let idf = weights.get("idf_weights").ok_or_else(|| missing("idf_weights"))?;
+        if layer.option("idf_weights").is_none() {
+            // The constructor demands one for each token. The stored ones then take their place.
+            let count = layer
+                .option("vocabulary")
+                .and_then(Value::as_array)
+                .map(Vec::len)
+                .or(stored.as_ref().map(Tensor::len));
             layer
                 .options
-                .insert("idf_weights".into(), stored_weights.floats().into_iter().take(count).collect());
+                .insert("idf_weights".into(), idf.floats().into_iter().take(count.unwrap_or(0)).collect());
         }
     }
     if layer.option("vocabulary").is_some_and(Value::is_array) {

@@ -102,6 +102,9 @@ pub fn options_of(layer: &Layer) -> Option<&'static [&'static str]> {
     })
 }
 
+/// The families that run along a sequence from initial states.
+pub const RECURRENT: &str = "RNN SimpleRNN GRU LSTM ConvLSTM CuDNNGRU CuDNNLSTM Bidirectional";
+
 /// Those that Keras 3 lacks, and that are built from others.
 pub const REPLACED: &str =
     "ThresholdedReLU CuDNNLSTM CuDNNGRU LocallyConnected1D LocallyConnected2D RandomHeight RandomWidth";

@@ -4,13 +4,13 @@ use std::collections::HashMap;
 
 use itertools::Itertools;
 
-use super::classes::is_among;
+use super::classes::{RECURRENT, is_among};
 use super::custom::short;
 use super::modes::{EMULATION, emulate};
 use super::order::Schedule;
 use super::{Purpose, Upgrader};
 use crate::Result;
-use crate::config::{Layer, Provider, Reference};
+use crate::config::{Argument, Layer, Node, Provider, Reference};
 use crate::layers::{Rule, rule};
 use crate::version::Version;
 
@@ -37,7 +37,9 @@ impl Tracer<'_> {
     }
 
     fn through_model(&mut self, model: &mut Layer, given: &[Mask]) -> Result<Vec<Mask>> {
-        let Some(network) = &model.network else { return Ok(Vec::new()) };
+        let Some(network) = &mut model.network else { return Ok(Vec::new()) };
+        // For each mask that an Embedding of this model makes, the tokens.
+        let mut tokens = HashMap::new();
         let mut masks: HashMap<_, _> =
             network.inputs.iter().zip(given).map(|(&at, &mask)| ((at, 0), vec![mask])).collect();
         let mask_of = |masks: &HashMap<_, Vec<Mask>>, tensor: &Reference| {
@@ -55,10 +57,36 @@ impl Tracer<'_> {
                 emulate(layer);
             }
             let mut inputs = tensors.iter().map(|tensor| mask_of(&masks, tensor)).collect_vec();
-            if node.named.get("mask").is_some_and(|mask| !mask.is_none()) && !inputs.is_empty() {
+            let is_given = node.named.get("mask").is_some_and(|mask| !mask.is_none());
+            if is_given && !inputs.is_empty() {
                 inputs[0] = Some(self.calls + MAX_CALLS);
             }
-            masks.insert((at, call), self.through(layer, &inputs)?);
+            let (is_embedding, has_states) =
+                (layer.class == "Embedding", is_among(layer.family().0, RECURRENT) && tensors.len() > 1);
+            let outputs = self.through(layer, &inputs)?;
+            tokens.extend(
+                outputs.first().copied().flatten().zip(tensors.first().copied()).filter(|_| is_embedding),
+            );
+            masks.insert((at, call), outputs);
+            // Keras 3 does not hand a recurrent layer the mask of its sequence if it is given states too.
+            match inputs
+                .first()
+                .copied()
+                .flatten()
+                .filter(|_| has_states && !is_given)
+                .map(|mask| tokens.get(&mask))
+            {
+                Some(Some(&tokens)) => {
+                    let name = format!("{}_mask_of_call_{call}", model.inner[at].name);
+                    let mask = Reference { layer: model.inner.len(), node: 0, output: 0 };
+                    let positional = vec![Argument::Tensor(tokens), Argument::Plain(0.into())];
+                    model.inner.push(Layer::new(name, "NotEqual", Provider::KerasOps, Default::default()));
+                    network.nodes.push(vec![Node { positional, named: Default::default() }]);
+                    network.nodes[at][call].named.insert("mask".into(), Argument::Tensor(mask));
+                }
+                Some(None) => emulate(&mut model.inner[at]),
+                None => {}
+            }
         }
         Ok(network.outputs.iter().map(|output| mask_of(&masks, output)).collect())
     }

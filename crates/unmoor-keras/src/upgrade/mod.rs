@@ -2,7 +2,8 @@
 //!
 //! The passes change the description of layers in place. `masks` and `modes` find the layers that Keras 3 would
 //! run in another way, `wiring` and `ops` rebuild each graph, `options` and `arrays` respell each layer, and
-//! `write` gives the config and the paths of the weights. `compile` and `optimiser` carry what training needs.
+//! `write` and `paths` give the config and the places of the weights. `compile` and `optimiser` carry what
+//! training needs.
 
 mod arrays;
 mod classes;
@@ -14,6 +15,7 @@ mod ops;
 mod optimiser;
 mod options;
 mod order;
+mod paths;
 mod wiring;
 mod write;
 
@@ -206,6 +208,10 @@ impl Source {
         if self.format != Format::Archive || !is_keras_3 || weights.name() != "model.weights.h5" {
             return Ok(None);
         }
+        // Keras does not find the weights under such names.
+        if weights::open_hdf5(weights, weights.read()?)?.is_some_and(|file| file.has_backslashes()) {
+            return Ok(None);
+        }
         let mut members = Vec::from([config, metadata, weights].map(|file| (file.name(), file.clone())));
         let mut pending = Vec::from_iter(folder.child("assets").map(|assets| ("assets".to_owned(), assets)));
         while let Some((path, place)) = pending.pop() {
@@ -233,7 +239,7 @@ impl Upgraded {
         Ok(vec![
             ("metadata.json".into(), vec![Piece::Bytes(metadata.to_string().into())]),
             ("config.json".into(), vec![Piece::Bytes(self.config.clone().into())]),
-            ("model.weights.h5".into(), hdf5::write(&self.arrays).ok_or_else(too_large)?),
+            ("model.weights.h5".into(), hdf5::write(&self.arrays, &["vars"]).ok_or_else(too_large)?),
         ])
     }
 }

@@ -180,6 +180,11 @@ impl Upgrader<'_> {
         let rate = config.entry("learning_rate").or_insert(json!(if class == "SGD" { 0.01 } else { 0.001 }));
         let kind =
             rate["registered_name"].as_str().or(rate["class_name"].as_str()).unwrap_or_default().to_owned();
+        if let Some(options) =
+            rate.get_mut("config").and_then(Value::as_object_mut).filter(|_| is_among(&kind, SCHEDULES))
+        {
+            options.retain(|_, value| !value.is_null());
+        }
         *rate = match rate.as_f64() {
             Some(number) => number.into(),
             None if is_among(&kind, SCHEDULES) => {

@@ -10,6 +10,7 @@ use super::{Upgrader, inexpressible, place, write};
 use crate::Result;
 use crate::config::{Layer, Provider, describe, json};
 use crate::version::Version;
+use crate::weights::slots;
 
 /// Options of Keras 2 that change no result, or whose effect is carried in another way.
 const DROPPED: &str = "batch_shape input_shape input_length input_dim implementation autocast enable_caching_device \
@@ -27,7 +28,11 @@ pub fn policy(layer: &Layer) -> String {
 /// Keras 2's `hard_sigmoid` has the slope 0.2, which is 1.2 times Keras 3's.
 fn old_hard_sigmoid(policy: &str) -> Value {
     let layers = [
-        built_in("keras.layers", "Rescaling", json!({"name": "slope", "scale": 1.2, "dtype": policy})),
+        built_in(
+            "keras.layers",
+            "Rescaling",
+            json!({"name": "slope", "scale": 1.2, "offset": 0.0, "dtype": policy}),
+        ),
         built_in(
             "keras.layers",
             "Activation",
@@ -88,7 +93,7 @@ impl Upgrader<'_> {
         let Some(name) = function_name(json) else {
             let mut inner = describe(json, self.version)?;
             self.mark_custom(&mut inner);
-            if inner.provider == Provider::Layers && !crate::weights::slots(&inner, self.version).is_empty() {
+            if inner.provider == Provider::Layers && !slots(&inner, self.version).is_empty() {
                 return Err(inexpressible("its activation is a layer with weights of its own"));
             }
             self.upgrade(&mut inner);
@@ -166,6 +171,7 @@ impl Upgrader<'_> {
         let known = options_of(layer).unwrap_or_default().join(" ");
         // These never had the kernel that their config speaks of.
         let has_kernel = !is_among(layer.family().0, "DepthwiseConv SeparableConv");
+        let has_weights = !layer.inner.is_empty() || !slots(layer, self.version).is_empty();
         let mut options = Map::new();
         for (key, value) in &layer.options {
             let key = &*modern_key(key, layer);
@@ -182,9 +188,8 @@ impl Upgrader<'_> {
                 "activation" if !is_off => Some(self.activation(value, layer)?),
                 _ if is_among(key, "name dtype") => None,
                 _ if is_among(key, "optional ragged quantization_config") && is_off => None,
-                _ if key == "trainable" => {
-                    Some(layer.flag(key, true).into()).filter(|_| layer.class != "InputLayer")
-                }
+                // Some classes without weights do not take it.
+                _ if key == "trainable" => (has_weights && !layer.flag(key, true)).then_some(false.into()),
                 _ if !is_old || key == EMULATION || is_among(key, &known) => Some(value.clone()),
                 _ if is_off || is_among(key, DROPPED) || is_among(key, "sparse vocabulary_size") => None,
                 _ if is_among(key, LOST_IN_TRAINING) => {

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use unmoor_model::{Code, Finding};
 
 use super::arrays::POSITIONS;
-use super::classes::is_among;
+use super::classes::{RECURRENT, is_among};
 use super::order::{Schedule, rearrange};
 use super::{Upgrader, inexpressible, ops, place};
 use crate::config::json::{integer, leaves};
@@ -45,6 +45,17 @@ impl Graph {
         let name = [wanted.clone()].into_iter().chain(numbered).find(|name| !self.names.contains(name));
         self.names.extend(name.clone());
         name.unwrap_or_default()
+    }
+
+    /// Renames the layers that have a slash in their names. A Lambda's function is yet to be found by the old one.
+    fn allow_names(&mut self, keys: &mut HashMap<String, Vec<String>>) {
+        for at in 0..self.layers.len() {
+            let old = self.layers[at].name.clone();
+            if old.contains('/') && self.layers[at].class != "Lambda" {
+                self.layers[at].name = self.claim(&old);
+                keys.remove(&old).map(|own| keys.insert(self.layers[at].name.clone(), own));
+            }
+        }
     }
 
     fn call(&mut self, layer: usize, node: Node<Reference>) -> Reference {
@@ -215,9 +226,7 @@ impl Upgrader<'_> {
                 Ok(graph.call(at, node).into())
             }
             "LocallyConnected" => graph.locally_connected(at, &node, shape),
-            family
-                if is_among(family, "RNN SimpleRNN GRU LSTM ConvLSTM CuDNNGRU CuDNNLSTM Bidirectional") =>
-            {
+            family if is_among(family, RECURRENT) => {
                 let is_time_major = layer.descendants().iter().any(|layer| layer.flag("time_major", false));
                 graph.recurrent(at, node, is_time_major)
             }
@@ -300,21 +309,12 @@ impl Upgrader<'_> {
             );
         }
         let mut network = old;
-        for at in 0..graph.layers.len() {
-            let name = graph.layers[at].name.clone();
-            // A function is supplied under the old name.
-            if name.contains('/') && graph.layers[at].class != "Lambda" {
-                graph.layers[at].name = graph.claim(&name);
-                let keys = network.keys.remove(&name);
-                network.keys.extend(keys.map(|keys| (graph.layers[at].name.clone(), keys)));
-            }
-            if graph.layers[at].provider == Provider::Layers
-                && graph.layers[at].network.is_none()
-                && graph.layers[at].class != "TimeDistributed"
-            {
-                for_each_layer(&mut graph.layers[at], &mut |layer| {
-                    layer.options.retain(|key, _| !is_among(key, "time_major causal"))
-                });
+        graph.allow_names(&mut network.keys);
+        // `recurrent` and `modernise_call` have taken care of these.
+        for layer in graph.layers.iter_mut().filter(|layer| layer.provider == Provider::Layers) {
+            layer.options.remove("causal");
+            if is_among(layer.family().0, RECURRENT) {
+                for_each_layer(layer, &mut |layer| _ = layer.options.remove("time_major"));
             }
         }
         network.outputs.iter_mut().for_each(|output| *output = renewed(&outputs, *output));

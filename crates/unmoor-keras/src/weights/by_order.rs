@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use itertools::Itertools;
 
 use super::slots::slots;
-use super::{Named, misfit, spoil};
+use super::{Named, misfit, snake_case, spoil};
 use crate::Result;
 use crate::config::{Layer, Provider, Unnamed};
 use crate::layers::is_supported;
@@ -77,7 +77,14 @@ fn custom_layers(layer: &mut Layer) -> Vec<&mut Layer> {
 fn hand_out(layer: &mut Layer, rest: Named) {
     let mut owners = custom_layers(layer);
     for named in rest {
-        let owner = |part| owners.iter().positions(|owner| owner.name == part).exactly_one().ok();
+        // A config may lack the layer's name, which Keras then makes from its class.
+        let means = |part: &str, owner: &Layer| match owner.option("name") {
+            None if owner.name == owner.class => {
+                part.trim_end_matches(char::is_numeric).trim_end_matches('_') == snake_case(&owner.class)
+            }
+            _ => part == owner.name,
+        };
+        let owner = |part| owners.iter().positions(|owner| means(part, owner)).exactly_one().ok();
         let at = if owners.len() == 1 { Some(0) } else { named.0.split('/').find_map(owner) };
         match at.map(|at| &mut owners[at].unnamed) {
             Some(Unnamed::Listed(list)) => list.push(named),

@@ -1,6 +1,5 @@
 //! Functions that compute.
 
-use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::{Op, as_operand};
@@ -99,10 +98,10 @@ pub fn apply(op: &mut Op, name: &str) -> Option<Given> {
             Value::Null => op.unary("Copy", Value::Null),
             dtype => op.unary("Cast", json!({"dtype": dtype})),
         },
-        "atan2" => [op.subject()?, op.operand(1, "x")?]
-            .try_into()
-            .ok()
-            .and_then(|both: [Given; 2]| op.plain("Arctan2", both)),
+        "atan2" => {
+            let operands = [op.subject()?, op.operand(1, "x")?];
+            op.plain("Arctan2", operands)
+        }
         "squared_difference" => {
             let difference = pair(op).and_then(|operands| op.plain("Subtract", operands))?;
             op.plain("Square", [difference])
@@ -130,10 +129,6 @@ pub fn apply(op: &mut Op, name: &str) -> Option<Given> {
             op.plain("Where", operands)
         }
         "matmul" | "mat_mul" | "batch_mat_mul" => matmul(op),
-        "einsum" if !op.is_node() => {
-            let options = json!({"subscripts": op.needed(0, "equation")?});
-            op.emit("Einsum", options, op.node.tensors().into_iter().map(Argument::Tensor).collect_vec())
-        }
         "argmax" | "arg_max" | "argmin" | "arg_min" => {
             let (axis, dtype) = (op.fixed(1, "axis", json!(0))?, op.dtype(2, "output_type", "int64".into())?);
             let positions = op.unary(&camel_case(&name.replace('_', "")), json!({"axis": axis}))?;
