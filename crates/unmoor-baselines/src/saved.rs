@@ -108,7 +108,7 @@ fn from_folder(folder: &Location) -> Result<Option<(Settings, Parameters)>, Find
         Finding::new(Code::MissingWeights, "the agent lacks its 'parameters' file", "Save the agent again.")
             .at(folder)
     })?;
-    let named = npy::read_archive(&weights, &weights.read()?)?;
+    let named = npy::read_member_archive(&weights, &weights.read()?)?;
     check_count(&weights, named.len())?;
     Ok(Some((settings, Parameters::Named(named))))
 }

@@ -7,6 +7,8 @@ use unmoor_model::{Code, Expr, Finding};
 
 /// The most that a discrete space may count.
 const MAX_CHOICES: usize = 1 << 31;
+/// The most parts that a MultiDiscrete may have. Each takes a few nodes.
+const MAX_PARTS: usize = 1 << 16;
 
 pub(crate) enum Space {
     Discrete(usize),
@@ -24,8 +26,14 @@ impl Space {
         let array =
             |name| space.get(name)?.tensor().filter(|array| array.dtype() != DType::Str && !array.is_empty());
         let n = || count(space.get("n")?.size()?);
-        let counts =
-            || array("nvec")?.ints().into_iter().map(|n| count(n.try_into().ok()?)).collect::<Option<_>>();
+        let counts = || {
+            array("nvec")
+                .filter(|counts| counts.len() <= MAX_PARTS)?
+                .ints()
+                .into_iter()
+                .map(|n| count(n.try_into().ok()?))
+                .collect::<Option<_>>()
+        };
         let bounds = || {
             let (low, high) = (array("low")?, array("high")?);
             let dtype = space.get("dtype").and_then(Value::dtype).unwrap_or(low.dtype());

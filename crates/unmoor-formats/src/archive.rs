@@ -1,8 +1,12 @@
 //! Zip, tar, and the compressors that joblib offers. Nothing is extracted by name, so a member's path can do no harm.
 
-use std::fmt::Display;
-use std::io::{self, Cursor, Read};
+mod budget;
 
+use std::cell::Cell;
+use std::fmt::Display;
+use std::io::{self, Cursor, Read, Write};
+
+pub(crate) use budget::Budget;
 use lzma_rust2::{LzmaReader, XzReader};
 use tempfile::{SpooledData, SpooledTempFile};
 use unmoor_graph::Blob;
@@ -10,20 +14,21 @@ use unmoor_graph::Blob;
 use crate::tree::{Members, is_clutter};
 use crate::{Error, Location, Result, pickle};
 
-/// An archive may unpack to this many times its size, or to `FREE_BYTES` if that is more.
-const MAX_RATIO: u64 = 200;
-const FREE_BYTES: u64 = 512 << 20;
 /// Larger members are inflated into an unnamed temporary file, and mapped.
 const MAX_IN_MEMORY: usize = 1 << 20;
+/// So are all members, once those in memory come to this.
+const MAX_ALL_IN_MEMORY: usize = 32 << 20;
+/// No file system has longer paths.
+const MAX_NAME: usize = 4096;
 /// The most that an xz or LZMA dictionary may take, in KiB. The strongest preset takes 64 MiB.
 const MAX_DICTIONARY: u32 = 256 << 10;
 
 /// Opens the archive that `blob` holds as a folder, or a compressed file as a folder with that one file.
 /// `None` if it is neither.
 pub fn unpack(place: &Location, blob: &Blob) -> Result<Option<Location>> {
-    let mut unpacker = Unpacker::of(blob);
-    let unpacked = match decompressor(blob) {
-        Some(reader) => reader.and_then(|reader| unpacker.compressed(&place.name(), reader)),
+    let (mut unpacker, consumed) = (Unpacker::new(place.budget(blob)), Cell::new(0));
+    let unpacked = match decompressor(blob, &consumed) {
+        Some(reader) => reader.and_then(|reader| unpacker.compressed(&place.name(), reader, &consumed)),
         None if is_zip(blob) => unpacker.zip(blob),
         None if is_tar(blob) => unpacker.tar(blob),
         None => return Ok(None),
@@ -31,15 +36,15 @@ pub fn unpack(place: &Location, blob: &Blob) -> Result<Option<Location>> {
     unpacked.map_err(|error| failure(place, error))?;
     let visible = |(name, blob): (String, Blob)| {
         let parts = || name.split(['/', '\\']).filter(|part| !matches!(*part, "" | "." | ".."));
-        (!parts().any(is_clutter)).then(|| (parts().collect(), blob))
+        (name.len() <= MAX_NAME && !parts().any(is_clutter)).then(|| (parts().collect(), blob))
     };
     let files = unpacker.files.into_iter().filter_map(visible).collect();
-    Ok(Some(Location::root_of(Members { archive: place.clone(), files })))
+    Ok(Some(Location::root_of(Members { archive: place.clone(), files, budget: unpacker.budget })))
 }
 
 /// The files of a zip, in its own order and under their own names.
-pub(crate) fn zip_members(place: impl Display, blob: &Blob) -> Result<Vec<(String, Blob)>> {
-    let mut unpacker = Unpacker::of(blob);
+pub(crate) fn zip_members(place: &Location, blob: &Blob) -> Result<Vec<(String, Blob)>> {
+    let mut unpacker = Unpacker::new(place.budget(blob));
     unpacker.zip(blob).map_err(|error| failure(place, error))?;
     Ok(unpacker.files)
 }
@@ -51,7 +56,7 @@ pub(crate) fn member_names(blob: &Blob) -> Option<Vec<String>> {
             zip::ZipArchive::new(Cursor::new(&blob[..])).ok()?.file_names().map(Into::into).collect(),
         );
     }
-    let mut unpacker = Unpacker::of(blob);
+    let mut unpacker = Unpacker::new(Budget::of(blob.len()));
     unpacker.tar(blob).ok()?;
     Some(unpacker.files.into_iter().map(|(name, _)| name).collect())
 }
@@ -75,8 +80,8 @@ pub(crate) fn is_tar(bytes: &[u8]) -> bool {
 }
 
 /// A reader of what a compressed stream holds, if `blob` is one.
-fn decompressor(blob: &Blob) -> Option<io::Result<Box<dyn Read + '_>>> {
-    let packed = Releasing::new(blob);
+fn decompressor<'a>(blob: &'a Blob, consumed: &'a Cell<usize>) -> Option<io::Result<Box<dyn Read + 'a>>> {
+    let packed = Releasing::new(blob, consumed);
     Some(Ok(match &blob[..] {
         [0x1f, 0x8b, 8, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(packed)),
         [0x78, ..] if is_zlib_pickle(blob) => Box::new(flate2::bufread::ZlibDecoder::new(packed)),
@@ -105,37 +110,47 @@ fn is_zlib_pickle(bytes: &[u8]) -> bool {
 
 struct Unpacker {
     files: Vec<(String, Blob)>,
-    budget: u64,
+    budget: Budget,
+    in_memory: usize,
 }
 
 impl Unpacker {
-    fn of(blob: &Blob) -> Self {
-        Self { files: Vec::new(), budget: FREE_BYTES.max(blob.len() as u64 * MAX_RATIO) }
+    fn new(budget: Budget) -> Self {
+        Self { files: Vec::new(), budget, in_memory: 0 }
     }
 
     fn add(&mut self, name: &str, blob: Blob) {
         self.files.push((name.to_owned(), blob));
     }
 
-    fn spend(&mut self, bytes: u64) -> io::Result<()> {
-        let limit = || format!("the archive unpacks to over {MAX_RATIO} times its size");
-        let left = self.budget.checked_sub(bytes);
-        self.budget = left.ok_or_else(|| io::Error::new(io::ErrorKind::FileTooLarge, limit()))?;
-        Ok(())
-    }
-
-    fn inflate(&mut self, reader: impl Read) -> io::Result<Blob> {
-        let mut spool = SpooledTempFile::new(MAX_IN_MEMORY);
-        let mut reader = io::BufReader::with_capacity(1 << 18, reader.take(self.budget + 1));
-        self.spend(io::copy(&mut reader, &mut spool)?)?;
+    /// `check` is told the size of each step, and the size so far.
+    fn inflate(
+        &mut self,
+        mut reader: impl Read,
+        check: impl Fn(u64, u64) -> io::Result<()>,
+    ) -> io::Result<Blob> {
+        let mut spool = SpooledTempFile::new(MAX_IN_MEMORY.min(MAX_ALL_IN_MEMORY - self.in_memory));
+        let (mut step, mut total) = (Vec::new(), 0);
+        while reader.by_ref().take(1 << 18).read_to_end(&mut step)? > 0 {
+            total += step.len() as u64;
+            check(step.len() as u64, total)?;
+            spool.write_all(&step)?;
+            step.clear();
+        }
         match spool.into_inner() {
-            SpooledData::InMemory(cursor) => Ok(cursor.into_inner().into()),
+            SpooledData::InMemory(cursor) => {
+                self.in_memory += cursor.get_ref().len();
+                Ok(cursor.into_inner().into())
+            }
             SpooledData::OnDisk(file) => Blob::map(&file),
         }
     }
 
-    fn compressed(&mut self, name: &str, reader: impl Read) -> io::Result<()> {
-        let inner = self.inflate(reader)?;
+    fn compressed(&mut self, name: &str, reader: impl Read, consumed: &Cell<usize>) -> io::Result<()> {
+        let budget = self.budget.clone();
+        let inner = self.inflate(reader, |step, total| {
+            budget.spend(step).and(Budget::check_pace(consumed.get(), total))
+        })?;
         if is_tar(&inner) {
             return self.tar(&inner);
         }
@@ -158,6 +173,13 @@ impl Unpacker {
 
     fn zip(&mut self, blob: &Blob) -> io::Result<()> {
         let mut archive = zip::ZipArchive::new(Cursor::new(&blob[..]))?;
+        // What the members state is paid before any is unpacked, and they are held to it.
+        let mut stated = 0u64;
+        for index in 0..archive.len() {
+            let file = archive.by_index_raw(index)?;
+            stated = stated.saturating_add(file.size().max(file.compressed_size()));
+        }
+        self.budget.spend(stated)?;
         for index in 0..archive.len() {
             let file = archive.by_index_raw(index)?;
             if file.is_dir() {
@@ -168,9 +190,14 @@ impl Unpacker {
                 blob.part(file.data_start(), file.compressed_size()).ok_or(io::ErrorKind::UnexpectedEof)?;
             let member = match method {
                 _ if file.encrypted() => return Err(io::Error::other(format!("{name} is encrypted"))),
-                zip::CompressionMethod::Stored => self.spend(packed.len() as u64).map(|()| packed)?,
+                zip::CompressionMethod::Stored => packed,
                 zip::CompressionMethod::Deflated => {
-                    self.inflate(flate2::bufread::DeflateDecoder::new(Releasing::new(&packed)))?
+                    let consumed = Cell::new(0);
+                    let reader = flate2::bufread::DeflateDecoder::new(Releasing::new(&packed, &consumed));
+                    self.inflate(reader, |_, total| match total > file.size() {
+                        true => Err(io::Error::other(format!("{name} is longer than it states"))),
+                        false => Ok(()),
+                    })?
                 }
                 _ => {
                     return Err(io::Error::other(format!("{name} is compressed with {method}, not Deflate")));
@@ -198,34 +225,35 @@ fn crc32(blob: &Blob) -> u32 {
 struct Releasing<'a> {
     blob: &'a Blob,
     released: usize,
-    position: usize,
+    position: &'a Cell<usize>,
 }
 
 impl<'a> Releasing<'a> {
     const WINDOW: usize = 1 << 21;
 
-    fn new(blob: &'a Blob) -> Self {
-        Self { blob, released: 0, position: 0 }
+    fn new(blob: &'a Blob, position: &'a Cell<usize>) -> Self {
+        Self { blob, released: 0, position }
     }
 }
 
 impl io::BufRead for Releasing<'_> {
     fn fill_buf(&mut self) -> io::Result<&[u8]> {
-        Ok(&self.blob[self.position..])
+        Ok(&self.blob[self.position.get()..])
     }
 
     fn consume(&mut self, amount: usize) {
-        self.position += amount;
-        if self.position - self.released >= Self::WINDOW {
-            self.blob.release(self.released..self.position);
-            self.released = self.position;
+        let position = self.position.get() + amount;
+        self.position.set(position);
+        if position - self.released >= Self::WINDOW {
+            self.blob.release(self.released..position);
+            self.released = position;
         }
     }
 }
 
 impl Read for Releasing<'_> {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
-        let count = (&self.blob[self.position..]).read(out)?;
+        let count = (&self.blob[self.position.get()..]).read(out)?;
         io::BufRead::consume(self, count);
         Ok(count)
     }
@@ -233,8 +261,6 @@ impl Read for Releasing<'_> {
 
 #[cfg(test)]
 mod tests {
-    use std::io::Write;
-
     use zip::CompressionMethod::{Deflated, Stored};
 
     use super::*;
@@ -272,11 +298,5 @@ mod tests {
         let start = bytes.windows(7).position(|window| window == b"weights").unwrap();
         bytes[start] ^= 1;
         assert!(open(bytes).err().unwrap().to_string().contains("a fails its CRC-32"));
-    }
-
-    #[test]
-    fn inflating_stops_at_the_budget() {
-        let mut unpacker = Unpacker { files: Vec::new(), budget: 1000 };
-        assert_eq!(unpacker.inflate(io::repeat(0)).err().unwrap().kind(), io::ErrorKind::FileTooLarge);
     }
 }

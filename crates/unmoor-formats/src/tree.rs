@@ -1,4 +1,5 @@
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
@@ -6,12 +7,14 @@ use std::{fmt, io};
 
 use unmoor_graph::Blob;
 
+use crate::archive::Budget;
 use crate::{Error, Result};
 
 /// The files of an unpacked archive, by their path inside it.
 pub(crate) struct Members {
     pub archive: Location,
     pub files: BTreeMap<PathBuf, Blob>,
+    pub budget: Budget,
 }
 
 /// A file or folder, on disk or inside an archive.
@@ -43,12 +46,17 @@ impl Location {
 
     /// A file that lies inside another, such as a pickle, under a name for messages.
     pub fn inside(outer: &Location, name: &str, blob: Blob) -> Self {
-        let files = BTreeMap::from([(PathBuf::from(name), blob)]);
-        Self::root_of(Members { archive: outer.clone(), files }).at(name.into())
+        let (budget, files) = (outer.budget(&blob), BTreeMap::from([(PathBuf::from(name), blob)]));
+        Self::root_of(Members { archive: outer.clone(), files, budget }).at(name.into())
     }
 
     pub(crate) fn root_of(members: Members) -> Self {
         Self { path: PathBuf::new(), members: Some(Arc::new(members)) }
+    }
+
+    /// What this file, which holds `content`, may unpack to.
+    pub(crate) fn budget(&self, content: &Blob) -> Budget {
+        self.members.as_ref().map_or_else(|| Budget::of(content.len()), |members| members.budget.clone())
     }
 
     fn at(&self, path: PathBuf) -> Self {
@@ -97,9 +105,15 @@ impl Location {
         if self.path.as_os_str().is_empty() { Path::new(".") } else { &self.path }
     }
 
-    fn below<'a>(&'a self, members: &'a Members) -> impl Iterator<Item = &'a Path> {
-        let later = members.files.range(self.path.clone()..);
-        later.map_while(|(path, _)| path.strip_prefix(&self.path).ok()).filter(|rest| rest != &Path::new(""))
+    /// The names in this folder of an archive, without a walk through the folders below.
+    fn names_in<'a>(&'a self, members: &'a Members) -> impl Iterator<Item = &'a OsStr> {
+        // With a zero after it, a name sorts after itself and all that it holds.
+        let after = |name: &OsStr| {
+            let (path, _) =
+                members.files.range(self.path.join([name, "\0".as_ref()].join("".as_ref()))..).next()?;
+            path.strip_prefix(&self.path).ok()?.iter().next()
+        };
+        std::iter::successors(after("".as_ref()), move |name| after(name))
     }
 
     /// Whether it is a regular file.
@@ -113,7 +127,7 @@ impl Location {
     /// Whether it is a folder.
     pub fn is_folder(&self) -> bool {
         match &self.members {
-            Some(members) => self.below(members).next().is_some(),
+            Some(members) => self.names_in(members).next().is_some(),
             None => self.system_path().is_dir(),
         }
     }
@@ -121,15 +135,12 @@ impl Location {
     /// What this folder holds, sorted by name and without clutter.
     pub fn list(&self) -> Result<Vec<Entry>> {
         let mut names: Vec<_> = match &self.members {
-            Some(members) => {
-                self.below(members).filter_map(|rest| Some(rest.iter().next()?.to_owned())).collect()
-            }
+            Some(members) => self.names_in(members).map(OsStr::to_owned).collect(),
             None => fs::read_dir(self.system_path())
                 .and_then(|entries| entries.map(|entry| Ok(entry?.file_name())).collect())
                 .map_err(|source| self.failure(source))?,
         };
         names.sort();
-        names.dedup();
         let entry = |name| self.at(self.path.join(name));
         let entries = names.into_iter().map(entry).map(|location| Entry { name: location.name(), location });
         Ok(entries.filter(|entry| !is_clutter(&entry.name)).collect())

@@ -10,6 +10,18 @@ pub struct Value(u32);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct NodeId(u32);
 
+impl From<Value> for usize {
+    fn from(value: Value) -> Self {
+        value.0 as usize
+    }
+}
+
+impl From<NodeId> for usize {
+    fn from(id: NodeId) -> Self {
+        id.0 as usize
+    }
+}
+
 /// The top level of the graph, or one region of a node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Scope {

@@ -139,9 +139,12 @@ impl Symbols {
 
     /// The oldest symbol that the model needs to be equal to this one. Only names rest on this: the op that
     /// makes the demand may be simplified away.
-    pub fn representative(&self, mut symbol: Symbol) -> Symbol {
+    pub fn representative(&mut self, mut symbol: Symbol) -> Symbol {
         while let Some(&older) = self.equal_to.get(&symbol) {
-            symbol = older;
+            // Halving the way keeps it short, however many inputs share a size.
+            let oldest = self.equal_to.get(&older).copied().unwrap_or(older);
+            self.equal_to.insert(symbol, oldest);
+            symbol = oldest;
         }
         symbol
     }

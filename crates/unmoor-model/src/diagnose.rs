@@ -1,10 +1,9 @@
 //! Signs that a model, though it converts, is not the one that its author meant to export.
 
-use rustc_hash::FxHashSet;
 use unmoor_graph::{Scope, Tensor, Value};
 
 use crate::ops::{Binary, Op, Reduction, Unary};
-use crate::{Applied, Code, Expr, Finding, Model};
+use crate::{Applied, Code, Expr, Finding, IdMap, Model};
 
 const FOR_INFERENCE: &str = "Unless you mean that, export the model again with training=False.";
 
@@ -34,17 +33,15 @@ impl Model {
 
     /// The warnings about a model that was just imported.
     pub fn diagnose(&self) -> Vec<Finding> {
-        let mut varying: FxHashSet<Value> = self.inputs.iter().map(|port| port.value).collect();
+        let mut varying = IdMap::<Value, bool>::default();
+        self.inputs.iter().for_each(|port| varying[port.value] = true);
         let mut warnings = Vec::new();
         for applied in self.live().nodes().map(|id| self.builder.applied(id)) {
             let node = &applied.node;
-            if node
-                .inputs
-                .iter()
-                .chain(node.regions.iter().flat_map(|region| &region.results))
-                .any(|value| varying.contains(value))
-            {
-                varying.extend(&node.outputs);
+            let mut read = node.inputs.iter().chain(node.regions.iter().flat_map(|region| &region.results));
+            // A loop may read an input only in its body, or in its condition.
+            if node.scope != Scope::ROOT || read.any(|&value| varying[value]) {
+                node.outputs.iter().for_each(|&output| varying[output] = true);
             }
             // Inside a branch, an input chooses the mode.
             let cause = training_mode(&applied).filter(|_| node.scope == Scope::ROOT);
@@ -53,13 +50,8 @@ impl Model {
                     Finding::new(Code::TrainingMode, cause, FOR_INFERENCE).at_node(&node.origin)
                 }),
             );
-            // A loop may read an input only in its body, or in its condition.
-            if node.scope != Scope::ROOT {
-                varying.extend(&node.outputs);
-            }
         }
-        let fixed =
-            self.outputs.iter().filter(|port| !self.inputs.is_empty() && !varying.contains(&port.value));
+        let fixed = self.outputs.iter().filter(|port| !self.inputs.is_empty() && !varying[port.value]);
         let advice =
             "If it should, choose another tensor with --outputs; `unmoor inspect` lists likely ones.";
         warnings.extend(fixed.map(|port| {

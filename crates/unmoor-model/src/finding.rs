@@ -3,6 +3,8 @@ use std::fmt::Display;
 use itertools::Itertools;
 use unmoor_graph::Origin;
 
+use crate::MAX_NESTING;
+
 macro_rules! codes {
     ($($name:ident $text:literal,)*) => {
         /// What kind of finding something is. The texts are stable, and `docs/findings.md` lists them.
@@ -103,6 +105,12 @@ impl Finding {
     pub fn unknown_rank() -> Self {
         let advice = "Give the shapes of the inputs, as in --inputs 'x:0[-1,28,28,1]'.";
         Self::new(Code::UnknownRank, "the rank of this node's input must be known", advice)
+    }
+
+    /// Control flow past [`MAX_NESTING`].
+    pub fn too_deep() -> Self {
+        let cause = format!("branches and loops nest over {MAX_NESTING} deep");
+        Self::new(Code::TooLarge, cause, "Export the model with flatter control flow.")
     }
 
     /// Names the place, unless one is named already.

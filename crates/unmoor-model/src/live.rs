@@ -1,31 +1,38 @@
+use std::rc::Rc;
+
 use rustc_hash::{FxHashMap, FxHashSet};
 use unmoor_graph::{NodeId, Scope, Value};
 
 use crate::ops::Op;
-use crate::{Applied, Expr};
+use crate::{Applied, Expr, IdMap};
 
 /// What some values need: nodes, and of a loop or branch only the results that matter.
 #[derive(Default)]
 pub struct Live {
-    uses: FxHashMap<Value, usize>,
+    uses: IdMap<Value, u32>,
     stacked: FxHashSet<Value>,
     by_scope: FxHashMap<Scope, Vec<NodeId>>,
     kept: FxHashSet<(NodeId, usize)>,
 }
 
 impl Live {
-    /// Everything that these values need.
-    pub fn of<'b>(roots: impl IntoIterator<Item = Expr<'b>>) -> Self {
-        Self::inside(Scope::ROOT, roots)
+    /// Everything that these values need. Values never change, so the last answer is given again if it fits.
+    pub fn of<'b>(roots: impl IntoIterator<Item = Expr<'b>>) -> Rc<Self> {
+        let roots: Vec<_> = roots.into_iter().collect();
+        let Some(first) = roots.first() else { return Rc::default() };
+        let ids: Vec<_> = roots.iter().map(|root| root.id()).collect();
+        let mut last = first.builder().last_live.borrow_mut();
+        last.take_if(|(known, _)| *known != ids);
+        last.get_or_insert_with(|| (ids, Rc::new(Self::inside(Scope::ROOT, roots.iter().copied())))).1.clone()
     }
 
     /// What these values need within a scope. Values from outside are counted, but not followed.
     pub fn inside<'b>(scope: Scope, roots: impl IntoIterator<Item = Expr<'b>>) -> Self {
         let (mut live, mut pending) = (Self::default(), roots.into_iter().collect::<Vec<_>>());
-        let mut seen = FxHashSet::default();
+        let mut seen = IdMap::<NodeId, bool>::default();
         let mut carriers: FxHashMap<Value, (Applied, usize)> = FxHashMap::default();
         while let Some(value) = pending.pop() {
-            let uses = live.uses.entry(value.id()).or_default();
+            let uses = &mut live.uses[value.id()];
             *uses += 1;
             if *uses > 1 || value.scope().depth() < scope.depth() {
                 continue;
@@ -35,7 +42,7 @@ impl Live {
             };
             let (node, b) = (&applied.node, value.builder());
             let mut need = |values: &[Value]| pending.extend(values.iter().map(|&value| b.expr(value)));
-            if seen.insert(applied.id) {
+            if !std::mem::replace(&mut seen[applied.id], true) {
                 live.by_scope.entry(node.scope).or_default().push(applied.id);
                 if let (Op::Loop, [body]) = (&node.op, &node.regions[..]) {
                     need(&[node.inputs[0], node.inputs[1], body.results[0]]);
@@ -60,7 +67,7 @@ impl Live {
 
     /// How many times a value is used.
     pub fn uses(&self, value: Value) -> usize {
-        self.uses.get(&value).copied().unwrap_or(0)
+        self.uses[value] as usize
     }
 
     /// Whether a list is stacked into a tensor, which shows that its elements are all of one shape.
@@ -78,10 +85,15 @@ impl Live {
         self.by_scope.get(&scope).map_or(&[], Vec::as_slice)
     }
 
+    /// How many nodes there are in all scopes.
+    pub fn node_count(&self) -> usize {
+        self.by_scope.values().map(Vec::len).sum()
+    }
+
     /// The nodes of all scopes, oldest first.
     pub fn nodes(&self) -> impl Iterator<Item = NodeId> + use<> {
         let mut nodes: Vec<_> = self.by_scope.values().flatten().copied().collect();
-        nodes.sort_unstable();
+        nodes.sort();
         nodes.into_iter()
     }
 }

@@ -1,3 +1,5 @@
+use std::rc::Rc;
+
 use unmoor_graph::Value;
 
 use crate::ops::Op;
@@ -33,7 +35,7 @@ pub struct Model {
 
 impl Model {
     /// The nodes that the outputs need.
-    pub fn live(&self) -> Live {
+    pub fn live(&self) -> Rc<Live> {
         Live::of(self.outputs.iter().map(|port| self.builder.expr(port.value)))
     }
 

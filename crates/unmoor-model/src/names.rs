@@ -13,6 +13,11 @@ pub struct Names {
 }
 
 impl Names {
+    /// With room for so many.
+    pub fn with_capacity(count: usize) -> Self {
+        Self { taken: FxHashMap::with_capacity_and_hasher(count, Default::default()) }
+    }
+
     /// `wanted`, or if that is taken `wanted_1`, `wanted_2`, ….
     pub fn unique(&mut self, wanted: &str) -> String {
         let wanted = if wanted.is_empty() { "value" } else { wanted };

@@ -1,28 +1,30 @@
 //! The one place that changes a model. Rules only propose: each is shown a node whose inputs are already
 //! rewritten, and may build other values to stand for its outputs.
 
+use std::rc::Rc;
+
 use rustc_hash::{FxHashMap, FxHashSet};
 use unmoor_graph::{NodeId, Region, Scope, Value};
 
 use crate::ops::Op;
-use crate::{Applied, Builder, Expr, Live, Model, Port};
+use crate::{Applied, Builder, Expr, IdMap, Live, Model, Port};
 
 /// How the values seen so far are used by the rest of the model.
 #[derive(Default)]
 pub struct Uses {
-    counts: FxHashMap<Value, usize>,
+    counts: IdMap<Value, usize>,
     stacked: FxHashSet<Value>,
 }
 
 impl Uses {
     /// Whether at most one node needs the value, so that absorbing it into that node duplicates no work.
     pub fn once(&self, value: Expr) -> bool {
-        self.counts.get(&value.id()).is_none_or(|&count| count <= 1)
+        self.counts[value.id()] <= 1
     }
 
     /// Whether no node needs the value.
     pub fn never(&self, value: Expr) -> bool {
-        self.counts.get(&value.id()).is_none_or(|&count| count == 0)
+        self.counts[value.id()] == 0
     }
 
     /// Whether the list is stacked into a tensor.
@@ -35,9 +37,9 @@ type Rule<'r> = &'r dyn for<'b> Fn(&Applied<'b>, &Uses) -> Option<Vec<Expr<'b>>>
 
 struct Rewriter<'b, 'r> {
     b: &'b Builder,
-    live: Live,
+    live: Rc<Live>,
     rule: Rule<'r>,
-    replaced: FxHashMap<Value, Expr<'b>>,
+    replaced: IdMap<Value, Option<Value>>,
     uses: Uses,
     changed: bool,
 }
@@ -67,7 +69,7 @@ impl Model {
         let new = b.input_like(old.transpose(order).fact().outline());
         port.value = new.id();
         let mut rewriter = Rewriter::new(b, self.live(), &|_, _| None);
-        rewriter.replaced.insert(old.id(), new.untranspose(order));
+        rewriter.replace([(old.id(), new.untranspose(order))]);
         rewriter.finish(&mut self.outputs);
     }
 }
@@ -76,23 +78,28 @@ impl Builder {
     /// Builds again, in the current scope, what a region computes for `values`, with `args` for its parameters.
     pub fn inline<'b>(&'b self, region: &Region, args: &[Expr<'b>], values: &[Expr<'b>]) -> Vec<Expr<'b>> {
         let mut rewriter =
-            Rewriter::new(self, Live::inside(region.scope, values.iter().copied()), &|_, _| None);
-        rewriter.replaced.extend(region.params.iter().copied().zip(args.iter().copied()));
+            Rewriter::new(self, Live::inside(region.scope, values.iter().copied()).into(), &|_, _| None);
+        rewriter.replace(region.params.iter().copied().zip(args.iter().copied()));
         rewriter.run(region.scope);
         values.iter().map(|value| rewriter.current(value.id())).collect()
     }
 }
 
 impl<'b, 'r> Rewriter<'b, 'r> {
-    fn new(b: &'b Builder, live: Live, rule: Rule<'r>) -> Self {
-        Self { b, live, rule, replaced: FxHashMap::default(), uses: Uses::default(), changed: false }
+    fn new(b: &'b Builder, live: Rc<Live>, rule: Rule<'r>) -> Self {
+        Self { b, live, rule, replaced: IdMap::default(), uses: Uses::default(), changed: false }
     }
 
     fn current(&self, value: Value) -> Expr<'b> {
-        self.replaced.get(&value).copied().unwrap_or_else(|| self.b.expr(value))
+        self.b.expr(self.replaced[value].unwrap_or(value))
+    }
+
+    fn replace(&mut self, pairs: impl IntoIterator<Item = (Value, Expr<'b>)>) {
+        pairs.into_iter().for_each(|(old, new)| self.replaced[old] = Some(new.id()));
     }
 
     fn finish(mut self, outputs: &mut [Port]) -> bool {
+        self.b.allow_for(self.live.node_count());
         self.run(Scope::ROOT);
         outputs.iter_mut().for_each(|port| port.value = self.current(port.value).id());
         self.changed
@@ -137,12 +144,12 @@ impl<'b, 'r> Rewriter<'b, 'r> {
                 self.changed = true;
             }
         }
-        self.replaced.extend(old.into_iter().zip(outputs));
+        self.replace(old.into_iter().zip(outputs));
     }
 
     fn hand_over_uses(&mut self, old: &[Value], new: &[Expr<'b>]) {
         for (&old, new) in old.iter().zip(new) {
-            *self.uses.counts.entry(new.id()).or_default() += self.live.uses(old);
+            self.uses.counts[new.id()] += self.live.uses(old);
             if self.live.is_stacked(old) {
                 self.uses.stacked.insert(new.id());
             }
@@ -165,9 +172,9 @@ impl<'b, 'r> Rewriter<'b, 'r> {
         let initial: Vec<_> = carried.iter().map(|position| inputs[2 + position]).collect();
         let b = self.b;
         b.repeat(inputs[0], inputs[1], &initial, |step, values| {
-            self.replaced.insert(body.params[0], step);
+            self.replace([(body.params[0], step)]);
             let params = carried.iter().map(|position| body.params[1 + position]);
-            self.replaced.extend(params.zip(values.iter().copied()));
+            self.replace(params.zip(values.iter().copied()));
             self.results(body, std::iter::once(0).chain(kept.iter().map(|position| 1 + position)))
         })
     }

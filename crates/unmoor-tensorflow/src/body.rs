@@ -29,10 +29,39 @@ impl<'g> Inputs<'g> {
     }
 }
 
+/// The part that a node plays in control flow, so that walks need not compare the names of ops.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Identity,
+    Switch,
+    Merge,
+    Enter,
+    Exit,
+    NextIteration,
+    LoopCond,
+    Other,
+}
+
+impl Role {
+    fn of(node: &NodeDef) -> Self {
+        match node.op.strip_prefix("Ref").unwrap_or(&node.op) {
+            "Identity" => Self::Identity,
+            "Switch" => Self::Switch,
+            "Merge" => Self::Merge,
+            "Enter" => Self::Enter,
+            "Exit" => Self::Exit,
+            "NextIteration" => Self::NextIteration,
+            "LoopCond" => Self::LoopCond,
+            _ => Self::Other,
+        }
+    }
+}
+
 pub struct Body<'g> {
     pub nodes: &'g [NodeDef],
     /// For each node and then each argument.
     pub inputs: Vec<Inputs<'g>>,
+    roles: Vec<Role>,
     positions: FxHashMap<&'g str, usize>,
 }
 
@@ -44,10 +73,14 @@ pub fn split_tensor_name(name: &str) -> (&str, usize) {
 impl<'g> Body<'g> {
     pub fn new(nodes: &'g [NodeDef], arguments: impl IntoIterator<Item = &'g str>) -> Self {
         let names: Vec<&str> = nodes.iter().map(|node| &*node.name).chain(arguments).collect();
-        let mut body =
-            Self { nodes, inputs: Vec::new(), positions: names.iter().copied().zip(0..).collect() };
+        let mut body = Self {
+            nodes,
+            inputs: Vec::new(),
+            roles: nodes.iter().map(Role::of).collect(),
+            positions: names.iter().copied().zip(0..).collect(),
+        };
         let inputs = |node: &'g NodeDef| {
-            let mut inputs = Inputs::default();
+            let mut inputs = Inputs { data: Vec::with_capacity(node.input.len()), control: Vec::new() };
             for name in &node.input {
                 match name.strip_prefix('^') {
                     Some(name) => inputs.control.extend(body.position(name)),
@@ -77,14 +110,22 @@ impl<'g> Body<'g> {
         self.nodes.get(node).map_or("", |node| node.op.strip_prefix("Ref").unwrap_or(&node.op))
     }
 
+    pub fn role(&self, node: usize) -> Role {
+        self.roles.get(node).copied().unwrap_or(Role::Other)
+    }
+
+    pub fn has(&self, role: Role) -> bool {
+        self.roles.contains(&role)
+    }
+
     pub fn input(&self, node: usize, position: usize) -> Option<Edge<'g>> {
         self.inputs[node].data.get(position)?.ok()
     }
 
-    /// Follows first inputs back for as long as the op is one of these.
-    pub fn behind(&self, mut edge: Edge<'g>, ops: &[&str]) -> Edge<'g> {
+    /// Follows first inputs back for as long as the role is one of these.
+    pub fn behind(&self, mut edge: Edge<'g>, roles: &[Role]) -> Edge<'g> {
         for _ in 0..self.nodes.len().min(1000) {
-            match self.input(edge.node, 0).filter(|_| ops.contains(&self.op(edge.node))) {
+            match self.input(edge.node, 0).filter(|_| roles.contains(&self.role(edge.node))) {
                 Some(input) => edge = input,
                 None => break,
             }

@@ -230,7 +230,7 @@ pub fn choose(
 
     let is_guess = request.outputs.is_empty() && signature.is_none();
     let mut outputs = match &request.outputs[..] {
-        _ if is_guess => guess::outputs(graph, &inputs),
+        _ if is_guess => guess::outputs(graph, &inputs)?,
         [] => keyed_outputs.clone(),
         names => names
             .iter()
@@ -240,7 +240,7 @@ pub fn choose(
     let callers = match outputs.iter().all(|end| graph.position(&end.node).is_some()) {
         true => Vec::new(),
         false if signature.is_some() => keyed_outputs,
-        false => guess::outputs(graph, &[]),
+        false => guess::outputs(graph, &[])?,
     };
     if request.graph_names {
         inputs.iter_mut().chain(&mut outputs).for_each(|end| end.name = end.graph_name.clone());

@@ -1,12 +1,15 @@
 //! The ends of a graph that has no signature: its placeholders, and what nothing consumes.
 
-use rustc_hash::FxHashSet;
+use unmoor_model::{Code, Finding};
 
-use crate::body::Body;
+use crate::body::{Body, Edge, Role};
 use crate::ends::End;
 
 pub const EXPORT_INSIDE_GRAPH: &str =
     "Export from the graph that holds the model: in TensorFlow 1, inside `with model.graph.as_default():`.";
+
+/// How many outputs there may be beyond the first of each node, which only states their number.
+const MAX_EXTRA_OUTPUTS: usize = 1 << 16;
 
 /// Ops that give several tensors of equal standing. Of any other, only the first is an output.
 const FAN_OUT: &[&str] = &[
@@ -112,15 +115,18 @@ pub fn consumers_and_machinery(graph: &Body) -> (Vec<Vec<usize>>, Vec<bool>) {
 }
 
 /// The tensors that nothing but machinery consumes. With `fed`, only those that follow from it.
-pub fn outputs(graph: &Body, fed: &[End]) -> Vec<End> {
+pub fn outputs(graph: &Body, fed: &[End]) -> Result<Vec<End>, Finding> {
     let count = graph.nodes.len();
     let (consumers, machinery) = consumers_and_machinery(graph);
-    let mut used = FxHashSet::default();
+    let mut first_is_used = vec![false; count];
     for node in (0..count).filter(|&node| !machinery[node]) {
-        used.extend(graph.inputs[node].edges().map(|edge| (edge.node, edge.index)));
+        graph.inputs[node]
+            .edges()
+            .filter(|edge| edge.index == 0)
+            .for_each(|edge| first_is_used[edge.node] = true);
     }
     let is_result = |node: usize| {
-        let source = graph.behind(crate::body::Edge { node, group: None, index: 0 }, &["Identity"]).node;
+        let source = graph.behind(Edge { node, group: None, index: 0 }, &[Role::Identity]).node;
         let is_plumbing = matches!(
             graph.op(source),
             "Switch"
@@ -144,13 +150,12 @@ pub fn outputs(graph: &Body, fed: &[End]) -> Vec<End> {
             && !graph.op(node).contains("Table")
             || graph.op(node) == "LookupTableFindV2"
     };
-    let is_unused = |node: usize| {
-        consumers[node].iter().all(|&consumer| machinery[consumer]) && !used.contains(&(node, 0))
-    };
-    let mut leaves: Vec<usize> = (0..count).filter(|&node| is_result(node) && is_unused(node)).collect();
+    let is_unused =
+        |node: usize| !first_is_used[node] && consumers[node].iter().all(|&consumer| machinery[consumer]);
+    let mut leaves: Vec<usize> = (0..count).filter(|&node| is_unused(node) && is_result(node)).collect();
     if leaves.is_empty() {
         leaves = (0..count)
-            .filter(|&node| graph.op(node) == "Exit" && !machinery[node] && consumers[node].is_empty())
+            .filter(|&node| graph.role(node) == Role::Exit && !machinery[node] && consumers[node].is_empty())
             .collect();
     }
 
@@ -168,9 +173,15 @@ pub fn outputs(graph: &Body, fed: &[End]) -> Vec<End> {
         let listed = ["num_split", "num", "num_partitions", "N"].iter().find_map(|name| def.attr(name)?.i);
         let typed =
             ["Tout", "T"].iter().find_map(|name| Some(def.attr(name)?.list.as_ref()?.r#type.len() as i64));
-        let most = if FAN_OUT.contains(&&*def.op) { listed.or(typed).unwrap_or(4).min(4096) } else { 1 };
+        let most = if FAN_OUT.contains(&&*def.op) { listed.or(typed).unwrap_or(4) } else { 1 };
         (0..most)
             .map(move |index| End { is_optional: index > 0, ..End::tensor(&format!("{}:{index}", def.name)) })
     };
-    leaves.into_iter().flat_map(tensors).collect()
+    let most = leaves.len() + MAX_EXTRA_OUTPUTS;
+    let outputs: Vec<_> = leaves.into_iter().flat_map(tensors).take(most + 1).collect();
+    if outputs.len() > most {
+        let cause = format!("the graph has over {most} tensors that nothing consumes");
+        return Err(Finding::new(Code::TooLarge, cause, "Name the outputs with --outputs."));
+    }
+    Ok(outputs)
 }

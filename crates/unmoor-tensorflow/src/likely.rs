@@ -4,6 +4,7 @@
 use std::cmp::Reverse;
 
 use itertools::Itertools;
+use unmoor_formats::proto::tensorflow::NodeDef;
 use unmoor_model::{Likely, list_names};
 
 use crate::body::Body;
@@ -20,13 +21,10 @@ fn mentions(name: &str, words: &[&'static str]) -> Option<&'static str> {
 }
 
 /// The name of the optimiser, or just "gradients", if this is a training graph.
-pub fn optimiser<'g>(graph: &Body<'g>) -> Option<&'g str> {
-    let applied = graph.nodes.iter().find_map(|node| Some(node.op.split_once("Apply")?.1));
-    applied.or(graph
-        .nodes
-        .iter()
-        .any(|node| node.name.split('/').any(|scope| scope == "gradients"))
-        .then_some("gradients"))
+pub fn optimiser(nodes: &[NodeDef]) -> Option<&str> {
+    let applied = nodes.iter().find_map(|node| Some(node.op.split_once("Apply")?.1));
+    let has_gradients = || nodes.iter().any(|node| node.name.split('/').any(|scope| scope == "gradients"));
+    applied.or_else(|| has_gradients().then_some("gradients"))
 }
 
 struct Ranking<'a, 'g> {
@@ -149,10 +147,10 @@ pub fn ends(graph: &Body) -> [Vec<Likely>; 2] {
 
 /// Outputs to propose in a message.
 pub fn output_names(graph: &Body) -> String {
-    match optimiser(graph).map(|_| ends(graph)) {
+    match optimiser(graph.nodes).map(|_| ends(graph)) {
         Some([_, outputs]) if !outputs.is_empty() => list_names(outputs.iter().map(|likely| &likely.name)),
-        _ => {
-            list_names(guess::outputs(graph, &[]).iter().filter(|end| !end.is_optional).map(|end| &end.name))
-        }
+        _ => list_names(
+            guess::outputs(graph, &[]).iter().flatten().filter(|end| !end.is_optional).map(|end| &end.name),
+        ),
     }
 }

@@ -1,10 +1,13 @@
 //! Puts the nodes that some roots need in an order, and recovers the branches and loops that TensorFlow 1
 //! spells with Switch, Merge, Enter and Exit.
 
-use rustc_hash::{FxHashMap, FxHashSet};
-use unmoor_model::{Finding, MAX_NESTING};
+use rustc_hash::FxHashMap;
+use unmoor_model::{Finding, IdMap, MAX_NESTING};
 
-use crate::body::{Body, Edge};
+use crate::body::{Body, Edge, Role};
+
+/// How many times, on average, a node may be planned.
+const MAX_REPEATS: usize = 16;
 
 pub enum Step<'g> {
     Node(usize),
@@ -45,10 +48,9 @@ struct Context<'g> {
     depth: usize,
 }
 
-/// What becomes one step.
+/// A branch or a loop, which becomes one step.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Unit<'g> {
-    Node(usize),
     /// The Merges on this condition whose sides share nodes, by one of those nodes.
     Branch(Edge<'g>, (usize, usize)),
     Loop(usize),
@@ -62,25 +64,30 @@ struct Planner<'a, 'g> {
     context_of: Vec<usize>,
     /// A union-find forest over (node, depth of a branch that it lies in).
     linked: FxHashMap<(usize, usize), (usize, usize)>,
-    unit_of: FxHashMap<usize, Unit<'g>>,
-    members: FxHashMap<Unit<'g>, Vec<usize>>,
+    /// For the results of a branch or loop, its position in `units`.
+    unit_of: FxHashMap<usize, usize>,
+    known_units: FxHashMap<Unit<'g>, usize>,
+    /// Each with its Merge, Exit and LoopCond nodes. As steps, they are numbered after the nodes.
+    units: Vec<(Unit<'g>, Vec<usize>)>,
+    /// How many more steps may be planned. A node that both sides of a branch need is planned twice.
+    steps_left: usize,
 }
 
 fn malformed(body: &Body, node: usize, cause: &str) -> Finding {
     Finding::invalid(cause).at(body.nodes.get(node).map_or("", |node| &node.name))
 }
 
-/// Visits what the roots depend on before them, without recursion. `Err` holds something on a cycle.
-fn post_order<T: Copy + Eq + std::hash::Hash, E>(
-    roots: impl IntoIterator<Item = T>,
-    mut dependencies: impl FnMut(T) -> Result<Vec<T>, E>,
-    cycle: impl Fn(T) -> E,
-) -> Result<Vec<T>, E> {
-    let (mut order, mut is_done) = (Vec::new(), FxHashMap::default());
-    let mut pending: Vec<(T, bool)> = roots.into_iter().map(|root| (root, false)).collect();
+/// Visits what the roots depend on before them, without recursion.
+fn post_order(
+    roots: Vec<usize>,
+    mut dependencies: impl FnMut(usize) -> Result<Vec<usize>, Finding>,
+    cycle: impl Fn(usize) -> Finding,
+) -> Result<Vec<usize>, Finding> {
+    let (mut order, mut is_done) = (Vec::new(), IdMap::<usize, Option<bool>>::default());
+    let mut pending: Vec<_> = roots.into_iter().map(|root| (root, false)).collect();
     pending.reverse();
     while let Some((item, is_leaving)) = pending.pop() {
-        match is_done.get(&item) {
+        match is_done[item] {
             _ if is_leaving => order.push(item),
             Some(true) => continue,
             Some(false) => return Err(cycle(item)),
@@ -89,18 +96,18 @@ fn post_order<T: Copy + Eq + std::hash::Hash, E>(
                 pending.extend(dependencies(item)?.into_iter().rev().map(|dependency| (dependency, false)));
             }
         }
-        is_done.insert(item, is_leaving);
+        is_done[item] = Some(is_leaving);
     }
     Ok(order)
 }
 
 /// The steps that compute the roots.
 pub fn plan<'g>(body: &Body<'g>, roots: &[usize]) -> Result<Vec<Step<'g>>, Finding> {
-    let is_back_edge = |node: usize| body.op(node) == "NextIteration";
-    let (mut needed, mut pending) = (FxHashSet::default(), roots.to_vec());
-    let mut all_roots = roots.to_vec();
+    let is_back_edge = |node: usize| body.role(node) == Role::NextIteration;
+    let (mut all_roots, mut needed) = (roots.to_vec(), IdMap::<usize, bool>::default());
+    let mut pending = if body.has(Role::NextIteration) { roots.to_vec() } else { Vec::new() };
     while let Some(node) = pending.pop() {
-        if needed.insert(node) {
+        if !std::mem::replace(&mut needed[node], true) {
             pending.extend(body.inputs[node].edges().map(|edge| edge.node));
             all_roots.extend(is_back_edge(node).then_some(node));
         }
@@ -109,7 +116,7 @@ pub fn plan<'g>(body: &Body<'g>, roots: &[usize]) -> Result<Vec<Step<'g>>, Findi
         Ok(body.inputs[node].edges().map(|edge| edge.node).filter(|&input| !is_back_edge(input)).collect())
     };
     let order = post_order(all_roots, forward, |node| malformed(body, node, "the node depends on itself"))?;
-    if !order.iter().any(|&node| matches!(body.op(node), "Merge" | "Exit" | "Switch")) {
+    if !order.iter().any(|&node| matches!(body.role(node), Role::Merge | Role::Exit | Role::Switch)) {
         return Ok(order.into_iter().map(Step::Node).collect());
     }
 
@@ -120,7 +127,9 @@ pub fn plan<'g>(body: &Body<'g>, roots: &[usize]) -> Result<Vec<Step<'g>>, Findi
         context_of: vec![0; body.inputs.len()],
         linked: FxHashMap::default(),
         unit_of: FxHashMap::default(),
-        members: FxHashMap::default(),
+        known_units: FxHashMap::default(),
+        units: Vec::new(),
+        steps_left: MAX_REPEATS * order.len(),
     };
     order.iter().try_for_each(|&node| planner.place(node))?;
     order.iter().try_for_each(|&node| planner.group(node))?;
@@ -129,19 +138,19 @@ pub fn plan<'g>(body: &Body<'g>, roots: &[usize]) -> Result<Vec<Step<'g>>, Findi
 
 impl<'g> Planner<'_, 'g> {
     fn is_loop_merge(&self, node: usize) -> bool {
-        self.body.op(node) == "Merge"
-            && self.body.inputs[node].edges().any(|edge| self.body.op(edge.node) == "NextIteration")
+        self.body.role(node) == Role::Merge
+            && self.body.inputs[node].edges().any(|edge| self.body.role(edge.node) == Role::NextIteration)
     }
 
     /// The context in which an edge's value arrives.
     fn arrival(&mut self, edge: Edge<'g>) -> usize {
         let (body, parent) = (self.body, self.context_of[edge.node]);
-        let construct = match (body.op(edge.node), body.input(edge.node, 1)) {
-            ("Switch", Some(condition)) if body.op(condition.node) != "LoopCond" => {
+        let construct = match (body.role(edge.node), body.input(edge.node, 1)) {
+            (Role::Switch, Some(condition)) if body.role(condition.node) != Role::LoopCond => {
                 let taken = edge.index == 1 || edge.group == Some("output_true");
-                Construct::Side(body.behind(condition, &["Identity", "Switch", "Enter"]), taken)
+                Construct::Side(body.behind(condition, &[Role::Identity, Role::Switch, Role::Enter]), taken)
             }
-            ("Enter", _) => Construct::Frame(
+            (Role::Enter, _) => Construct::Frame(
                 body.nodes[edge.node]
                     .attr("frame_name")
                     .and_then(|name| name.s.as_deref())
@@ -169,7 +178,7 @@ impl<'g> Planner<'_, 'g> {
     /// Works out a node's context from its inputs'.
     fn place(&mut self, node: usize) -> Result<(), Finding> {
         let (body, mut deepest) = (self.body, 0);
-        for edge in body.inputs[node].edges().filter(|edge| body.op(edge.node) != "NextIteration") {
+        for edge in body.inputs[node].edges().filter(|edge| body.role(edge.node) != Role::NextIteration) {
             let context = self.arrival(edge);
             deepest = std::cmp::max_by_key(context, deepest, |&context| self.contexts[context].depth);
             for depth in 1..=self.contexts[context].depth {
@@ -180,11 +189,13 @@ impl<'g> Planner<'_, 'g> {
             }
         }
         let Context { parent, depth, .. } = self.contexts[deepest];
-        let leaves = body.op(node) == "Exit"
-            || body.op(node) == "Merge" && body.inputs[node].data.len() > 1 && !self.is_loop_merge(node);
+        let leaves = body.role(node) == Role::Exit
+            || body.role(node) == Role::Merge
+                && body.inputs[node].data.len() > 1
+                && !self.is_loop_merge(node);
         self.context_of[node] = if leaves { parent } else { deepest };
         if depth > MAX_NESTING {
-            Err(malformed(body, node, "branches and loops nest too deep"))
+            Err(Finding::too_deep().at(body.nodes.get(node).map_or("", |node| &node.name)))
         } else {
             Ok(())
         }
@@ -218,19 +229,21 @@ impl<'g> Planner<'_, 'g> {
     fn group(&mut self, node: usize) -> Result<(), Finding> {
         let (body, context) = (self.body, self.context_of[node]);
         let stray = || malformed(body, node, "this control flow is not that of tf.cond or tf.while_loop");
-        let unit = match body.op(node) {
-            "Exit" => Unit::Loop(self.arrival(body.input(node, 0).ok_or_else(stray)?)),
-            "LoopCond" => Unit::Loop(context),
-            "Merge" if self.is_loop_merge(node) => Unit::Loop(context),
-            "Merge" if body.inputs[node].data.len() > 1 => Unit::Branch(
+        let unit = match body.role(node) {
+            Role::Exit => Unit::Loop(self.arrival(body.input(node, 0).ok_or_else(stray)?)),
+            Role::LoopCond => Unit::Loop(context),
+            Role::Merge if self.is_loop_merge(node) => Unit::Loop(context),
+            Role::Merge if body.inputs[node].data.len() > 1 => Unit::Branch(
                 self.sides_of(node).ok_or_else(stray)?.0,
                 self.leader((node, self.contexts[context].depth + 1)),
             ),
             _ => return Ok(()),
         };
-        self.members.entry(unit).or_default().push(node);
-        if body.op(node) == "Exit" || matches!(unit, Unit::Branch(..)) {
-            self.unit_of.insert(node, unit);
+        let position = *self.known_units.entry(unit).or_insert(self.units.len());
+        self.units.extend((position == self.units.len()).then_some((unit, Vec::new())));
+        self.units[position].1.push(node);
+        if body.role(node) == Role::Exit || matches!(unit, Unit::Branch(..)) {
+            self.unit_of.insert(node, position);
         }
         Ok(())
     }
@@ -243,7 +256,7 @@ impl<'g> Planner<'_, 'g> {
         outside: &mut Vec<usize>,
     ) -> Result<Vec<Step<'g>>, Finding> {
         let (body, mut steps) = (self.body, FxHashMap::default());
-        let mut units = |planner: &Self, nodes: &[usize]| -> Result<Vec<Unit<'g>>, Finding> {
+        let mut units = |planner: &Self, nodes: &[usize]| -> Result<Vec<usize>, Finding> {
             let mut units = Vec::new();
             for &node in nodes {
                 match planner.contexts[planner.context_of[node]].depth.cmp(&depth) {
@@ -253,48 +266,45 @@ impl<'g> Planner<'_, 'g> {
                     }
                     // The loop itself supplies these.
                     _ if planner.is_loop_merge(node) => {}
-                    _ => units.push(planner.unit_of.get(&node).copied().unwrap_or(Unit::Node(node))),
+                    _ => units.push(planner.unit_of.get(&node).map_or(node, |unit| body.inputs.len() + unit)),
                 }
             }
             Ok(units)
         };
         let roots = units(self, roots)?;
-        let dependencies = |unit: Unit<'g>| {
+        let dependencies = |id: usize| {
+            let tangled = || Finding::invalid("the sides of the graph's branches and loops are tangled");
+            self.steps_left = self.steps_left.checked_sub(1).ok_or_else(tangled)?;
             let mut needs = Vec::new();
-            let step = match unit {
-                Unit::Node(node) => {
-                    needs.extend(
-                        body.inputs[node]
-                            .edges()
-                            .map(|edge| edge.node)
-                            .filter(|&input| body.op(input) != "LoopCond"),
-                    );
-                    Step::Node(node)
+            match id.checked_sub(body.inputs.len()).map(|position| self.units[position].clone()) {
+                None => {
+                    let inputs = body.inputs[id].edges().map(|edge| edge.node);
+                    needs.extend(inputs.filter(|&input| body.role(input) != Role::LoopCond));
                 }
-                Unit::Branch(condition, _) => self.branch(unit, condition, depth + 1, &mut needs)?,
-                Unit::Loop(_) => self.repetition(unit, depth + 1, &mut needs)?,
-            };
-            steps.insert(unit, step);
+                Some((Unit::Branch(condition, _), merges)) => {
+                    steps.insert(id, self.branch(merges, condition, depth + 1, &mut needs)?);
+                }
+                Some((Unit::Loop(_), members)) => {
+                    _ = steps.insert(id, self.repetition(&members, depth + 1, &mut needs)?)
+                }
+            }
             units(self, &needs)
         };
         let order = post_order(roots, dependencies, |_| {
             Finding::invalid("a branch or loop depends on its own result")
         })?;
-        Ok(order.iter().filter_map(|unit| steps.remove(unit)).collect())
+        Ok(order.into_iter().map(|id| steps.remove(&id).unwrap_or(Step::Node(id))).collect())
     }
 
     fn branch(
         &mut self,
-        unit: Unit<'g>,
+        merges: Vec<usize>,
         condition: Edge<'g>,
         depth: usize,
         needs: &mut Vec<usize>,
     ) -> Result<Step<'g>, Finding> {
-        let merges: Vec<_> = self.members[&unit]
-            .clone()
-            .into_iter()
-            .filter_map(|merge| Some((merge, self.sides_of(merge)?.1)))
-            .collect();
+        let merges: Vec<_> =
+            merges.into_iter().filter_map(|merge| Some((merge, self.sides_of(merge)?.1))).collect();
         needs.push(condition.node);
         let mut side = |side: usize| {
             self.schedule(
@@ -309,30 +319,31 @@ impl<'g> Planner<'_, 'g> {
 
     fn repetition(
         &mut self,
-        unit: Unit<'g>,
+        members: &[usize],
         depth: usize,
         needs: &mut Vec<usize>,
     ) -> Result<Step<'g>, Finding> {
-        let (body, members) = (self.body, self.members[&unit].clone());
-        let with_op = |op: &'static str| members.iter().copied().filter(move |&node| body.op(node) == op);
+        let body = self.body;
+        let with_role = |role: Role| members.iter().copied().filter(move |&node| body.role(node) == role);
         let parts = || {
             let merge = |merge: usize| {
                 let mut inputs = [body.input(merge, 0)?, body.input(merge, 1)?];
-                inputs.sort_by_key(|edge| body.op(edge.node) == "NextIteration");
+                inputs.sort_by_key(|edge| body.role(edge.node) == Role::NextIteration);
                 Some((merge, inputs[0], inputs[1]))
             };
-            let merges = with_op("Merge").map(merge).collect::<Option<Vec<_>>>()?;
+            let merges = with_role(Role::Merge).map(merge).collect::<Option<Vec<_>>>()?;
             let positions: FxHashMap<_, _> = merges.iter().map(|merge| merge.0).zip(0..).collect();
             let exit = |exit: usize| {
                 Some((
                     exit,
-                    *positions.get(&body.behind(body.input(exit, 0)?, &["Switch", "Identity"]).node)?,
+                    *positions
+                        .get(&body.behind(body.input(exit, 0)?, &[Role::Switch, Role::Identity]).node)?,
                 ))
             };
             Some((
                 merges,
-                with_op("Exit").map(exit).collect::<Option<_>>()?,
-                body.input(with_op("LoopCond").next()?, 0)?,
+                with_role(Role::Exit).map(exit).collect::<Option<_>>()?,
+                body.input(with_role(Role::LoopCond).next()?, 0)?,
             ))
         };
         let (merges, exits, condition) =

@@ -105,9 +105,9 @@ impl Source {
                 )),
                 version => Some(format!("TensorFlow {version}")),
             });
-        let graph = meta_graph.map(|meta_graph| Body::new(&meta_graph.graph_def.node, []));
+        let nodes = meta_graph.map(|meta_graph| &meta_graph.graph_def.node[..]);
         let (optimiser, variables) = (
-            graph.as_ref().and_then(likely::optimiser),
+            nodes.and_then(likely::optimiser),
             self.checkpoint.iter().flat_map(|checkpoint| &checkpoint.variables),
         );
         let has_signature = meta_graph.is_some_and(|meta_graph| signatures(meta_graph).next().is_some());
@@ -118,10 +118,9 @@ impl Source {
             stored,
             tensors: variables.clone().filter(|_| meta_graph.is_none()).map(stored_tensor).collect(),
             training: training(optimiser, variables),
-            likely: graph
-                .as_ref()
+            likely: nodes
                 .filter(|_| optimiser.is_some() && !has_signature)
-                .map(likely::ends)
+                .map(|nodes| likely::ends(&Body::new(nodes, [])))
                 .unwrap_or_default(),
         }
     }

@@ -8,8 +8,8 @@ const FOOTER: usize = 48;
 const MASK: u32 = 0xa282_ead8;
 /// Snappy cannot expand by more than this.
 const MAX_EXPANSION: usize = 32;
-/// Keys share prefixes, so long ones could add up to far more than the file.
-const MAX_KEY: usize = 1 << 12;
+/// Keys share prefixes, but TensorFlow spells every 16th out, so those of a block come to at most 16 times its size.
+const MAX_SHARING: usize = 32;
 
 pub type Row = (Vec<u8>, Bytes);
 
@@ -105,11 +105,13 @@ fn block(file: &Bytes, (offset, size): (usize, usize)) -> Option<Bytes> {
 fn block_rows(mut block: Bytes) -> Option<Vec<Row>> {
     let restarts = u32::from_le_bytes(*block.last_chunk()?) as usize;
     block.truncate(block.len().checked_sub(restarts.checked_add(1)?.checked_mul(4)?)?);
-    let (mut rows, mut key) = (Vec::new(), Vec::new());
+    let (mut rows, mut key_bytes_left) = (Vec::<Row>::new(), block.len() * MAX_SHARING);
     while !block.is_empty() {
         let (shared, unshared, length) = (varint(&mut block)?, varint(&mut block)?, varint(&mut block)?);
-        key = [key.get(..shared).filter(|_| shared <= MAX_KEY)?, &take(&mut block, unshared)?].concat();
-        rows.push((key.clone(), take(&mut block, length)?));
+        let previous = rows.last().map(|(key, _)| &key[..]);
+        let key = [previous.unwrap_or_default().get(..shared)?, &take(&mut block, unshared)?].concat();
+        key_bytes_left = key_bytes_left.checked_sub(key.len()).filter(|_| previous < Some(&key))?;
+        rows.push((key, take(&mut block, length)?));
     }
     Some(rows)
 }

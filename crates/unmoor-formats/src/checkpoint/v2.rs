@@ -26,6 +26,8 @@ pub(super) fn read(folder: &Location, prefix: &str, index: Location) -> Result<C
     let mut checkpoint = Checkpoint { files, ..Checkpoint::default() };
     checkpoint.files.push(index.clone());
 
+    // Tensors never share bytes. If they could, a small file could stand for any amount of them.
+    let mut unclaimed: Vec<_> = shards.iter().map(|shard| shard.len()).collect();
     let entry = |row: &Bytes| BundleEntryProto::decode(row.clone()).map_err(|error| damaged(&error));
     // The keys of slices start with a zero byte.
     for (key, row) in rows.range(vec![1]..) {
@@ -50,6 +52,8 @@ pub(super) fn read(folder: &Location, prefix: &str, index: Location) -> Result<C
             let data = shards[file].part(part.offset as u64, part.size as u64);
             let data =
                 data.ok_or_else(|| bad_data("lies past the end of the file, so the file is cut short"))?;
+            unclaimed[file] =
+                unclaimed[file].checked_sub(data.len()).ok_or_else(|| bad_data("overlaps another tensor"))?;
             let checksum = table::unmask(part.crc32c);
             let tensor = if dtype == DType::Str {
                 strings(&data, &shape, checksum).ok_or_else(|| bad_data("fails its checksum"))?

@@ -9,7 +9,7 @@ pub(crate) use layout::{Element, Layout, MAX_RANK};
 use unmoor_graph::{Blob, DType, Tensor};
 
 use crate::pickle::Pickle;
-use crate::{Error, Result, archive};
+use crate::{Error, Location, Result, archive};
 
 const MAGIC: &[u8] = b"\x93NUMPY";
 
@@ -34,11 +34,16 @@ pub fn read(place: impl Display, blob: &Blob) -> Result<Tensor> {
 
 /// Reads the named arrays of an `.npz` file, in the order in which they were written.
 pub fn read_archive(place: impl Display, blob: &Blob) -> Result<Vec<(String, Tensor)>> {
+    read_member_archive(&Location::on_disk(place.to_string()), blob)
+}
+
+/// The same for a file that may itself lie in an archive, whose limit then holds for both.
+pub fn read_member_archive(place: &Location, blob: &Blob) -> Result<Vec<(String, Tensor)>> {
     let array = |(name, blob): (String, Blob)| {
         let tensor = read(format_args!("{place}/{name}"), &blob)?;
         Ok((name.strip_suffix(".npy").unwrap_or(&name).to_owned(), tensor))
     };
-    archive::zip_members(&place, blob)?.into_iter().map(array).collect()
+    archive::zip_members(place, blob)?.into_iter().map(array).collect()
 }
 
 /// The bytes of an `.npy` file. NumPy has no bfloat16, so that becomes float32. Strings are written as text if

@@ -17,7 +17,7 @@ use unmoor_graph::Blob;
 use crate::{Error, Result};
 
 /// The most objects that a pickle may hold.
-const MAX_OBJECTS: usize = 20_000_000;
+const MAX_OBJECTS: usize = 4_000_000;
 
 type Id = u32;
 

@@ -29,7 +29,7 @@ pub mod tensorflow;
 mod text;
 
 use bytes::Bytes;
-pub use tensor::{Constant, DataType};
+pub use tensor::{Constant, DataType, Repetition};
 pub use text::{Fields, first_text_field};
 
 /// Decodes a message from its binary or its text form. Binary fields share `bytes`.

@@ -35,8 +35,8 @@ const DATA_TYPES: [(&str, Option<DType>); 24] = [
 ];
 /// Added to a data type's number for a reference to a variable.
 const REFERENCE: i32 = 100;
-/// The most elements that a constant may make up by repeating its last one, unless all are alike.
-const MAX_PADDED: usize = 1 << 26;
+/// The most elements that a constant may make up by repeating its last one. More are a [`Repetition`].
+const MAX_PADDED: usize = 1 << 12;
 
 /// A TensorFlow data type, by its number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -100,6 +100,14 @@ pub struct Constant {
     pub complex: bool,
 }
 
+/// A constant that lists a few elements, and goes on by repeating the last of them very many times.
+pub struct Repetition {
+    /// A vector of those that are listed. There is at least one.
+    pub listed: Constant,
+    /// The shape that they fill.
+    pub shape: Vec<usize>,
+}
+
 impl Constant {
     /// The dtype and shape in which we hold a tensor of this type and shape, and whether it is complex.
     pub(crate) fn layout(
@@ -133,6 +141,17 @@ impl TensorProto {
     pub fn constant(&self, file: &Blob) -> Result<Constant, String> {
         let shape = self.tensor_shape.stored_sizes().ok_or("the tensor's shape is invalid")?;
         self.constant_as(DataType(self.dtype), shape, file)
+    }
+
+    /// The tensor as what it repeats, if it makes up too many elements for [`constant`](Self::constant).
+    pub fn repetition(&self) -> Option<Repetition> {
+        let shape = self.tensor_shape.stored_sizes().filter(|_| self.tensor_content.is_empty())?;
+        let count = Some(shape.iter().product::<usize>()).filter(|&count| count > MAX_PADDED)?;
+        let (dtype, element, complex) = Constant::layout(DataType(self.dtype), Vec::new()).ok()?;
+        let (listed, parts) = (self.listed(dtype, complex), element.iter().product::<usize>());
+        let given = Some((listed.len() / parts).max(1)).filter(|given| count > given + MAX_PADDED)?;
+        let tensor = fill(listed, &[vec![given], element].concat(), parts)?;
+        Some(Repetition { listed: Constant { tensor, complex }, shape })
     }
 
     pub(crate) fn constant_as(
@@ -175,11 +194,10 @@ impl TensorProto {
 /// A short list of values goes on by repeating its last one, which spans `parts` numbers; an empty one by zeros.
 fn fill(listed: Tensor, shape: &[usize], parts: usize) -> Option<Tensor> {
     let (given, wanted) = (listed.len(), shape.iter().product::<usize>());
-    let is_lazy = given <= parts && listed.dtype() != DType::Str;
     if given >= wanted {
         return (given == wanted || wanted == 0).then(|| listed.slice(0, 0, wanted, 1).reshape(shape));
     }
-    if given % parts != 0 || !is_lazy && wanted > MAX_PADDED {
+    if given % parts != 0 || wanted / parts > (given / parts).max(1) + MAX_PADDED {
         return None;
     }
     if given == 0 {

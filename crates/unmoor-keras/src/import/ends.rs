@@ -7,7 +7,7 @@ use serde_json::Value;
 use unmoor_graph::{DType, Dim, Fact};
 use unmoor_model::{Builder, Code, Expr, Finding, Imported, Live, Model, Port, list_names, suggest};
 
-use super::{Flow, Importer, dtype_named};
+use super::{Flow, Importer, NODES_PER_LAYER, dtype_named};
 use crate::config::{Layer, Network};
 use crate::version::Version;
 use crate::{Result, layers, weights};
@@ -146,15 +146,12 @@ pub fn import(root: &Layer, version: Version, request: &Request) -> Result<Impor
     };
     let builder = Builder::default();
     let (b, input_layers) = (&builder, input_layers.iter().map(|&at| &root.inner[at]).collect_vec());
-    let importer = Importer {
-        b,
-        version,
-        states: Default::default(),
-        results: Default::default(),
-        calls: Default::default(),
-    };
+    let importer = Importer { b, version, states: Default::default(), results: Default::default() };
+    let layers = root.descendants();
+    b.allow_for(layers.len() * NODES_PER_LAYER);
     let fed = inputs(b, &input_layers, request)?;
     let flows = importer.run(root, "", &fed, false)?;
+    b.check_size().map_err(|finding| finding.at(&root.name))?;
     let outputs = named(ends.iter().cycle().map(|end| &*root.inner[end.layer].name).zip(&flows));
     let mut outputs = importer.picked(outputs, request)?;
 
@@ -179,7 +176,6 @@ pub fn import(root: &Layer, version: Version, request: &Request) -> Result<Impor
                 .at(list_names(states.iter().map(|state| &state.name))),
         );
     }
-    let layers = root.descendants();
     let arrays = layers.iter().flat_map(|layer| layer.weights.iter().flat_map(|weights| weights.values()));
     let parameters = Some(weights::size_of(arrays));
     drop((live, importer));

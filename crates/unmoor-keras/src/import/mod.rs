@@ -3,7 +3,7 @@
 mod call;
 mod ends;
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 
 pub use call::{Call, dtype_named};
@@ -16,8 +16,9 @@ use crate::config::{Layer, Network, Node, Reference};
 use crate::version::Version;
 use crate::{Result, layers};
 
-/// How many calls of layers a model may come to, with nested models written out.
-const MAX_CALLS: usize = 500_000;
+/// How many nodes of a graph a layer may stand for, and how many steps it takes to call one.
+const NODES_PER_LAYER: usize = 16;
+const WORK_PER_CALL: usize = 16;
 
 /// A tensor between layers, with the mask that goes with it.
 #[derive(Clone, Copy)]
@@ -46,7 +47,6 @@ pub struct Importer<'b> {
     pub states: RefCell<Vec<State<'b>>>,
     /// What the first call of each layer gave, by its path.
     results: RefCell<HashMap<String, Vec<Flow<'b>>>>,
-    calls: Cell<usize>,
 }
 
 impl<'b> Importer<'b> {
@@ -72,7 +72,7 @@ impl<'b> Importer<'b> {
         node: &Node<Flow<'b>>,
         training: bool,
     ) -> Result<Option<Vec<Flow<'b>>>> {
-        self.calls.set(self.calls.get() + 1);
+        self.b.count_work(WORK_PER_CALL + layer.options.len() / 8 + path.len() / 64);
         let rule = layers::rule(layer)?;
         if layer.network.is_none() && node.tensors().iter().any(|flow| flow.value.is_refused()) {
             return layer
@@ -123,12 +123,8 @@ impl<'b> Importer<'b> {
         while let Some(next @ (at, call)) = pending.pop() {
             if done.contains_key(&next) {
                 continue;
-            } else if self.calls.get() > MAX_CALLS {
-                let cause = format!("the model comes to over {MAX_CALLS} calls of layers");
-                return Err(
-                    Finding::new(Code::TooLarge, cause, "Save a part of it as a model.").at(&model.name)
-                );
             }
+            self.b.check_size().map_err(|finding| finding.at(&model.name))?;
             let (layer, path) = (&model.inner[at], format!("{prefix}{}", model.inner[at].name));
             let miswired = |cause| Finding::new(Code::InvalidGraph, cause, "Save the model again.").at(&path);
             let node = nodes[at]

@@ -1,18 +1,25 @@
 //! Branches and loops.
 
 use itertools::Itertools;
+use rustc_hash::FxHashMap;
 use unmoor_graph::{DType, Dim, Fact, Kind, Region, Scope};
 
 use super::{Builder, OpenScope};
 use crate::ops::Op;
-use crate::{Code, Expr, Finding};
+use crate::{Expr, Finding};
 
 /// How deep branches and loops may nest.
 pub const MAX_NESTING: usize = 30;
+/// A loop's body is built two or three times, and so is each loop in it, for each of those. Inside so many
+/// loops, one starts from what it found the last time, which is quick but may know fewer sizes.
+const THOROUGH_LOOPS: usize = 3;
+
+/// By a loop's name, its depth and how many values it is given.
+pub(super) type Settled = FxHashMap<((String, usize), usize), Vec<Option<Common>>>;
 
 /// What holds of a value on every way that leads to it. `None` is a size that differs.
 #[derive(Clone, PartialEq)]
-struct Common {
+pub(super) struct Common {
     kind: Kind,
     dtype: DType,
     shape: Option<Vec<Option<Dim>>>,
@@ -56,6 +63,19 @@ impl Common {
         Some(Self { shape, length, ..self.clone() })
     }
 
+    /// What to assume of a loop's first value, if this held of the loop when it was last built.
+    fn assumed_of(&self, initial: Expr) -> Common {
+        let (mut hint, initial) = (self.clone(), Self::of(initial));
+        // Each building has symbols of its own.
+        let dims = hint.shape.iter_mut().flatten().zip(initial.shape.iter().flatten());
+        for (dim, own) in dims.chain([(&mut hint.length, &initial.length)]) {
+            if matches!(dim, Some(Dim::Symbol(_))) {
+                *dim = *own;
+            }
+        }
+        initial.join(&hint).filter(|_| hint.kind != Kind::Refused).unwrap_or(initial)
+    }
+
     fn fact(&self, b: &Builder) -> Fact {
         let mut symbols = b.symbols();
         let shape = self.shape.as_ref().map(|shape| shape.iter().map(|&dim| symbols.or_fresh(dim)).collect());
@@ -67,12 +87,19 @@ impl Common {
 }
 
 impl Builder {
-    fn too_deep(&self) -> Option<Finding> {
-        let cause = || format!("branches and loops nest over {MAX_NESTING} deep");
-        let is_deep = self.state.borrow().open.len() >= MAX_NESTING;
-        is_deep
-            .then(|| Finding::new(Code::TooLarge, cause(), "Export the model with flatter control flow."))
-            .or_else(|| self.overflow())
+    /// Refuses one more branch or loop, if that would be too deep or the model is too large.
+    pub fn check_nesting(&self) -> Result<(), Finding> {
+        if self.state.borrow().open.len() < MAX_NESTING {
+            return self.check_size();
+        }
+        Err(Finding::too_deep())
+    }
+
+    /// What tells the loop at the current origin from others, if it lies so deep that it should remember.
+    pub fn deep_loop(&self) -> Option<(String, usize)> {
+        let state = self.state.borrow();
+        let loops = state.open.iter().filter(|open| open.is_loop).count();
+        (loops >= THOROUGH_LOOPS).then(|| (state.origin.name.clone(), state.open.len()))
     }
 
     fn in_scope<R>(&self, is_loop: bool, build: impl FnOnce(Scope) -> R) -> R {
@@ -100,7 +127,7 @@ impl Builder {
             differing.iter().map(|(a, b)| Common::of(*a).join(&Common::of(*b))).collect::<Option<Vec<_>>>();
         let problem =
             joined.is_none().then(|| Finding::invalid("the sides of the branch give different types"));
-        if let Some(problem) = problem.or_else(|| self.too_deep()) {
+        if let Some(problem) = problem.or_else(|| self.check_nesting().err()) {
             return vec![self.refuse(problem); pairs.len()];
         }
         let refused = |fact: Fact| if condition.is_refused() { fact.with_kind(Kind::Refused) } else { fact };
@@ -142,8 +169,16 @@ impl Builder {
         initial: &[Expr<'b>],
         mut body: impl FnMut(Expr<'b>, &[Expr<'b>]) -> Vec<Expr<'b>>,
     ) -> Vec<Expr<'b>> {
+        let key = self.deep_loop().map(|key| (key, initial.len()));
         // `None` for a value that never changes, and so is not carried.
-        let mut assumed = initial.iter().map(|&value| Some(Common::of(value))).collect_vec();
+        let mut assumed = match key.as_ref().and_then(|key| self.state.borrow_mut().settled.remove(key)) {
+            Some(hints) => hints
+                .iter()
+                .zip(initial)
+                .map(|(hint, &value)| Some(hint.as_ref()?.assumed_of(value)))
+                .collect(),
+            None => initial.iter().map(|&value| Some(Common::of(value))).collect_vec(),
+        };
         let mut varies = vec![false; initial.len()];
         loop {
             let (scope, step, values, results) = self.in_scope(true, |scope| {
@@ -154,7 +189,7 @@ impl Builder {
                 let values = assumed.iter().zip(initial).map(param).collect_vec();
                 (scope, step, values.clone(), body(step, &values))
             });
-            let mut problem = self.too_deep();
+            let mut problem = self.check_nesting().err();
             let revise = |at: usize| {
                 let result = results[1 + at];
                 varies[at] |= result != values[at] && result != initial[at];
@@ -175,6 +210,7 @@ impl Builder {
             if std::mem::replace(&mut assumed, revised) != assumed {
                 continue;
             }
+            self.state.borrow_mut().settled.extend(key.map(|key| (key, assumed.clone())));
 
             let carried = assumed.iter().positions(Option::is_some).collect_vec();
             let stacked = &results[1 + initial.len()..];

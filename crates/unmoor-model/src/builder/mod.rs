@@ -4,25 +4,31 @@
 //! Building never fails. What cannot be built becomes a refused value that carries the finding, and does harm
 //! only if an output turns out to need it.
 
+mod budget;
 mod canonical;
 mod control;
+mod fold;
 mod lists;
 
 use std::cell::{RefCell, RefMut};
+use std::hash::BuildHasher;
 use std::rc::Rc;
 
 use bytes::Bytes;
 pub use control::MAX_NESTING;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use unmoor_graph::{
     DType, Dim, Fact, Graph, Kind, Node, NodeId, Origin, Region, Scope, Symbols, Tensor, Value,
 };
 
 use crate::ops::Op;
-use crate::{Applied, Code, Expr, Finding};
+use crate::{Applied, Expr, Finding, Live};
 
-/// The most values that a model may come to, counting those that passes leave behind.
-const MAX_VALUES: usize = 8_000_000;
+/// How many consecutive values make a group.
+const GROUP: usize = 256;
+
+/// What each op gave for its inputs.
+type Computed = FxHashMap<(Op, Vec<Value>), Vec<Value>>;
 
 struct OpenScope {
     scope: Scope,
@@ -35,14 +41,18 @@ struct State {
     /// The regions being built, outermost first.
     open: Vec<OpenScope>,
     origin: Rc<Origin>,
-    constants: FxHashMap<Tensor, Value>,
-    computed: FxHashMap<(Op, Vec<Value>), Vec<Value>>,
+    /// By the hash of their tensor, or by the next number that was free.
+    constants: FxHashMap<u64, Value>,
+    /// By the group of their latest input, so that a step along the graph stays in the cache.
+    computed: FxHashMap<usize, Computed>,
     /// For each size that an input of the model has, the first such input and axis.
     input_sizes: FxHashMap<Dim, (Value, usize)>,
     /// The float constants that came from the source, each with the node or layer that first used it.
     weights: FxHashMap<Value, Option<Rc<Origin>>>,
     /// Values that several nodes or layers of the source compute alike.
     shared: FxHashSet<Value>,
+    /// What held of the values that each deeply nested loop carried, when it was last built.
+    settled: control::Settled,
     absent: Option<Value>,
     warnings: Vec<(Value, Finding)>,
 }
@@ -52,6 +62,9 @@ struct State {
 pub struct Builder {
     state: RefCell<State>,
     symbols: RefCell<Symbols>,
+    budget: budget::Budget,
+    /// The roots that [`Live::of`] was last asked about, and its answer.
+    pub(crate) last_live: RefCell<Option<(Vec<Value>, Rc<Live>)>>,
 }
 
 impl State {
@@ -182,7 +195,11 @@ impl Builder {
     /// A constant. One of floats counts as a weight of the model, unless it is a scalar.
     pub fn constant(&self, tensor: Tensor) -> Expr<'_> {
         let is_weight = tensor.dtype().is_float() && !tensor.shape().is_empty();
-        let constant = self.derived(tensor);
+        let count = self.read(Graph::value_count);
+        let constant = self.derived(tensor.clone());
+        if self.read(Graph::value_count) > count {
+            self.budget.allow_for_weight(&tensor);
+        }
         if is_weight {
             self.state.borrow_mut().weights.entry(constant.id()).or_default();
         }
@@ -204,10 +221,16 @@ impl Builder {
     /// A constant that is no weight of its own.
     fn derived(&self, tensor: Tensor) -> Expr<'_> {
         let state = &mut *self.state.borrow_mut();
-        let add = |tensor: &Tensor| {
-            state.graph.add_given(Fact::of(tensor.clone()), Scope::ROOT, state.origin.clone())
-        };
-        self.expr(*state.constants.entry(tensor).or_insert_with_key(add))
+        let mut key = FxBuildHasher.hash_one(&tensor);
+        while let Some(&known) = state.constants.get(&key) {
+            if state.graph.fact(known).constant.as_ref() == Some(&tensor) {
+                return self.expr(known);
+            }
+            key = key.wrapping_add(1);
+        }
+        let added = state.graph.add_given(Fact::of(tensor), Scope::ROOT, state.origin.clone());
+        state.constants.insert(key, added);
+        self.expr(added)
     }
 
     /// A numeric scalar.
@@ -259,15 +282,6 @@ impl Builder {
         self.add(op, inputs, Vec::new(), vec![Fact::new(DType::F32, None).with_kind(Kind::Refused)])[0]
     }
 
-    /// The finding for a model that has grown past the limit, if this one has.
-    pub fn overflow(&self) -> Option<Finding> {
-        let cause = || format!("the model comes to over {MAX_VALUES} values");
-        let overflows = self.read(Graph::value_count) > MAX_VALUES;
-        overflows.then(|| {
-            Finding::new(Code::TooLarge, cause(), "Convert a part of it with --inputs and --outputs.")
-        })
-    }
-
     fn add<'b>(
         &'b self,
         op: Op,
@@ -296,6 +310,7 @@ impl Builder {
 
     /// Applies an op. If it is refused, one value stands for all its outputs.
     pub fn emit_all<'b>(&'b self, mut op: Op, inputs: &[Expr<'b>]) -> Vec<Expr<'b>> {
+        self.count_work(1 + inputs.len() / 8);
         self.state.borrow_mut().note_uses(inputs);
         if let Op::Refused(finding) = &op {
             return vec![self.refuse_after(finding.as_deref().cloned(), inputs)];
@@ -306,12 +321,13 @@ impl Builder {
         let facts: Vec<_> = inputs.iter().map(|input| input.fact()).collect();
         op.count_axes_from_start(&facts);
         let key = (op, inputs.iter().map(|input| input.id()).collect::<Vec<_>>());
+        let group = key.1.iter().max().map_or(0, |&latest| usize::from(latest) / GROUP);
         let state = self.state.borrow();
-        if let Some(outputs) =
-            state.computed.get(&key).filter(|outputs| outputs.iter().all(|&o| state.sees(o)))
-        {
+        let known = state.computed.get(&group).and_then(|computed| computed.get(&key));
+        if let Some(outputs) = known.filter(|outputs| outputs.iter().all(|&o| state.sees(o))) {
             let outputs: Vec<_> = outputs.iter().map(|&output| self.expr(output)).collect();
             drop(state);
+            self.count_work(outputs.len() / 8);
             if outputs[0].def().is_some_and(|earlier| earlier.node.inputs == key.1) {
                 self.state.borrow_mut().shared.insert(outputs[0].id());
             }
@@ -333,38 +349,9 @@ impl Builder {
             .map(|output| self.known_sizes(output).unwrap_or(output))
             .collect::<Vec<_>>();
         if op.is_pure() {
-            self.state.borrow_mut().computed.insert(key, outputs.iter().map(|output| output.id()).collect());
+            let ids = outputs.iter().map(|output| output.id()).collect();
+            self.state.borrow_mut().computed.entry(group).or_default().insert(key, ids);
         }
         outputs
-    }
-
-    fn fold<'b>(
-        &'b self,
-        op: &Op,
-        inputs: &[Expr<'b>],
-        facts: &[Rc<Fact>],
-        outputs: &[Fact],
-    ) -> Option<Vec<Expr<'b>>> {
-        let constants: Vec<&Tensor> =
-            facts.iter().map(|fact| fact.constant.as_ref()).collect::<Option<_>>()?;
-        let tensors = op.evaluate(&constants, outputs).filter(|_| outputs[0].kind == Kind::Tensor)?;
-        // A weight keeps its name through the steps that are folded into it.
-        let own = self.origin();
-        let weight = inputs.iter().zip(&constants).rev().max_by_key(|(_, tensor)| tensor.len());
-        if let Some((weight, _)) = weight.filter(|(_, tensor)| tensor.dtype().is_float() && tensor.len() > 1)
-        {
-            self.set_origin(weight.origin());
-        }
-        let folded = tensors.into_iter().map(|tensor| self.derived(tensor)).collect();
-        self.set_origin(own);
-        Some(folded)
-    }
-
-    /// The constant that a vector of sizes is, if all of them are known.
-    fn known_sizes(&self, value: Expr) -> Option<Expr<'_>> {
-        let fact = value.fact();
-        let sizes = fact.sizes.as_ref()?.iter().map(|size| (*size)?.known()).collect::<Option<Vec<_>>>()?;
-        let shape = if fact.rank() == Some(0) { vec![] } else { vec![sizes.len()] };
-        Some(self.constant(Tensor::from_ints(fact.dtype, sizes).reshape(&shape)))
     }
 }

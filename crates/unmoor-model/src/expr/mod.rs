@@ -218,22 +218,31 @@ impl<'b> Expr<'b> {
 
     /// The op that defines it.
     pub fn op(self) -> Option<Op> {
-        Some(self.def()?.node.op.clone())
+        self.read_node(|node| node.op.clone())
+    }
+
+    /// Passes ask this of every value many times, so it copies nothing.
+    fn read_node<R>(self, reader: impl FnOnce(&Node<Op>) -> R) -> Option<R> {
+        self.b.read(|graph| match graph.source(self.value) {
+            Source::Node(id, _) => Some(reader(graph.node(id))),
+            Source::Given => None,
+        })
     }
 
     /// An input of the node that defines it, which must have one there.
     pub fn input(self, position: usize) -> Self {
-        self.b.expr(self.def().expect("the value has a node").node.inputs[position])
+        self.b.expr(self.read_node(|node| node.inputs[position]).expect("the value has a node"))
     }
 
     /// The operand, if it is this function of one.
     pub fn unary_of(self, kind: Unary) -> Option<Self> {
-        (self.op()? == Op::Unary(kind)).then(|| self.input(0))
+        self.read_node(|node| matches!(node.op, Op::Unary(own) if own == kind))?.then(|| self.input(0))
     }
 
     /// The operands, if it is this function of two.
     pub fn binary_of(self, kind: Binary) -> Option<(Self, Self)> {
-        (self.op()? == Op::Binary(kind)).then(|| (self.input(0), self.input(1)))
+        self.read_node(|node| matches!(node.op, Op::Binary(own) if own == kind))?
+            .then(|| (self.input(0), self.input(1)))
     }
 
     /// The operands in both orders, if it is this function of two.

@@ -347,7 +347,7 @@ impl Op {
             _ if self.is_reshape() => x[0].clone(),
             Op::Transpose(order) => x[0].permute(order),
             Op::Cast(to) if x[0].dtype() != DType::Str && *to != DType::Str => x[0].cast(*to),
-            Op::Concat(axis) if count <= MAX_JOINED => {
+            Op::Concat(axis) => {
                 Tensor::concat(&x.iter().copied().cloned().collect::<Vec<_>>(), *axis as usize)
             }
             Op::Slice(axes) => layout::evaluate_slice(x, axes)?,
@@ -370,11 +370,9 @@ impl Op {
 }
 
 /// The most elements that folding reads and computes.
-const MAX_COMPUTED: usize = 1 << 18;
+pub(crate) const MAX_COMPUTED: usize = 1 << 18;
 /// The most elements that folding gives, if that is more than went in.
 const MAX_GROWN: usize = 1 << 12;
-/// The most elements that folding joins.
-const MAX_JOINED: usize = 1 << 32;
 
 /// Rejects shapes that no tensor could have, so that arithmetic on sizes cannot overflow.
 pub(crate) fn check_shape(fact: &Fact) -> Checked<()> {

@@ -3,13 +3,13 @@
 mod nodes;
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
 use itertools::Itertools;
-use rustc_hash::FxHashMap;
 use unmoor_formats::proto::onnx::*;
 use unmoor_graph::{DType, Fact, Kind, Region, Scope, Tensor, Value};
 use unmoor_model::ops::Op;
-use unmoor_model::{Applied, Builder, Expr, Live, Model, Names, SizeNames};
+use unmoor_model::{Applied, Builder, Expr, IdMap, Live, Model, Names, SizeNames};
 
 use crate::{Onnx, Settings};
 
@@ -18,12 +18,12 @@ const MIN_HALVED: usize = 32;
 
 struct Lowering<'b> {
     b: &'b Builder,
-    live: Live,
+    live: Rc<Live>,
     opset: i64,
     float16: bool,
     names: Names,
     node_names: Names,
-    value_names: FxHashMap<Value, String>,
+    value_names: IdMap<Value, Option<String>>,
     size_names: SizeNames<'b>,
     /// The nodes of the graph being written.
     nodes: Vec<NodeProto>,
@@ -34,15 +34,15 @@ struct Lowering<'b> {
 }
 
 pub fn lower(model: &Model, opset: i64, settings: &Settings) -> Onnx {
-    let b = &model.builder;
+    let (b, count) = (&model.builder, model.live().node_count());
     let mut lowering = Lowering {
         b,
         live: model.live(),
         opset,
         float16: settings.float16,
-        names: Names::default(),
-        node_names: Names::default(),
-        value_names: FxHashMap::default(),
+        names: Names::with_capacity(2 * count),
+        node_names: Names::with_capacity(count),
+        value_names: IdMap::default(),
         size_names: model.size_names(),
         nodes: Vec::new(),
         preamble: Vec::new(),
@@ -52,7 +52,7 @@ pub fn lower(model: &Model, opset: i64, settings: &Settings) -> Onnx {
     let inputs =
         model.inputs.iter().map(|port| lowering.declare_input(&port.name, b.expr(port.value))).collect_vec();
     for (input, default) in &model.defaults {
-        let default = b.expr(*default).constant().zip(lowering.value_names.get(input).cloned());
+        let default = b.expr(*default).constant().zip(lowering.value_names[*input].clone());
         lowering.initializers.extend(default.map(|(tensor, name)| (name, tensor)));
     }
     let results = model.outputs.iter().map(|port| (&*port.name, b.expr(port.value))).collect_vec();
@@ -64,7 +64,7 @@ pub fn lower(model: &Model, opset: i64, settings: &Settings) -> Onnx {
 impl<'b> Lowering<'b> {
     fn declare_input(&mut self, name: &str, input: Expr<'b>) -> ValueInfoProto {
         let name = self.names.unique(name);
-        self.value_names.insert(input.id(), name.clone());
+        self.value_names[input.id()] = Some(name.clone());
         self.describe(name, &input.fact())
     }
 
@@ -95,7 +95,7 @@ impl<'b> Lowering<'b> {
         if value.is_absent() {
             return String::new();
         }
-        if let Some(name) = self.value_names.get(&value.id()) {
+        if let Some(name) = &self.value_names[value.id()] {
             return name.clone();
         }
         let origin = value.origin();
@@ -110,7 +110,7 @@ impl<'b> Lowering<'b> {
             Some(tensor) => self.store(&origin.name, tensor),
             None => self.names.unique(&origin.name),
         };
-        self.value_names.insert(value.id(), name.clone());
+        self.value_names[value.id()] = Some(name.clone());
         name
     }
 
@@ -169,13 +169,13 @@ impl<'b> Lowering<'b> {
         results: &[(&str, Expr<'b>)],
     ) -> GraphProto {
         let outer_nodes = std::mem::take(&mut self.nodes);
+        self.nodes.reserve(self.live.nodes_in(scope).len());
         let mut output = Vec::new();
         for &(wanted, value) in results {
-            let is_echo =
-                scope == Scope::ROOT && self.value_names.get(&value.id()).is_some_and(|name| name == wanted);
+            let is_echo = scope == Scope::ROOT && self.value_names[value.id()].as_deref() == Some(wanted);
             let name = if is_echo { wanted.to_owned() } else { self.names.unique(wanted) };
             if value.def().is_some() && value.scope() == scope {
-                self.value_names.entry(value.id()).or_insert_with(|| name.clone());
+                self.value_names[value.id()].get_or_insert_with(|| name.clone());
             }
             output.push(self.describe(name, &value.fact()));
         }

@@ -44,7 +44,7 @@ fn along<'b>(constant: Expr<'b>, x: Expr<'b>, axis: i64) -> Option<Expr<'b>> {
 fn scaled<'b>(weights: Expr<'b>, axis: usize, factors: Expr<'b>) -> Option<Expr<'b>> {
     let (b, tensor, factors) = (weights.builder(), weights.constant()?, factors.constant()?.floats());
     b.set_origin(weights.origin());
-    (tensor.shape().get(axis) == Some(&factors.len())).then(|| b.constant(tensor.scale(axis, &factors)))
+    b.scaled(&tensor, axis, &factors)
 }
 
 pub(super) fn absorb<'b>(value: Expr<'b>, uses: &Uses) -> Option<Expr<'b>> {

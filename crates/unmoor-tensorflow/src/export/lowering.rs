@@ -49,7 +49,7 @@ impl Frame {
 
 pub(super) struct Lowering<'b> {
     pub b: &'b Builder,
-    pub live: Live,
+    pub live: Rc<Live>,
     pub frame: Frame,
     /// The frames around it, outermost first.
     pub outer: Vec<Frame>,
@@ -60,7 +60,7 @@ pub(super) struct Lowering<'b> {
 }
 
 impl<'b> Lowering<'b> {
-    pub fn new(b: &'b Builder, live: Live) -> Self {
+    pub fn new(b: &'b Builder, live: Rc<Live>) -> Self {
         let (frame, outer, functions, steps, refusals) = Default::default();
         Self { b, live, frame, outer, functions, steps, refusals }
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use itertools::Itertools;
+use itertools::{Itertools, izip};
 use unmoor_graph::DType;
 use unmoor_model::{Expr, Finding};
 
@@ -64,6 +64,7 @@ impl<'b> Importer<'_, 'b> {
         if let Some(truth) = condition.number() {
             return side(truth != 0.0);
         }
+        self.b.check_nesting()?;
         let before = self.updates();
         let [(first_scope, first), (second_scope, second)] = [true, false].map(|taken| {
             self.b.side(|| {
@@ -115,8 +116,11 @@ impl<'b> Importer<'_, 'b> {
         if condition.is_all(0.0) {
             return Ok(initial);
         }
-        let (before, count, mut updated) = (self.updates(), initial.len(), BTreeSet::<Handle>::new());
-        // Which variables the body changes shows only when it has been built.
+        self.b.check_nesting()?;
+        // Which variables the body changes shows only when it has been built. A deep loop remembers them.
+        let (before, count, key) = (self.updates(), initial.len(), self.b.deep_loop());
+        let remembered = key.as_ref().and_then(|key| self.changed_in_loops.borrow().get(key).cloned());
+        let mut updated = remembered.unwrap_or_default();
         loop {
             let carried =
                 initial.iter().cloned().chain(updated.iter().map(|handle| self.read(handle))).collect_vec();
@@ -153,10 +157,12 @@ impl<'b> Importer<'_, 'b> {
             problem.map_or(Ok(()), Err)?;
             if also_updated.is_empty() {
                 let mut results = rebuilt(&carried, results);
-                updated
-                    .iter()
-                    .zip(results.split_off(count))
-                    .for_each(|(handle, item)| self.write(handle, item));
+                for (handle, first, last) in izip!(&updated, &carried[count..], results.split_off(count)) {
+                    if first.parts() != last.parts() {
+                        self.write(handle, last);
+                    }
+                }
+                self.changed_in_loops.borrow_mut().extend(key.map(|key| (key, updated)));
                 return Ok(results);
             }
             updated.extend(also_updated);

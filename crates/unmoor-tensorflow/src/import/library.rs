@@ -10,17 +10,22 @@ use unmoor_model::Finding;
 
 pub struct Library<'g> {
     functions: Vec<(&'g Bytes, OnceCell<Option<FunctionDef>>)>,
-    positions: FxHashMap<String, usize>,
+    positions: OnceCell<FxHashMap<String, usize>>,
 }
 
 impl<'g> Library<'g> {
     pub fn new(graph: &'g GraphDef) -> Self {
         let encoded = graph.library.iter().flat_map(|library| &library.function);
-        let name = |bytes: &Bytes| FunctionHead::decode(bytes.clone()).unwrap_or_default().signature.name;
         Self {
-            positions: encoded.clone().map(name).zip(0..).collect(),
             functions: encoded.map(|bytes| (bytes, OnceCell::new())).collect(),
+            positions: OnceCell::new(),
         }
+    }
+
+    fn position(&self, name: &str) -> Option<usize> {
+        let name_of = |bytes: &Bytes| FunctionHead::decode(bytes.clone()).unwrap_or_default().signature.name;
+        let all = || self.functions.iter().map(|(bytes, _)| name_of(bytes)).zip(0..).collect();
+        self.positions.get_or_init(all).get(name).copied()
     }
 
     fn decoded(&self, position: usize) -> Option<&FunctionDef> {
@@ -29,11 +34,11 @@ impl<'g> Library<'g> {
     }
 
     pub fn contains(&self, name: &str) -> bool {
-        self.positions.contains_key(name)
+        self.position(name).is_some()
     }
 
     pub fn get(&self, name: &str) -> Result<&FunctionDef, Finding> {
-        let function = self.positions.get(name).and_then(|&position| self.decoded(position));
+        let function = self.position(name).and_then(|position| self.decoded(position));
         function.ok_or_else(|| Finding::invalid(format!("the function '{name}' is missing or corrupt")))
     }
 

@@ -2,6 +2,7 @@
 //! whatever the outputs need.
 
 mod call;
+mod constants;
 mod control;
 mod feeds;
 mod item;
@@ -10,6 +11,7 @@ mod run;
 mod state;
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 pub use call::{Call, Result};
@@ -22,7 +24,7 @@ use unmoor_formats::proto::DataType;
 use unmoor_formats::proto::tensorflow::{ArgDef, AssetFileDef, CollectionDef, MetaGraphDef, NodeDef, OpList};
 use unmoor_model::{Builder, Code, Finding, Imported, Model, Port};
 
-use crate::body::{Body, split_tensor_name};
+use crate::body::{Body, Role, split_tensor_name};
 use crate::ends::{End, Ends};
 use crate::{Request, Source, ends, guess, likely};
 
@@ -39,7 +41,9 @@ pub struct Importer<'g, 'b> {
     calls: RefCell<Vec<&'g str>>,
     /// How many branches and loops lie around the node in hand.
     nesting: Cell<usize>,
-    nodes_run: Cell<usize>,
+    constants: RefCell<constants::Decoded>,
+    /// The variables that each deeply nested loop changed when it was last built.
+    changed_in_loops: RefCell<FxHashMap<(String, usize), BTreeSet<Handle>>>,
     feeds: RefCell<feeds::Feeds<'b>>,
     state: RefCell<state::State<'b>>,
     /// For each result of SpaceToBatchND: its input, block and padding.
@@ -64,6 +68,7 @@ impl Source {
         let (graph, library) =
             (Body::new(&meta_graph.graph_def.node, []), Library::new(&meta_graph.graph_def));
         let builder = Builder::default();
+        builder.allow_for(graph.nodes.len());
         let importer = Importer {
             b: &builder,
             source: self,
@@ -74,7 +79,8 @@ impl Source {
             functions: Default::default(),
             calls: Default::default(),
             nesting: Default::default(),
-            nodes_run: Default::default(),
+            constants: Default::default(),
+            changed_in_loops: Default::default(),
             feeds: Default::default(),
             state: Default::default(),
             spaced: Default::default(),
@@ -152,7 +158,7 @@ impl<'g, 'b> Importer<'g, 'b> {
         if init.is_empty() {
             let is_fixed = |node: usize| {
                 self.graph.input(node, 1).is_some_and(|keys| {
-                    !self.graph.op(self.graph.behind(keys, &["Identity"]).node).starts_with("Restore")
+                    !self.graph.op(self.graph.behind(keys, &[Role::Identity]).node).starts_with("Restore")
                 })
             };
             let fills_table = |&node: &usize| {

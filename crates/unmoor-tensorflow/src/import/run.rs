@@ -8,14 +8,14 @@ use unmoor_formats::proto::tensorflow::NodeDef;
 use unmoor_model::{Code, Finding};
 
 use super::{Call, Importer, Item, Outputs, Result};
-use crate::body::{Body, Edge};
+use crate::body::{Body, Edge, Role};
 use crate::plan::{Branch, Loop, Step, plan};
 use crate::rules;
 
 /// How deep function calls may nest.
 const MAX_CALL_DEPTH: usize = 100;
-/// How many nodes inlining may come to.
-const MAX_NODES: usize = 4_000_000;
+/// A longer scope is not put before the names of a function's nodes, since each call would lengthen them all.
+const MAX_SCOPE: usize = 1024;
 
 pub struct Function<'g> {
     body: Body<'g>,
@@ -42,14 +42,7 @@ impl<'g, 'b> Importer<'g, 'b> {
             scope: String::new(),
         };
         frame.run(&plan(self.graph, roots)?);
-        self.check_size().map(|()| frame.outputs)
-    }
-
-    fn check_size(&self) -> Result<()> {
-        let cause = || format!("with its functions inlined, the graph has over {MAX_NODES} nodes");
-        let too_large = (self.nodes_run.get() > MAX_NODES)
-            .then(|| Finding::new(Code::TooLarge, cause(), "Export a smaller part of the model."));
-        too_large.or_else(|| self.b.overflow()).map_or(Ok(()), Err)
+        self.b.check_size().map(|()| frame.outputs)
     }
 
     fn function(&self, name: &str) -> Result<(&'g str, Rc<Function<'g>>)> {
@@ -59,6 +52,7 @@ impl<'g, 'b> Importer<'g, 'b> {
             return Ok((name, function.clone()));
         }
         let body = Body::new(&def.node_def, def.signature.input_arg.iter().map(|argument| &*argument.name));
+        self.b.allow_for(body.inputs.len());
         let returned: rustc_hash::FxHashMap<_, _> =
             def.ret.iter().map(|entry| (&entry.key, &*entry.value)).collect();
         let results = def
@@ -80,10 +74,15 @@ impl<'g, 'b> Importer<'g, 'b> {
     pub fn call(&self, name: &str, arguments: Vec<Item<'b>>) -> Result<Vec<Item<'b>>> {
         let (name, function) = self.function(name)?;
         let body = &function.body;
-        if self.calls.borrow().contains(&name) || self.calls.borrow().len() >= MAX_CALL_DEPTH {
-            return Err(Finding::unsupported(format!(
-                "the function '{name}' calls itself, or calls nest over {MAX_CALL_DEPTH} deep"
-            )));
+        if self.calls.borrow().contains(&name) {
+            return Err(Finding::unsupported(format!("the function '{name}' calls itself")));
+        } else if self.calls.borrow().len() >= MAX_CALL_DEPTH {
+            let cause = format!("function calls nest over {MAX_CALL_DEPTH} deep");
+            return Err(Finding::new(
+                Code::TooLarge,
+                cause,
+                "Export the model with fewer levels of functions.",
+            ));
         }
         if body.nodes.len() + arguments.len() != body.inputs.len() {
             return Err(Finding::invalid(format!(
@@ -91,12 +90,17 @@ impl<'g, 'b> Importer<'g, 'b> {
                 arguments.len()
             )));
         }
-        self.nodes_run.set(self.nodes_run.get() + body.inputs.len());
-        self.check_size()?;
+        self.b.count_work(body.inputs.len() / 8);
+        self.b.check_size()?;
         let mut outputs = vec![None; body.nodes.len()];
         outputs.extend(arguments.into_iter().map(|argument| Some(argument.into())));
         let origin = self.b.origin();
-        let scope = origin.name.rfind('/').map_or("", |end| &origin.name[..=end]).to_owned();
+        let scope = origin
+            .name
+            .rfind('/')
+            .filter(|&end| end < MAX_SCOPE)
+            .map_or("", |end| &origin.name[..=end])
+            .to_owned();
         let mut frame = Frame { importer: self, body, outputs, scope };
         self.calls.borrow_mut().push(name);
         frame.run(&function.steps);
@@ -161,7 +165,8 @@ impl<'g, 'b> Frame<'_, 'g, 'b> {
     }
 
     fn run(&mut self, steps: &[Step<'g>]) {
-        for step in steps {
+        let b = self.importer.b;
+        for step in steps.iter().take_while(|_| b.check_size().is_ok()) {
             match step {
                 Step::Node(node) if *node >= self.body.nodes.len() => {}
                 Step::Node(node) => self.node(*node),
@@ -173,11 +178,13 @@ impl<'g, 'b> Frame<'_, 'g, 'b> {
 
     fn node(&mut self, node: usize) {
         let def = self.enter(node);
+        let extent = def.input.len() + def.attr.len() + (self.scope.len() + def.name.len()) / 16;
+        self.importer.b.count_work(1 + extent / 8);
         let dangling = |name| {
             self.importer.b.refuse(Finding::invalid(format!("its input '{name}' is not in the graph"))).into()
         };
         // A Switch needs only its data: the plan has seen to the condition.
-        let count = if self.body.op(node) == "Switch" { 1 } else { usize::MAX };
+        let count = if self.body.role(node) == Role::Switch { 1 } else { usize::MAX };
         let items = self.body.inputs[node]
             .data
             .iter()

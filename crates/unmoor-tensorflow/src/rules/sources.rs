@@ -9,8 +9,7 @@ use crate::import::{Call, Item};
 
 rules! {
     "Const HostConst" => |op| {
-        let tensor = op.attr("value").and_then(|value| value.tensor.as_ref()).ok_or_else(|| Call::missing("value"))?;
-        Item::constant(op.b, tensor.constant(&op.importer.source.blob).map_err(Finding::invalid)?)
+        op.importer.constant(op.attr("value").and_then(|value| value.tensor.as_deref()).ok_or_else(|| Call::missing("value"))?)?
     },
     "Placeholder PlaceholderV2" => |op| op.importer.placeholder(op.ignore_all().node, 1),
     "PlaceholderWithDefault" => |op| op.ignore(&["shape"]).data(0)?,

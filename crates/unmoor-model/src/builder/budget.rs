@@ -1,0 +1,82 @@
+//! What building may cost. A small file can describe a huge graph or a huge constant, so both are held in
+//! proportion to what the file spells out.
+
+use std::cell::Cell;
+
+use unmoor_graph::{Fact, Graph, Tensor};
+
+use super::Builder;
+use crate::{Code, Finding};
+
+/// How many values any model may come to, with its calls written out.
+const FREE_VALUES: usize = 400_000;
+/// How many more for each node that the file holds, or that a pass visits.
+const VALUES_PER_NODE: usize = 64;
+/// The most values at all, counting those that passes leave behind.
+const MAX_VALUES: usize = 8_000_000;
+/// So many steps that add no value, such as an op that is there already, count as one.
+const WORK_PER_VALUE: usize = 4;
+
+/// How many elements folding may compute for any model.
+const FREE_ELEMENTS: usize = 32 << 20;
+/// How many more for each element of its weights.
+const ELEMENTS_PER_WEIGHT: usize = 8;
+
+#[derive(Default)]
+pub(super) struct Budget {
+    nodes: Cell<usize>,
+    work: Cell<usize>,
+    weights: Cell<usize>,
+    folded: Cell<usize>,
+}
+
+/// The elements of a tensor, and the bytes of its strings.
+pub(super) fn bulk(tensor: &Tensor) -> usize {
+    tensor.len() + tensor.strings().iter().map(|string| string.len()).sum::<usize>()
+}
+
+fn add(counter: &Cell<usize>, amount: usize) {
+    counter.set(counter.get().saturating_add(amount));
+}
+
+impl Budget {
+    pub fn allow_for_weight(&self, tensor: &Tensor) {
+        add(&self.weights, bulk(tensor));
+    }
+
+    /// The bulk of all constants that came from the source.
+    pub fn weights(&self) -> usize {
+        self.weights.get()
+    }
+}
+
+impl Builder {
+    /// Makes room for what so many nodes of the source may come to.
+    pub fn allow_for(&self, nodes: usize) {
+        add(&self.budget.nodes, nodes);
+    }
+
+    /// Counts steps that take time, though they may add no value.
+    pub fn count_work(&self, steps: usize) {
+        add(&self.budget.work, steps);
+    }
+
+    /// Refuses a model that has grown past the limit.
+    pub fn check_size(&self) -> Result<(), Finding> {
+        let limit = (FREE_VALUES + VALUES_PER_NODE * self.budget.nodes.get()).min(MAX_VALUES);
+        if self.read(Graph::value_count) + self.budget.work.get() / WORK_PER_VALUE <= limit {
+            return Ok(());
+        }
+        let cause = format!("with its calls and ops written out, the model comes to over {limit} values");
+        Err(Finding::new(Code::TooLarge, cause, "Export a smaller part of the model."))
+    }
+
+    /// Makes constants that cost so many elements, unless the budget is spent: then the runtime is left to
+    /// compute them. Arithmetic on shapes is always free.
+    pub(super) fn fold_within_budget<T>(&self, cost: usize, make: impl FnOnce() -> Option<T>) -> Option<T> {
+        let Budget { weights, folded, .. } = &self.budget;
+        let allowed = FREE_ELEMENTS.saturating_add(weights.get().saturating_mul(ELEMENTS_PER_WEIGHT));
+        let fits = cost <= Fact::MAX_RANK || folded.get().saturating_add(cost) <= allowed;
+        fits.then(make)?.inspect(|_| add(folded, cost))
+    }
+}
