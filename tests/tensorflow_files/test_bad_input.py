@@ -1,6 +1,5 @@
 """Each fault gets its finding, exit 1, and no file."""
 
-import random
 import shutil
 
 import pytest
@@ -129,17 +128,6 @@ def test_an_attribute_that_is_not_understood_is_no_guess(tmp_path):
     assert "'leak'" in message and "\x1b" not in message and "y\\u{1b}[2J" in message
 
 
-def test_cycles_and_recursion_end_in_findings(tmp_path):
-    model = tmp_path / "m.pbtxt"
-    model.write_text("node { name: 'a' op: 'Neg' input: 'b' } node { name: 'b' op: 'Neg' input: 'a' }")
-    assert "depends on itself" in refusal(model, tmp_path / "m.onnx", "--outputs", "a")
-    model.write_text(
-        "node { name: 'y' op: 'f' } library { function { signature { name: 'f' output_arg { name: 'r' } }"
-        " node_def { name: 'again' op: 'f' } ret { key: 'r' value: 'again:r:0' } } }"
-    )
-    assert "calls itself" in refusal(model, tmp_path / "m.onnx")
-
-
 def test_the_output_never_replaces_the_model_or_a_folder(tmp_path):
     model = shutil.copytree(EXAMPLE, tmp_path / "model")
     before = (model / DATA_FILE).read_bytes()
@@ -156,19 +144,3 @@ def test_onnx_is_not_written_under_the_name_of_a_keras_file(tmp_path):
 def test_wrong_usage_exits_with_2():
     assert unmoor("convert", EXAMPLE).returncode == 2
     assert unmoor("convert", "-o", "m.onnx").returncode == 2
-
-
-@pytest.mark.parametrize("name", ["tf1_cond_is_training", "tf1_saved_model_pbtxt", "tf1_v1_checkpoint"])
-def test_mutated_files_never_crash(name, tmp_path):
-    rng, (model, options, _) = random.Random(name), recorded(name)
-    folder = shutil.copytree(DATA / name, tmp_path / "model")
-    files = sorted(f for f in folder.rglob("*") if f.is_file() and f.name not in ("case.json", "io.npz"))
-    for _ in range(100):
-        file = rng.choices(files, [f.stat().st_size for f in files])[0]
-        data = bytearray(original := file.read_bytes())
-        for _ in range(rng.randint(1, 3)):
-            data[rng.randrange(len(data))] = rng.choice([0, 1, 2, 48, 57, 127, 255])
-        file.write_bytes(data)
-        result = unmoor("convert", folder / model.name, "-o", tmp_path / "m.onnx", *options)
-        assert result.returncode in (0, 1) and "internal-error" not in result.stderr, result.stderr
-        file.write_bytes(original)

@@ -1,0 +1,41 @@
+//! Changes to a Keras architecture, or to an agent's settings.
+
+use fastrand::Rng;
+use serde_json::Value;
+
+use super::{change_list, edge};
+
+/// The pointer to each value, but for those that only training reads.
+fn pointers(value: &Value, path: String, all: &mut Vec<String>) {
+    for (at, item) in value.as_array().into_iter().flatten().enumerate() {
+        pointers(item, format!("{path}/{at}"), all);
+    }
+    for (key, item) in value.as_object().into_iter().flatten() {
+        if !["initializer", "regularizer", "constraint", "compile_config"]
+            .iter()
+            .any(|end| key.ends_with(end))
+        {
+            pointers(item, format!("{path}/{key}"), all);
+        }
+    }
+    all.push(path);
+}
+
+pub fn change(rng: &mut Rng, text: &[u8]) -> Option<Vec<u8>> {
+    let (mut json, mut all): (Value, _) = (serde_json::from_slice(text).ok()?, Vec::new());
+    pointers(&json, String::new(), &mut all);
+    let other = json.pointer(rng.choice(&all)?)?.clone();
+    let (target, number) = (json.pointer_mut(rng.choice(&all)?)?, Value::from(edge(rng)));
+    match (rng.u8(..8), target) {
+        (0, target) => *target = other,
+        (1, target) => *target = Value::Null,
+        (2, target) => *target = vec![number; rng.usize(..4)].into(),
+        (3, target) => *target = vec![target.take(); rng.usize(1..4)].into(),
+        (_, Value::Array(items)) => change_list(rng, items, number),
+        (_, Value::Bool(truth)) => *truth = !*truth,
+        (_, Value::Object(entries)) => drop(entries.remove(&rng.choice(entries.keys())?.clone())),
+        (_, target @ Value::String(_)) if other.is_string() => *target = other,
+        (_, target) => *target = number,
+    }
+    serde_json::to_vec(&json).ok()
+}

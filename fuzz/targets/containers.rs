@@ -1,0 +1,29 @@
+//! Archives, compressed files, HDF5, and NumPy's files.
+#![no_main]
+
+use unmoor_formats::hdf5::Hdf5;
+use unmoor_formats::{Location, npy, unpack};
+use unmoor_fuzz::touch;
+use unmoor_graph::Blob;
+
+fn walk(place: &Location, depth: usize) {
+    for entry in place.list().into_iter().flatten().filter(|_| depth < 8) {
+        place.child(&entry.name.to_uppercase());
+        entry.location.read().ok();
+        walk(&entry.location, depth + 1);
+    }
+}
+
+libfuzzer_sys::fuzz_target!(init: unmoor_fuzz::crash_on_our_panics(), |input: &[u8]| {
+    let (place, file) = (Location::on_disk("input"), Blob::from(input.to_vec()));
+    unpack(&place, &file).into_iter().flatten().for_each(|root| walk(&root, 0));
+    npy::read(&place, &file).iter().for_each(touch);
+    npy::read_archive(&place, &file).iter().flatten().for_each(|(_, tensor)| touch(tensor));
+    if let Ok(Some(hdf5)) = Hdf5::open(&place, file, &[]) {
+        hdf5.texts("").ok();
+        for path in hdf5.arrays() {
+            hdf5.texts(path.rsplit_once('/').unwrap_or_default().0).ok();
+            hdf5.array(path).iter().flatten().for_each(touch);
+        }
+    }
+});
