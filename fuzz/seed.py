@@ -1,9 +1,10 @@
-"""Fills fuzz/corpus with the small files under the given folders: python fuzz/seed.py tests/data [FOLDER ...]"""
+"""Fills fuzz/corpus with the small files under the folders that are its arguments."""
 
 import gzip
 import hashlib
 import io
 import pickle
+import struct
 import sys
 import tarfile
 import zipfile
@@ -14,7 +15,7 @@ import h5py
 import numpy as np
 
 CORPUS = Path(__file__).resolve().parent / "corpus"
-MAX_BYTES = 64_000
+MAX_BYTES = 128_000
 
 
 def bundle(files: dict[str, bytes]) -> bytes:
@@ -43,6 +44,8 @@ def seeds_of(file: Path) -> Iterator[tuple[str, bytes]]:
         if file.stem == "saved_model":
             weights = checkpoint_files(file.parent / "variables/variables", "variables/variables")
             yield "graph", bundle({file.name: data} | weights)
+            if (metadata := file.with_name("keras_metadata.pb")).exists():
+                yield "convert", bundle({metadata.name: metadata.read_bytes(), file.name: data} | weights)
         else:
             yield "graph", bundle({"m" + file.suffix: data} | checkpoint_files(file.with_suffix(""), "m"))
     elif file.suffix in (".index", ".ckpt"):
@@ -62,6 +65,10 @@ def seeds_of(file: Path) -> Iterator[tuple[str, bytes]]:
     elif ".pkl" in file.suffixes:
         yield "pickle", data
         yield "convert", data
+        if (start := data.find(b"\x89UNMOOR\n")) >= 0:
+            header, rest = struct.unpack_from("<QQ", data, start + 16)
+            body = data[start + 32 :]
+            yield "convert", bundle({"carried.json": body[:header], "data.bin": body[header : header + rest]})
 
 
 def made_up() -> Iterator[tuple[str, bytes]]:

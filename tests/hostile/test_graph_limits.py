@@ -48,6 +48,12 @@ def test_one_node_that_stands_for_many_ops(tmp_path):
     assert "written out" in refused(model, "--outputs", ",".join(f"p{at}" for at in range(1000)))
 
 
+def test_one_node_whose_rule_loops_over_an_attribute(tmp_path):
+    grams = node("y", "StringNGrams", "words", "splits", ngram_widths=f"list {{ i: {[64, 63] * 2000} }}")
+    inputs = placeholder("words", -1, dtype="STRING"), placeholder("splits", -1, dtype="INT64")
+    assert "written out" in refused(graph(tmp_path, [*inputs, grams]))
+
+
 def test_a_large_constant_in_a_function_is_written_once(tmp_path):
     body = [const("c", list(range(1000)), [1000]), node("y", "Maximum", "x", "c:output:0")]
     calls = [node(f"y{at + 1}", "f", f"y{at}") for at in range(100)]

@@ -174,7 +174,7 @@ def test_the_names_of_tensors_name_no_file(options, written, folder):
 
 
 def cached(source, cache):
-    """A folder as Hugging Face keeps it: each file is a link to one under another name, outside the folder."""
+    """A folder as Hugging Face keeps it: each file is a link to one of another name, outside it."""
     (cache / "blobs").mkdir(parents=True)
     for number, name in enumerate(files_under(source)):
         shutil.copy(source / name, blob := cache / f"blobs/{number}")

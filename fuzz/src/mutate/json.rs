@@ -1,9 +1,25 @@
 //! Changes to a Keras architecture, or to an agent's settings.
 
 use fastrand::Rng;
+use prost::Message;
 use serde_json::Value;
 
-use super::{change_list, edge};
+use super::{change_list, edge, pick};
+
+/// `keras_metadata.pb`.
+#[derive(Message)]
+struct Metadata {
+    #[prost(message, repeated, tag = 1)]
+    nodes: Vec<Described>,
+}
+
+#[derive(Message)]
+struct Described {
+    #[prost(int32, tag = 2)]
+    id: i32,
+    #[prost(bytes = "vec", tag = 5)]
+    json: Vec<u8>,
+}
 
 /// The pointer to each value, but for those that only training reads.
 fn pointers(value: &Value, path: String, all: &mut Vec<String>) {
@@ -38,4 +54,11 @@ pub fn change(rng: &mut Rng, text: &[u8]) -> Option<Vec<u8>> {
         (_, target) => *target = number,
     }
     serde_json::to_vec(&json).ok()
+}
+
+pub fn change_metadata(rng: &mut Rng, bytes: &[u8]) -> Option<Vec<u8>> {
+    let mut metadata = Metadata::decode(bytes).ok()?;
+    let node = if rng.bool() { metadata.nodes.first_mut()? } else { pick(rng, &mut metadata.nodes)? };
+    node.json = change(rng, &node.json)?;
+    Some(metadata.encode_to_vec())
 }

@@ -5,7 +5,7 @@ mod json;
 
 use fastrand::Rng;
 
-use crate::bundle;
+use crate::{KERAS_METADATA, bundle};
 
 /// Numbers at which sizes, axes and counts go wrong.
 const EDGES: [i64; 16] =
@@ -35,7 +35,11 @@ fn change_bundle(rng: &mut Rng, input: &[u8]) -> Option<Vec<u8>> {
     let is_structured = |name: &str| name == "data" || name.ends_with(".json") && name != "metadata.json";
     let position = files.iter().position(|(name, _)| is_structured(name)).unwrap_or(0);
     let (name, bytes) = files.get_mut(position)?;
-    *bytes = if is_structured(name) { json::change(rng, bytes)? } else { graph::change(rng, name, bytes)? };
+    *bytes = match &**name {
+        KERAS_METADATA => json::change_metadata(rng, bytes)?,
+        _ if is_structured(name) => json::change(rng, bytes)?,
+        _ => graph::change(rng, name, bytes)?,
+    };
     Some(bundle::join(&files))
 }
 

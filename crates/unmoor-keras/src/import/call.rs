@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::collections::HashSet;
 use std::fmt::Display;
+use std::sync::LazyLock;
 
 use itertools::Itertools;
 use serde_json::Value;
@@ -24,6 +25,7 @@ const HARMLESS: &str = "name trainable dtype autocast batch_shape build_input_sh
     dropout recurrent_dropout unit_forget_bias implementation unroll use_cudnn enable_caching_device momentum \
     synchronized fused renorm renorm_clipping renorm_momentum virtual_batch_size use_bias compile_config constants \
     lora_rank lora_alpha flash_attention query_shape key_shape value_shape function training rng_type";
+static HARMLESS_KEYS: LazyLock<HashSet<&str>> = LazyLock::new(|| HARMLESS.split_whitespace().collect());
 
 /// The type that Keras or TensorFlow calls by this name.
 pub fn dtype_named(name: &str) -> Option<DType> {
@@ -138,7 +140,7 @@ impl<'a, 'b> Call<'a, 'b> {
             .filter(|(_, value)| !matches!(value, Argument::Plain(value) if is_off(value)));
         let is_harmless = |key: &str| {
             ["_initializer", "_regularizer", "_constraint"].iter().any(|end| key.ends_with(end))
-                || HARMLESS.split_whitespace().contains(&key)
+                || HARMLESS_KEYS.contains(key)
                 || key == "mask"
         };
         let unread = options
@@ -269,6 +271,7 @@ impl<'a, 'b> Call<'a, 'b> {
     /// Nested lists of numbers or truths as a constant.
     pub fn array(&self, json: &Value, dtype: DType) -> Option<Expr<'b>> {
         let (leaves, shape) = (json::leaves(json), json::shape(json));
+        self.b.count_work(leaves.len() / 16);
         let number = |json: &&Value| json::number(json).or(json.as_bool().map(f64::from));
         let tensor = match leaves.iter().map(|json| json.as_i64()).collect::<Option<Vec<_>>>() {
             Some(ints) if dtype.is_integer() => Tensor::from_ints(dtype, ints),

@@ -75,6 +75,7 @@ fn mel_filters<'b>(c: &Call<'_, 'b>, frequencies: i64, bands: i64) -> Result<Exp
 pub fn mel<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let size = |key| c.size(key).ok().filter(|&size| size <= MAX_LENGTH).ok_or_else(|| c.invalid(key));
     let (b, x, frame, stride) = (c.b, c.float()?, size("fft_length")?, c.size("sequence_stride")?);
+    b.count_work(frame as usize / 16);
     let signals = x.reshape_as(&[b.int(-1), x.size(-1)]).pad(
         Border::Reflect,
         b.ints(&[0, frame / 2, 0, frame / 2]),

@@ -87,7 +87,7 @@ pub fn lookup<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let (mask, unknown) =
         (c.option("mask_token").map(spelt), c.option("oov_token").map(spelt).unwrap_or_default());
     let buckets = c.ints("num_oov_indices")?.and_then(|count| count.first().copied()).unwrap_or(1);
-    if !(0..1 << 20).contains(&buckets) {
+    if !(0..1 << 20).contains(&buckets) || buckets as usize * unknown.len() > 1 << 24 {
         return Err(c.invalid("num_oov_indices"));
     }
     let leading = mask
@@ -97,6 +97,7 @@ pub fn lookup<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
         .chain(vec![unknown.clone(); buckets as usize])
         .collect_vec();
     let (tokens, first) = (vocabulary(c, &leading)?, leading.len() as i64);
+    c.b.count_work(leading.len() + tokens.len() / 16);
     let tensor = |tokens: Vec<String>| match is_text {
         true => Ok(Tensor::from_strings(tokens.into_iter().map(Into::into).collect())),
         false => {

@@ -3,10 +3,10 @@
 
 use std::cell::Cell;
 
-use unmoor_graph::{Fact, Graph, Tensor};
+use unmoor_graph::{Fact, Graph, Tensor, Value};
 
 use super::Builder;
-use crate::{Code, Finding};
+use crate::{Code, Expr, Finding};
 
 /// How many values any model may come to, with its calls written out.
 const FREE_VALUES: usize = 400_000;
@@ -28,6 +28,8 @@ pub(super) struct Budget {
     work: Cell<usize>,
     weights: Cell<usize>,
     folded: Cell<usize>,
+    /// What every op gives once there is no more room.
+    refusal: Cell<Option<Value>>,
 }
 
 /// The elements of a tensor, and the bytes of its strings.
@@ -61,14 +63,34 @@ impl Builder {
         add(&self.budget.work, steps);
     }
 
+    fn limit(&self) -> usize {
+        (FREE_VALUES + VALUES_PER_NODE * self.budget.nodes.get()).min(MAX_VALUES)
+    }
+
+    fn has_room(&self) -> bool {
+        let size = self.read(Graph::value_count) + self.budget.work.get() / WORK_PER_VALUE;
+        size <= self.limit() && self.budget.refusal.get().is_none()
+    }
+
+    fn too_large(&self) -> Finding {
+        let cause =
+            format!("with its calls and ops written out, the model comes to over {} values", self.limit());
+        Finding::new(Code::TooLarge, cause, "Export a smaller part of the model.")
+    }
+
     /// Refuses a model that has grown past the limit.
     pub fn check_size(&self) -> Result<(), Finding> {
-        let limit = (FREE_VALUES + VALUES_PER_NODE * self.budget.nodes.get()).min(MAX_VALUES);
-        if self.read(Graph::value_count) + self.budget.work.get() / WORK_PER_VALUE <= limit {
-            return Ok(());
+        if self.has_room() { Ok(()) } else { Err(self.too_large()) }
+    }
+
+    /// One refusal for all ops past the limit, so that a rule with a long loop adds nothing more.
+    pub(super) fn past_budget(&self) -> Option<Expr<'_>> {
+        if self.has_room() {
+            return None;
         }
-        let cause = format!("with its calls and ops written out, the model comes to over {limit} values");
-        Err(Finding::new(Code::TooLarge, cause, "Export a smaller part of the model."))
+        let refusal = self.budget.refusal.get().unwrap_or_else(|| self.refuse(self.too_large()).id());
+        self.budget.refusal.set(Some(refusal));
+        Some(self.expr(refusal))
     }
 
     /// Makes constants that cost so many elements, unless the budget is spent: then the runtime is left to

@@ -311,6 +311,9 @@ impl Builder {
     /// Applies an op. If it is refused, one value stands for all its outputs.
     pub fn emit_all<'b>(&'b self, mut op: Op, inputs: &[Expr<'b>]) -> Vec<Expr<'b>> {
         self.count_work(1 + inputs.len() / 8);
+        if let Some(refusal) = self.past_budget() {
+            return vec![refusal];
+        }
         self.state.borrow_mut().note_uses(inputs);
         if let Op::Refused(finding) = &op {
             return vec![self.refuse_after(finding.as_deref().cloned(), inputs)];

@@ -25,6 +25,7 @@ pub struct Feeds<'b> {
     slots: Vec<Slot<'b>>,
     by_node: FxHashMap<String, Vec<usize>>,
     constants: FxHashMap<String, Expr<'b>>,
+    features: FxHashMap<String, Expr<'b>>,
     /// What the nodes inside functions gave that are outputs.
     taps: FxHashMap<String, Option<Outputs<'b>>>,
     is_open: bool,
@@ -131,13 +132,9 @@ impl<'b> Importer<'_, 'b> {
     /// The input that stands for a parsed feature.
     pub fn feature(&self, name: &str, dtype: DType, shape: Vec<Dim>) -> Expr<'b> {
         let mut feeds = self.feeds.borrow_mut();
-        let known = feeds
-            .slots
-            .iter()
-            .find(|slot| slot.is_feature && slot.end.name == name)
-            .and_then(|slot| slot.value);
-        known.unwrap_or_else(|| {
+        feeds.features.get(name).copied().unwrap_or_else(|| {
             let input = self.b.input_like(Fact::new(dtype, shape));
+            feeds.features.insert(name.to_owned(), input);
             feeds.add(End { name: name.to_owned(), is_optional: true, ..End::default() }, Some(input));
             input
         })
@@ -266,6 +263,8 @@ impl<'b> Importer<'_, 'b> {
             .filter(|slot| slot.is_feature && is_live(slot))
             .map(|slot| &slot.end.name)
             .collect_vec();
+        let has_refusal = |id| self.b.applied(id).outputs().iter().any(|value| value.is_refused());
+        let is_refused = std::cell::LazyCell::new(|| live.nodes().any(has_refusal));
         let mut inputs = Vec::new();
         for slot in &feeds.slots {
             let was_parsed =
@@ -288,9 +287,7 @@ impl<'b> Importer<'_, 'b> {
                         .defaults
                         .extend(slot.default.filter(fits).map(|default| (value.id(), default.id())));
                 }
-                None if live
-                    .nodes()
-                    .any(|id| self.b.applied(id).outputs().iter().any(|value| value.is_refused())) => {}
+                None if *is_refused => {}
                 None => {
                     let cause = format!("the outputs come from no tensor '{}'", slot.end.name);
                     return Err(Finding::new(
