@@ -54,7 +54,8 @@ def test_the_interactive_workflow_trains_a_model_that_our_pickle_carried(tmp_pat
         process = build(keras)
         first = process.next(process.initialize(), CLIENTS[1:3]).state
         assert_weights(last, process.next(first, CLIENTS[1:3]).state, atol=1e-5)
-        assert_weights(best, last, atol=0)
+        # OpenFL validates a model at the start of the next round, so its best is never the last.
+        assert_weights(best, first, atol=1e-5)
         assert not np.allclose(best[0], INITIAL[0], atol=1e-2)
 
     sent = (analyst / "model_obj.pkl").read_bytes()
