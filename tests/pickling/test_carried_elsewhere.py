@@ -28,7 +28,8 @@ PLACES = {
 def run(place, *arguments, **more):
     environment, variables = PLACES[place]
     python = python_of(environment) if environment else sys.executable
-    env = with_package(**variables, **more)
+    # Ray stays on the loopback interface.
+    env = with_package(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_worker_niceness="0", **variables, **more)
     result = subprocess.run(
         [python, *arguments], cwd=HERE, env=env, capture_output=True, text=True, timeout=1800
     )

@@ -96,7 +96,9 @@ def to_ray(hook=None):
     import ray
 
     runtime_env = {"worker_process_setup_hook": hook} if hook else None
-    ray.init(num_cpus=1, include_dashboard=False, object_store_memory=100 << 20, runtime_env=runtime_env)
+    ray.init(
+        "local", num_cpus=1, include_dashboard=False, object_store_memory=100 << 20, runtime_env=runtime_env
+    )
     try:
         if hook:
             assert_same_model(ray.get(ray.remote(lambda: make()).remote(), timeout=600), make())

@@ -9,7 +9,7 @@ from typing import Any
 
 from .._findings import Error, warn
 from .container import Container
-from .decoder import Arrivals, Decoder
+from .decoder import Arrivals, Decoder, PortableDecoder
 from .description import is_keras_3, version_of
 from .errors import LoadError, cannot_load
 from .packing import backend_of
@@ -111,7 +111,7 @@ class Arrival:
                 missing[name] = "it holds objects of Keras, or cannot be pickled"
                 continue
             try:
-                decoder = Decoder(graph, Arrivals(), self._container.array, self._header["bytecode"])
+                decoder = PortableDecoder(graph, Arrivals(), self._container.array, self._header["bytecode"])
                 values[name] = decoder.whole(outside)
             except LoadError as error:
                 missing[name] = error.findings[0].cause

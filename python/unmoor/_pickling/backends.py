@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from functools import cache, lru_cache
+from functools import cache
 from importlib import import_module
 from typing import Any
 
 import numpy as np
 
 from .container import Array
-from .names import keras_bases, package_of
+from .names import keras_bases, package_of, per_class
 
 # By a class among the bases; the first that fits.
 _KINDS = {
@@ -39,7 +39,7 @@ VALUES = {"Dimension", "DType", "TypeSpec"}
 PROCESS_BOUND = {"Graph", "Operation", "ConcreteFunction", "RestoredFunction", "Tensor", "CapturableResource"}
 
 
-@lru_cache(maxsize=1024)
+@per_class
 def kind_of(cls: type) -> str | None:
     bases = {(package_of(base), base.__name__) for base in cls.__mro__}
     if ("tensorflow", "RestoredFunction") in bases:
@@ -124,7 +124,8 @@ def _tf() -> Any:
 
 
 def _tf_tensor(array: Array, dtype: str) -> Any:
-    return _tf().constant(array, dtype)
+    # TensorFlow adopts memory that is aligned, and a pickle's buffers are the caller's.
+    return _tf().constant(array.copy(), dtype)
 
 
 def _tf_variable(

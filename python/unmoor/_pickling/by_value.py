@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from enum import Enum
 from functools import cached_property, lru_cache
-from types import CodeType, FunctionType, GetSetDescriptorType, MemberDescriptorType, ModuleType
+from types import CodeType, FunctionType, GetSetDescriptorType, MemberDescriptorType, ModuleType, new_class
 from typing import Any
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
@@ -169,17 +169,27 @@ def _fingerprints(thing: Any) -> list[str]:
     return [prints[0], ""] if full.is_private and is_named_in_main(thing) else prints
 
 
-def recognise(module: str, qualname: str, prints: list[str] | None, base: type | None = None) -> Any:
-    """The class or function in this process that is the pickled one, or None.
-
-    Without fingerprints, the name decides.
-    """
+def recognise(module: str, qualname: str, fingerprint: str | None) -> Any:
+    """What this process has under a name, if its code is the same or there is no fingerprint."""
     named = look_up(module, qualname)
-    if named is not None and (prints is None or _Outline(is_full=False).fingerprint(named) == prints[0]):
-        return named
-    if prints is None or base is None or not prints[1]:
-        return None
-    name = qualname.rpartition(".")[2]
-    namesakes = (cls for cls in type.__subclasses__(base) if cls.__name__ == name)
-    candidates = (cls for cls in (_departed.get(prints[1]), *namesakes) if cls is not None)
-    return next((cls for cls in candidates if _fingerprints(cls)[1] == prints[1]), None)
+    return named if fingerprint is None or _Outline(is_full=False).fingerprint(named) == fingerprint else None
+
+
+def equal_class(qualname: str, base: type, fingerprint: str) -> type | None:
+    """A class without a name to be found by, that has the same code and refers to the same values."""
+    siblings: list[type] = type.__subclasses__(base)
+    namesakes = [cls for cls in siblings if cls.__name__ == qualname.rpartition(".")[2]]
+    candidates = (cls for cls in (_departed.get(fingerprint), *namesakes) if cls is not None and fingerprint)
+    return next((cls for cls in candidates if _fingerprints(cls)[1] == fingerprint), None)
+
+
+def empty_class(module: str, qualname: str, metaclass: type, bases: Any, slots: Any, members: Any) -> type:
+    """A class with only what cannot be added later."""
+    body = {"__module__": module, "__qualname__": qualname} | ({} if slots is None else {"__slots__": slots})
+
+    def define(namespace: dict[str, Any]) -> None:
+        # One by one, since that is how an enumeration learns of its members.
+        for name, value in (*body.items(), *members):
+            namespace[name] = value
+
+    return new_class(qualname.rpartition(".")[2], bases, {"metaclass": metaclass}, define)

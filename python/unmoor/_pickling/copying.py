@@ -20,6 +20,7 @@ from .foreign import can_be_pickled
 from .names import keras_bases, name_of
 from .packing import KerasMustDoIt, describe_if_possible, settle, user_attributes
 from .rebuilding import rebuild
+from .values import ATOMS
 
 
 class _CopyEncoder(Encoder):
@@ -32,7 +33,11 @@ class _CopyEncoder(Encoder):
     def _same(self, value: Any) -> Any:
         return ["same", value]
 
-    _class = _module = _same
+    def _class(self, cls: type) -> Any:
+        return self._same(cls)
+
+    def _module(self, module: ModuleType) -> Any:
+        return self._same(module)
 
     def _function(self, function: FunctionType) -> Any:
         if not _holds_state([function], set()):
@@ -60,7 +65,7 @@ def _holds_state(values: Iterable[Any], seen: set[int]) -> bool:
         if id(value) in seen or isinstance(value, (type, ModuleType)):
             continue
         seen.add(id(value))
-        if keras_bases(type(value)) or backends.kind_of(type(value)) in backends.VARIABLES:
+        if keras_bases(type(value)) or (backends.kind_of(type(value)) or "") in backends.VARIABLES:
             return True
         inner: Iterable[Any] = ()
         if isinstance(value, FunctionType) and not name_of(value):
@@ -116,6 +121,6 @@ def _rebuilt(root: Any, fault: Uncarriable, memo: dict[int, Any]) -> Any:
     )
     memo[id(root)] = copied
     for name, value in user_attributes(root).items():
-        if not hasattr(copied, name):
+        if type(value) in ATOMS or not hasattr(copied, name):
             setattr(copied, name, copy.deepcopy(value, memo))
     return copied

@@ -22,11 +22,12 @@ from . import backends, by_value, internals
 from .container import Array
 from .encoder import RENEWED
 from .errors import LoadError, cannot_load
-from .names import module_code, user_method
+from .names import KERAS, module_code, user_method
 from .values import CONSTANTS
 
 #: Bytecode runs only where this is the same.
 BYTECODE = f"{sys.implementation.name} {sys.version_info[0]}.{sys.version_info[1]} ({MAGIC_NUMBER[:2].hex()})"
+_PUBLIC_MODULES = ("layers", "losses", "metrics", "optimizers", "initializers", "regularizers", "constraints")
 _namedtuple = cache(namedtuple)
 
 
@@ -143,10 +144,14 @@ class Decoder:
     def _state(self, encoded: Any) -> Any:
         if type(encoded) is not dict:
             return self.decode(encoded)
-        tags = self._tags
-        return {
-            name: tags[item[0]](*item[1:]) if type(item) is list else item for name, item in encoded.items()
-        }
+        state = dict(encoded)
+        for name, item in encoded.items():
+            if type(item) is list:
+                state[name] = self._tags[item[0]](*item[1:])
+            elif type(item) is str:
+                # Keras 2.7 compares some of its settings with `is`.
+                state[name] = sys.intern(item)
+        return state
 
     def _pairs(self, encoded: Sequence[Any]) -> list[tuple[Any, Any]]:
         items = list(map(self.decode, encoded))
@@ -330,11 +335,10 @@ class Decoder:
         _fill_function(function, self._state(state))
         return function
 
-    def _recognised(
-        self, module: str, qualname: str, prints: list[str], absent: str | None, base: Any
-    ) -> Any:
+    def _in_script(self, module: str, qualname: str, prints: list[str], absent: str | None) -> Any:
+        """What this process has under the name, if its code is the same or the pickled code is of no use."""
         can_be_made = self._bytecode == BYTECODE and not absent
-        found = by_value.recognise(module, qualname, prints if can_be_made else None, base)
+        found = by_value.recognise(module, qualname, prints[0] if can_be_made else None)
         if found is None and absent:
             cause = f"it holds only the name of {qualname}, because {absent}"
             raise cannot_load("custom-code", cause, f"Define {qualname} in the script that loads.")
@@ -345,27 +349,21 @@ class Decoder:
     def _tag_named_function(
         self, module: str, qualname: str, prints: list[str], code: Any, absent: Any
     ) -> Any:
-        function = self._recognised(module, qualname, prints, absent, None)
+        function = self._in_script(module, qualname, prints, absent)
         if function is None:
             function = _empty_function(self.decode(code), self._tag_namespace(module))
             self._new_code.add(id(function))
         return function
 
     def _tag_class(self, module: str, qualname: str, prints: list[str], recipe: Any, absent: Any) -> Any:
+        if (found := self._in_script(module, qualname, prints, absent)) is not None:
+            return found
         self._memo = {}
         metaclass, bases, slots, members = self.decode(recipe)
-        cls = self._recognised(module, qualname, prints, absent, bases[0])
-        if cls is None:
-            body = {"__module__": module, "__qualname__": qualname} | (
-                {} if slots is None else {"__slots__": slots}
-            )
-
-            def define(namespace: dict[str, Any]) -> None:
-                for name, value in (*body.items(), *members):
-                    namespace[name] = value
-
-            cls = types.new_class(qualname.rpartition(".")[2], bases, {"metaclass": metaclass}, define)
-            self._new_code.add(id(cls))
+        if (found := by_value.equal_class(qualname, bases[0], prints[1])) is not None:
+            return found
+        cls = by_value.empty_class(module, qualname, metaclass, bases, slots, members)
+        self._new_code.add(id(cls))
         self._prints[id(cls)] = prints
         return cls
 
@@ -382,6 +380,23 @@ class Decoder:
         if isinstance(thing, abc.ABCMeta):
             thing.__abstractmethods__ = thing.__abstractmethods__ - state.keys()
         by_value.ARRIVED[thing] = self._prints[id(thing)]
+
+
+class PortableDecoder(Decoder):
+    """For the user's code from another version of Keras, which kept its classes in other modules."""
+
+    def _tag_module(self, name: str) -> Any:
+        return super()._tag_module(name.replace(".api._v2.keras", ""))
+
+    def _tag_global(self, module: str, qualname: str) -> Any:
+        try:
+            return super()._tag_global(module, qualname)
+        except LoadError:
+            keras = sys.modules.get("keras") if module.partition(".")[0] in KERAS else None
+            homes = (keras, *(getattr(keras, name, None) for name in _PUBLIC_MODULES))
+            if found := next(filter(None, (getattr(home, qualname, None) for home in homes)), None):
+                return found
+            raise
 
 
 def _empty_function(code: types.CodeType, home: dict[str, Any]) -> types.FunctionType:

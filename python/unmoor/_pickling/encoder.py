@@ -55,11 +55,11 @@ def _is_plain(cls: type) -> bool:
 class Members:
     """The members of one pickle, and the values of its variables."""
 
-    def __init__(self) -> None:
+    def __init__(self, roots: set[int] | None = None) -> None:
         self.objects: list[Any] = []
         self.numbers: dict[int, int] = {}
         #: The models that the pickler has been given.
-        self.roots: set[int] = set()
+        self.roots = roots or set()
         self._arrays: dict[int, tuple[Any, Array]] = {}
 
     def read(self, value: Any) -> Array:
@@ -249,7 +249,7 @@ class Encoder(ValueEncoder):
             try:
                 state[name] = self.encode(value)
             except Uncarriable as fault:
-                fault.is_remade = internals.is_set_by_class(type(owner), name)
+                fault.is_remade = bool(internals.setters_of(type(owner), name))
                 if not (fault.is_remade and package_of(type(value)) == "_thread"):
                     raise fault.inside(f".{name}") from fault.__cause__
                 state[name] = ["renewed", type(value).__name__]

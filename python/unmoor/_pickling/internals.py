@@ -5,13 +5,14 @@ from __future__ import annotations
 import gc
 import sys
 from collections.abc import Iterable
-from functools import lru_cache
+from inspect import unwrap
+from types import CodeType, FunctionType
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from .backends import holder_of, kind_of
+from .backends import holder_of, kind_of, tensorflow_bases
 from .by_value import functions_in, names_in
-from .names import FRAMEWORKS, keras_bases, package_of, user_method
+from .names import keras_bases, package_of, per_class, user_method
 
 #: For a number or a text that stands for an object: how it is derived, and the object.
 Aliases = dict[Any, tuple[str, Any]]
@@ -27,15 +28,30 @@ _EMPTIED = (
     "_output_tensor_cache",
     "_output_shape_cache",
 )
-_DROPPED = ("_eval_data_handler", "_eval_epoch_iterator")
+_DROPPED = ("_eval_data_handler", "_eval_epoch_iterator", "_call_result")
 # Filled by `relink` with the nodes that are carried. The others belong to other models.
 _NODE_LISTS = ("_inbound_nodes", "_outbound_nodes", "_inbound_nodes_value", "_outbound_nodes_value")
 _NODE_KEYS = ("_nodes", "_network_nodes", "_input_coordinates", "_output_coordinates")
+# These repeat other attributes, by which a fault is better named, and a set is ordered.
+_LAST = (
+    "_created_nodes",
+    "_obj_reference_counts_dict",
+    "_self_tracked_trackables",
+    "_self_unconditional_checkpoint_dependencies",
+    "_self_unconditional_dependency_names",
+)
+FROM_SAVED_MODEL = {
+    "_serialized_attributes",
+    "keras_api",
+    "signatures",
+    "graph_debug_info",
+    "_default_save_signature",
+}
 _OPTIMISERS = {"BaseOptimizer", "_BaseOptimizer", "OptimizerV2"}
 _signatures: WeakKeyDictionary[type, Any] = WeakKeyDictionary()
 
 
-@lru_cache(maxsize=1024)
+@per_class
 def is_optimiser(cls: type) -> bool:
     return not _OPTIMISERS.isdisjoint(keras_bases(cls))
 
@@ -60,7 +76,7 @@ def state_of(obj: Any, bases: dict[str, type]) -> Any:
         return state
     state = dict(state)
     if "Operation" in bases or "Layer" in bases:
-        _strip_layer(state)
+        _strip_layer(state, bases)
     elif "Tracker" in bases:
         del state["stored_ids"]
     elif "Variable" in bases and not state.get("_self_unconditional_checkpoint_dependencies", True):
@@ -76,7 +92,7 @@ def state_of(obj: Any, bases: dict[str, type]) -> Any:
     return state
 
 
-def _strip_layer(state: dict[str, Any]) -> None:
+def _strip_layer(state: dict[str, Any], bases: dict[str, type]) -> None:
     for name in state.keys() & _CLEARED:
         state[name] = None
     for name in state.keys() & _DROPPED:
@@ -84,9 +100,29 @@ def _strip_layer(state: dict[str, Any]) -> None:
     emptied = (*_EMPTIED, *_NODE_LISTS, *(_NODE_KEYS if "_nodes_by_depth" in state else ()))
     for name in state.keys() & emptied:
         state[name] = next(kind for kind in (dict, set, list) if isinstance(state[name], kind))()
-    if "_created_nodes" in state:
-        # A set, which has an order once its nodes have been met.
-        state["_created_nodes"] = state.pop("_created_nodes")
+    if "_serialized_attributes" in state and "RevivedLayer" not in bases:
+        _strip_saved_model(state)
+    for name in _LAST:
+        if name in state:
+            state[name] = state.pop(name)
+    if counts := state.get("_obj_reference_counts_dict"):
+        # It holds whatever was ever assigned, but matters only for what a layer tracks.
+        state["_obj_reference_counts_dict"] = kept = type(counts)()
+        kept.update((value, count) for value, count in counts.items() if _is_tracked(type(value)))
+
+
+def _strip_saved_model(state: dict[str, Any]) -> None:
+    """A layer that Keras 2 loaded keeps the traces of the SavedModel, which only revived layers call."""
+    for name in state.keys() & FROM_SAVED_MODEL:
+        del state[name]
+    names, references = "_self_unconditional_dependency_names", "_self_unconditional_checkpoint_dependencies"
+    state[names] = {name: part for name, part in state.get(names, {}).items() if name not in FROM_SAVED_MODEL}
+    state[references] = [part for part in state.get(references, ()) if part.name not in FROM_SAVED_MODEL]
+
+
+@per_class
+def _is_tracked(cls: type) -> bool:
+    return "Layer" in keras_bases(cls) or bool(tensorflow_bases(cls) & {"Variable", "TrackableDataStructure"})
 
 
 def aliases_of(obj: Any, bases: dict[str, type], known: list[Any]) -> Aliases:
@@ -125,20 +161,21 @@ def alias(how: str, obj: Any) -> int | str:
     return id(obj) if how == "id" else str(id(obj)) if how == "id text" else obj._unique_id
 
 
-def is_set_by_class(cls: type, name: str) -> bool:
-    """Whether the methods of a class assign an attribute, as opposed to the code that uses the class."""
-    methods = (
-        method for base in cls.__mro__ for value in vars(base).values() for method in functions_in(value)
-    )
-    return any(name in _assigned(method) for method in methods)
+@per_class
+def setters_of(cls: type, name: str) -> frozenset[str]:
+    """The packages of the methods that assign an attribute; none if only code that uses the class does."""
+    return frozenset(package for package, code in _methods_of(cls) if _assigns(code, name))
 
 
-def _assigned(method: Any) -> tuple[str, ...]:
-    while "__wrapped__" in vars(method) and hasattr(method.__wrapped__, "__code__"):
-        method = method.__wrapped__
-    code = method.__code__
-    # Keras is large, and the names that it only reads are not the user's either.
-    return tuple(code.co_names) if package_of(method) in FRAMEWORKS else names_in(code, "STORE_ATTR")
+def _assigns(code: CodeType, name: str) -> bool:
+    return name in code.co_names and name in names_in(code, "STORE_ATTR")
+
+
+@per_class
+def _methods_of(cls: type) -> list[tuple[str, CodeType]]:
+    values = ((package_of(base), value) for base in cls.__mro__ for value in vars(base).values())
+    methods = ((package, unwrap(method)) for package, value in values for method in functions_in(value))
+    return [(package, method.__code__) for package, method in methods if isinstance(method, FunctionType)]
 
 
 def relink(objects: list[Any], nodes: list[Any]) -> None:

@@ -4,17 +4,24 @@ from __future__ import annotations
 
 import inspect
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache, lru_cache, reduce
 from importlib import import_module
 from types import CodeType, FunctionType
-from typing import Any
+from typing import Any, TypeVar, cast
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 KERAS = frozenset({"keras", "tf_keras"})
 FRAMEWORKS = KERAS | {"tensorflow", "jax", "jaxlib", "torch", "optree"}
 _KNOWN = FRAMEWORKS | {"builtins", "collections", "copyreg", "functools", "inspect", "typing", "weakref"}
 # A spawned process runs the main script under the second name.
 _MAIN = ("__main__", "__mp_main__")
+
+
+def per_class(function: F) -> F:
+    """Caches what is asked of a class, for each of its many objects."""
+    return cast(F, lru_cache(maxsize=4096)(function))
 
 
 def package_of(thing: object) -> str:
@@ -31,13 +38,13 @@ def module_of(thing: object) -> str:
     return "__main__" if name in _MAIN else name
 
 
-@lru_cache(maxsize=1024)
+@per_class
 def keras_bases(cls: type) -> dict[str, type]:
     """The classes of Keras among the bases, by name."""
     return {base.__name__: base for base in cls.__mro__ if package_of(base) in KERAS}
 
 
-@lru_cache(maxsize=1024)
+@per_class
 def user_method(cls: type, name: str) -> Any:
     """A method, if neither a framework nor Python supplies it."""
     owner = next((base for base in cls.__mro__ if name in vars(base)), object)

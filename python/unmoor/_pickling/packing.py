@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
@@ -13,7 +14,7 @@ from .decoder import BYTECODE
 from .description import custom_code, describe, is_keras_3, layers_of, library_of, version_of
 from .encoder import Encoder, Members
 from .errors import Uncarriable
-from .names import keras_bases
+from .names import FRAMEWORKS, keras_bases
 
 # Objects of the others are rebuilt through their public interfaces.
 _VERSIONED = ("keras", "tf_keras", "tensorflow", "torch")
@@ -56,8 +57,8 @@ def pack(root: Any, members: Members, outside: list[Any] | None) -> list[Array]:
     if "model" in header:
         code = {} if not fault and encoder.has_only_keras else custom_code(root, header["model"])
         header["model"] = tensors.add(container.as_bytes(header["model"]))
-        header["custom"] = add_json(_portable(code, tensors, None))
-        header["attributes"] = add_json(_portable(user_attributes(root), tensors, outside))
+        header["custom"] = add_json(_portable(code, members.roots, tensors, None))
+        header["attributes"] = add_json(_portable(user_attributes(root), members.roots, tensors, outside))
     header["outside"] = len(outside or ())
     return container.write(header, tensors.arrays)
 
@@ -99,24 +100,40 @@ def settle(root: Any, fault: Uncarriable, is_described: bool) -> None:
 
 
 def user_attributes(root: Any) -> dict[str, Any]:
-    """Those that building it again would not give it."""
+    """The public attributes that are not Keras's own."""
     public = {name: value for name, value in vars(root).items() if not name.startswith("_")}
-    return {name: value for name, value in public.items() if not internals.is_set_by_class(type(root), name)}
+    if "_serialized_attributes" in vars(root):
+        public = {name: value for name, value in public.items() if name not in internals.FROM_SAVED_MODEL}
+    is_users = FRAMEWORKS.isdisjoint
+    return {name: value for name, value in public.items() if is_users(internals.setters_of(type(root), name))}
 
 
 class _PortableEncoder(Encoder):
-    """Refuses the objects that belong to one version of Keras."""
+    """Refuses the objects that belong to one version of Keras, and unwraps the containers that it tracks."""
+
+    def _framework_handler(self, cls: type) -> Callable[[Any], Any]:
+        if not cls.__name__.startswith("Tracked") and not cls.__name__.endswith("Wrapper"):
+            return super()._framework_handler(cls)
+        return self._unwrapped
+
+    def _unwrapped(self, value: Any) -> Any:
+        plain = next((kind for kind in (dict, list, set, tuple) if isinstance(value, kind)), None)
+        if plain is dict:
+            return self.encode(dict(value.items()))
+        return self.encode(plain(iter(value))) if plain else self._refuse(value)
 
     def _enrol(self, obj: Any, shell: Any) -> Any:
         return self._refuse(obj) if type(obj) in self._bases else super()._enrol(obj, shell)
 
 
-def _portable(values: dict[str, Any], tensors: Tensors, outside: list[Any] | None) -> dict[str, Any]:
+def _portable(
+    values: dict[str, Any], roots: set[int], tensors: Tensors, outside: list[Any] | None
+) -> dict[str, Any]:
     """A graph for each value, so that one that cannot be loaded spoils no other; None for those refused."""
     graphs: dict[str, Any] = {}
     for name, value in values.items():
         try:
-            graphs[name] = _PortableEncoder(Members(), tensors, outside).graph(value)
+            graphs[name] = _PortableEncoder(Members(roots), tensors, outside).graph(value)
         except Uncarriable:
             graphs[name] = None
     return graphs

@@ -165,7 +165,7 @@ class ValueEncoder(ABC):
         return ["call", self.encode(function), *map(self.encode, arguments)]
 
     def _entries(self, mapping: Any) -> list[Any]:
-        encoded = []
+        encoded: list[Any] = []
         for key, value in mapping:
             try:
                 encoded += self.encode(key), self.encode(value)
@@ -175,7 +175,17 @@ class ValueEncoder(ABC):
 
     def _list_wrapper(self, value: Any) -> Any:
         """Its items are among its attributes."""
-        return ["list", self._remember(value), [], self.encode(type(value)), self._attributes(vars(value))]
+        try:
+            return [
+                "list",
+                self._remember(value),
+                [],
+                self.encode(type(value)),
+                self._attributes(vars(value)),
+            ]
+        except Uncarriable as fault:
+            fault.path = fault.path.removeprefix("._storage")
+            raise
 
     def _bytes(self, data: bytes) -> Any:
         return ["bytes", data.decode("latin-1") if len(data) < 1024 else self._tensors.add(as_bytes(data))]
@@ -199,7 +209,7 @@ class ValueEncoder(ABC):
             return named
         try:
             reducer = copyreg.dispatch_table.get(type(value))
-            parts = reducer(value) if reducer else value.__reduce_ex__(4)
+            parts: Any = reducer(value) if reducer else value.__reduce_ex__(4)
         except Exception as error:
             raise Uncarriable(value, "" if "pickle" in str(error) else str(error)) from error
         if isinstance(parts, str):
