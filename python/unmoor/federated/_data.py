@@ -52,7 +52,7 @@ class Dataset:
 
 
 class Batches:
-    """Any other iterable. The first batch is read ahead, and `check` sees each later one of another layout."""
+    """Any other iterable. The first batch is read ahead, and `check` sees later ones of another layout."""
 
     def __init__(self, source: Iterable[Any], float_type: str, check: Callable[[Batch], None]) -> None:
         self._source, self._float_type, self._check = source, float_type, check
