@@ -63,8 +63,8 @@ def make():
 
 
 class Environment:
-    def __init__(self):
-        self.model = make()
+    def __init__(self, model):
+        self.model = model
         self.model.environment = self
 
     def step(self):
@@ -74,7 +74,7 @@ class Environment:
 
 
 def check_trip(send):
-    environment = Environment()
+    environment = Environment(make())
     back = send(environment)
     assert back.model.environment is back
     assert type(back.model.layers[1]) is Amplify
@@ -101,7 +101,8 @@ def to_ray(hook=None):
     )
     try:
         if hook:
-            assert_same_model(ray.get(ray.remote(lambda: make()).remote(), timeout=600), make())
+            built = ray.get(ray.remote(lambda: Environment(trained(small()))).remote(), timeout=600)
+            built.step()
         else:
             step = ray.remote(lambda environment: environment.step())
             check_trip(lambda environment: ray.get(step.remote(environment), timeout=600))

@@ -7,6 +7,7 @@ import hashlib
 import marshal
 import os
 import sys
+from abc import ABCMeta
 from collections.abc import Iterator
 from contextlib import suppress
 from enum import Enum
@@ -19,7 +20,7 @@ import numpy as np
 
 from .names import is_named_in_main, look_up, module_of, name_of, nested_code
 
-_MADE_WITH_THE_CLASS = {"_abc_impl", "__abstractmethods__", "__module__", "__slotnames__", "__slots__"}
+_MADE_WITH_THE_CLASS = {"_abc_impl", "__module__", "__slotnames__", "__slots__"}
 #: The fingerprints that rebuilt classes came with, so that they are recognised when they go home.
 ARRIVED: WeakKeyDictionary[type, list[str]] = WeakKeyDictionary()
 # A function that was called twice has made two equal classes. The one pickled last is the likelier.
@@ -192,4 +193,7 @@ def empty_class(module: str, qualname: str, metaclass: type, bases: Any, slots: 
         for name, value in (*body.items(), *members):
             namespace[name] = value
 
-    return new_class(qualname.rpartition(".")[2], bases, {"metaclass": metaclass}, define)
+    cls = new_class(qualname.rpartition(".")[2], bases, {"metaclass": metaclass}, define)
+    if isinstance(cls, ABCMeta):  # Its objects are made before its methods arrive.
+        cls.__abstractmethods__ = frozenset()
+    return cls

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import abc
 import builtins
 import marshal
 import sys
@@ -377,8 +376,6 @@ class Decoder:
             setattr(thing, name, value)
             if hasattr(type(value), "__set_name__"):
                 value.__set_name__(thing, name)
-        if isinstance(thing, abc.ABCMeta):
-            thing.__abstractmethods__ = thing.__abstractmethods__ - state.keys()
         by_value.ARRIVED[thing] = self._prints[id(thing)]
 
 

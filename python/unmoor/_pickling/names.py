@@ -79,12 +79,18 @@ def name_of(thing: object) -> tuple[str, str] | None:
 
 def _tensorflow_op(function: FunctionType) -> tuple[str, str] | None:
     """Keras 2 holds ops inside other wrappers than those that TensorFlow exports."""
-    if not function.__globals__.get("__name__", "").startswith("tensorflow.python.util."):
+    home = function.__globals__.get("__name__", "")
+    if not home.startswith("tensorflow."):
         return None
-    function = inspect.unwrap(function, stop=lambda inner: hasattr(inner, "_tf_api_names"))
-    old_names = (f"compat.v1.{name}" for name in getattr(function, "_tf_api_names_v1", ()))
-    names = (*getattr(function, "_tf_api_names", ()), *old_names)
-    return next((("tensorflow", name) for name in names if look_up("tensorflow", name)), None)
+    op = inspect.unwrap(function, stop=lambda inner: hasattr(inner, "_tf_api_names"))
+    old_names = (f"compat.v1.{name}" for name in getattr(op, "_tf_api_names_v1", ()))
+    names = (*getattr(op, "_tf_api_names", ()), *old_names)
+    is_wrapper = home.startswith("tensorflow.python.util.")
+    for name in names:
+        exported = look_up("tensorflow", name)
+        if exported is function or (is_wrapper and exported):
+            return "tensorflow", name
+    return None
 
 
 def is_named_in_main(thing: Any) -> bool:
