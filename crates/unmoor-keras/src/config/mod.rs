@@ -183,7 +183,10 @@ pub fn unite_shared(model: &mut Layer) {
     let lacking = alike.into_iter().filter_map(|(identity, copies)| {
         let (first, later) = copies.split_first()?;
         let id = later.iter().map(|copy| copy.shared_id).all_equal_value().ok()??;
-        (first.shared_id.is_none() && first.options == later[0].options).then_some((identity, id))
+        // The objects among the options, such as initialisers, have the same fault.
+        let is_alike =
+            first.options.iter().all(|(key, own)| own.is_object() || later[0].options.get(key) == Some(own));
+        (first.shared_id.is_none() && is_alike).then_some((identity, id))
     });
     let lacking: HashMap<_, _> = lacking.collect();
     for_each_layer(model, &mut |layer| {

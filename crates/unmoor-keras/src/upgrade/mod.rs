@@ -134,8 +134,11 @@ fn check(
     let is_stored =
         model.descendants().iter().any(|layer| layer.weights.as_ref().is_ok_and(|all| !all.is_empty()));
     faults.retain(|fault| match fault.code {
-        Code::WeightsDoNotFit | Code::TooLarge | Code::UnknownName | Code::InvalidOption => true,
-        Code::InvalidGraph => true,
+        Code::WeightsDoNotFit
+        | Code::TooLarge
+        | Code::UnknownName
+        | Code::InvalidOption
+        | Code::InvalidGraph => true,
         Code::UnknownRank => imported.is_none() && is_stored,
         _ => false,
     });

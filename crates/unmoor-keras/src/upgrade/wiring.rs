@@ -117,6 +117,17 @@ impl Graph {
         })
     }
 
+    /// Keras 3's cropping layers refuse to leave an empty result. With no elements, only its shape matters.
+    fn crop_to_nothing(&mut self, at: usize, node: &Node<Reference>, shape: Option<&Shape>) -> Reference {
+        let up_to = |&size: &Option<i64>| {
+            Argument::Slice(Box::new([None, size, None].map(|bound| Argument::Plain(bound.into()))))
+        };
+        let key = Argument::List(shape.into_iter().flatten().map(up_to).collect());
+        let result = self.op("GetItem", Value::Null, node.positional.iter().take(1).cloned().chain([key]));
+        self.layers[result.layer].name = self.layers[at].name.clone();
+        result
+    }
+
     /// Calls a locally connected layer on the patches of its input.
     fn locally_connected(
         &mut self,
@@ -181,7 +192,8 @@ impl From<Reference> for Outputs {
 
 /// The shapes of the outputs that must be known now, by the names of their layers.
 fn shapes(model: &Layer, schedule: &Schedule, version: Version) -> HashMap<String, Shape> {
-    let needs_shape = |layer: &&Layer| layer.family().0 == "LocallyConnected" || ops::needs_shape(layer);
+    let needs_shape =
+        |layer: &&Layer| is_among(layer.family().0, "LocallyConnected Cropping") || ops::needs_shape(layer);
     let layers = schedule.calls.iter().map(|&(at, _)| &model.inner[at]).filter(needs_shape);
     let request = Request { outputs: layers.map(|layer| layer.name.clone()).collect(), inputs: Vec::new() };
     let imported = (!request.outputs.is_empty()).then(|| import::import(model, version, &request));
@@ -224,6 +236,9 @@ impl Upgrader<'_> {
         match layer.family().0 {
             _ if layer.provider != Provider::Layers || self.version.is_keras_3() => {
                 Ok(graph.call(at, node).into())
+            }
+            "Cropping" if shape.is_some_and(|shape| shape.contains(&Some(0))) => {
+                Ok(graph.crop_to_nothing(at, &node, shape).into())
             }
             "LocallyConnected" => graph.locally_connected(at, &node, shape),
             family if is_among(family, RECURRENT) => {
