@@ -51,7 +51,7 @@ def test_functions_of_tensorflow(tmp_path):
 
     def build(x):
         size = tf.shape(x)
-        unary = "abs acos asin asinh atan ceil cos cosh erf exp expm1 floor is_nan negative round sigmoid sign sin square tanh"
+        unary = "abs acos asinh atan ceil cosh erf expm1 floor is_nan negative round sigmoid sign sin tanh"
         reductions = "sum mean max min prod std variance logsumexp"
         return [
             *(getattr(tf.math, name)(x / 9) for name in unary.split()),

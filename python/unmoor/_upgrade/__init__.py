@@ -1,6 +1,6 @@
 """Opens Keras models of any generation in Keras 3.
 
-The compiled part rewrites the config and finds the weights. This part supplies the user's own code, and builds.
+The compiled part rewrites the config and finds the weights. This part adds the user's code, and builds.
 """
 
 from __future__ import annotations

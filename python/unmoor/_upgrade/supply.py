@@ -115,7 +115,7 @@ class Supply:
         return [self._available(metric) for metric in kept]
 
     def _trim_compilation(self, config: dict[str, Any]) -> None:
-        """A model predicts without its loss and trains without its metrics, so neither is a reason to refuse."""
+        """A model predicts without its loss and trains without its metrics, so it loads without them."""
         settings = config["compile_config"]
         for key, value in settings.items():
             is_metric = key.endswith("metrics")
@@ -140,7 +140,7 @@ class Supply:
 
 
 def _forget_bytecode(options: dict[str, Any], given: Mapping[str, Any]) -> None:
-    """Makes a Lambda ask for its function under the layer's name, unless the function has a name of its own."""
+    """Makes a Lambda ask for its function under the layer's name, unless the function has a name."""
     function = options.get("function")
     is_named = isinstance(function, dict) and function.get("class_name") == "function"
     if not is_named or options.get("name") in given:
