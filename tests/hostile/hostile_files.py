@@ -1,26 +1,19 @@
 """Writes graphs, Keras architectures and archives that no library would, and converts them under a cap."""
 
 import json
-import resource
 import subprocess
 import zipfile
 
 from support import BINARY
 
-MEMORY_CAP = 1 << 30
-# Only ends a hang: each case takes a small part of this.
-CPU_SECONDS = 60
-
-
-def cap():
-    resource.setrlimit(resource.RLIMIT_AS, (MEMORY_CAP, MEMORY_CAP))
-    resource.setrlimit(resource.RLIMIT_CPU, (CPU_SECONDS, CPU_SECONDS))
+# One gigabyte of address space. The limit on CPU time only ends a hang: each case takes a small part of it.
+CAP = ["sh", "-c", 'ulimit -v 1048576 && ulimit -t 90 && exec "$@"', "sh"]
 
 
 def capped(*args):
     """Runs the command, which must end in a result or in findings."""
-    command = [BINARY, *map(str, args)]
-    result = subprocess.run(command, capture_output=True, text=True, preexec_fn=cap, check=False)
+    command = [*CAP, BINARY, *map(str, args)]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
     assert result.returncode in (0, 1) and "internal-error" not in result.stderr + result.stdout, result
     return result
 

@@ -87,12 +87,13 @@ def test_a_chain_of_layers_takes_no_stack(tmp_path):
     assert converts(model).read_bytes().count(b"Tanh") == DEEP
 
 
-def test_keras_models_that_double_at_each_level(tmp_path):
+@pytest.mark.parametrize("target", ["onnx", "keras"])
+def test_keras_models_that_double_at_each_level(target, tmp_path):
     calls = [("x", 0)], [("inner", 0)]
     model = layer("Activation", "inner", *calls, activation="tanh")
     for _ in range(35):
         model = functional("inner", [model], ("inner", 1), *calls)
-    assert "[too-large]" in refused(architecture(tmp_path, model))
+    assert "[too-large]" in refused(architecture(tmp_path, model), "--to", target)
 
 
 def nested_loops(folder, depth):

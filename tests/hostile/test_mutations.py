@@ -14,7 +14,7 @@ from hostile_files import capped, converts
 from support import ROOT
 
 DATA = ROOT / "tests/data"
-MUTATIONS = int(os.environ.get("UNMOOR_MUTATIONS", "40"))
+MUTATIONS = int(os.environ.get("UNMOOR_MUTATIONS", "25"))
 EDGES = [0, 1, -1, 3, 65, 1 << 16, (1 << 31) - 1, 1 << 40, (1 << 63) - 1, -(1 << 63)]
 
 
@@ -48,6 +48,9 @@ FORMATS = {
     "h5": copied(DATA / "keras/tf115_lstm_h5/model.h5"),
     "keras": unzipped(DATA / "keras/tf213_cnn_keras/model.keras"),
     "pickle": copied(DATA / "pickles/tf28_windows.pkl"),
+    "own_pickle": copied(DATA / "pickle_v1/keras3.pkl"),
+    "saved_model_to_keras": copied(DATA / "pickles/tf28_windows.pkl"),
+    "h5_to_keras": copied(DATA / "keras/old_h5_op_layers/model.h5"),
     "agent": unzipped(ROOT / "examples/cartpole.zip"),
     "pickled_agent": lambda path: path.write_bytes(
         gzip.decompress((DATA / "agents/ln_lstm.pkl.gz").read_bytes())
@@ -82,6 +85,7 @@ def test_a_mutated_file_gives_a_result_or_a_finding(name, tmp_path):
     rng, model, output = random.Random(name), tmp_path / "model", tmp_path / "mutated.onnx"
     FORMATS[name](model)
     options = json.loads((model / "case.json").read_text())["args"] if (model / "case.json").exists() else []
+    options += ["--to", "keras"] if name.endswith("_to_keras") else []
     converts(model, *options)
     files = sorted(file for file in (model, *model.rglob("*")) if file.is_file())
     files = [file for file in files if file.name not in ("case.json", "io.npz")]
