@@ -104,8 +104,10 @@ def test_nested_and_shared_layers_stay_shared(form, tmp_path):
 
     model = d.randomise(functional(tf_keras, build, x))
     path = save(model, tmp_path, form)
+    # HDF5 does not record that two models share a layer.
+    original = tf_keras.models.load_model(path) if form == "h5" else model
     for new in assert_upgrades(model, path, x):
-        assert len(new.weights) == len(tf_keras.models.load_model(path).weights)
+        assert len(new.weights) == len(original.weights)
 
 
 @forms

@@ -104,7 +104,7 @@ impl Source {
             return if is_architecture { read_json(place, &blob).map(|_| None) } else { Ok(None) };
         };
         if let Some((store, shards)) = Store::sharded(place, &json)? {
-            let files = [&[place.clone()], &shards[..]].concat();
+            let files = [std::slice::from_ref(place), &shards].concat();
             return Ok(Some(Self {
                 files,
                 store: Some(store),

@@ -142,7 +142,7 @@ def _define(name: str, *behaviours: type) -> None:
     globals()[name] = keras.saving.register_keras_serializable("unmoor")(type(name, (parent,), members))
 
 
-for _names, _behaviours in {
+_BEHAVIOURS: dict[str, list[type]] = {
     "Add Average Concatenate Maximum Minimum Multiply Subtract": [_Merge],
     "Identity Normalization Rescaling": [_DropsMask],
     "Masking": [_Masking],
@@ -153,6 +153,7 @@ for _names, _behaviours in {
     "AlphaDropout BatchNormalization Dropout GaussianDropout GaussianNoise": [],
     "Bidirectional ConvLSTM1D ConvLSTM2D ConvLSTM3D GRU LSTM RNN SimpleRNN": [_Recurrent],
     "SpatialDropout1D SpatialDropout2D SpatialDropout3D": [],
-}.items():
+}
+for _names, _behaviours in _BEHAVIOURS.items():
     for _name in _names.split():
         _define(_name, *_behaviours)

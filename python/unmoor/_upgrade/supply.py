@@ -18,12 +18,9 @@ def _short(name: str) -> str:
     return name.rpartition(">")[2]
 
 
-def _makes_mask(given: object) -> bool:
-    return (
-        isinstance(given, type)
-        and issubclass(given, keras.layers.Layer)
-        and given.compute_mask is not keras.layers.Layer.compute_mask
-    )
+def _makes_mask(given: Any) -> bool:
+    default = keras.layers.Layer.compute_mask
+    return getattr(given, "compute_mask", default) is not default
 
 
 def _entries(config: Any, place: str) -> Iterator[tuple[dict[str, Any], str]]:
