@@ -62,7 +62,11 @@ def packing(folder: Path, size: int) -> None:
             shutil.rmtree(folder / "packed")
     plain, ours = map(statistics.median, seconds)
     header = ["Arrays", "`numpy.save`", "`pack`", "Ratio"]
-    table("Packing (median of 5)", header, [f"{size / 1e9:g} GB", f"{plain:.2f} s", f"{ours:.2f} s", f"{ours / plain:.2f}"])
+    table(
+        "Packing (median of 5)",
+        header,
+        [f"{size / 1e9:g} GB", f"{plain:.2f} s", f"{ours:.2f} s", f"{ours / plain:.2f}"],
+    )
 
 
 def memory(field: str) -> int:
@@ -109,7 +113,11 @@ def epoch(folder: Path, size: int) -> None:
     # The first epoch traces the model.
     here, there = (statistics.median(history.history["seconds"][1:]) for history in (local, remote))
     row = [f"{network(512).count_params():,}", f"{here:.2f} s", f"{there:.2f} s", f"{there / here - 1:+.1%}"]
-    table("An epoch (median of 7)", ["Parameters", "Local", "On a local Ray, with its commit", "Difference"], row)
+    table(
+        "An epoch (median of 7)",
+        ["Parameters", "Local", "On a local Ray, with its commit", "Difference"],
+        row,
+    )
 
 
 def main() -> None:

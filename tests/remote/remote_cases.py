@@ -35,6 +35,33 @@ def two_inputs(keras, dropout=0.3):
     return model
 
 
+def rivals(keras):
+    """A model that is never called itself, with its own train_step and optimisers, as a GAN has."""
+    import tensorflow as tf
+
+    class Rivals(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.nets = [keras.Sequential([keras.Input((4,)), keras.layers.Dense(1)]) for _ in range(2)]
+            self.optimisers = [keras.optimizers.Adam(0.1), keras.optimizers.SGD(0.1, momentum=0.9)]
+
+        def train_step(self, data):
+            x, y = data
+            for net, rival, optimiser in zip(self.nets, self.nets[::-1], self.optimisers):  # noqa: B905
+                with tf.GradientTape() as tape:
+                    loss = tf.reduce_mean((net(x) + rival(x) - y) ** 2)
+                weights = net.trainable_weights
+                optimiser.apply_gradients(zip(tape.gradient(loss, weights), weights))  # noqa: B905
+            return {"error": loss}
+
+        def get_weights(self):
+            return [weight for net in self.nets for weight in net.get_weights()]
+
+    model = Rivals()
+    model.compile()
+    return model, pair(batch_size=8)
+
+
 def batches(count=None, rows=8):
     seed = 0
     while count is None or seed < count:

@@ -59,7 +59,7 @@ def seaweedfs(folder):
 
 @contextmanager
 def _s3(command, port, folder):
-    """Meanwhile `s3://jobs` is on this server, here and in child processes. Yields AWS's own client for it."""
+    """Meanwhile `s3://jobs` is on this server, here and in child processes. Yields a client for it."""
     endpoint = f"http://127.0.0.1:{port}"
     with pytest.MonkeyPatch.context() as patch, (folder / "server.log").open("w") as log:
         for name in [name for name in os.environ if name.startswith("AWS_")]:
@@ -97,7 +97,8 @@ from ray.cluster_utils import Cluster
 cluster = Cluster()
 try:
     for _ in range(2):
-        cluster.add_node(num_cpus=1, resources={"slot": 1}, include_dashboard=False, object_store_memory=100 << 20)
+        options = {"include_dashboard": False, "object_store_memory": 100 << 20}
+        cluster.add_node(num_cpus=1, resources={"slot": 1}, **options)
     print("address", cluster.address, flush=True)
     sys.stdin.read()
 finally:

@@ -119,6 +119,30 @@ def test_several_steps_in_one_call(library, tmp_path):
     check(library, make, tmp_path)
 
 
+@both
+def test_a_sequence_that_grows(library, tmp_path):
+    class Growing(library.utils.Sequence):
+        def __init__(self):
+            super().__init__()
+            self.length = 2
+
+        def __len__(self):
+            return self.length
+
+        def __getitem__(self, index):
+            return arrays(8, index)
+
+        def on_epoch_end(self):
+            self.length += 1
+
+    check(library, lambda one: (network(one, 0), {"x": Growing(), "validation_data": Growing()}), tmp_path)
+
+
+@both
+def test_a_train_step_with_two_optimisers(library, tmp_path):
+    check(library, cases.rivals, tmp_path)
+
+
 def test_a_finite_generator_needs_no_steps(tmp_path):
     check(keras, lambda _: (network(keras), {"x": batches(5), "epochs": 1}), tmp_path, deaths=())
 

@@ -59,7 +59,7 @@ def stopping(library):
 
 
 MAKERS = {kind: partial(KINDS[kind], dropout=0.0) for kind in ("arrays", "dicts", "dataset", "sequence")}
-MAKERS |= {"clipped": clipped, "stopping": stopping}
+MAKERS |= {"clipped": clipped, "stopping": stopping, "rivals": cases.rivals}
 
 
 def unseeded():

@@ -78,7 +78,7 @@ def submit(order: Order) -> Any:
     """Returns the supervisor, once it has read the bundle from within the cluster."""
     if order["num_gpus"] is None:
         order = {**order, "num_gpus": float(ray.cluster_resources().get("GPU", 0) >= order["workers"])}
-    environment = {"env_vars": {"RAY_TRAIN_V2_ENABLED": "1", **order["env"]}}
+    environment = {"env_vars": {"RAY_TRAIN_V2_ENABLED": "1", "TF_CONFIG": "{}", **order["env"]}}
     if order["pip"]:
         environment["pip"] = order["pip"]
     place = order["address"] or "Ray"
@@ -143,7 +143,8 @@ class Supervisor:
             self._watch(self._start())
         finally:
             with suppress(Error):
-                self._journal.fall_silent("pending", "running")
+                # Without an outcome, the worker's beat is that of a process that has taken over.
+                self._journal.fall_silent("pending", *(["running"] if self._journal.outcome() else []))
             # A short job may end before its submitter has had an answer.
             self._heard.wait(60)
             time.sleep(1)
@@ -168,7 +169,10 @@ class Supervisor:
     def _watch(self, task: Any) -> None:
         while not ray.wait([task], timeout=BEAT_SECONDS)[0]:
             with suppress(Error):
-                if self._journal.outcome() in ("cancelled", "failed"):
+                outcome = self._journal.outcome()
+                if outcome == "finished" and ray.wait([task], timeout=30)[0]:
+                    return
+                if outcome:
                     ray.cancel(task, force=True)
                     ray.wait([task], timeout=30)
                     return
@@ -176,7 +180,8 @@ class Supervisor:
         try:
             ray.get(task)
         except Exception as failure:
-            cause = f"training broke off, and {self._order['retries']} retries did not help: {_last_lines(failure)}"
+            retries = self._order["retries"]
+            cause = f"training broke off, and {retries} retries did not help: {_last_lines(failure)}"
             advice = "Check the workers' memory. `python -m unmoor.remote remote_dir` resumes the job."
             if "No module named 'unmoor'" in str(failure):
                 advice = _INSTALL

@@ -78,11 +78,26 @@ def _unpacked() -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory(prefix="unmoor-code-")
 
 
-def make_importable(bundle: Bundle, first: bool) -> None:
-    """Puts the bundle's modules on the path, before or after those of this machine."""
-    names = [name for name in bundle.files if name.startswith(_CODE)]
-    if names:
+def make_importable(bundle: Bundle) -> None:
+    """Puts the bundle's modules first on the path.
+
+    A package of which this machine has the same sources is left to it, since there it has its data files too.
+    """
+    packages: dict[str, dict[str, bytes]] = {}
+    for name in bundle.files:
+        if name.startswith(_CODE):
+            relative = name[len(_CODE) :]
+            packages.setdefault(relative.split("/")[0], {})[relative] = bundle.read(name).tobytes()
+    lacking = [files for files in packages.values() if not any(_holds(Path(top), files) for top in sys.path)]
+    if lacking:
         folder = Folder(Path(tempfile.mkdtemp(dir=_unpacked().name)))
-        for name in names:
-            folder.put(name, bundle.read(name).tobytes())
-        sys.path.insert(0 if first else len(sys.path), str(folder.root / _CODE))
+        for files in lacking:
+            for name, source in files.items():
+                folder.put(name, source)
+        sys.path.insert(0, folder.location)
+
+
+def _holds(folder: Path, files: dict[str, bytes]) -> bool:
+    return all(
+        (folder / name).is_file() and (folder / name).read_bytes() == text for name, text in files.items()
+    )

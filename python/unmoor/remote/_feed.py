@@ -45,7 +45,7 @@ class Feed:
     def begin(self, epoch: int, skipping: bool) -> None:
         self.active, self._skipping = True, skipping
         if self._spool and skipping and self._logs is not None:
-            self._batches = iter(range(self._spool.count(epoch)))
+            self._batches = self._spool.skip(epoch)
         elif self._spool:
             self._batches = self._spool.iterator(epoch)
 

@@ -31,9 +31,10 @@ def _name_in_bundle(path: str, store: Store) -> str | None:
     if is_url(path):
         prefix = store.location + "/"
         return path[len(prefix) :].rstrip("/") if path.startswith(prefix) else None
-    full = Path(path).resolve()
-    if isinstance(store, Folder) and full.is_relative_to(store.root) and Path(path).is_absolute():
-        return full.relative_to(store.root).as_posix()
+    if isinstance(store, Folder) and Path(path).resolve().is_relative_to(store.root):
+        is_meant = Path(path).is_absolute() or not Path.cwd().resolve().is_relative_to(store.root)
+        if is_meant:
+            return Path(path).resolve().relative_to(store.root).as_posix()
     # A symbolic link below the working folder keeps the name that the user gave.
     full = Path(os.path.normpath(Path.cwd() / path))
     base = Path.cwd() if full.is_relative_to(Path.cwd()) else Path(full.anchor)
@@ -49,16 +50,15 @@ def plan(flavour: Flavour, callbacks: list[Any], store: Store) -> dict[str, Any]
             name for kind, name in _WRITES_TO.items() if isinstance(callback, getattr(kinds, kind, ()))
         ]
         for attribute, path in _paths_held(callback):
-            name = _name_in_bundle(path, store)
-            if name is None:
-                continue
-            if attribute in written or is_url(path):
+            name = _name_in_bundle(path, store) if attribute in written else None
+            if name:
                 if name.split("/")[0] in _RESERVED:
                     raise ValueError(f"callbacks[{index}] writes to {path}, which is the bundle's own")
                 moves.append((index, attribute, name))
                 folders.append(str(PurePosixPath(name).parent))
-            elif not Path(path).is_absolute() and ".." not in Path(path).parts:
-                folders.append(name if os.path.isdir(path) else str(PurePosixPath(name).parent))  # noqa: PTH112
+            elif not Path(path).anchor and ".." not in Path(path).parts:
+                present = filter(os.path.isdir, (Path(path), Path(path).parent))
+                folders += [f"{FILES}/{folder.as_posix()}" for folder in present]
     return {"moves": moves, "folders": folders}
 
 

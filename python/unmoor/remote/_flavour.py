@@ -22,6 +22,9 @@ class Flavour:
         self.package = package
         self.keras: Any = import_module(package)
         self.is_keras_3 = hasattr(self.keras, "ops")
+        if package == "keras" and not self.is_keras_3:
+            # Until TensorFlow 2.13, the package had not all of the public names.
+            self.keras = import_module("tensorflow").keras
         self.backend: str = self.keras.backend.backend()
 
     @classmethod
@@ -57,7 +60,7 @@ class Flavour:
             from tensorflow.python.framework import config
 
             settings["deterministic"] = config.is_op_determinism_enabled()
-        if not self.is_keras_3:
+        if hasattr(backend, "experimental"):
             settings["generators"] = backend.experimental.is_tf_random_generator_enabled()
         return settings
 

@@ -59,10 +59,10 @@ class Inputs(ExitStack):
                 self.descriptions[name] = "dataset"
                 return
             self._to_spool[name], kind = graph.copy(), "dataset"
-        elif hasattr(source, "__next__") and not isinstance(source, self._flavour.keras.utils.Sequence):
-            self._to_spool[name], kind = source, "generator"
-        else:
+        elif isinstance(source, self._flavour.keras.utils.Sequence):
             self._to_spool[name], kind = own_copy(source), type(source).__name__
+        else:
+            self._to_spool[name], kind = source, "generator"
         self.descriptions[name] = f"{kind}, spooled"
         if not has_steps and _lengths.stated_length(source) == _lengths.UNKNOWN:
             self._unbounded.add(name)
@@ -72,8 +72,8 @@ class Inputs(ExitStack):
         for leaf in found:
             if not is_array(leaf) and (self._flavour.is_keras_3 or not isinstance(leaf, (int, float, str))):
                 raise TypeError(
-                    f"{name} holds a {type(leaf).__name__}. Give arrays, data frames, dicts or tuples of those, "
-                    "a tf.data.Dataset, a PyDataset or Sequence, or a generator"
+                    f"{name} holds a {type(leaf).__name__}. Give arrays, data frames, dicts or tuples "
+                    "of those, a tf.data.Dataset, a PyDataset or Sequence, or a generator"
                 )
         try:
             self._arrays[name] = Arrays(name, value)
@@ -120,4 +120,6 @@ class Inputs(ExitStack):
                 folder.delete(name)
         entries.update({name: graph.write(writer, name) for name, graph in self._graphs.items()})
         entries.update({name: arrays.write(writer) for name, arrays in self._arrays.items()})
+        for name in entries.keys() & _STEPS:
+            entries[name]["has_steps"] = self._arguments.get(_STEPS[name]) is not None
         return entries

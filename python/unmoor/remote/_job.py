@@ -101,7 +101,7 @@ class Job:
         if "result" not in progress:
             raise self._failure()
         content = {name: read_sealed(self._store, name, seal) for name, seal in progress["result"].items()}
-        _code.make_importable(self._bundle, first=False)
+        _code.make_importable(self._bundle)
         model = _pickling.loads(content[MODEL].tobytes())
         history = Flavour.of(model).keras.callbacks.History()
         history.set_model(model)

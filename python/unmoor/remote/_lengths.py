@@ -28,7 +28,7 @@ def stated_length(source: Any) -> int:
     """The batches in a pass, as far as Keras knows: a count, ENDLESS or UNKNOWN."""
     if is_dataset(source):
         return int(source.cardinality())
-    if hasattr(source, "__next__"):
+    if not hasattr(source, "on_epoch_end"):
         return UNKNOWN
     length = source.num_batches if hasattr(type(source), "num_batches") else len(source)
     return ENDLESS if length is None else int(length)

@@ -1,8 +1,8 @@
 """Data-parallel training on TensorFlow's collectives.
 
-MultiWorkerMirroredStrategy connects the workers, but the model stays outside its scope. There, Keras 3's `fit`
-fails, each worker clips its own gradient, and uneven parts of a batch count the same. Here every worker runs
-the ordinary `fit` on the same global batches, and the optimiser is given the gradient of the whole batch.
+MultiWorkerMirroredStrategy connects the workers, but the model stays outside its scope. Inside, Keras 3's
+`fit` fails, each worker clips its own gradient, and uneven parts of a batch count the same. Here every worker
+runs the ordinary `fit` on the same global batches, and the optimiser gets the gradient of the whole batch.
 """
 
 from __future__ import annotations

@@ -85,7 +85,8 @@ class Spool:
             span[0]: (epoch, step) for epoch, spans in self._epochs.items() for step, span in enumerate(spans)
         }
         self._fetched: dict[int, Path] = {}
-        self._epoch = 0
+        # The epoch that has begun last.
+        self._epoch = -1
         self._dataset: Any = None
         # TensorFlow turns an exception in a generator into one of its own.
         self.failure: Exception | None = None
@@ -94,8 +95,10 @@ class Spool:
         for name in self._entry["shards"]:
             self._bundle.check(name)
 
-    def count(self, epoch: int) -> int:
-        return len(self._epochs.get(epoch, ()))
+    def skip(self, epoch: int) -> Iterator[int]:
+        """As many items as the epoch has batches, none of which is read."""
+        self._epoch = epoch
+        return iter(range(len(self._epochs.get(epoch, ()))))
 
     def _batches(self, epoch: int, evict: bool = True) -> Iterator[Any]:
         try:
@@ -115,11 +118,12 @@ class Spool:
             raise
 
     def iterator(self, epoch: int) -> Any:
+        self._epoch = epoch
         if self._flavour.backend != "tensorflow":
             return self._batches(epoch)
         import tensorflow as tf
 
-        self._epoch, spec = epoch, self._entry["spec"]
+        spec = self._entry["spec"]
         if self._dataset is None:
             signature = tuple(tf.nest.flatten(spec, expand_composites=True))
             flat = tf.data.Dataset.from_generator(
@@ -133,31 +137,49 @@ class Spool:
 
     def placeholder(self) -> Any:
         """What `fit` is given. It is as long as the source was, so Keras counts the same steps."""
-        length = self._entry["length"]
-        if self._flavour.backend == "tensorflow":
+        length, backend = self._entry["length"], self._flavour.backend
+        counts = {epoch: len(spans) for epoch, spans in self._epochs.items()}
+        if length >= 0 and not self._entry["has_steps"] and set(counts.values()) - {length}:
+            # A Sequence has changed its length between epochs.
+            return self._sequence(lambda: next((n for at, n in counts.items() if at > self._epoch), length))
+        if backend == "tensorflow":
             return _unreadable_dataset(length)
-        if self._flavour.backend == "torch" and length < 0:
+        if backend == "torch" and length < 0:
             # PyTorch's loop finds the end of an epoch by reading, not through the train function.
-            length = max(map(len, self._epochs.values()), default=1)
-        # These backends read a batch to build the model.
-        first = next(self._batches(min(self._epochs), evict=False)) if self._epochs else None
+            length = max(counts.values(), default=1)
+        return self._sequence(lambda: None if length < 0 else length)
 
-        class Placeholder(self._flavour.keras.utils.PyDataset):  # type: ignore[name-defined,misc]
-            num_batches = None if length < 0 else length
+    def _sequence(self, length: Callable[[], int | None]) -> Any:
+        # Keras reads a batch to build the model.
+        first: Any = next(self._batches(min(self._epochs), evict=False)) if self._epochs else None
+        if self._flavour.backend == "tensorflow":
+            import tensorflow as tf
+
+            first = tf.nest.pack_sequence_as(self._entry["spec"], first, expand_composites=True)
+        spool = self
+
+        class Placeholder(self._flavour.keras.utils.Sequence):  # type: ignore[name-defined,misc]
+            num_batches = property(lambda _: length())
+
+            def __len__(self) -> int | None:
+                return length()
 
             def __getitem__(self, index: int) -> Any:
+                if spool._epoch >= 0 and spool._flavour.backend != "torch":
+                    _refuse_to_be_read()
                 return first
 
         return Placeholder()
 
 
+def _refuse_to_be_read() -> None:
+    raise RuntimeError("with spooled data, a callback may compile the model again only between epochs")
+
+
 def _unreadable_dataset(length: int) -> Any:
     import tensorflow as tf
 
-    def refuse() -> None:
-        raise RuntimeError("with spooled data, a callback may compile the model again only between epochs")
-
-    dataset = tf.data.Dataset.from_generator(refuse, output_signature=tf.TensorSpec([None]))
+    dataset = tf.data.Dataset.from_generator(_refuse_to_be_read, output_signature=tf.TensorSpec([None]))
     if length == ENDLESS:
         return dataset.repeat()
     return dataset if length == UNKNOWN else dataset.apply(tf.data.experimental.assert_cardinality(length))

@@ -82,6 +82,10 @@ def _held_by(value: Any) -> Iterator[Any]:
         yield from value.__bases__ if isinstance(value, type) else [type(value)]
 
 
+def _outline(known: list[Any]) -> list[object]:
+    return [tuple(value.shape) if is_variable(value) else type(value).__name__ for value in known]
+
+
 class State:
     """Made when training begins. What exists then is saved by its place, and so keeps its identity."""
 
@@ -96,8 +100,11 @@ class State:
         self.unsaved: set[str] = set()
 
     def _variables(self) -> list[Any]:
-        layers = [value for value in self._anchors if _is_a(value, "Layer") and value.built]
-        found = [variable for owner in (*layers, *self._model.metrics) for variable in owner.variables]
+        found = [variable for metric in self._model.metrics for variable in metric.variables]
+        # Layer by layer, since Keras 2 will not list the weights of a model that was never called itself.
+        for layer in (one for top in self._anchors if _is_a(top, "Layer") for one in top._flatten_layers()):
+            with suppress(ValueError):
+                found += layer.variables
         for optimiser in optimisers(self._model):
             found += _optimiser_variables(optimiser)
         if not self._flavour.is_keras_3:
@@ -124,7 +131,8 @@ class State:
 
     def save(self, more: dict[str, Any]) -> bytes:
         variables = self._variables()
-        places = {id(value): place for place, value in enumerate(self._known(variables))}
+        known = self._known(variables)
+        places = {id(value): place for place, value in enumerate(known)}
         attributes = [
             {name: value for name, value in vars(callback).items() if name not in _GIVEN}
             for callback in self._callbacks
@@ -137,6 +145,7 @@ class State:
             callbacks = self._dumps(attributes, places)
         state = {
             "variables": [self._flavour.numpy(variable) for variable in variables],
+            "outline": _outline(known),
             "callbacks": callbacks,
             "unsaved": sorted(self.unsaved),
             "random_state": self._flavour.random_state(),
@@ -158,16 +167,13 @@ class State:
 
     def restore(self, state: dict[str, Any]) -> None:
         variables = self._variables()
-        if [tuple(one.shape) for one in variables] != [value.shape for value in state["variables"]]:
-            cause = (
-                "the model's variables are not those of the saved epoch, as when a callback compiles it anew"
-            )
-            raise error(
-                "cannot-resume", "model", cause, "Remove the bundle's `run` folder to train from the start."
-            )
+        known = self._known(variables)
+        if _outline(known) != state["outline"]:
+            cause = "the model is not that of the saved epoch, as when a callback has compiled it anew"
+            advice = "Remove the bundle's `run` folder to train from the start."
+            raise error("cannot-resume", "model", cause, advice)
         for variable, value in zip(variables, state["variables"]):
             variable.assign(value)
-        known = self._known(variables)
 
         class Unpickler(pickle.Unpickler):
             def persistent_load(self, place: int) -> Any:

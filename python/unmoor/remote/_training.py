@@ -50,7 +50,7 @@ class Training:
         data = {
             name: self._load(bundle, name, entry, scratch) for name, entry in self._setup["inputs"].items()
         }
-        _code.make_importable(bundle, first=True)
+        _code.make_importable(bundle)
         loaded = _pickling.loads(call)
         self._model, self._callbacks = loaded["model"], loaded["callbacks"]
         self._arguments = {**loaded["arguments"], **data}
@@ -80,9 +80,8 @@ class Training:
             forgetful = self._flavour.is_keras_3 or kind == "test"
         else:
             forgetful = entry.get("forgetful", False)
-        has_steps = self._arguments.get("steps_per_epoch" if kind == "train" else "validation_steps")
-        spool = self._spools.get(name)
-        return Feed(self._flavour, self._model, self._journal, kind, spool, forgetful and not has_steps)
+        forgetful = forgetful and not entry.get("has_steps")
+        return Feed(self._flavour, self._model, self._journal, kind, self._spools.get(name), forgetful)
 
     def _warn(self, code: str, place: str, cause: str, advice: str) -> None:
         finding = Finding(code, "warning", place, cause, advice)
