@@ -77,16 +77,16 @@ def test_a_callback_that_shares_a_variable_with_the_loss(library, tmp_path):
 
             def on_epoch_end(self, epoch, logs=None):
                 self.seen.append(np.random.random())
-                weight.assign(weight * 0.5)
                 assert self.layer is self.model.layers[0]
                 logs["seen"] = sum(self.seen)
                 logs["own"] = self.model.evaluate(*arrays(5, 3), verbose=0)
 
         model = network(library, 0)
         model.compile("sgd", lambda y, guess: weight * (y - guess) ** 2)
+        halve = library.callbacks.LambdaCallback(on_epoch_end=lambda *_: weight.assign(weight * 0.5))
         schedule = library.callbacks.LearningRateScheduler(lambda epoch, rate: float(rate * 0.9))
         return model, pair(
-            callbacks=[Anneal(), schedule],
+            callbacks=[Anneal(), halve, schedule],
             validation_data=cases.sequence(library, workers=1) if library is keras else arrays(9, 1),
         )
 

@@ -156,7 +156,16 @@ def test_spooled_data_is_sharded_and_stored_once(model, tmp_path, monkeypatch):
     sizes = []
     for epochs in (1, 5):
         source = (batch for batch in itertools.cycle(list(batches(20))))
-        pack(model, tmp_path, overwrite=True, x=source, steps_per_epoch=20, epochs=epochs, verbose=0)
+        pack(
+            model,
+            tmp_path,
+            overwrite=True,
+            x=source,
+            steps_per_epoch=20,
+            epochs=epochs,
+            verbose=0,
+            callbacks=[cases.mortal(keras)],
+        )
         sizes.append([path.stat().st_size for path in sorted(tmp_path.glob("call/*.shard"))])
     assert sizes[0] == sizes[1]
     assert len(sizes[0]) > 3

@@ -1,6 +1,5 @@
 """Jobs on a real Ray: a local one, and a cluster of two nodes with S3 storage."""
 
-import os
 import re
 import subprocess
 import sys
@@ -11,6 +10,7 @@ from pathlib import Path
 import keras
 import pytest
 import remote_cases as cases
+import remote_faults as faults
 import remote_servers as servers
 import tf_keras
 from remote_cases import KINDS, network, pair
@@ -107,42 +107,17 @@ def test_a_remote_run_matches_the_local_one(library, kind, address):
     cases.assert_same_run(job.result(timeout=600), cases.fit_locally(library, make))
 
 
-def assassin(folder, mid_checkpoint=True):
-    """Kills its process once in the middle of an epoch, and once while an epoch's state is being sent."""
-
-    class Assassin(keras.callbacks.Callback):
-        def on_epoch_begin(self, epoch, logs=None):
-            self.epoch = epoch
-            with (folder / "epochs").open("a") as file:
-                file.write(f"{epoch} ")
-
-        def on_train_batch_end(self, batch, logs=None):
-            if (self.epoch, batch) == (1, 2) and cases.first_time(folder / "mid-epoch"):
-                cases.kill_self()
-
-        def on_epoch_end(self, epoch, logs=None):
-            if epoch == 2 and mid_checkpoint and cases.first_time(folder / "mid-checkpoint"):
-                from unmoor.remote._storage import Bucket
-
-                put = Bucket.put
-
-                def put_half(store, name, content, durable=False):
-                    if name.startswith("run/state/"):
-                        put(store, name, content[: len(content) // 2])
-                        cases.kill_self()
-                    put(store, name, content)
-
-                Bucket.put = put_half
-
-    return Assassin()
-
-
 @shared
 def test_killed_workers_end_with_the_uninterrupted_weights(address, tmp_path):
     make = partial(KINDS["dataset"], dropout=0.3)
     model, arguments = cases.seeded(keras, make)
     job = fit(
-        model, "s3://jobs/killed", address, resources={"slot": 1}, callbacks=[assassin(tmp_path)], **arguments
+        model,
+        "s3://jobs/killed",
+        address,
+        resources={"slot": 1},
+        callbacks=[faults.assassin(tmp_path)],
+        **arguments,
     )
     cases.assert_same_run(job.result(timeout=600), cases.fit_locally(keras, make))
     assert (tmp_path / "epochs").read_text() == "0 1 1 2 2 3 "
@@ -152,7 +127,9 @@ def test_killed_workers_end_with_the_uninterrupted_weights(address, tmp_path):
 def test_two_workers_match_one_though_one_is_killed(address, tmp_path):
     make = partial(KINDS["dataset"], dropout=0.0)
     model, arguments = cases.seeded(keras, make)
-    job = fit(model, "s3://jobs/two", address, workers=2, callbacks=[assassin(tmp_path, False)], **arguments)
+    job = fit(
+        model, "s3://jobs/two", address, workers=2, callbacks=[faults.assassin(tmp_path, False)], **arguments
+    )
     cases.assert_same_run(job.result(timeout=600), cases.fit_locally(keras, make), tolerance=1e-5)
     assert sorted((tmp_path / "epochs").read_text().split()) == list("0011112233")
 
@@ -160,12 +137,7 @@ def test_two_workers_match_one_though_one_is_killed(address, tmp_path):
 @shared
 @pytest.mark.parametrize("workers", [1, 2])
 def test_an_exception_is_not_retried(workers, address, tmp_path):
-    def stumble(logs):
-        # With two workers, the other is left waiting for this one.
-        if cases.first_time(tmp_path / "stumbled"):
-            raise KeyError("no such thing")
-
-    callbacks = [keras.callbacks.LambdaCallback(on_train_begin=stumble)]
+    callbacks = [faults.stumbler(tmp_path / "stumbled")]
     job = fit(
         network(keras), f"s3://jobs/raises-{workers}", address, workers=workers, **pair(callbacks=callbacks)
     )
@@ -178,7 +150,7 @@ def test_an_exception_is_not_retried(workers, address, tmp_path):
 
 @shared
 def test_retries_run_out(address):
-    callbacks = [keras.callbacks.LambdaCallback(on_train_begin=lambda logs: cases.kill_self())]
+    callbacks = [faults.doomed()]
     job = fit(network(keras), "s3://jobs/doomed", address, retries=0, **pair(callbacks=callbacks))
     with pytest.raises(unmoor.Error, match="job-lost"):
         job.result(timeout=600)
@@ -195,12 +167,7 @@ def test_cancel_ends_a_worker_that_hangs_and_pip_installs(address, tmp_path):
         )
         archive.writestr("tiny-1.dist-info/RECORD", "")
     note = tmp_path / "note"
-
-    def hang(logs):
-        note.write_text(f"{os.getpid()} {__import__('tiny').WORD} {os.environ['GIVEN']}")
-        __import__("time").sleep(3600)
-
-    callbacks = [keras.callbacks.LambdaCallback(on_train_begin=hang)]
+    callbacks = [faults.sleeper(note)]
     options = {"pip": ["--no-index", str(wheel)], "env": {"GIVEN": "hush"}}
     job = fit(network(keras), tmp_path / "job", address, **options, **pair(callbacks=callbacks))
     servers.wait_for(lambda: job.status() == "failed" or (note.exists() and note.read_text()))

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::io::{Result, Write};
 
-use unmoor::{Candidate, Converted, Dim, Layer, Report, TensorInfo};
+use unmoor::{Bundle, Candidate, Converted, Dim, Layer, Report, TensorInfo};
 
 use crate::terminal::{BOLD, Message, plain};
 
@@ -77,6 +77,18 @@ impl<W: Write> Screen<'_, W> {
         lines.iter().try_for_each(|line| writeln!(self.out, "  {line}"))
     }
 
+    fn bundle(&mut self, bundle: &Bundle) -> Result<()> {
+        let libraries: Vec<_> =
+            bundle.libraries.iter().map(|(name, version)| format!("{name} {version}")).collect();
+        self.field("Packed with", format!("{} ({})", libraries.join(", "), size(bundle.bytes)))?;
+        self.field("Status", format!("{}; epochs done: {}", bundle.status, bundle.epochs_done))?;
+        let given =
+            bundle.data.iter().chain(&bundle.arguments).map(|(name, value)| [name.clone(), value.clone()]);
+        let callbacks =
+            (!bundle.callbacks.is_empty()).then(|| ["callbacks".into(), bundle.callbacks.join(", ")]);
+        self.list("The fit call (running the bundle runs its code)", table(given.chain(callbacks)))
+    }
+
     /// `file` is the report on the file as it was asked for, and `part` that on the part which `command` converts.
     pub fn show(&mut self, file: &Report, part: &Report, command: &str) -> Result<()> {
         self.field("File", &file.file)?;
@@ -90,6 +102,7 @@ impl<W: Write> Screen<'_, W> {
         for (row, ops) in ops.chunks(5).enumerate().take(if self.all { usize::MAX } else { 2 }) {
             self.field(if row == 0 { "Ops" } else { "" }, ops.join(", "))?;
         }
+        file.bundle.iter().try_for_each(|bundle| self.bundle(bundle))?;
         // Signatures that say the same are shown once.
         for alike in file
             .signatures

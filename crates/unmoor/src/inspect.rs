@@ -6,7 +6,7 @@ use unmoor_model::{Block, Declared, Likely};
 
 use crate::error::{Refusal, guarded};
 use crate::sources::Source;
-use crate::{Dim, Error, Finding, Layer, Options, Severity, TensorInfo, convert, open};
+use crate::{Bundle, Dim, Error, Finding, Layer, Options, Severity, TensorInfo, convert, open};
 
 /// What a model is. It serialises to the JSON of `unmoor inspect --json`.
 #[derive(Clone, Debug, Serialize)]
@@ -16,7 +16,7 @@ pub struct Report {
     pub schema: u32,
     /// The file that holds the graph.
     pub file: String,
-    /// `saved_model`, `graphdef`, `checkpoint`, `h5`, `keras`, `keras_json` or `stable_baselines`;
+    /// `saved_model`, `graphdef`, `checkpoint`, `h5`, `keras`, `keras_json`, `stable_baselines` or `bundle`;
     /// `collection` for several models of which none is chosen.
     pub format: &'static str,
     /// What wrote it, if the file tells.
@@ -35,6 +35,8 @@ pub struct Report {
     pub tensors: Vec<TensorInfo>,
     /// What the files keep for training, in words.
     pub training: Option<String>,
+    /// The `fit` call, if this is a bundle of `unmoor.remote`.
+    pub bundle: Option<Bundle>,
     /// In a training graph with no signature, the likeliest inputs, best first.
     pub likely_inputs: Vec<Candidate>,
     /// The likeliest outputs of such a graph, best first.
@@ -154,6 +156,7 @@ pub(crate) fn examine(source: &dyn Source, options: &Options) -> (Report, Vec<Bl
         layers: Layer::of_blocks(&blocks),
         tensors: declared(summary.tensors),
         training: summary.training,
+        bundle: source.bundle(),
         likely_inputs,
         likely_outputs,
         ops: summary.op_counts,

@@ -37,6 +37,7 @@ pub use keras_output::{KerasParts, keras_parts};
 pub use layers::Layer;
 pub use options::{Input, Options, Target};
 pub use page::write_html;
+pub use sources::bundle::Bundle;
 pub use tensor::{Dim, TensorInfo};
 
 /// The TensorFlow ops that convert, sorted, under the name of each family of them.

@@ -7,7 +7,7 @@ use unmoor_model::{Code, Finding, list_names};
 use unmoor_tensorflow::{Found, models_in, recognise};
 
 use crate::Options;
-use crate::sources::{Collection, Source, baselines, keras, pickled};
+use crate::sources::{Collection, Source, baselines, bundle, keras, pickled};
 
 /// How many folders, archives and pickles deep a model may lie.
 const MAX_DEPTH: usize = 8;
@@ -71,8 +71,9 @@ impl Search<'_> {
         {
             return self.at(&archive, depth + 1);
         }
-        for open in
-            [keras::open, baselines::open].into_iter().filter(|_| place.is_file() || place.is_folder())
+        for open in [bundle::open, keras::open, baselines::open]
+            .into_iter()
+            .filter(|_| place.is_file() || place.is_folder())
         {
             if let Some(source) = open(place, self.options)? {
                 return Ok(vec![Candidate::Open(source)]);

@@ -56,10 +56,9 @@ def sources(pickled: bytes) -> dict[str, bytes]:
 
 
 def _is_named(module: str, pickled: bytes) -> bool:
-    """Whether a pickle holds this string, or a `GLOBAL` or Keras config that names this module."""
+    """Whether the name is a string of the pickle, or stands in the JSON of a model within it."""
     name = module.encode()
-    counted = (b"\x8c" + bytes([len(name) % 256]), b"X" + len(name).to_bytes(4, "little"))
-    spellings = (*(count + name for count in counted), b"c%s\n" % name, b'"module": "%s"' % name)
+    spellings = (b"\x8c%c%s" % (len(name) % 256, name), b',"%s",' % name, b',"%s"]' % name)
     return any(spelling in pickled for spelling in spellings)
 
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import json
 import pickle
-import sys
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -77,7 +77,7 @@ class Job:
             status = self.status()
             for epoch in self._journal.progress()["epochs"][seen:]:
                 seen += 1
-                yield epoch["epoch"], epoch["logs"]
+                yield epoch["epoch"], json.loads(epoch["logs"])
             if status not in ("packed", "pending", "running"):
                 return
             if deadline is not None and time.monotonic() >= deadline:
@@ -95,7 +95,7 @@ class Job:
             if prints:
                 values = [f"{name}: {value:.4g}" for name, value in logs.items() if isinstance(value, float)]
                 line = " - ".join([f"Epoch {epoch + 1}/{arguments.get('epochs', 1)}", *values])
-                print("".join(filter(str.isprintable, line)), file=sys.stdout, flush=True)
+                print("".join(filter(str.isprintable, line)), flush=True)
         progress = self._journal.progress()
         warn_of(Finding(**fields) for fields in progress["warnings"])
         if "result" not in progress:

@@ -27,8 +27,12 @@ from ._storage import Location, open_store
 from ._team import check_model
 
 _QUIET = {"RAY_USAGE_STATS_ENABLED": "0"}
-# Ray's switch for clusters of several machines. Without them, it binds to loopback on every system.
-_LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+_LOCAL_RAY = {
+    # Ray's switch for clusters of several machines. Without them, it binds to loopback on every system.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    # Training gets the share of a busy machine that a local fit would.
+    "RAY_worker_niceness": "0",
+}
 
 
 def fit(
@@ -132,7 +136,7 @@ def _check_listens(address: str) -> None:
 def _submit_apart(order: dict[str, Any]) -> None:
     """For a local Ray, the process stays until the job ends, even if the caller does not."""
     path = os.pathsep.join(str(Path(entry).resolve()) for entry in sys.path)
-    local = {**_LOOPBACK, "PYTHONPATH": path} if order["address"] is None else {}
+    local = {**_LOCAL_RAY, "PYTHONPATH": path} if order["address"] is None else {}
     with tempfile.TemporaryFile() as messages:
         process = subprocess.Popen(
             [sys.executable, "-c", "from unmoor.remote._cluster import main; main()"],

@@ -7,6 +7,7 @@ runs the ordinary `fit` on the same global batches, and the optimiser gets the g
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -18,6 +19,8 @@ from ._state import optimisers
 from ._team import Team, check_model
 
 _GROUP = 7001
+# From here on, the key of an exchange is its size, which changes from batch to batch.
+_SPARSE_KEYS = 1 << 20
 _PEER_FAILURES = (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.DeadlineExceededError)
 
 
@@ -41,8 +44,12 @@ class ParallelTeam(Team):
         flat = tf.concat([tf.reshape(tf.cast(tensor, dtype), [-1]) for tensor in tensors], 0)
         # A key stands for one shape and type. All workers meet them in the same order.
         key = self._keys.setdefault((sum(sizes), dtype.name), _GROUP + len(self._keys))
+        parts = zip(tf.split(self._all_reduce(flat, key), sizes), tensors)
+        return [tf.cast(tf.reshape(part, tensor.shape), tensor.dtype) for part, tensor in parts]
+
+    def _all_reduce(self, flat: Any, key: Any) -> Any:
         with tf.device("CPU:0"):
-            total = tf.raw_ops.CollectiveReduceV2(
+            return tf.raw_ops.CollectiveReduceV2(
                 input=flat,
                 group_size=self._size,
                 group_key=_GROUP,
@@ -51,8 +58,33 @@ class ParallelTeam(Team):
                 merge_op="Add",
                 final_op="Id",
             )
-        parts = zip(tf.split(total, sizes), tensors)
-        return [tf.cast(tf.reshape(part, tensor.shape), tensor.dtype) for part, tensor in parts]
+
+    def _join(self, slices: Any, variable: Any) -> Any:
+        """All workers' rows of a sparse gradient, in order. Optimisers treat them unlike their sum."""
+        width = math.prod(variable.shape[1:])
+        values = tf.reshape(tf.cast(slices.values, tf.float64) * self._share, [-1, width])
+        rows = tf.concat([tf.cast(slices.indices, tf.float64)[:, None], values], 1)
+        [counts] = self._sum([tf.one_hot(self._rank, self._size, dtype=tf.int32) * _rows(rows)], tf.float64)
+        around = [tf.reduce_sum(counts[: self._rank]), tf.reduce_sum(counts[self._rank + 1 :])]
+        flat = tf.reshape(tf.pad(rows, [around, [0, 0]]), [-1])
+        joined = tf.reshape(self._all_reduce(flat, _SPARSE_KEYS + tf.size(flat)), [-1, width + 1])
+        values = tf.reshape(tf.cast(joined[:, 1:], slices.dtype), [-1, *variable.shape[1:]])
+        return tf.IndexedSlices(values, tf.cast(joined[:, 0], slices.indices.dtype), slices.dense_shape)
+
+    def _whole_batch(self, gradients: Any, variables: Any) -> list[Any]:
+        """The gradients of the whole batch, from those of this worker's rows."""
+        result, dense = list(gradients), {}
+        for index, (gradient, variable) in enumerate(zip(gradients, variables)):
+            if isinstance(gradient, tf.IndexedSlices):
+                result[index] = self._join(gradient, variable)
+            elif gradient is not None:
+                dense[index] = tf.ensure_shape(gradient, variable.shape) * tf.cast(
+                    self._share, gradient.dtype
+                )
+        dtype = tf.float64 if any(one.dtype == tf.float64 for one in dense.values()) else tf.float32
+        for index, total in zip(dense, self._sum(list(dense.values()), dtype)):
+            result[index] = total
+        return result
 
     def meet(self) -> None:
         self._sum([tf.constant(0.0)], tf.float32)
@@ -108,7 +140,7 @@ class ParallelTeam(Team):
         ]
         for optimiser in optimisers(model):
             name = "apply" if flavour.is_keras_3 else "apply_gradients"
-            patches.append((optimiser, name, self._summing(getattr(optimiser, name), flavour.is_keras_3)))
+            patches.append((optimiser, name, self._summing(optimiser, name)))
         for owner, name, patch in patches:
             vars(owner)[name] = patch
         yield
@@ -117,27 +149,18 @@ class ParallelTeam(Team):
             del vars(owner)[name]
         vars(model)["_jit_compile"] = jit_compile
 
-    def _summing(self, apply: Callable[..., Any], is_keras_3: bool) -> Callable[..., Any]:
-        def total(gradients: list[Any]) -> list[Any]:
-            dense = [tf.convert_to_tensor(one) for one in gradients if one is not None]
-            dtype = tf.float64 if any(one.dtype == tf.float64 for one in dense) else tf.float32
-            sums = iter(self._sum([one * tf.cast(self._share, one.dtype) for one in dense], dtype))
-            return [None if one is None else next(sums) for one in gradients]
+    def _summing(self, optimiser: Any, name: str) -> Any:
+        original = getattr(optimiser, name)
 
-        def shaped(gradient: Any, variable: Any) -> Any:
-            return (
-                None if gradient is None else tf.ensure_shape(tf.convert_to_tensor(gradient), variable.shape)
-            )
+        def apply(grads: Any, trainable_variables: Any = None) -> Any:
+            variables = trainable_variables or optimiser._trainable_variables
+            return original(self._whole_batch(grads, variables), trainable_variables)
 
-        def apply_3(grads: Any, trainable_variables: Any = None) -> Any:
-            variables = trainable_variables or apply.__self__._trainable_variables  # type: ignore[attr-defined]
-            return apply(total(list(map(shaped, grads, variables))), trainable_variables)
-
-        def apply_2(grads_and_vars: Any, *more: Any, **named: Any) -> Any:
+        def apply_gradients(grads_and_vars: Any, *more: Any, **named: Any) -> Any:
             gradients, variables = zip(*grads_and_vars)
-            return apply(list(zip(total(list(map(shaped, gradients, variables))), variables)), *more, **named)
+            return original(list(zip(self._whole_batch(gradients, variables), variables)), *more, **named)
 
-        return tf.autograph.experimental.do_not_convert(apply_3 if is_keras_3 else apply_2)  # type: ignore[no-any-return]
+        return tf.autograph.experimental.do_not_convert(apply if name == "apply" else apply_gradients)
 
     def _sharing_step(self, step: Callable[[Any], Any]) -> Callable[[Any], Any]:
         def shared(data: Any) -> Any:
@@ -149,7 +172,7 @@ class ParallelTeam(Team):
 
     @tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
     def _my_rows(self, data: Any) -> tuple[Any, Any]:
-        """This worker's rows, and whether they count. A batch too small to split goes whole to everyone."""
+        """This worker's rows, and whether they count. A batch too small to split is the chief's."""
         graph = tf.compat.v1.get_default_graph()
         if graph.seed is not None:
             # Keras 2 seeds its dropout from the graph.
@@ -158,7 +181,7 @@ class ParallelTeam(Team):
         splits = rows >= self._size
         start = tf.where(splits, rows * self._rank // self._size, 0)
         stop = tf.where(splits, rows * (self._rank + 1) // self._size, rows)
-        self._share = tf.where(splits, (stop - start) / rows, 1 / self._size)
+        self._share = tf.where(splits, (stop - start) / rows, float(self.is_chief))
         return tf.nest.map_structure(lambda leaf: _slice(leaf, start, stop), data), splits | self.is_chief
 
     @tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]

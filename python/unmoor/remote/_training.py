@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import json
 import pickle
 import sys
 from dataclasses import asdict
@@ -79,7 +80,8 @@ class Training:
             # Keras 2 shuffles its arrays within one iterator for all epochs.
             forgetful = self._flavour.is_keras_3 or kind == "test"
         else:
-            forgetful = entry.get("forgetful", False)
+            # The other backends make a dataset's iterator only when they read it.
+            forgetful = entry.get("forgetful", False) and self._flavour.backend == "tensorflow"
         forgetful = forgetful and not entry.get("has_steps")
         return Feed(self._flavour, self._model, self._journal, kind, self._spools.get(name), forgetful)
 
@@ -174,7 +176,8 @@ class Training:
         plain = {name: np.asarray(value).tolist() for name, value in logs.items()}
         shown = {name: value for name, value in plain.items() if isinstance(value, (int, float, str, list))}
         state = self._state.save({"epoch": epoch, "logs": shown, "files": self._mirror.push()})
-        self._progress["epochs"].append({"epoch": epoch, "logs": shown})
+        # As text within the text, because JSON proper has no NaN.
+        self._progress["epochs"].append({"epoch": epoch, "logs": json.dumps(shown, default=str)})
         self._journal.commit_epoch(self._progress, state)
 
     def _flush(self) -> None:

@@ -1,6 +1,7 @@
 //! The families of formats, behind one interface.
 
 pub(crate) mod baselines;
+pub(crate) mod bundle;
 pub(crate) mod keras;
 pub(crate) mod pickled;
 mod tensorflow;
@@ -31,6 +32,11 @@ pub(crate) trait Source {
     /// The model as Keras describes it.
     fn into_keras(self: Box<Self>) -> Result<KerasModel, Finding> {
         Err(no_keras_model(&self.files()[0]))
+    }
+
+    /// The packed `fit` call that holds the model.
+    fn bundle(&self) -> Option<bundle::Bundle> {
+        None
     }
 }
 
