@@ -120,7 +120,7 @@ def parts_of(root: Any) -> list[tuple[str, Any]]:
     """The layers and optimisers of Keras 3, under the paths that a .keras file gives them."""
     snake_case = cache(import_module("keras.src.utils.naming").to_snake_case)
     keras = import_module("keras")
-    is_part = per_class(lambda cls: issubclass(cls, (keras.Layer, keras.Optimizer)))
+    is_part: Callable[[type], bool] = per_class(lambda cls: issubclass(cls, (keras.Layer, keras.Optimizer)))
     seen: dict[int, Any] = {}
 
     def can_hold_parts(value: Any) -> bool:
@@ -246,7 +246,9 @@ def _add_vocabulary(config: Any, layer: Any) -> None:
 def custom_code(root: Any, description: bytes) -> dict[str, Any]:
     """The user's classes and functions that a description names."""
     found, seen, waiting = [], set(), [root]
-    has_parts = per_class(lambda cls: bool(bases := keras_bases(cls)) and _NO_CODE.isdisjoint(bases))
+    has_parts: Callable[[type], bool] = per_class(
+        lambda cls: bool(bases := keras_bases(cls)) and _NO_CODE.isdisjoint(bases)
+    )
     while waiting:
         value = waiting.pop()
         if isinstance(value, (str, int, float, type(None))) or id(value) in seen:

@@ -215,7 +215,8 @@ class ValueEncoder(ABC):
         if isinstance(parts, str):
             module = getattr(value, "__module__", None) or package_of(type(value))
             return ["global", module, parts] if is_importable(module) else self._refuse(value)
-        function, arguments, state, items, entries, setter = (*parts, None, None, None, None)[:6]
+        padded: list[Any] = [*parts, None, None, None, None]
+        function, arguments, state, items, entries, setter = padded[:6]
         made = self._call(function, *arguments)
         made = self._remember_after(value, made) if has_identity else made
         if state is None and items is None and entries is None:
