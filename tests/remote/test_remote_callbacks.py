@@ -1,5 +1,6 @@
 """Callbacks keep their state and their files when a run is resumed."""
 
+import random
 import threading
 from functools import partial
 from pathlib import Path
@@ -76,7 +77,7 @@ def test_a_callback_that_shares_a_variable_with_the_loss(library, tmp_path):
                 self.seen, self.layer = [], self.model.layers[0]
 
             def on_epoch_end(self, epoch, logs=None):
-                self.seen.append(np.random.random())
+                self.seen.append(random.random())
                 assert self.layer is self.model.layers[0]
                 logs["seen"] = sum(self.seen)
                 logs["own"] = self.model.evaluate(*arrays(5, 3), verbose=0)

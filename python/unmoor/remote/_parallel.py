@@ -196,6 +196,9 @@ class ParallelTeam(Team):
         """Adds up what the step has added to each worker's metrics, and returns the whole batch's logs."""
         mine = self._model.get_metrics_result()
         after = self._metric_values()
+        if after.keys() - before.keys():
+            # The step has only now taken these metrics up. A new variable makes TensorFlow trace it again.
+            self._retrace = tf.Variable(0.0)
         old = [before[key][1] if key in before else tf.zeros_like(new) for key, (_, new) in after.items()]
         changes = [(new - was) * tf.cast(counts, new.dtype) for (_, new), was in zip(after.values(), old)]
         values = {name: tf.convert_to_tensor(value) for name, value in logs.items()}

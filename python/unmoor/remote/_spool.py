@@ -135,13 +135,16 @@ class Spool:
             self._dataset = flat.map(pack).prefetch(4)
         return iter(self._dataset)
 
-    def placeholder(self) -> Any:
+    def placeholder(self, is_validation: bool) -> Any:
         """What `fit` is given. It is as long as the source was, so Keras counts the same steps."""
         length, backend = self._entry["length"], self._flavour.backend
         counts = {epoch: len(spans) for epoch, spans in self._epochs.items()}
         if length >= 0 and not self._entry["has_steps"] and set(counts.values()) - {length}:
-            # A Sequence has changed its length between epochs.
-            return self._sequence(lambda: next((n for at, n in counts.items() if at > self._epoch), length))
+            # A Sequence has changed its length. Keras 2 asks for it only after a validation has begun.
+            ahead = 0 if is_validation and not self._flavour.is_keras_3 else 1
+            return self._sequence(
+                lambda: next((n for at, n in counts.items() if at >= self._epoch + ahead), length)
+            )
         if backend == "tensorflow":
             return _unreadable_dataset(length)
         if backend == "torch" and length < 0:

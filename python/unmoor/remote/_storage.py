@@ -171,7 +171,8 @@ class Bucket(Store):
 
     def chunks(self, name: str) -> Iterator[Chunk]:
         with self._reporting(name):
-            yield from map(memoryview, self._store.get(name).stream(min_chunk_size=CHUNK_SIZE))
+            for chunk in self._store.get(name).stream(min_chunk_size=CHUNK_SIZE):
+                yield memoryview(chunk)
 
     def names(self, top: str) -> list[str]:
         with self._reporting(top):

@@ -72,7 +72,7 @@ class Training:
         spool = self._spools[name] = Spool(self._flavour, bundle, entry, scratch)
         if self._team.is_chief and not self._saved:
             spool.check()
-        return spool.placeholder()
+        return spool.placeholder(name == "validation_data")
 
     def _feed(self, kind: str, name: str) -> Feed:
         entry = self._setup["inputs"].get(name, {"kind": "arrays"})
