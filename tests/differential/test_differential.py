@@ -12,7 +12,9 @@ from keras_models import LIBRARIES, Draw, predictions, save
 from op_case import OPSETS, write
 from support import assert_same, convert
 
-SEEDS = range(*map(int, os.environ.get("UNMOOR_SEEDS", "1000:1024").split(":")))
+# With these, ONNX could not infer how many sizes a Resize takes.
+ONCE_FAILED = [519, 645]
+SEEDS = sorted({*ONCE_FAILED, *range(*map(int, os.environ.get("UNMOOR_SEEDS", "1000:1024").split(":")))})
 
 
 def compare(source, options, arrays, results, folder, monkeypatch):

@@ -27,6 +27,7 @@ messages! {
         2 name: String [string],
         11 input: Vec<ValueInfoProto> [message, repeated],
         12 output: Vec<ValueInfoProto> [message, repeated],
+        13 value_info: Vec<ValueInfoProto> [message, repeated],
     }
     NodeProto {
         1 input: Vec<String> [string, repeated],

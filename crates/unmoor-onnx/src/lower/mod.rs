@@ -31,6 +31,8 @@ struct Lowering<'b> {
     preamble: Vec<NodeProto>,
     initializers: Vec<(String, Tensor)>,
     domains: BTreeMap<String, i64>,
+    /// The sizes that Resize nodes take, by the scope that computes them.
+    resize_sizes: FxHashMap<Scope, Vec<Expr<'b>>>,
 }
 
 pub fn lower(model: &Model, opset: i64, settings: &Settings) -> Onnx {
@@ -47,6 +49,7 @@ pub fn lower(model: &Model, opset: i64, settings: &Settings) -> Onnx {
         nodes: Vec::new(),
         preamble: Vec::new(),
         initializers: Vec::new(),
+        resize_sizes: FxHashMap::default(),
         domains: settings.extra_opsets.iter().cloned().chain([(String::new(), opset)]).collect(),
     };
     let inputs =
@@ -192,7 +195,25 @@ impl<'b> Lowering<'b> {
                 self.copy(value, source, target);
             }
         }
-        GraphProto { node: std::mem::replace(&mut self.nodes, outer_nodes), name: name.into(), input, output }
+        let (node, value_info) =
+            (std::mem::replace(&mut self.nodes, outer_nodes), self.resize_targets(scope));
+        GraphProto { node, name: name.into(), input, output, value_info }
+    }
+
+    /// Declares the computed sizes that Resize takes. Where ONNX cannot infer their number, it takes it to be 0
+    /// and rejects the file.
+    fn resize_targets(&self, scope: Scope) -> Vec<ValueInfoProto> {
+        let declare = |sizes: &Expr| {
+            let name = self.value_names.get(&sizes.id())?.clone();
+            Some(self.describe(name, &Fact::new(DType::I64, vec![unmoor_graph::Dim::Known(4)])))
+        };
+        self.resize_sizes
+            .get(&scope)
+            .into_iter()
+            .flatten()
+            .unique_by(|sizes| sizes.id())
+            .filter_map(declare)
+            .collect()
     }
 
     /// Gives a value a second name.

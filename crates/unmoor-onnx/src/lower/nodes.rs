@@ -21,6 +21,9 @@ macro_rules! onnx {
 impl<'b> Lowering<'b> {
     pub(super) fn node(&mut self, applied: &Applied<'b>) {
         let (op, name, mut x) = (&applied.node.op, &applied.node.origin.name, applied.inputs());
+        if matches!(op, Op::Resize { .. }) && x[2].def().is_some() {
+            self.resize_sizes.entry(x[2].scope()).or_default().push(x[2]);
+        }
         let (op_type, attributes) = self.spell(op, &mut x, applied.outputs()[0]);
         let mut input = x.into_iter().map(|input| self.name(input)).collect_vec();
         if let Op::ListSet { .. } = op {
