@@ -2,7 +2,7 @@
 
 mod nodes;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
 use itertools::Itertools;
@@ -32,7 +32,7 @@ struct Lowering<'b> {
     initializers: Vec<(String, Tensor)>,
     domains: BTreeMap<String, i64>,
     /// The sizes that Resize nodes take, by the scope that computes them.
-    resize_sizes: FxHashMap<Scope, Vec<Expr<'b>>>,
+    resize_sizes: HashMap<Scope, Vec<Expr<'b>>>,
 }
 
 pub fn lower(model: &Model, opset: i64, settings: &Settings) -> Onnx {
@@ -49,7 +49,7 @@ pub fn lower(model: &Model, opset: i64, settings: &Settings) -> Onnx {
         nodes: Vec::new(),
         preamble: Vec::new(),
         initializers: Vec::new(),
-        resize_sizes: FxHashMap::default(),
+        resize_sizes: HashMap::default(),
         domains: settings.extra_opsets.iter().cloned().chain([(String::new(), opset)]).collect(),
     };
     let inputs =
@@ -204,7 +204,7 @@ impl<'b> Lowering<'b> {
     /// and rejects the file.
     fn resize_targets(&self, scope: Scope) -> Vec<ValueInfoProto> {
         let declare = |sizes: &Expr| {
-            let name = self.value_names.get(&sizes.id())?.clone();
+            let name = self.value_names[sizes.id()].clone()?;
             Some(self.describe(name, &Fact::new(DType::I64, vec![unmoor_graph::Dim::Known(4)])))
         };
         self.resize_sizes
