@@ -77,3 +77,10 @@ def test_committed_file(folder, tmp_path):
     (path,) = folder.glob("model.*")
     assert_recorded(unmoor.load_model(path), folder, {})
     assert_recorded(through_file(path, tmp_path), folder, {})
+
+
+def test_a_written_file_that_names_our_subclasses_still_loads():
+    folder = ROOT / "tests/data/keras_3_subclasses"
+    model = unmoor.load_model(folder / "model.keras")
+    assert any(type(layer).__module__.startswith("unmoor") for layer in model.layers)
+    assert_recorded(model, folder, {})

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import pickle
 from collections.abc import Container
+from enum import Enum
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -53,5 +54,7 @@ def can_be_pickled(obj: object) -> bool:
 
 def is_for_the_pickler(obj: object, roots: Container[int]) -> bool:
     """The pickler keeps an object shared with the rest, but may be unable to carry its code."""
+    if isinstance(obj, Enum):  # Its class keeps it shared.
+        return False
     rehearsal = _Rehearsal(roots)
     return rehearsal.succeeds(obj) and (rehearsal.leads_back or not (rehearsal.needs_us or callable(obj)))
