@@ -116,5 +116,7 @@ def test_the_page_of_findings_lists_every_code():
     table = (ROOT / "crates/unmoor-model/src/finding.rs").read_text().split("codes! {")[1].split("}")[0]
     codes = {*re.findall(r'"([a-z-]+)"', table), *re.findall(r'Message::error\(\s*"([a-z-]+)"', sources)}
     python = "".join(file.read_text() for file in (ROOT / "python").rglob("*.py"))
-    codes |= set(re.findall(r'\b(?:error|warn|Finding|cannot_load)\(\s*"([a-z-]+)",', python))
+    codes |= set(
+        re.findall(r'(?:(?:error|warn|Finding|cannot_load)\(\s*|_FAILED = )"([a-z-]+)"[,\n]', python)
+    )
     assert set(re.findall(r"^\| `([a-z-]+)`", (ROOT / "docs/findings.md").read_text(), re.M)) == codes

@@ -94,6 +94,10 @@ def test_a_pickle_that_doubles_at_each_level_or_holds_itself(tmp_path):
     assert "[not-a-model]" in refused(written(tmp_path, pickle.dumps(doubled)))
 
 
+def test_a_pickle_with_more_objects_than_fit_in_memory(tmp_path):
+    assert "[too-large]" in refused(written(tmp_path, b"\x80\x04" + b"N" * 30_000_000 + b"."))
+
+
 def test_an_array_of_an_agent_that_states_a_huge_shape(tmp_path):
     header = b"{'descr': '<f4', 'fortran_order': False, 'shape': (1099511627776, 1099511627776)}"
     array = b"\x93NUMPY\1\0" + struct.pack("<H", len(header)) + header

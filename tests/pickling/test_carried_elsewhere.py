@@ -44,6 +44,9 @@ def places(*names):
 def test_everything_survives(place):
     # These do not depend on the Keras.
     alike = "not (protocol_ or deep_model or separate_pickles)"
+    if place == "jax":
+        # JAX compiles each model for seconds, and both ways of copying meet its variables in the same code.
+        alike += " and not (same_bytes or (one_more_step and deepcopy))"
     run(
         place,
         "-m",

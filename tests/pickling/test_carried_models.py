@@ -74,7 +74,7 @@ class Halving(keras.optimizers.schedules.LearningRateSchedule):
 
 
 def quartic(truth, guess):
-    return (truth - guess) ** 4
+    return (guess - (keras.ops.array(truth) if KERAS_3 else truth)) ** 4
 
 
 def functional():

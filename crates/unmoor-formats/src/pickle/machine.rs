@@ -14,6 +14,7 @@ const EMPTY_STACK: &str = "an opcode lacks its operands";
 const BAD_NUMBER: &str = "a number is malformed";
 /// How deep joblib's pickles of object arrays may nest.
 const MAX_NESTING: usize = 64;
+const STEPS_BETWEEN_CHECKS: usize = 256;
 
 /// The state of one pickle. joblib writes an array of objects as a pickle within the pickle.
 #[derive(Default)]
@@ -42,7 +43,10 @@ impl<'a> Machine<'a> {
     /// Runs to the end, and gives the root.
     pub fn run(&mut self) -> Step<Id> {
         let mut roots = Vec::new();
-        while !self.is_overfull() {
+        for steps in 0usize.. {
+            if steps % STEPS_BETWEEN_CHECKS == 0 && self.is_overfull() {
+                break;
+            }
             self.start = self.position;
             let [opcode] = self.fixed()?;
             if opcode != b'.' {
@@ -64,9 +68,17 @@ impl<'a> Machine<'a> {
         Err("there are too many objects")
     }
 
-    pub fn is_overfull(&self) -> bool {
-        let Frame { stack, marks, memo } = &self.frame;
-        self.nodes.len().max(stack.len()).max(marks.len()).max(memo.len()) > MAX_OBJECTS
+    /// Whether it is past the limit, or has no memory for the next steps.
+    pub fn is_overfull(&mut self) -> bool {
+        let (Frame { stack, marks, memo }, room) = (&mut self.frame, 4 * STEPS_BETWEEN_CHECKS);
+        let grown = [
+            self.nodes.try_reserve(room),
+            stack.try_reserve(room),
+            marks.try_reserve(room),
+            memo.try_reserve(room),
+        ];
+        grown.iter().any(Result::is_err)
+            || self.nodes.len().max(stack.len()).max(marks.len()).max(memo.len()) > MAX_OBJECTS
     }
 
     fn step(&mut self, opcode: u8) -> Step {

@@ -17,7 +17,7 @@ use unmoor_graph::Blob;
 use crate::{Error, Result};
 
 /// The most objects that a pickle may hold.
-const MAX_OBJECTS: usize = 4_000_000;
+const MAX_OBJECTS: usize = 20_000_000;
 
 type Id = u32;
 
@@ -75,7 +75,9 @@ impl Pickle {
         match machine.run() {
             _ if machine.is_overfull() => Err(Error::TooLarge {
                 place: place.to_string(),
-                cause: format!("the pickle holds over {MAX_OBJECTS} objects; pickle the model alone"),
+                cause: format!(
+                    "the pickle holds over {MAX_OBJECTS} objects, or more than fit in memory; pickle the model alone"
+                ),
             }),
             Ok(root) if has_header(blob) || blob[machine.position..].trim_ascii().is_empty() => {
                 Ok(Some(Self { nodes: machine.nodes, root }))
