@@ -166,6 +166,14 @@ class Supervisor:
         # A process of its own, since Keras's backend and seeds are global.
         return ray.remote(max_calls=1)(run).options(**options).remote(order["remote_dir"], True)
 
+    def _end(self, task: Any) -> None:
+        if self._order["workers"] > 1:
+            # Ray Train gives its workers' resources back when it is interrupted, and not when it is killed.
+            ray.cancel(task, recursive=False)
+            ray.wait([task], timeout=60)
+        ray.cancel(task, force=True)
+        ray.wait([task], timeout=30)
+
     def _watch(self, task: Any) -> None:
         while not ray.wait([task], timeout=BEAT_SECONDS)[0]:
             with suppress(Error):
@@ -173,8 +181,7 @@ class Supervisor:
                 if outcome == "finished" and ray.wait([task], timeout=30)[0]:
                     return
                 if outcome:
-                    ray.cancel(task, force=True)
-                    ray.wait([task], timeout=30)
+                    self._end(task)
                     return
                 self._journal.beat("pending")
         try:
