@@ -63,7 +63,11 @@ def normalise(options: Mapping[str, object]) -> dict[str, Any]:
     for key in given.keys() & _LISTS:
         if isinstance(given[key], str):
             given[key] = [name.strip() for name in given[key].split(",") if name.strip()]
-    if isinstance(given.get("inputs"), Mapping):
+    inputs = given.get("inputs", "")
+    items = inputs.values() if isinstance(inputs, Mapping) else inputs
+    if any(hasattr(item, "dtype") for item in items):
+        raise TypeError("`inputs` takes names and shapes; pass arrays as `samples` or `input_signature`")
+    if isinstance(inputs, Mapping):
         given["inputs"] = [
             name if shape is None else f"{name}{list(shape)}" for name, shape in given["inputs"].items()
         ]

@@ -111,6 +111,14 @@ def test_a_layer_that_only_tensorflow_can_express_is_traced(k, convert):
     assert_same(convert(model)(words)[0], model(tf.constant(words)))
 
 
+@both
+def test_adapted_text_layers_convert_though_a_file_may_not_hold_them(k, convert):
+    lookup, words = k.layers.StringLookup(), np.array([["a"], ["c"], ["b"]], object)
+    lookup.adapt(["a", "b", "b"])
+    model = k.Sequential([k.Input((1,), dtype="string"), lookup, k.layers.Embedding(3, 2)])
+    assert_same(convert(model)(words)[0], model(tf.constant(words)))
+
+
 def test_a_signature_fixes_shapes_and_names(convert):
     model = keras.Sequential([keras.Input((None, None, 2)), keras.layers.Conv2D(3, 3)])
     converted = convert(

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 
+import numpy as np
 import pytest
 from support import ROOT, convert, inspect, with_package
 
@@ -62,6 +63,7 @@ def test_findings_are_exceptions_and_warnings_with_codes(tmp_path):
         (TINY_CNN, {"opset": "13"}, "opset"),
         (TINY_CNN, {"to": "tflite"}, "saved-model"),
         (TINY_CNN, {"input_signature": []}, "input_signature"),
+        (TINY_CNN, {"inputs": {"image": np.ones(2)}}, "samples"),
         (3, {}, "int"),
     ],
 )

@@ -3,27 +3,24 @@
 from __future__ import annotations
 
 import json
-import sys
 import warnings
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from .. import _core
 from .._findings import error
+from .._libraries import is_built_in, is_keras_3, layers_of, library_of
 from . import trace
 
-_LIBRARIES = ("keras", "tf_keras")
-
-
-def library_of(source: object) -> Any:
-    """The Keras whose model this is, or None."""
-    imported = (sys.modules.get(name) for name in _LIBRARIES)
-    return next((keras for keras in imported if keras and isinstance(source, keras.Model)), None)
+# Tracing would not mend these.
+_OF_OPTIONS = ("invalid-option", "needs-opset", "unknown-name", "unsupported-option")
 
 
 def is_model(source: object) -> bool:
-    return library_of(source) is not None
+    keras = library_of(source)
+    return keras is not None and isinstance(source, keras.Model)
 
 
 def input_tensors(model: Any) -> list[Any]:
@@ -62,28 +59,26 @@ def save(model: Any, path: Path, signature: Any, options: dict[str, Any]) -> tup
             _check_needs_no_trace(model)
         return _save_as_keras_does(model, path), options
     if signature is None and input_tensors(model) and not _own_code(model):
-        file = _save_as_keras_does(model, path)
-        findings = json.loads(_core.files.inspect(file, options))["findings"]
-        if not any(finding["code"] in ("unsupported-layer", "custom-code") for finding in findings):
-            return file, options
+        # Keras 2 cannot write every layer of its own to HDF5.
+        with suppress(NotImplementedError, TypeError, ValueError):
+            file = _save_as_keras_does(model, path)
+            findings = json.loads(_core.files.inspect(file, options))["findings"]
+            if all(found["code"] in _OF_OPTIONS for found in findings if found["severity"] == "error"):
+                return file, options
     return path, traced(model, signature).save(path, options)
 
 
 def _own_code(model: Any) -> list[Any]:
     """The layers whose class, or one of whose functions, is the user's: a file would only name it."""
 
-    def is_foreign(code: object) -> bool:
-        return str(getattr(code, "__module__", "")).split(".")[0] not in _LIBRARIES
-
     def has_own_code(layer: Any) -> bool:
-        functions = [
+        functions = (
             value for key, value in vars(layer).items() if key == "call" or key.endswith("activation")
-        ]
-        return type(layer).__name__ == "Lambda" or any(
-            map(is_foreign, filter(callable, [type(layer), *functions]))
         )
+        code = [type(layer), *filter(callable, functions)]
+        return type(layer).__name__ == "Lambda" or not all(map(is_built_in, code))
 
-    return list(filter(has_own_code, model._flatten_layers()))
+    return list(filter(has_own_code, layers_of(model)))
 
 
 def _check_needs_no_trace(model: Any) -> None:
@@ -96,7 +91,7 @@ def _check_needs_no_trace(model: Any) -> None:
 
 def _save_as_keras_does(model: Any, path: Path) -> Path:
     # Keras 2 wrote HDF5 all along, and its zip only in its last versions.
-    file = path.with_suffix(".keras" if hasattr(library_of(model), "ops") else ".h5")
+    file = path.with_suffix(".keras" if is_keras_3(model) else ".h5")
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "You are saving your model as an HDF5")
         model.save(str(file))

@@ -14,6 +14,7 @@ import numpy as np
 
 from .._extras import require
 from .._findings import error
+from .._libraries import layers_of, library_of
 from .._live import ModelFile, keras_model
 from .._results import Report
 from .compare import Array, Step
@@ -48,7 +49,7 @@ def _leaves(nested: Any) -> Iterator[Any]:
 
 class KerasReference:
     def __init__(self, model: Any, report: Report, options: Mapping[str, Any]) -> None:
-        self.keras, self.signature = keras_model.library_of(model), options.get("input_signature")
+        self.keras, self.signature = library_of(model), options.get("input_signature")
         self.model = self._cut(model, report) if options.get("outputs") else model
 
     def _cut(self, model: Any, report: Report) -> Any:
@@ -103,12 +104,12 @@ class KerasReference:
 
         cells = {
             id(inner)
-            for layer in self.model._flatten_layers()
+            for layer in layers_of(self.model)
             if hasattr(layer, "cell")
             for inner in layer._flatten_layers(include_self=False)
         }
         with ExitStack() as stack:
-            for layer in self.model._flatten_layers():
+            for layer in layers_of(self.model):
                 if id(layer) not in cells:
                     stack.enter_context(mock.patch.dict(vars(layer), call=recording(layer, layer.call)))
             result = list(_leaves(self.model(*arguments, training=False)))[output]

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from .._libraries import is_built_in
 from .._live.keras_model import input_tensors
-from ._keras import is_built_in, overrides
+from ._keras import overrides
 from ._layout import Batch, Misfit, Shape, Spec, compatible, leaves, map_leaves, name_of, paths
 
 _BATCH_IT = "Batch it, as with dataset.batch(32)."

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 from .._findings import error
+from .._libraries import library_of
 from . import _checkpoint
 from ._checkpoint import Progress
 from ._data import by_client, reusable
-from ._keras import library_of
 from ._process import Process, whole_number
 from ._state import RoundResult, State
 

@@ -4,42 +4,18 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable, Sequence
-from importlib import import_module
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .._libraries import is_built_in
+
 Array = NDArray[Any]
-
-_LIBRARIES = ("keras", "tf_keras")
-
-
-def _package(thing: object) -> str:
-    return str(getattr(thing, "__module__", "")).split(".")[0]
-
-
-def library_of(thing: object) -> Any:
-    """The Keras that an object's class comes or derives from, if any."""
-    names = (_package(cls) for cls in type(thing).__mro__)
-    return next((import_module(name) for name in names if name in _LIBRARIES), None)
-
-
-def is_built_in(thing: object) -> bool:
-    return _package(thing) in _LIBRARIES
-
-
-def is_keras_3(thing: object) -> bool:
-    return hasattr(library_of(thing), "ops")
 
 
 def overrides(model: Any, *methods: str) -> bool:
     return any(not is_built_in(getattr(type(model), method)) for method in methods)
-
-
-def layers_of(model: Any) -> list[Any]:
-    """The model and every layer in it, at any depth."""
-    return list(model._flatten_layers())
 
 
 def variables_in(weights: Iterable[Any]) -> list[Any]:

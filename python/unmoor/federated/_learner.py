@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 
 from .._findings import Error, error
+from .._libraries import layers_of, library_of
 from .._live.keras_model import input_tensors
 from ._checks import check_batch, lacks_batch_axis
 from ._data import Arrays, Data, Dataset, open_data, reusable
-from ._keras import Array, layers_of, library_of, overrides, read, variables_in, write
+from ._keras import Array, overrides, read, variables_in, write
 from ._layout import Batch, Misfit, paths
 from ._model import ModelSource, missing_loss, report_loss_without_penalties
 from ._optimizers import built_state, is_optimizer, make_optimizer, replace_optimizer

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._findings import Error, error
+from .._libraries import is_built_in, is_keras_3, layers_of, library_of
 from .._live.keras_model import input_tensors, is_model
 from ._checks import check_batch, lacks_batch_axis, with_batch_axis
-from ._keras import is_built_in, is_keras_3, layers_of, library_of, overrides
+from ._keras import overrides
 from ._layout import Batch, Misfit, Spec, as_batch, leaves, map_leaves
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._findings import error
-from ._keras import library_of
+from .._libraries import library_of
 from ._model import takes_no_arguments
 
 

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from .._findings import Error, warn
-from ._keras import Array, is_keras_3, library_of, read, write
+from .._libraries import is_keras_3, library_of
+from ._keras import Array, read, write
 from ._learner import Learner, Report
 from ._mean import WeightedMean
 from ._optimizers import built_state, make_optimizer

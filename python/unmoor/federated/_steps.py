@@ -9,8 +9,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from .._libraries import is_keras_3, library_of
 from ._data import Arrays, Data, Dataset, rows_of
-from ._keras import Array, is_keras_3, library_of, read, write
+from ._keras import Array, read, write
 from ._layout import Batch, Spec, as_batch, leaves, map_leaves
 
 

@@ -93,8 +93,8 @@ def submit(order: Order) -> Any:
         if not ray.get(ray.remote(has_unmoor).options(num_cpus=0, runtime_env=environment).remote()):
             raise error("no-runtime", place, "the cluster's Python cannot import unmoor", _INSTALL)
         options = {"num_cpus": 0, "lifetime": "detached", "max_restarts": -1, "max_concurrency": 2}
-        supervisor = ray.remote(Supervisor).options(runtime_env=environment, **options).remote(order)
-        refusal = ray.get(supervisor.refusal.remote())
+        supervisor: Any = ray.remote(Supervisor).options(runtime_env=environment, **options).remote(order)
+        refusal: Any = ray.get(supervisor.refusal.remote())
     except ray.exceptions.RayError as failure:
         advice = "Check pip=[...], and that the cluster has the same Ray, Python and unmoor as this machine."
         raise error("ray-failed", place, _last_lines(failure), advice) from None
@@ -164,7 +164,8 @@ class Supervisor:
             "retry_exceptions": True,
         }
         # A process of its own, since Keras's backend and seeds are global.
-        return ray.remote(max_calls=1)(run).options(**options).remote(order["remote_dir"], True)
+        task: Any = ray.remote(max_calls=1)(run)
+        return task.options(**options).remote(order["remote_dir"], True)
 
     def _end(self, task: Any) -> None:
         if self._order["workers"] > 1:

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from ._bundle import Bundle
 from ._storage import Folder
@@ -27,7 +28,7 @@ def sources(pickled: bytes) -> dict[str, bytes]:
 
     def local_file(name: str) -> Path | None:
         module = sys.modules.get(name)
-        file = vars(module).get("__file__") if hasattr(module, "__dict__") else None
+        file: Any = vars(module).get("__file__") if hasattr(module, "__dict__") else None
         if module is None and name.split(".")[0] in found_tops | {name}:
             with suppress(ImportError, ValueError, AttributeError):
                 file = importlib.util.find_spec(name).origin  # type: ignore[union-attr]

@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 
 from .._core import __version__
-from .._live.keras_model import library_of
+from .._libraries import library_of
+from .._live.keras_model import is_model
 
 
 class Flavour:
@@ -29,10 +30,9 @@ class Flavour:
 
     @classmethod
     def of(cls, model: object) -> Flavour:
-        library = library_of(model)
-        if library is None:
+        if not is_model(model):
             raise TypeError(f"model must be a Keras model, not {type(model).__name__}")
-        return cls(library.__name__.split(".")[0])
+        return cls(library_of(model).__name__.split(".")[0])
 
     def libraries(self) -> dict[str, str]:
         versions = {"python": platform.python_version(), "unmoor": __version__}

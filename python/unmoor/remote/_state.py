@@ -109,7 +109,7 @@ class State:
             found += _optimiser_variables(optimiser)
         if not self._flavour.is_keras_3:
             found.append(self._model._train_counter)
-            generators = [
+            generators: list[Any] = [
                 getattr(layer, "_random_generator", None) for layer in self._model._flatten_layers()
             ]
             found += [one._generator.state for one in generators if getattr(one, "_generator", None)]
