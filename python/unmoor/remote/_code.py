@@ -12,7 +12,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 from ._bundle import Bundle
 from ._storage import Folder
@@ -24,11 +23,11 @@ def sources(pickled: bytes) -> dict[str, bytes]:
     """The files of the local modules that a pickle names, and of those that they import."""
     paths = sysconfig.get_paths()
     installed = [paths["stdlib"], paths["platstdlib"], site.getusersitepackages(), *site.getsitepackages()]
-    libraries = tuple(Path(path).resolve() for path in (*installed, Path(__file__).parent.parent))
+    libraries = tuple(Path(path).resolve() for path in [*installed, str(Path(__file__).parent.parent)])
 
     def local_file(name: str) -> Path | None:
         module = sys.modules.get(name)
-        file: Any = vars(module).get("__file__") if hasattr(module, "__dict__") else None
+        file = vars(module).get("__file__") if hasattr(module, "__dict__") else None
         if module is None and name.split(".")[0] in found_tops | {name}:
             with suppress(ImportError, ValueError, AttributeError):
                 file = importlib.util.find_spec(name).origin  # type: ignore[union-attr]
