@@ -75,7 +75,7 @@ DEEP = 100_000
         (b'{"class_name": "Sequential", "config": ' + b"[" * DEEP, "recursion limit"),
         (b"\x0a\x06\x0a\x01x\x12\x01A" + b"\x7b" * DEEP, "recursion limit"),
         (b"\x80\x04" + b"]" * DEEP + b"a" * (DEEP - 1) + b".", "holds a list"),
-        (b"\x80\x04" + b"N" * 5_000_000, "[too-large]"),
+        (b"\x80\x04" + b"N" * 30_000_000, "[too-large]"),
         (b"\x80\x04\x8e" + struct.pack("<Q", 1 << 60), "ends too soon"),
         (b"\x80\x04Nr\xff\xff\xff\xff.", "plain value"),
         (b"\x0a\xff\xff\xff\xff\xff\xff\xff\x7f\x0a\x01x\x12\x01A", "[damaged-file]"),
@@ -92,10 +92,6 @@ def test_a_pickle_that_doubles_at_each_level_or_holds_itself(tmp_path):
     for _ in range(200):
         doubled = [doubled, doubled]
     assert "[not-a-model]" in refused(written(tmp_path, pickle.dumps(doubled)))
-
-
-def test_a_pickle_with_more_objects_than_fit_in_memory(tmp_path):
-    assert "[too-large]" in refused(written(tmp_path, b"\x80\x04" + b"N" * 30_000_000 + b"."))
 
 
 def test_an_array_of_an_agent_that_states_a_huge_shape(tmp_path):

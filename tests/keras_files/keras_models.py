@@ -5,6 +5,7 @@ import warnings
 import zipfile
 import zlib
 
+import h5py
 import keras
 import numpy as np
 import pytest
@@ -92,6 +93,21 @@ def small_model(k, units=3):
         k.layers.Dense(2, name="second"),
     ]
     return Draw("small").randomise(k.Sequential([k.Input((4,), name="x"), *layers]))
+
+
+def over_2_gb(path):
+    """A file with an embedding of 600 million rows, all a hole on the disk but the last, which is 1.5."""
+    rows, layer = 600_000_000, tf_keras.layers.Embedding(7, 1, name="table")
+    save(tf_keras.Sequential([tf_keras.Input((), dtype="int64", name="i"), layer]), path)
+    with h5py.File(path, "a") as file:
+        file.attrs["model_config"] = file.attrs["model_config"].replace(
+            '"input_dim": 7', f'"input_dim": {rows}'
+        )
+        group = file["model_weights/table"]
+        (name,) = group.attrs["weight_names"]
+        del group[name]
+        group.create_dataset(name, (rows, 1), "float32", fill_time="never")[-1] = 1.5
+    return path
 
 
 def rewrite_zip(path, member, change):

@@ -9,6 +9,7 @@ import kernel_table
 import numpy as np
 import pytest
 import tensorflow as tf
+from keras_models import over_2_gb
 from op_case import ends
 from saved_output import Saved
 from support import assert_same, convert, refusal, unmoor
@@ -232,15 +233,8 @@ def test_a_tensor_that_cannot_keep_its_name_in_the_frozen_graph_is_reported(tmp_
 
 
 def test_a_frozen_graph_of_over_2_gb_is_refused(tmp_path):
-    path, options = graph_of(lambda i: tf.gather([1.0], i), tmp_path, i=tf.TensorSpec([], tf.int32))
-    graph = tf.compat.v1.GraphDef.FromString(path.read_bytes())
-    # A constant repeats its last value to fill its shape.
-    table = next(node.attr["value"].tensor for node in graph.node if node.name.endswith("params"))
-    table.tensor_shape.dim[0].size = 600_000_000
-    path.write_bytes(graph.SerializeToString())
-    messages = refusal(
-        path, tmp_path / "model.onnx", *options, "--output_frozen_graph", tmp_path / "frozen.pb"
-    )
+    path = over_2_gb(tmp_path / "model.h5")
+    messages = refusal(path, tmp_path / "model.onnx", "--output_frozen_graph", tmp_path / "frozen.pb")
     assert "too-large" in messages and "--to saved-model" in messages
 
 

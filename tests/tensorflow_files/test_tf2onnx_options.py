@@ -7,6 +7,7 @@ import onnx
 import onnxruntime
 import pytest
 import tensorflow as tf
+from keras_models import over_2_gb
 from support import Converted, assert_same, convert, refusal, unmoor
 from tf_models import DATA, EXAMPLE, graph_file, save, spec, v1
 
@@ -131,16 +132,11 @@ def test_large_model_puts_the_weights_beside_the_file_or_in_a_zip(tmp_path):
 
 @pytest.mark.shared
 def test_a_model_over_2_gb_gets_external_data_unasked(tmp_path):
-    (model := tmp_path / "m.pbtxt").write_text(
-        "node { name: 'i' op: 'Placeholder' attr { key: 'dtype' value { type: DT_INT64 } } }"
-        "node { name: 'table' op: 'Const' attr { key: 'value' value { tensor { dtype: DT_DOUBLE"
-        " tensor_shape { dim { size: 280000000 } } double_val: 1.5 } } } }"
-        "node { name: 'y' op: 'Gather' input: ['table', 'i'] }"
-    )
+    model = over_2_gb(tmp_path / "m.h5")
     result = unmoor("convert", model, "-o", tmp_path / "m.onnx")
     assert result.returncode == 0 and "[external-data]" in result.stderr
     session = onnxruntime.InferenceSession(tmp_path / "m.onnx")
-    assert session.run(None, {"i:0": np.int64([279_999_999])}) == [1.5]
+    assert session.run(None, {"i": np.int64([599_999_999])}) == [1.5]
     (tmp_path / "m.onnx.data").unlink()
 
 

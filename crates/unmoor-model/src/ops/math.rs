@@ -185,9 +185,9 @@ pub fn matmul(x: Inputs, s: &mut Symbols) -> Checked<Fact> {
     Ok(Fact::new(same_dtype(x)?, shape))
 }
 
-pub fn gemm(x: Inputs, transposed: [bool; 2], s: &mut Symbols) -> Checked<Fact> {
+pub fn gemm(x: Inputs, s: &mut Symbols) -> Checked<Fact> {
     let (a, b) = (ranked(&x[0], 2, s)?, ranked(&x[1], 2, s)?);
-    Ok(Fact::new(same_dtype(x)?, vec![a[usize::from(transposed[0])], b[usize::from(!transposed[1])]]))
+    Ok(Fact::new(same_dtype(x)?, vec![a[0], b[1]]))
 }
 
 pub fn einsum(equation: &str, x: Inputs, s: &mut Symbols) -> Checked<Fact> {

@@ -99,7 +99,7 @@ pub enum Op {
     /// a, b, of rank two or more; batches broadcast.
     MatMul,
     /// a, b, \[bias\]; matrices.
-    Gemm { transpose_a: bool, transpose_b: bool },
+    Gemm,
     /// One input for each term of an explicit equation.
     Einsum(String),
     /// x.
@@ -292,7 +292,7 @@ impl Op {
                 position(&x[0], *axis).map(|_| x[0].outline())
             }
             Op::MatMul => math::matmul(x, s),
-            Op::Gemm { transpose_a, transpose_b } => math::gemm(x, [*transpose_a, *transpose_b], s),
+            Op::Gemm => math::gemm(x, s),
             Op::Einsum(equation) => math::einsum(equation, x, s),
             Op::Determinant => Ok(Fact::new(x[0].dtype, without_axes(&x[0], &[-2, -1])?)),
             Op::Fourier { one_sided, .. } => math::fourier(&x[0], *one_sided, s),

@@ -63,9 +63,7 @@ impl<'b> Lowering<'b> {
             }
             Op::Softmax { axis, log } => onnx!(if *log { "LogSoftmax" } else { "Softmax" }, axis = *axis),
             Op::MatMul => onnx!("MatMul"),
-            Op::Gemm { transpose_a, transpose_b } => {
-                onnx!("Gemm", transA = *transpose_a, transB = *transpose_b)
-            }
+            Op::Gemm => onnx!("Gemm"),
             Op::Einsum(equation) => onnx!("Einsum", equation = &**equation),
             Op::Determinant => onnx!("Det"),
             Op::Fourier { inverse, one_sided } => {

@@ -69,13 +69,13 @@ fn absorb_after<'b>(x: Expr<'b>, change: Change<'b>, uses: &Uses) -> Option<Expr
         Op::Conv { .. } => (1, 0),
         Op::ConvTranspose { .. } => (1, 1),
         Op::LayerNorm { axis: -1, .. } => (-1, 0),
-        Op::MatMul | Op::Gemm { transpose_b: false, .. } if inputs[1].rank() == Some(2) => (-1, 1),
+        Op::MatMul | Op::Gemm if inputs[1].rank() == Some(2) => (-1, 1),
         _ => return absorb_into_change(x, change, uses),
     };
     let (Change::Times(constant) | Change::Plus(constant)) = change;
     let vector = along(constant, x, channels)?;
     if op == Op::MatMul && matches!(change, Change::Plus(_)) {
-        op = Some(Op::Gemm { transpose_a: false, transpose_b: false }).filter(|_| x.rank() == Some(2))?;
+        op = Some(Op::Gemm).filter(|_| x.rank() == Some(2))?;
         inputs.push(b.absent());
     }
     let bias = inputs.get(2).copied().filter(|bias| !bias.is_absent());

@@ -185,7 +185,7 @@ impl<'b> Lowering<'b> {
                 return Ok(Vec::new());
             }
             // Only the ONNX optimiser makes the first two, and the third is a loop by now.
-            Op::Gemm { .. } | Op::ChannelAffine | Op::Rnn(_) => {
+            Op::Gemm | Op::ChannelAffine | Op::Rnn(_) => {
                 return Err(Finding::unsupported(format!("{op:?} is not written as TensorFlow ops")));
             }
         };
