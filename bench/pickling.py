@@ -15,6 +15,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -77,8 +78,10 @@ def measure(model: Any, runs: int, loading_runs: int) -> dict[str, float]:
     data = pickle.dumps(model, 5)
     figures: dict[str, float] = {"size": size}
     for protocol in (4, 5):
-        figures[f"dumps {protocol}"] = seconds(lambda: pickle.dumps(model, protocol), runs)  # noqa: B023
-        figures[f"memory {protocol}"] = extra_memory(lambda: pickle.dumps(model, protocol)) / size  # noqa: B023
+        figures[f"dumps {protocol}"] = seconds(partial(pickle.dumps, model, protocol), runs)
+        figures[f"memory {protocol}"] = extra_memory(partial(pickle.dumps, model, protocol)) / size
+        with Path(os.devnull).open("wb") as sink:
+            figures[f"file {protocol}"] = extra_memory(partial(pickle.dump, model, sink, protocol)) / size
     buffers: list[pickle.PickleBuffer] = []
     figures["memory out"] = (
         extra_memory(lambda: pickle.dumps(model, 5, buffer_callback=buffers.append)) / size
@@ -137,8 +140,14 @@ def main() -> None:
         "deepcopy": "`deepcopy`",
     }
     table("Time: unmoor / Keras", times, results, time_cell)
-    memory = {"memory 5": "Protocol 5", "memory out": "Out of band", "memory 4": "Protocol 4"}
-    title = "Extra memory of `dumps` with its result, over the state: unmoor / Keras"
+    memory = {
+        "file 5": "`dump`, protocol 5",
+        "file 4": "protocol 4",
+        "memory out": "`dumps`, out of band",
+        "memory 5": "`dumps` with its result, protocol 5",
+        "memory 4": "protocol 4",
+    }
+    title = "Extra memory over the state: unmoor / Keras"
     table(title, memory, results, lambda ours, theirs: f"{ours:.2f} / {theirs:.2f}")
 
 

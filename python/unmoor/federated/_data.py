@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any, Union
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -36,6 +37,23 @@ class Arrays:
         return (self.rows(slice(start, start + self.batch_size)) for start in starts)
 
 
+_FEW_BATCHES = 100
+_untuned_twins: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
+
+
+def _untuned(dataset: Any) -> Any:
+    """The same batches without tf.data's tuning, whose start takes longer than a small client's epoch."""
+    if dataset not in _untuned_twins:
+        data = sys.modules["tensorflow"].data
+        options = data.Options()
+        options.autotune.enabled = bool(dataset.options().autotune.enabled)
+        options.experimental_optimization.apply_default_optimizations = False
+        # Made from the handle alone, the twin does not keep its key alive.
+        handle = data.experimental.to_variant(dataset.with_options(options))
+        _untuned_twins[dataset] = data.experimental.from_variant(handle, dataset.element_spec)
+    return _untuned_twins[dataset]
+
+
 @dataclass
 class Dataset:
     """A batched `tf.data.Dataset`."""
@@ -43,9 +61,12 @@ class Dataset:
     dataset: Any
 
     def __post_init__(self) -> None:
-        if self.dataset.cardinality() == sys.modules["tensorflow"].data.INFINITE_CARDINALITY:
+        batches = int(self.dataset.cardinality())
+        if batches == sys.modules["tensorflow"].data.INFINITE_CARDINALITY:
             raise Misfit("the dataset never ends", "Remove repeat() and set local_epochs, or add take(n).")
         self.layout: Batch = map_leaves(Spec.of, as_batch(self.dataset.element_spec))
+        if 0 <= batches <= _FEW_BATCHES:
+            self.dataset = _untuned(self.dataset)
 
     def __iter__(self) -> Iterator[Batch]:
         return map(as_batch, self.dataset.as_numpy_iterator())
