@@ -115,20 +115,22 @@ impl Part {
     }
 }
 
+/// An input as `--inputs` takes it.
+pub fn spell_input(input: &Input) -> String {
+    let size = |size: &Option<u64>| size.map_or("-1".to_owned(), |size| size.to_string());
+    let shape = input
+        .shape
+        .as_ref()
+        .map(|shape| format!("[{}]", shape.iter().map(size).collect::<Vec<_>>().join(",")));
+    input.name.clone() + &shape.unwrap_or_default()
+}
+
 /// The command that converts the part of a model which these options choose, quoted for a shell.
 pub fn convert_command(model: &Path, options: &Options) -> String {
-    let input = |input: &Input| {
-        let size = |size: &Option<u64>| size.map_or("-1".to_owned(), |size| size.to_string());
-        let shape = input
-            .shape
-            .as_ref()
-            .map(|shape| format!("[{}]", shape.iter().map(size).collect::<Vec<_>>().join(",")));
-        input.name.clone() + &shape.unwrap_or_default()
-    };
     let list = |names: &[String]| (!names.is_empty()).then(|| names.join(","));
     let path = |path: &Option<PathBuf>| path.as_ref().map(|path| path.display().to_string());
     let given = [
-        ("--inputs", list(&options.inputs.iter().map(input).collect::<Vec<_>>())),
+        ("--inputs", list(&options.inputs.iter().map(spell_input).collect::<Vec<_>>())),
         ("--outputs", list(&options.outputs)),
         ("--signature_def", options.signature.clone()),
         ("--tag", options.tags.as_ref().map(|tags| tags.join(","))),

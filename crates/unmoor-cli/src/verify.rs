@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use unmoor::{Options, Target};
 
 use crate::Failure;
+use crate::args::spell_input;
 use crate::terminal::Message;
 
 /// Weights stored as float16 keep three digits.
@@ -56,18 +57,7 @@ pub fn verify(model: &Path, options: &Options, python: Option<&Path>) -> Result<
 /// The keyword arguments of `unmoor.verify`.
 fn arguments(model: &Path, trial: &Path, options: &Options) -> io::Result<Value> {
     let text = |path: &Path| absolute(path).map(|path| path.to_string_lossy().into_owned());
-    let inputs: Vec<_> = options
-        .inputs
-        .iter()
-        .map(|input| match &input.shape {
-            Some(shape) => format!(
-                "{}{:?}",
-                input.name,
-                shape.iter().map(|size| size.map_or(-1, i128::from)).collect::<Vec<_>>()
-            ),
-            None => input.name.clone(),
-        })
-        .collect();
+    let inputs: Vec<_> = options.inputs.iter().map(spell_input).collect();
     let mut arguments = json!({
         "source": text(model)?,
         "onnx_file": text(trial)?,
