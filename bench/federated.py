@@ -8,7 +8,6 @@ import contextlib
 import importlib
 import json
 import os
-import resource
 import signal
 import statistics
 import subprocess
@@ -16,10 +15,12 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from measuring import header, peak_memory, row, timed
 
 TFF_ENVIRONMENT = Path(__file__).resolve().parent.parent / "target/tff-0.87"
 QUIET = {"TF_CPP_MIN_LOG_LEVEL": "3", "CUDA_VISIBLE_DEVICES": "", "NO_GCE_CHECK": "true"}
@@ -27,7 +28,7 @@ QUIET |= {"FLWR_TELEMETRY_ENABLED": "0", "FLWR_DISABLE_UPDATE_CHECK": "1"}
 
 CLIENTS, BATCH, WIDTHS, ROUNDS = 10, 20, [64, 64, 10], 20
 UPDATES, TENSORS, PARAMETERS = 100, 50, 25_000_000
-MODEL_MEGABYTES = PARAMETERS * 4 / 1e6
+MODEL_BYTES = PARAMETERS * 4
 
 
 def simulate(module: str, examples: str) -> dict[str, float]:
@@ -65,10 +66,6 @@ def simulate(module: str, examples: str) -> dict[str, float]:
     return {"first": ends[0] - start, "round": statistics.median(np.diff(ends)), "loss": loss}
 
 
-def peak_megabytes() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
-
-
 def make_update(number: int) -> list[Any]:
     return [np.full(PARAMETERS // TENSORS, number + at, np.float32) for at in range(TENSORS)]
 
@@ -76,19 +73,13 @@ def make_update(number: int) -> list[Any]:
 def aggregate_with_unmoor() -> dict[str, float]:
     from unmoor.federated import WeightedMean
 
-    before = peak_megabytes()
-    mean, seconds = WeightedMean(make_update(0)), 0.0
+    before = peak_memory()
+    mean, adding = WeightedMean(make_update(0)), 0.0
     for number in range(UPDATES):
-        update = make_update(number)
-        start = time.perf_counter()
-        mean.add(update, number + 1)
-        seconds += time.perf_counter() - start
-        del update
-    start = time.perf_counter()
-    result = mean.finish()
-    seconds += time.perf_counter() - start
+        adding += timed(partial(mean.add, make_update(number), number + 1))[1]
+    result, finishing = timed(mean.finish)
     assert result is not None
-    return {"seconds": seconds, "megabytes": peak_megabytes() - before, "mean": float(result[0][0])}
+    return {"seconds": adding + finishing, "bytes": peak_memory() - before, "mean": float(result[0][0])}
 
 
 def aggregate_with_flower() -> dict[str, float]:
@@ -96,15 +87,13 @@ def aggregate_with_flower() -> dict[str, float]:
     from flwr.app import ArrayRecord, MetricRecord, RecordDict
     from flwr.serverapp.strategy.strategy_utils import aggregate_arrayrecords
 
-    before = peak_megabytes()
+    before = peak_memory()
     replies = [
         RecordDict({"arrays": ArrayRecord(make_update(number)), "metrics": MetricRecord({"n": number + 1})})
         for number in range(UPDATES)
     ]
-    start = time.perf_counter()
-    result = aggregate_arrayrecords(replies, "n")
-    seconds = time.perf_counter() - start
-    return {"seconds": seconds, "megabytes": peak_megabytes() - before, "mean": float(result["0"].numpy()[0])}
+    result, seconds = timed(partial(aggregate_arrayrecords, replies, "n"))
+    return {"seconds": seconds, "bytes": peak_memory() - before, "mean": float(result["0"].numpy()[0])}
 
 
 JOBS: dict[str, Callable[..., dict[str, float]]] = {
@@ -144,28 +133,26 @@ def tff_python() -> Path:
 
 def report_rounds() -> None:
     python = tff_python()
-    print(f"A round of {CLIENTS} clients, MLP {WIDTHS}, batches of {BATCH}; median of {ROUNDS}\n")
-    print("| Examples per client | Tool | Build and first round | Round | Last loss |\n|---|---|---|---|---|")
+    print(f"A round of {CLIENTS} clients, MLP {WIDTHS}, batches of {BATCH}; median of {ROUNDS}")
+    print(header("Examples per client", "Tool", "Build and first round", "Round", "Last loss"))
     for examples in (100, 600):
         ours = measure("simulate", "unmoor.federated.compat", examples)
         theirs = measure("simulate", "tensorflow_federated", examples, python=python)
         for name, cost in (("unmoor", ours), ("TensorFlow Federated 0.87", theirs)):
             each = f"{cost['round'] * 1000:.0f} ms ({cost['round'] / ours['round']:.1f}x)"
-            print(
-                f"| {examples} | {name} | {cost['first']:.2f} s | {each} | {cost['loss']:.5f} |", flush=True
-            )
+            print(row(examples, name, f"{cost['first']:.2f} s", each, f"{cost['loss']:.5f}"), flush=True)
 
 
 def report_aggregation() -> None:
     print(
-        f"\nThe mean of {UPDATES} updates of {PARAMETERS:,} float32 parameters; memory includes the updates\n"
+        f"\nThe mean of {UPDATES} updates of {PARAMETERS:,} float32 parameters; memory includes the updates"
     )
-    print("| Tool | Per update | Peak memory | In models | First mean |\n|---|---|---|---|---|")
+    print(header("Tool", "Per update", "Peak memory", "In models", "First mean"))
     ours = measure("aggregate_with_unmoor")
     for name, cost in (("unmoor", ours), ("Flower", measure("aggregate_with_flower"))):
         each = f"{cost['seconds'] / UPDATES * 1000:.0f} ms ({cost['seconds'] / ours['seconds']:.1f}x)"
-        memory = f"{cost['megabytes']:.0f} MB | {cost['megabytes'] / MODEL_MEGABYTES:.1f}"
-        print(f"| {name} | {each} | {memory} | {cost['mean']:.5f} |")
+        memory = f"{cost['bytes'] / 1e6:.0f} MB", f"{cost['bytes'] / MODEL_BYTES:.1f}"
+        print(row(name, each, *memory, f"{cost['mean']:.5f}"))
 
 
 def main() -> None:

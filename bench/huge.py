@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime
-from run import header, measure, row
+from measuring import header, measure, row
 
 # Each of the two kernels has 2.5 GB. That of the convolution changes its layout.
 CHANNELS = 25_000

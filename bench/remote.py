@@ -20,6 +20,7 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 import keras
 import numpy as np
+from measuring import header, peak_memory, restart_peak, row, timed
 
 import unmoor.remote
 
@@ -39,9 +40,8 @@ def data(rows: int, seed: int = 0) -> tuple[Any, Any]:
     return x, x[:, :1].copy()
 
 
-def table(title: str, header: list[str], *rows: list[str]) -> None:
-    lines = [" | ".join(["", *cells, ""]).strip() for cells in (header, ["---"] * len(header), *rows)]
-    print(f"### {title}", "", *lines, "", sep="\n", flush=True)
+def table(title: str, columns: list[str], *rows: list[str]) -> None:
+    print(f"### {title}", header(*columns), *(row(*cells) for cells in rows), "", sep="\n", flush=True)
 
 
 def packing(folder: Path, size: int) -> None:
@@ -56,22 +56,14 @@ def packing(folder: Path, size: int) -> None:
     for _ in range(5):
         for way, taken in zip(ways, seconds, strict=True):
             (folder / "packed").mkdir()
-            start = time.perf_counter()
-            way(folder / "packed")
-            taken.append(time.perf_counter() - start)
+            taken.append(timed(partial(way, folder / "packed"))[1])
             shutil.rmtree(folder / "packed")
     plain, ours = map(statistics.median, seconds)
-    header = ["Arrays", "`numpy.save`", "`pack`", "Ratio"]
     table(
         "Packing (median of 5)",
-        header,
+        ["Arrays", "`numpy.save`", "`pack`", "Ratio"],
         [f"{size / 1e9:g} GB", f"{plain:.2f} s", f"{ours:.2f} s", f"{ours / plain:.2f}"],
     )
-
-
-def memory(field: str) -> int:
-    lines = Path("/proc/self/status").read_text().splitlines()
-    return next(int(line.split()[1]) * 1024 for line in lines if line.startswith(field))
 
 
 def spooling(folder: Path, size: int) -> None:
@@ -82,11 +74,10 @@ def spooling(folder: Path, size: int) -> None:
         def batches(steps: int = steps, batch_size: int = batch_size) -> Iterator[tuple[Any, Any]]:
             yield from (data(batch_size, seed) for seed in range(steps))
 
-        # This sets the peak back to the present.
-        Path("/proc/self/clear_refs").write_text("5")
-        before, start = memory("VmRSS"), time.perf_counter()
-        unmoor.remote.pack(model, folder / "spooled", x=batches(), steps_per_epoch=steps)
-        extra, seconds = memory("VmHWM") - before, time.perf_counter() - start
+        spool = partial(unmoor.remote.pack, model, folder / "spooled", x=batches(), steps_per_epoch=steps)
+        before = restart_peak()
+        _, seconds = timed(spool)
+        extra = peak_memory() - before
         stored = sum(path.stat().st_size for path in folder.glob("spooled/call/*.shard"))
         shutil.rmtree(folder / "spooled")
         batch = f"{4 * WIDTH * batch_size / 1e6:.2f} MB"
@@ -112,11 +103,16 @@ def epoch(folder: Path, size: int) -> None:
     _, remote = unmoor.remote.fit(network(512), folder / "job", **call, callbacks=[clock()]).result()
     # The first epoch traces the model.
     here, there = (statistics.median(history.history["seconds"][1:]) for history in (local, remote))
-    row = [f"{network(512).count_params():,}", f"{here:.2f} s", f"{there:.2f} s", f"{there / here - 1:+.1%}"]
+    cells = [
+        f"{network(512).count_params():,}",
+        f"{here:.2f} s",
+        f"{there:.2f} s",
+        f"{there / here - 1:+.1%}",
+    ]
     table(
         "An epoch (median of 7)",
         ["Parameters", "Local", "On a local Ray, with its commit", "Difference"],
-        row,
+        cells,
     )
 
 

@@ -4,54 +4,20 @@ Each tool starts as a new process and writes a new file, with its input in the p
 """
 
 import argparse
-import shutil
-import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 import onnxruntime
+from measuring import header, measure, row, timed
 
 TOOLS = Path(sys.executable).parent
-# A child starts with its parent's peak memory on its account, so a small process starts and times it.
-LAUNCHER = """
-import os, sys, time
-quiet = [(os.POSIX_SPAWN_OPEN, stream, os.devnull, os.O_WRONLY, 0) for stream in (1, 2)]
-start = time.perf_counter()
-_, status, usage = os.wait4(os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ, file_actions=quiet), 0)
-print(time.perf_counter() - start, usage.ru_maxrss / 1000, status)
-"""
-
-
-@dataclass
-class Cost:
-    seconds: float
-    megabytes: float
-    succeeded: bool
-
-    def beside(self, ours: "Cost") -> str:
-        ratio = f"{self.seconds:.3g} s ({self.seconds / ours.seconds:.1f}x)"
-        return ratio if self.succeeded else f"fails after {ratio}"
-
-
-def measure(command: Sequence[str | Path], runs: int, output: Path | None = None) -> Cost:
-    """The median run, with the highest peak of memory. The last run's output stays in its folder."""
-    costs = []
-    for _ in range(runs):
-        if output:
-            shutil.rmtree(output.parent, ignore_errors=True)
-            output.parent.mkdir()
-        launcher = [sys.executable, "-S", "-c", LAUNCHER, *map(str, command)]
-        seconds, megabytes, status = subprocess.check_output(launcher, text=True).split()
-        costs.append(Cost(float(seconds), float(megabytes), status == "0"))
-    median = sorted(costs, key=lambda cost: cost.seconds)[runs // 2]
-    return Cost(median.seconds, max(cost.megabytes for cost in costs), all(cost.succeeded for cost in costs))
 
 
 def nodes(graph: Any) -> Iterator[Any]:
@@ -78,18 +44,9 @@ def latencies(models: Sequence[Path], case: Path) -> list[float | None]:
     deadline = time.perf_counter() + 4
     while time.perf_counter() < deadline or len(times[models[0]]) < 9:
         for model, (session, feed) in runners.items():
-            start = time.perf_counter()
-            session.run(None, feed)
-            times[model].append(1000 * (time.perf_counter() - start))
+            _, seconds = timed(partial(session.run, None, feed))
+            times[model].append(1000 * seconds)
     return [float(np.median(times[model])) if model in times else None for model in models]
-
-
-def row(*cells: object) -> str:
-    return "| " + " | ".join(map(str, cells)) + " |"
-
-
-def header(*cells: str) -> str:
-    return f"\n{row(*cells)}\n" + "|---" * len(cells) + "|"
 
 
 def saved_models(unmoor: Path, cases: Sequence[Path], scratch: Path) -> None:

@@ -5,10 +5,8 @@ The files are written directly, since TensorFlow and Keras take minutes to build
 
 import argparse
 import json
-import os
 import struct
 import tempfile
-import time
 import zipfile
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -17,6 +15,7 @@ from typing import Any
 
 import h5py
 import numpy as np
+from measuring import header, measure, row
 
 # A node, or a part of one, in protobuf's binary form and in its text form.
 Message = tuple[bytes, str]
@@ -133,13 +132,10 @@ MODELS: dict[str, tuple[Callable[[int, Path], None], int, str]] = {
 def seconds(binary: Path, model: Path, on_cpu: bool) -> float:
     output = model.with_suffix(".onnx")
     output.unlink(missing_ok=True)
-    command = [str(binary), "convert", str(model), "-o", str(output)]
-    quiet = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
-    start = time.perf_counter()
-    _, status, usage = os.wait4(os.posix_spawn(binary, command, os.environ, file_actions=quiet), 0)
-    if status:
+    cost = measure([binary.resolve(), "convert", model, "-o", output])
+    if not cost.succeeded:
         raise SystemExit(f"{model} did not convert")
-    return usage.ru_utime + usage.ru_stime if on_cpu else time.perf_counter() - start
+    return cost.cpu_seconds if on_cpu else cost.seconds
 
 
 def main() -> None:
@@ -149,7 +145,7 @@ def main() -> None:
     parser.add_argument("--cpu", action="store_true", help="measure CPU time, which is steadier under load")
     parser.add_argument("--keep", type=Path, help="a folder in which to keep the models for the next run")
     args = parser.parse_args()
-    print("| Model | Size | Time | Ten times the size | Ratio |\n|---|--:|--:|--:|--:|")
+    print(header("Model", "Size", "Time", "Ten times the size", "Ratio", flush_right=True))
     with tempfile.TemporaryDirectory() as scratch:
         (folder := args.keep or Path(scratch)).mkdir(exist_ok=True)
         for position, (name, (write, size, unit)) in enumerate(MODELS.items()):
@@ -161,7 +157,7 @@ def main() -> None:
                 [seconds(args.binary, path, args.cpu) for path in paths.values()] for _ in range(args.runs)
             ]
             small, large = np.median(runs, axis=0)
-            print(f"| {name} | {size:,} {unit} | {small:.3f} s | {large:.3f} s | {large / small:.1f} |")
+            print(row(name, f"{size:,} {unit}", f"{small:.3f} s", f"{large:.3f} s", f"{large / small:.1f}"))
 
 
 if __name__ == "__main__":
