@@ -1,6 +1,7 @@
 """Callbacks keep their state and their files when a run is resumed."""
 
 import random
+import shutil
 import threading
 from functools import partial
 from pathlib import Path
@@ -238,3 +239,63 @@ def test_progress_cancel_and_resume(tmp_path):
     cases.assert_same_run(cases.run_here(tmp_path / "job"), cases.fit_locally(keras, make))
     job.cancel()
     assert job.status() == "finished"
+
+
+@pytest.mark.parametrize("machine", ["same", "new"])
+def test_files_at_a_callbacks_own_absolute_paths_survive_a_lost_worker(machine, tmp_path):
+    class Plots(keras.callbacks.Callback):
+        def __init__(self):
+            self.folder, self.log = disk / "plots", disk / "log.txt"
+
+        def on_train_begin(self, logs=None):
+            self.folder.mkdir(parents=True, exist_ok=True)
+            self.log.write_text("begin ")
+
+        def on_epoch_end(self, epoch, logs=None):
+            (self.folder / str(epoch)).write_text(str(epoch))
+            with self.log.open("a") as file:
+                file.write(f"{epoch} ")
+
+    disk, job = tmp_path / "disk", tmp_path / "job"
+    pack(network(keras), job, **pair(epochs=4, verbose=0, callbacks=[Plots(), cases.mortal(keras)]))
+    for epoch in (0, 2):
+        cases.DEATHS[:] = [epoch]
+        with pytest.raises(cases.Death):
+            run(job)
+        if machine == "new":
+            shutil.rmtree(disk)
+    run(job)
+    back = job.joinpath("files", *disk.parts[1:])
+    assert {path.name: path.read_text() for path in (back / "plots").iterdir()} == {n: n for n in "0123"}
+    assert (back / "log.txt").read_text() == "begin 0 1 2 3 "
+
+
+@both
+@pytest.mark.filterwarnings("ignore:.state-not-restored")
+def test_a_backup_at_an_absolute_path_stays_with_the_job(library, tmp_path):
+    def make(library):
+        backup = library.callbacks.BackupAndRestore(str(tmp_path / "backup"), delete_checkpoint=False)
+        return network(library, 0), pair(callbacks=[backup])
+
+    got = resumed(library, make, tmp_path / "job", [2])
+    assert not (tmp_path / "backup").exists()
+    assert list(tmp_path.joinpath("job/files", *tmp_path.parts[1:], "backup").iterdir())
+    cases.assert_same_run(got, cases.fit_locally(library, make))
+
+
+def test_a_run_that_never_reaches_the_saved_epoch_gives_no_result(tmp_path):
+    class Impatient(keras.callbacks.Callback):
+        def on_train_begin(self, logs=None):
+            self.model.stop_training = not cases.first_time(tmp_path / "began")
+
+    with pytest.raises(unmoor.Error, match="cannot-resume"):
+        resumed(keras, lambda _: (network(keras), pair(callbacks=[Impatient()])), tmp_path / "job", [3])
+    assert attach(tmp_path / "job").status() == "failed"
+
+
+@pytest.mark.parametrize("eager", [False, True])
+def test_an_optimiser_resumes_with_the_state_that_it_does_not_list(eager, tmp_path):
+    def make(library):
+        return network(library, 0, library.optimizers.Nadam(0.05), run_eagerly=eager), pair(batch_size=20)
+
+    cases.assert_same_run(resumed(tf_keras, make, tmp_path, [2]), cases.fit_locally(tf_keras, make))

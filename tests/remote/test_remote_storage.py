@@ -1,7 +1,10 @@
 """Bundles in a bucket."""
 
 import os
+import threading
 from functools import partial
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from unittest import mock
 
 import keras
 import pytest
@@ -58,7 +61,11 @@ def test_overwriting_spares_the_neighbours(s3):
 def test_a_large_file_goes_in_parts(s3):
     store, parts = open_store("s3://jobs/large"), [os.urandom(7 << 20) for _ in range(3)]
     store.put("file", iter(parts))
+    store._store = client = mock.Mock(wraps=store._store)
     assert store.get("file") == b"".join(parts)
+    # A request has 30 seconds, so none may be for more than a slow line carries in those.
+    ranges = [(call.kwargs["start"], call.kwargs["end"]) for call in client.get_range.call_args_list]
+    assert ranges == [(0, 16 << 20), (16 << 20, 21 << 20)]
 
 
 def test_an_aws_profile_is_read(s3, tmp_path, monkeypatch):
@@ -78,6 +85,39 @@ def test_an_aws_profile_is_read(s3, tmp_path, monkeypatch):
 def test_what_is_not_there(s3):
     with pytest.raises(unmoor.Error, match="no-bundle"):
         attach("s3://jobs/nothing")
+
+
+class Refusing(BaseHTTPRequestHandler):
+    """Answers as S3 does, which repeats the token that it was sent."""
+
+    def do_GET(self):
+        self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        fields = "<Code>ExpiredToken</Code>\n<Message>It has\nexpired.</Message><Token-0>hush</Token-0>"
+        body = f'<?xml version="1.0" encoding="UTF-8"?>\n<Error>\n{fields}</Error>'.encode()
+        self.send_response(400)
+        self.send_header("Content-Length", len(body))
+        self.end_headers()
+        self.wfile.write(body)
+
+    do_PUT = do_GET
+
+
+def test_a_servers_refusal_gives_its_cause_and_no_token(monkeypatch):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Refusing) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        variables = {"ENDPOINT_URL": f"http://127.0.0.1:{server.server_port}", "REGION": "us-east-1"}
+        for name, value in (variables | {"ACCESS_KEY_ID": "dummy", "SECRET_ACCESS_KEY": "dummy"}).items():
+            monkeypatch.setenv(f"AWS_{name}", value)
+        store = open_store("s3://jobs/a")
+        try:
+            for request in (store.get, store.names, partial(store.put, content=b"")):
+                with pytest.raises(
+                    unmoor.Error, match="400 Bad Request: ExpiredToken: It has expired"
+                ) as caught:
+                    request("file")
+                assert caught.value.code == "storage-failed" and "hush" not in str(caught.value)
+        finally:
+            server.shutdown()
 
 
 @pytest.mark.parametrize("url", ["ftp://127.0.0.1/job", "s3://key:hush@jobs/a", "az://jobs/a?sig=hush"])

@@ -1,6 +1,7 @@
 """Runs a Keras `fit` call on other machines, and survives losing them."""
 
-from ._job import Job, TrainingError, attach
+from ._failures import TrainingError
+from ._job import Job, attach
 from ._launch import fit
 from ._pack import pack
 

@@ -14,6 +14,8 @@ from .._findings import Error, error
 from ._flavour import Flavour
 
 DATA = ("x", "y", "sample_weight", "validation_data")
+# The arguments that may yield batches, and those that say how many make a pass.
+STEPS = {"x": "steps_per_epoch", "validation_data": "validation_steps"}
 
 _CLOUD_FIT = {
     "region": "pass address=, the Ray cluster in that region",
@@ -88,6 +90,11 @@ def _unknown(name: str, known: list[str]) -> str:
         return f"{name} says how Ray runs a bundle: it is an argument of unmoor.remote.fit, not of pack"
     close = difflib.get_close_matches(name, [*known, *_RAY_OPTIONS, "overwrite"], n=1)
     return f"fit has no argument {name!r}" + (f". Did you mean {close[0]!r}?" if close else "")
+
+
+def endless(name: str, cause: str = "it never ends") -> Error:
+    advice = f"Pass {STEPS[name]}, or state a dataset's length with tf.data.experimental.assert_cardinality."
+    return error("endless-data", name, f"{cause}, and {STEPS[name]} is not given", advice)
 
 
 def callback_list(flavour: Flavour, given: Any) -> list[Any]:

@@ -22,6 +22,8 @@ MANIFEST = "manifest.json"
 PACKING = "unmoor-packing"
 CALL = "call/model.pkl"
 SETUP = "call/setup.pkl"
+MODEL = "result/model.pkl"
+HISTORY = "result/history.pkl"
 FILES = "files"
 OUTPUT = "output.txt"
 # All that a bundle may hold. The manifest is first, so that it is the first to be removed.

@@ -141,6 +141,10 @@ class Supervisor:
     def _supervise(self) -> None:
         try:
             self._watch(self._start())
+        except Exception as failure:
+            # Without an outcome, the job would look as if it were still to be started.
+            advice = "Check num_cpus, num_gpus and resources."
+            self._journal.fail(Finding("ray-failed", "error", "Ray", _last_lines(failure), advice))
         finally:
             with suppress(Error):
                 # Without an outcome, the worker's beat is that of a process that has taken over.

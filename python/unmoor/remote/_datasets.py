@@ -29,10 +29,6 @@ _RESOURCES = {
 _SEEDS = {"ShuffleDataset": 2, "ShuffleDatasetV3": 2, "RandomDataset": 0, "RandomDatasetV2": 0}
 
 
-def is_dataset(value: object) -> bool:
-    return any(base.__name__ == "DatasetV2" for base in type(value).__mro__)
-
-
 class Graph:
     def __init__(self, dataset: Any) -> None:
         import tensorflow as tf

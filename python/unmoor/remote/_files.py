@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import json
 import os
+import shutil
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from ._bundle import FILES, MANIFEST, OUTPUT, PACKING, Seal, put_sealed, seal_of
+from ._bundle import FILES, PACKING, TOPS, Seal, put_sealed, read_json, seal_of
 from ._flavour import Flavour
 from ._storage import Folder, Store, chunks_of, is_url
 
@@ -17,7 +19,11 @@ _WRITES_TO = {
     "TensorBoard": "log_dir",
     "BackupAndRestore": "backup_dir",
 }
-_RESERVED = (MANIFEST, PACKING, OUTPUT, "call", "run", "result")
+_RESERVED = {PACKING, *TOPS} - {FILES}
+_WATCHED = "run/watched.json"
+
+# A file's size and time.
+_Stamp = tuple[int, int]
 
 
 def _paths_held(callback: object) -> Iterator[tuple[str, str]]:
@@ -65,8 +71,8 @@ def plan(flavour: Flavour, callbacks: list[Any], store: Store) -> dict[str, Any]
 class Mirror:
     def __init__(self, store: Store, root: Path) -> None:
         self._store, self._local = store, Folder(root)
-        self._sent: dict[str, tuple[tuple[int, int], Seal]] = {}
-        self._outside: dict[Path, tuple[int, int] | None] = {}
+        self._sent: dict[str, tuple[_Stamp, Seal]] = {}
+        self._outside = _Outside([])
         self.working_folder = self._local.root / FILES
         self.working_folder.mkdir(parents=True)
 
@@ -75,30 +81,25 @@ class Mirror:
             # A template such as "{epoch}/model.keras" is no folder yet.
             if "{" not in folder:
                 (self._local.root / folder).mkdir(parents=True, exist_ok=True)
-        held = [Path(path) for callback in callbacks for _, path in _paths_held(callback)]
-        self._outside = {path: _stamp(path) for path in held if path.is_absolute() and not _has_files(path)}
         for index, attribute, name in planned["moves"]:
-            self._outside.pop(Path(getattr(callbacks[index], attribute)), None)
             # Relative, so that it is still right when a saved callback resumes in another folder.
-            setattr(
-                callbacks[index], attribute, os.path.relpath(self._local.root / name, self.working_folder)
-            )
+            _move(callbacks[index], attribute, os.path.relpath(self._local.root / name, self.working_folder))
 
-    def _files(self) -> Iterator[tuple[str, Path]]:
-        for name in self._local.names(""):
-            yield name, self._local.root / name
-        # Where a user's callback holds an absolute path, it may be reading it. So it is left as it is, and
-        # what changes there is copied.
-        for top, before in self._outside.items():
-            if isinstance(self._store, Folder) and top.resolve().is_relative_to(self._store.root):
-                continue
-            for path in top.rglob("*") if top.is_dir() else [top]:
-                if path.is_file() and _stamp(path) != before:
-                    yield str(PurePosixPath(FILES, *path.parts[1:])), path
+    def watch(self, callbacks: list[Any]) -> None:
+        """Also mirrors the files and new folders at the absolute paths that callbacks still hold."""
+        held = {Path(path) for one in callbacks for _, path in _paths_held(one) if Path(path).is_absolute()}
+        if isinstance(self._store, Folder):
+            held = {path for path in held if not path.resolve().is_relative_to(self._store.root)}
+        # A folder that an earlier worker on this machine has filled is still a new one.
+        earlier = (read_json(self._store, _WATCHED) or {}).get("paths", [])
+        tops = sorted(path for path in held if str(path) in earlier or not _has_files(path))
+        if tops:
+            self._store.put(_WATCHED, json.dumps({"paths": list(map(str, tops))}).encode())
+        self._outside = _Outside(tops)
 
     def push(self) -> dict[str, Seal]:
         """Sends what has changed, and returns all that there is."""
-        present = dict(self._files())
+        present = {name: self._local.root / name for name in self._local.names("")} | self._outside.changed()
         for name, path in present.items():
             stamp = _stamp(path)
             if stamp and (name not in self._sent or self._sent[name][0] != stamp):
@@ -126,6 +127,45 @@ class Mirror:
                 os.truncate(path, seal["size"])
             elif path.stat().st_size == seal["size"]:
                 self._sent[name] = ((seal["size"], path.stat().st_mtime_ns), seal)
+            self._outside.restore(name, path)
+
+
+class _Outside:
+    """Absolute paths that callbacks hold. They may be reading those, so only what changes there is copied."""
+
+    def __init__(self, tops: list[Path]) -> None:
+        self._tops = tops
+        self._before = self._stamps()
+
+    def _stamps(self) -> dict[Path, _Stamp | None]:
+        paths = [path for top in self._tops for path in (top.rglob("*") if top.is_dir() else [top])]
+        return {path: _stamp(path) for path in paths if path.is_file()}
+
+    def changed(self) -> dict[str, Path]:
+        paths = [path for path, stamp in self._stamps().items() if stamp != self._before.get(path)]
+        return {_name_of(path): path for path in paths}
+
+    def restore(self, name: str, committed: Path) -> None:
+        """Puts a file back that this machine lacks, or that `on_train_begin` has started anew."""
+        for top in self._tops:
+            if PurePosixPath(name).is_relative_to(_name_of(top)):
+                path = top / PurePosixPath(name).relative_to(_name_of(top))
+                if not path.exists() or _stamp(path) != self._before.get(path):
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                    shutil.copyfile(committed, path)
+                    self._before[path] = _stamp(path)
+
+
+def _name_of(absolute: Path) -> str:
+    return str(PurePosixPath(FILES, *absolute.parts[1:]))
+
+
+def _move(callback: object, attribute: str, new: str) -> None:
+    """The paths that the callback has made from this one move with it."""
+    old = str(getattr(callback, attribute)).rstrip("/" + os.sep)
+    for name, path in list(_paths_held(callback)):
+        if name == attribute or path.startswith((old + "/", old + os.sep)):
+            setattr(callback, name, type(getattr(callback, name))(new + path[len(old) :]))
 
 
 def _head(path: Path, size: int) -> Iterator[bytes]:
@@ -134,7 +174,7 @@ def _head(path: Path, size: int) -> Iterator[bytes]:
         size -= len(chunk)
 
 
-def _stamp(path: Path) -> tuple[int, int] | None:
+def _stamp(path: Path) -> _Stamp | None:
     try:
         found = path.stat()
     except OSError:

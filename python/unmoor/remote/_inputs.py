@@ -10,17 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from .._findings import error
-from . import _lengths
-from ._arguments import DATA, leaves
+from .._fitting.lengths import UNKNOWN, is_dataset, is_endless, stated_length
+from ._arguments import DATA, STEPS, endless, leaves
 from ._arrays import Arrays, is_array
 from ._bundle import Writer
-from ._datasets import Graph, is_dataset
+from ._datasets import Graph
 from ._flavour import Flavour
 from ._rehearsal import own_copy, rehearse
 from ._spool import Recorder
 from ._storage import Folder, chunks_of
-
-_STEPS = {"x": "steps_per_epoch", "validation_data": "validation_steps"}
 
 
 class Inputs(ExitStack):
@@ -37,7 +35,7 @@ class Inputs(ExitStack):
         self.descriptions: dict[str, str] = {}
         for name in DATA:
             value = arguments.get(name)
-            if value is not None and name in _STEPS and self._is_source(value):
+            if value is not None and name in STEPS and self._is_source(value):
                 self._add_source(name, value)
             elif value is not None:
                 self._add_arrays(name, value)
@@ -49,9 +47,9 @@ class Inputs(ExitStack):
         return iterates or is_dataset(value) or isinstance(value, self._flavour.keras.utils.Sequence)
 
     def _add_source(self, name: str, source: Any) -> None:
-        has_steps = self._arguments.get(_STEPS[name]) is not None
-        if not has_steps and _lengths.is_endless(source):
-            raise _lengths.endless(name)
+        has_steps = self._arguments.get(STEPS[name]) is not None
+        if not has_steps and is_endless(source):
+            raise endless(name)
         if is_dataset(source):
             graph = Graph(source)
             if graph.is_portable():
@@ -64,7 +62,7 @@ class Inputs(ExitStack):
         else:
             self._to_spool[name], kind = source, "generator"
         self.descriptions[name] = f"{kind}, spooled"
-        if not has_steps and _lengths.stated_length(source) == _lengths.UNKNOWN:
+        if not has_steps and stated_length(source) == UNKNOWN:
             self._unbounded.add(name)
 
     def _add_arrays(self, name: str, value: Any) -> None:
@@ -97,7 +95,7 @@ class Inputs(ExitStack):
 
     def _spool(self, put: Callable[[str, bytes], None]) -> dict[str, Any]:
         sources = {
-            name: (source, Recorder(self._flavour, name, _lengths.stated_length(source), put))
+            name: (source, Recorder(self._flavour, name, stated_length(source), put))
             for name, source in self._to_spool.items()
         }
         if sources:
@@ -120,6 +118,6 @@ class Inputs(ExitStack):
                 folder.delete(name)
         entries.update({name: graph.write(writer, name) for name, graph in self._graphs.items()})
         entries.update({name: arrays.write(writer) for name, arrays in self._arrays.items()})
-        for name in entries.keys() & _STEPS:
-            entries[name]["has_steps"] = self._arguments.get(_STEPS[name]) is not None
+        for name in entries.keys() & STEPS:
+            entries[name]["has_steps"] = self._arguments.get(STEPS[name]) is not None
         return entries

@@ -11,31 +11,11 @@ from typing import Any
 from .. import _pickling
 from .._findings import Error, Finding, error, warn_of
 from . import _code
-from ._bundle import Bundle, read_sealed
+from ._bundle import HISTORY, MODEL, Bundle, read_sealed
+from ._failures import failure_of
 from ._flavour import Flavour
-from ._journal import Journal, Status, cancelled
+from ._journal import HOW_TO_RESUME, Journal, Status, cancelled
 from ._storage import Folder, Location, open_store
-
-MODEL = "result/model.pkl"
-HISTORY = "result/history.pkl"
-
-
-class TrainingError(Error):
-    """An exception on a worker. `traceback` is its traceback there, as text."""
-
-    traceback = ""
-
-    def __str__(self) -> str:
-        text = "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in self.traceback)
-        return f"{super().__str__()}\n\n{text}".rstrip()
-
-
-def failure_of(finding: Finding, traceback: str) -> Error:
-    if not traceback:
-        return Error(finding)
-    failure = TrainingError(finding)
-    failure.traceback = traceback
-    return failure
 
 
 def attach(remote_dir: Location) -> Job:
@@ -115,5 +95,4 @@ class Job:
             return cancelled(self._store)
         if failure:
             return failure_of(Finding(**failure["finding"]), failure["traceback"])
-        advice = "`python -m unmoor.remote remote_dir` resumes it after the last whole epoch."
-        return error("job-lost", self.remote_dir, "whatever ran the job has gone", advice)
+        return error("job-lost", self.remote_dir, "whatever ran the job has gone", HOW_TO_RESUME)

@@ -28,6 +28,7 @@ _BEATS = {"running": "run/worker.json", "pending": "run/supervisor.json"}
 BEAT_SECONDS = 2.0
 # Long enough for a busy machine, and for clocks that differ a little.
 LOST_SECONDS = 120.0
+HOW_TO_RESUME = "`python -m unmoor.remote remote_dir` resumes it after the last whole epoch."
 
 
 class Journal:
@@ -159,5 +160,4 @@ class Journal:
 
 
 def cancelled(store: Store) -> Error:
-    advice = "`python -m unmoor.remote remote_dir` resumes it after the last whole epoch."
-    return error("job-cancelled", store.location, "the job was cancelled", advice)
+    return error("job-cancelled", store.location, "the job was cancelled", HOW_TO_RESUME)

@@ -14,7 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from . import _lengths, _steps
+from . import _steps
+from ._arguments import endless
 from ._flavour import Flavour
 from ._spool import Recorder
 
@@ -65,7 +66,7 @@ def rehearse(
                     count > MOST_BATCHES or recorder.size - size_before[name] > MOST_BYTES
                 ):
                     limits = f"{MOST_BATCHES:,} batches or {MOST_BYTES >> 30} GiB"
-                    raise _lengths.endless(name, f"it has not ended within {limits}")
+                    raise endless(name, f"it has not ended within {limits}")
             if ended:
                 raise StopIteration
             return _steps.idle_result(given, {})
@@ -114,7 +115,7 @@ def _stand_in(flavour: Flavour, model: Any, train: Callable[..., Any], test: Cal
                 next(iter(batches))
 
     stand_in = StandIn(name="stand_in")
-    steps = model.steps_per_execution if flavour.is_keras_3 else int(model._steps_per_execution.numpy())
+    steps = _steps.per_call(flavour, model)
     stand_in.compile(optimizer=flavour.keras.optimizers.SGD(name="idle"), steps_per_execution=steps)
     stand_in.built = True
     return stand_in

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import os
 import tempfile
-import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
 
-from .._findings import Error, Finding
+from .._findings import Error
 from ._bundle import OUTPUT, Bundle
+from ._failures import describe, failure_of
 from ._files import Mirror
-from ._job import failure_of
 from ._journal import Journal
 from ._storage import STORAGE_FAILED, Location, open_store
 from ._team import Team
@@ -61,24 +60,11 @@ def run(remote_dir: Location, supervised: bool = False) -> None:
                 if training and team.is_chief:
                     with suppress(Error):
                         training.keep_files()
-                reported = _record(journal, failure)
+                finding, traceback = describe(failure, bundle.store.location)
+                journal.fail(finding, traceback)
+                reported = failure_of(finding, traceback)
             if not supervised:
                 raise reported from None
-
-
-def _record(journal: Journal, failure: BaseException) -> Error:
-    if isinstance(failure, Error):
-        finding, text = failure.findings[0], ""
-    else:
-        advice = "It is not retried. The worker's traceback follows."
-        if isinstance(failure, ImportError):
-            advice = "Install it on the workers, or name it in pip=[...]."
-        message = next((line.strip() for line in str(failure).splitlines() if line.strip()), "")
-        cause = f"{type(failure).__name__}: {message}"
-        finding = Finding("training-failed", "error", journal.store.location, cause, advice)
-        text = "".join(traceback.format_exception(type(failure), failure, failure.__traceback__))
-    journal.fail(finding, text)
-    return failure_of(finding, text)
 
 
 @contextmanager

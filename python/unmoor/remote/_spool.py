@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from .._fitting.lengths import ENDLESS, UNKNOWN
 from ._bundle import Bundle
 from ._flavour import Flavour
-from ._lengths import ENDLESS, UNKNOWN
 from ._storage import Folder
 
 SHARD_SIZE = 16 << 20

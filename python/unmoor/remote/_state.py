@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import io
 import pickle
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
-from .._findings import error
+from .._findings import Error, error
+from .._fitting.optimisers import is_variable, recount, unique, variables_of
 from ._flavour import Flavour
 
 # What Keras gives each callback anew.
@@ -18,16 +19,8 @@ _GIVEN = ("model", "_model", "params")
 _LIBRARIES = ("keras", "tf_keras", "tensorflow", "jax", "torch", "numpy", "pandas", "unmoor", "builtins")
 
 
-def is_variable(value: object) -> bool:
-    return any(base.__name__ in ("Variable", "KerasVariable") for base in type(value).__mro__)
-
-
 def _is_a(value: object, *names: str) -> bool:
     return any(base.__name__ in names and "keras" in base.__module__ for base in type(value).__mro__)
-
-
-def _unique(values: Iterable[Any]) -> list[Any]:
-    return list({id(value): value for value in values}.values())
 
 
 def optimisers(model: Any) -> list[Any]:
@@ -36,19 +29,7 @@ def optimisers(model: Any) -> list[Any]:
     held += [item for value in held if isinstance(value, (list, tuple)) for item in value]
     held += [item for value in held if isinstance(value, dict) for item in value.values()]
     kinds = ("BaseOptimizer", "_BaseOptimizer", "OptimizerV2", "BaseLossScaleOptimizer")
-    return _unique(value for value in (model.optimizer, *held) if _is_a(value, *kinds))
-
-
-def _optimiser_variables(optimiser: Any) -> Iterator[Any]:
-    variables = optimiser.variables
-    yield from variables if isinstance(variables, list) else variables()
-    # Keras 2 keeps the learning rate and the loss scale out of that list.
-    hyper = getattr(optimiser, "_hyper", {})
-    others = [getattr(optimiser, "_learning_rate", None), *(hyper[name] for name in sorted(hyper))]
-    others += getattr(getattr(optimiser, "_loss_scale", None), "_weights", {}).values()
-    yield from filter(is_variable, others)
-    if hasattr(optimiser, "inner_optimizer"):
-        yield from _optimiser_variables(optimiser.inner_optimizer)
+    return unique(value for value in (model.optimizer, *held) if _is_a(value, *kinds))
 
 
 def _reachable(roots: list[Any]) -> Iterator[Any]:
@@ -86,6 +67,10 @@ def _outline(known: list[Any]) -> list[object]:
     return [tuple(value.shape) if is_variable(value) else type(value).__name__ for value in known]
 
 
+def cannot_resume(cause: str) -> Error:
+    return error("cannot-resume", "model", cause, "Remove the bundle's `run` folder to train from the start.")
+
+
 class State:
     """Made when training begins. What exists then is saved by its place, and so keeps its identity."""
 
@@ -106,14 +91,14 @@ class State:
             with suppress(ValueError):
                 found += layer.variables
         for optimiser in optimisers(self._model):
-            found += _optimiser_variables(optimiser)
+            found += variables_of(optimiser, with_settings=True)
         if not self._flavour.is_keras_3:
             found.append(self._model._train_counter)
             generators: list[Any] = [
                 getattr(layer, "_random_generator", None) for layer in self._model._flatten_layers()
             ]
             found += [one._generator.state for one in generators if getattr(one, "_generator", None)]
-        return _unique([*found, *filter(is_variable, self._anchors)])
+        return unique([*found, *filter(is_variable, self._anchors)])
 
     def _dumps(self, value: object, places: dict[int, int]) -> bytes:
         class Pickler(pickle.Pickler):
@@ -169,11 +154,13 @@ class State:
         variables = self._variables()
         known = self._known(variables)
         if _outline(known) != state["outline"]:
-            cause = "the model is not that of the saved epoch, as when a callback has compiled it anew"
-            advice = "Remove the bundle's `run` folder to train from the start."
-            raise error("cannot-resume", "model", cause, advice)
+            raise cannot_resume(
+                "the model is not that of the saved epoch, as when a callback has compiled it anew"
+            )
         for variable, value in zip(variables, state["variables"]):
             variable.assign(value)
+        for optimiser in optimisers(self._model) if self._model.run_eagerly else ():
+            recount(optimiser)
 
         class Unpickler(pickle.Unpickler):
             def persistent_load(self, place: int) -> Any:

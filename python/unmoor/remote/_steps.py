@@ -11,11 +11,15 @@ from typing import Any
 from ._flavour import Flavour
 
 
+def per_call(flavour: Flavour, model: Any) -> int:
+    return int(model.steps_per_execution if flavour.is_keras_3 else model._steps_per_execution.numpy())
+
+
 def take(flavour: Flavour, model: Any, batches: Any) -> tuple[list[Any], bool]:
     """The batches that one call would read, and whether it would then report the end of the data."""
     if isinstance(batches, list):
         return batches, False
-    count = int(model.steps_per_execution if flavour.is_keras_3 else model._steps_per_execution.numpy())
+    count = per_call(flavour, model)
     taken = list(itertools.islice(batches, count))
     return taken, not taken if flavour.is_keras_3 else len(taken) < count
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import time
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
@@ -13,12 +12,15 @@ from pathlib import Path
 from typing import Any, Union
 
 from .._extras import require
-from .._findings import error
+from .._findings import Error, error
+from .._fitting.files import replacing
 
 Chunk = Union[bytes, memoryview]
 Location = Union[str, "os.PathLike[str]"]
 
 CHUNK_SIZE = 4 << 20
+# The most that one request carries, since obstore gives each 30 seconds.
+_PART_SIZE = 16 << 20
 STORAGE_FAILED = "storage-failed"
 
 
@@ -94,15 +96,8 @@ class Folder(Store):
         staged = path.with_name(f".{uuid.uuid4().hex}.part")
         with self._reporting(name):
             path.parent.mkdir(parents=True, exist_ok=True)
-            try:
-                with staged.open("wb") as file:
-                    file.writelines([content] if isinstance(content, bytes) else content)
-                    if durable:
-                        file.flush()
-                        os.fsync(file.fileno())
-                _replace(staged, path)
-            finally:
-                staged.unlink(missing_ok=True)
+            with replacing(path, staged, durable) as file:
+                file.writelines([content] if isinstance(content, bytes) else content)
 
     def chunks(self, name: str) -> Iterator[Chunk]:
         with self._reporting(name):
@@ -122,16 +117,6 @@ class Folder(Store):
         for folder, _, _ in os.walk(self.root / top, topdown=False):
             with suppress(OSError):
                 Path(folder).rmdir()
-
-
-def _replace(staged: Path, path: Path) -> None:
-    # Windows refuses while somebody reads the old file, as a caller who polls does for a moment.
-    for _ in range(50):
-        with suppress(PermissionError):
-            staged.replace(path)
-            return
-        time.sleep(0.05)
-    staged.replace(path)
 
 
 class Bucket(Store):
@@ -155,24 +140,30 @@ class Bucket(Store):
         except BaseError as failure:
             raise self._failed(name, failure) from None
 
-    def _failed(self, name: str, failure: Exception) -> Exception:
+    def _failed(self, name: str, failure: Exception) -> Error:
         advice = (
             "Check that the bucket exists, and the credentials and endpoint in this machine's environment."
         )
-        return error(STORAGE_FAILED, self.place(name), str(failure).split("\n")[0], advice)
+        return error(STORAGE_FAILED, self.place(name), _gist(failure), advice)
 
     def put(self, name: str, content: bytes | Iterable[Chunk], durable: bool = False) -> None:
         parts = content if isinstance(content, bytes) else map(bytes, content)
         try:
             with self._reporting(name):
-                self._store.put(name, parts, chunk_size=4 * CHUNK_SIZE, max_concurrency=4)
+                self._store.put(name, parts, chunk_size=_PART_SIZE, max_concurrency=4)
         except FileNotFoundError as failure:
             raise self._failed(name, failure) from None
 
     def chunks(self, name: str) -> Iterator[Chunk]:
         with self._reporting(name):
-            for chunk in self._store.get(name).stream(min_chunk_size=CHUNK_SIZE):
-                yield memoryview(chunk)
+            whole = self._store.get(name)
+            size = whole.meta["size"]
+            if size <= _PART_SIZE:
+                yield memoryview(whole.bytes())
+                return
+            del whole
+            for start in range(0, size, _PART_SIZE):
+                yield memoryview(self._store.get_range(name, start=start, end=min(start + _PART_SIZE, size)))
 
     def names(self, top: str) -> list[str]:
         with self._reporting(top):
@@ -184,6 +175,13 @@ class Bucket(Store):
     def delete(self, name: str) -> None:
         with self._reporting(name), suppress(FileNotFoundError):
             self._store.delete(name)
+
+
+def _gist(failure: Exception) -> str:
+    """Of an answer in XML, only the code and the message: other fields repeat the request's token."""
+    text = " ".join(str(failure).partition("\n\nDebug source:")[0].split())
+    request, *answer = re.split(r"<\?xml|<Error>", text, maxsplit=1)
+    return request + ": ".join(re.findall(r"<(?:Code|Message)>([^<]*)<", "".join(answer))).rstrip(".")
 
 
 def _s3_options() -> dict[str, Any]:

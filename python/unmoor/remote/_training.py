@@ -15,14 +15,13 @@ import numpy as np
 from .. import _pickling
 from .._findings import Finding
 from . import _arrays, _code, _datasets
-from ._bundle import CALL, SETUP, Bundle, read_sealed
+from ._bundle import CALL, HISTORY, MODEL, SETUP, Bundle, read_sealed
 from ._feed import Feed
 from ._files import Mirror
 from ._flavour import Flavour
-from ._job import HISTORY, MODEL
 from ._journal import Journal
 from ._spool import Spool
-from ._state import State
+from ._state import State, cannot_resume
 from ._team import Team
 
 _HOOKS = [
@@ -59,6 +58,8 @@ class Training:
             # The rehearsal has applied these.
             self._arguments.update(shuffle=False, class_weight=None)
         mirror.redirect(self._callbacks, self._setup["files"])
+        if team.is_chief:
+            mirror.watch(self._callbacks)
 
         self._train, self._test = self._feed("train", "x"), self._feed("test", "validation_data")
         self._epoch = 0
@@ -130,6 +131,10 @@ class Training:
                 if spool.failure:
                     raise spool.failure from None
             raise
+        if self._saved:
+            raise cannot_resume(
+                f"fit ended before epoch {self._saved['epoch'] + 1}, which it had reached before"
+            )
         self._train.remove()
         self._test.remove()
         if self._team.is_chief:

@@ -8,9 +8,6 @@ import itertools
 from types import CodeType
 from typing import Any
 
-from .._findings import Error, error
-from ._datasets import is_dataset
-
 ENDLESS = -1
 UNKNOWN = -2
 
@@ -18,17 +15,15 @@ UNKNOWN = -2
 _UNBOUNDED = ("Filter", "FlatMap", "Interleave", "Batch", "Unbatch", "Map", "Prefetch", "Shuffle", "Options")
 
 
-def endless(name: str, cause: str = "it never ends") -> Error:
-    steps = "steps_per_epoch" if name == "x" else "validation_steps"
-    advice = f"Pass {steps}, or state a dataset's length with tf.data.experimental.assert_cardinality."
-    return error("endless-data", name, f"{cause}, and {steps} is not given", advice)
+def is_dataset(value: object) -> bool:
+    return any(base.__name__ == "DatasetV2" for base in type(value).__mro__)
 
 
 def stated_length(source: Any) -> int:
     """The batches in a pass, as far as Keras knows: a count, ENDLESS or UNKNOWN."""
     if is_dataset(source):
         return int(source.cardinality())
-    if not hasattr(source, "on_epoch_end"):
+    if not hasattr(source, "on_epoch_end") or not hasattr(source, "__getitem__"):
         return UNKNOWN
     length = source.num_batches if hasattr(type(source), "num_batches") else len(source)
     return ENDLESS if length is None else int(length)
@@ -51,8 +46,10 @@ def is_endless(source: Any) -> bool:
 
 
 def _never_returns(code: CodeType) -> bool:
+    steps = list(dis.get_instructions(code))
+    loops = any("JUMP" in step.opname and step.argval <= step.offset for step in steps)
     # The compiler leaves out the return after a `while True` that has no way out.
-    return not any(step.opname in ("RETURN_VALUE", "RETURN_CONST") for step in dis.get_instructions(code))
+    return loops and not any(step.opname in ("RETURN_VALUE", "RETURN_CONST") for step in steps)
 
 
 def _generator_of(dataset: Any) -> Any:

@@ -1,0 +1,1 @@
+"""What remote and federated training share."""

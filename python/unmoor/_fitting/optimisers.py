@@ -1,0 +1,40 @@
+"""The state of an optimiser, of which Keras 2 lists only a part."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+
+def is_variable(value: object) -> bool:
+    return any(base.__name__ in ("Variable", "KerasVariable") for base in type(value).__mro__)
+
+
+def unique(values: Iterable[Any]) -> list[Any]:
+    return list({id(value): value for value in values}.values())
+
+
+def variables_of(optimiser: Any, *, with_settings: bool) -> list[Any]:
+    """All that its steps change, and if asked the rates that only a callback would.
+
+    Stored states go by this order.
+    """
+    listed = optimiser.variables
+    found = list(listed() if callable(listed) else listed)
+    if with_settings:
+        hyper = getattr(optimiser, "_hyper", {})
+        found += [getattr(optimiser, "_learning_rate", None), *(hyper[name] for name in sorted(hyper))]
+    found += getattr(getattr(optimiser, "_loss_scale", None), "_weights", {}).values()
+    if hasattr(optimiser, "inner_optimizer"):
+        found += variables_of(optimiser.inner_optimizer, with_settings=with_settings)
+    # Such as Nadam's running product.
+    found += [value for _, value in sorted(vars(optimiser).items())]
+    rate = None if with_settings else optimiser.learning_rate
+    return unique(value for value in found if is_variable(value) and value is not rate)
+
+
+def recount(optimiser: Any) -> None:
+    """After its variables were set. When it runs eagerly, Keras 2's Nadam also counts its steps in Python."""
+    inner = getattr(optimiser, "inner_optimizer", optimiser)
+    if hasattr(inner, "_u_product_counter"):
+        inner._u_product_counter = int(inner.iterations.numpy()) + 1
