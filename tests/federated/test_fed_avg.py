@@ -101,6 +101,40 @@ def test_local_epochs_with_an_optimiser_that_each_client_starts_anew(keras, eage
     assert int(used.optimizer.iterations.numpy()) == 1
 
 
+@pytest.mark.parametrize(("optimizer", "dtype"), [("nadam", "float32"), ("sgd", "mixed_float16")])
+def test_what_keras_2_does_not_list_of_an_optimiser_stays_with_one_client(optimizer, dtype):
+    """Nadam's running product, and a loss scale that the first steps halve."""
+
+    def model_fn():
+        dense = keras.layers.Dense(2, kernel_initializer="ones", dtype=dtype)
+        model = keras.Sequential([keras.Input((4,)), dense])
+        given = keras.optimizers.SGD()
+        return compiled(model, optimizer=keras.mixed_precision.LossScaleOptimizer(given) if mixed else given)
+
+    keras, mixed = tf_keras, dtype != "float32"
+    process = build_weighted_fed_avg(model_fn, optimizer, None if mixed else optimizer, batch_size=8)
+    first = first_round(process).state
+    assert not np.allclose(weights_of(first)[0], 1)
+    assert_weights(first_round(process).state, first, atol=0)
+
+
+def test_a_sequence_is_told_when_each_pass_begins():
+    class Late(keras_3.utils.PyDataset):
+        client = CLIENTS[1][0], CLIENTS[1][1] * 0
+
+        def on_epoch_begin(self):
+            self.client = CLIENTS[1]
+
+        def __len__(self):
+            return len(batches(self.client))
+
+        def __getitem__(self, at):
+            return batches(self.client)[at]
+
+    process = build(keras_3)
+    assert_weights(first_round(process, [Late()]).state, first_round(process, CLIENTS[1:2]).state)
+
+
 def test_a_legacy_optimiser_of_tf_keras_works_on_both_sides():
     legacy = tf_keras.optimizers.legacy
     process = build_weighted_fed_avg(

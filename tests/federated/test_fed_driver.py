@@ -4,16 +4,19 @@ import json
 import os
 import runpy
 import shutil
+import stat
 
 import keras as keras_3
 import numpy as np
 import pytest
+import tensorflow as tf
 import tf_keras
 from federation import CLIENTS, GOLDEN, assert_weights, batches, build, compiled, distance_loss, network
 from support import ROOT, Converted
 
 import unmoor
 from unmoor.federated import Driver
+from unmoor.federated._driver import goal_of
 
 SAMPLE = ROOT / "tests/data/federation_v1"
 # Training moves away from these targets, so the first model is the best.
@@ -71,6 +74,47 @@ def test_the_best_model_follows_the_monitor(process):
         best(None, monitor="dice")
 
 
+@pytest.mark.parametrize(
+    ("mode", "names"),
+    [
+        ("min", "loss layer2_mae conf1_mse recall_loss accent_mean_squared_error binary_crossentropy"),
+        ("max", "acc error_head_accuracy top_k_categorical_accuracy auc_1 mean_io_u r2_score f1_score"),
+        (None, "jaccard_distance previous_cost decoder2_hinge"),
+    ],
+)
+def test_the_last_telling_word_of_a_name_says_which_end_is_good(mode, names):
+    for name in names.split():
+        if mode:
+            assert goal_of(name, None) == (name, mode)
+        else:
+            with pytest.raises(ValueError, match="mode="):
+                goal_of(name, None)
+
+
+def test_a_round_whose_server_step_overflowed_has_trained_nothing():
+    driver = Driver(build(keras_3, server=keras_3.optimizers.SGD(1e38)))
+    with pytest.warns(unmoor.ModelWarning):
+        driver.run([(CLIENTS[0][0], CLIENTS[0][1] * 1e6)], 1)
+    assert code_of(driver.get_best_model) == code_of(driver.get_last_model) == "untrained-weights"
+
+
+@pytest.mark.parametrize("form", ["generator", "dataset", "filtered"])
+def test_data_that_never_ends_is_refused_unread(process, form):
+    def forever():
+        pytest.fail("it was read")
+        while True:
+            yield CLIENTS[0]
+
+    whole = tf.data.Dataset.from_tensors(CLIENTS[0])
+    data = {
+        "generator": forever(),
+        "dataset": tf.data.Dataset.from_generator(forever, output_signature=whole.element_spec),
+        "filtered": whole.repeat().filter(lambda x, y: True),
+    }[form]
+    with pytest.raises(unmoor.Error, match=r"data-does-not-fit\] client 1: .* never ends"):
+        Driver(process).run([CLIENTS[0], data], 1)
+
+
 def test_an_untrained_model_is_never_handed_out(process):
     driver = Driver(process)
     assert code_of(driver.get_best_model) == "untrained-weights"
@@ -86,7 +130,7 @@ def test_a_failed_write_leaves_the_last_checkpoint(process, tmp_path, monkeypatc
     syncs = iter([True, True, False])
 
     def fsync(descriptor):
-        if not next(syncs):
+        if stat.S_ISREG(os.fstat(descriptor).st_mode) and not next(syncs):
             raise OSError(28, "No space left on device")
 
     monkeypatch.setattr(os, "fsync", fsync)

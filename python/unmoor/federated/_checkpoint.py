@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 import uuid
 import zipfile
 from dataclasses import dataclass, field
@@ -13,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from .._findings import error
+from .._fitting.files import replacing
 from ._keras import Array
 from ._state import ModelWeights, State
 
@@ -63,14 +63,8 @@ def _replace(path: Path, members: dict[str, Any]) -> None:
     for left_by_a_kill in path.parent.glob(f"{path.name}.*.partial"):
         left_by_a_kill.unlink(missing_ok=True)
     staged = path.with_name(f"{path.name}.{uuid.uuid4().hex}.partial")
-    try:
-        with staged.open("xb") as file:
-            np.savez(file, **members)
-            file.flush()
-            os.fsync(file.fileno())
-        staged.replace(path)
-    finally:
-        staged.unlink(missing_ok=True)
+    with replacing(path, staged, durable=True) as file:
+        np.savez(file, **members)
 
 
 def load(path: Path) -> Progress:

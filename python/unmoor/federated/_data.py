@@ -12,6 +12,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from .._findings import error
+from .._fitting.lengths import is_dataset, is_endless
 from ._layout import Batch, Misfit, Spec, as_batch, is_literal, leaves, map_leaves, name_of, paths
 
 _KINDS = "Give a tf.data.Dataset, an (x, y) pair or an iterable of batches."
@@ -61,11 +62,8 @@ class Dataset:
     dataset: Any
 
     def __post_init__(self) -> None:
-        batches = int(self.dataset.cardinality())
-        if batches == sys.modules["tensorflow"].data.INFINITE_CARDINALITY:
-            raise Misfit("the dataset never ends", "Remove repeat() and set local_epochs, or add take(n).")
         self.layout: Batch = map_leaves(Spec.of, as_batch(self.dataset.element_spec))
-        if 0 <= batches <= _FEW_BATCHES:
+        if 0 <= int(self.dataset.cardinality()) <= _FEW_BATCHES:
             self.dataset = _untuned(self.dataset)
 
     def __iter__(self) -> Iterator[Batch]:
@@ -90,6 +88,8 @@ class Batches:
 
     def _read(self) -> Iterator[Batch]:
         source: Any = self._source
+        if hasattr(source, "on_epoch_begin"):
+            source.on_epoch_begin()
         # Keras's own sequences do not say when an index is past the end.
         for element in map(source.__getitem__, range(len(source))) if _is_indexed(source) else source:
             batch = map_leaves(lambda leaf: _converted(leaf, self._float_type), as_batch(element))
@@ -102,14 +102,13 @@ class Batches:
 Data = Union[Arrays, Dataset, Batches]
 
 
-def is_dataset(data: object) -> bool:
-    tf = sys.modules.get("tensorflow")
-    return tf is not None and isinstance(data, tf.data.Dataset)
-
-
 def open_data(
     data: Any, batch_size: int, float_type: str, input_count: int, check: Callable[[Batch], None]
 ) -> Data:
+    if is_endless(data):
+        raise Misfit(
+            "its data never ends", "Give one pass and set local_epochs: remove repeat(), or add take(n)."
+        )
     if is_dataset(data):
         return Dataset(data)
     if _is_whole(data, input_count):
@@ -140,7 +139,7 @@ def _is_whole(data: Any, input_count: int) -> bool:
 
 def reusable(data: Any) -> Any:
     """A generator can be read only once, so its batches are kept."""
-    return list(data) if isinstance(data, Iterator) else data
+    return list(data) if isinstance(data, Iterator) and not is_endless(data) else data
 
 
 def by_client(client_datasets: Any) -> dict[Hashable, Any]:

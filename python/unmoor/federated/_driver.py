@@ -18,7 +18,11 @@ from ._data import by_client, reusable
 from ._process import Process, whole_number
 from ._state import RoundResult, State
 
-_DIRECTIONS = {"min": "loss|error|entropy|^m[as]p?e$", "max": "acc|auc|precision|recall|f1|fbeta|iou|io_u|r2"}
+# The words of a metric's name that tell. An output's name comes first, so the last of them counts.
+_DIRECTIONS = {
+    "min": r"\w*(loss|error|entropy)|r?m[as][lp]?e",
+    "max": r"\w*acc(uracy)?|auc|precision|recall|f1|fbeta|m?iou|r2",
+}
 
 
 class Driver:
@@ -139,6 +143,8 @@ class Driver:
             "validation": validation,
             "dropped": {str(client): cause for client, cause in result.dropped.items()},
         }
+        if result.metrics["finalizer"]["update_non_finite"]:
+            entry["overflowed"] = True
         progress = replace(self._progress, state=result.state, history=[*self._progress.history, entry])
         if progress.goal and validation.get("num_examples") and _has_trained(progress):
             name, mode = progress.goal
@@ -167,7 +173,9 @@ def goal_of(monitor: str | None, mode: str | None) -> tuple[str, str] | None:
     if monitor is None:
         return None
     name = monitor.removeprefix("val_")
-    mode = mode or next((end for end, words in _DIRECTIONS.items() if re.search(words, name.lower())), None)
+    words = re.split(r"[\W_]+", name.lower().replace("io_u", "iou"))[::-1]
+    told = (end for word in words for end, telling in _DIRECTIONS.items() if re.fullmatch(telling, word))
+    mode = mode or next(told, None)
     if mode not in _DIRECTIONS:
         raise ValueError(f"say whether low or high {name!r} is good, with mode='min' or mode='max'")
     return name, mode
@@ -175,7 +183,9 @@ def goal_of(monitor: str | None, mode: str | None) -> tuple[str, str] | None:
 
 def _has_trained(progress: Progress) -> bool:
     came_trained = progress.state.round > len(progress.history)
-    return came_trained or any(entry["train"]["num_examples"] for entry in progress.history)
+    return came_trained or any(
+        entry["train"]["num_examples"] and "overflowed" not in entry for entry in progress.history
+    )
 
 
 def _monitored(metrics: dict[str, Any], name: str) -> float:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from .._findings import Error, error
+from .._fitting.optimisers import recount
 from .._libraries import layers_of, library_of
 from .._live.keras_model import input_tensors
 from ._checks import check_batch, lacks_batch_axis
@@ -129,6 +130,7 @@ class Learner:
                 return Report([], self._steps[False].run([data]))
 
         write(self._optimizer_state, self._unused_optimizer)
+        recount(self.model.optimizer)
         with blaming(client):
             tally = self._steps[True].run(self._epochs(data, random))
         if getattr(self.model.optimizer, "use_ema", False):

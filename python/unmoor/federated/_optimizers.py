@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._findings import error
+from .._fitting.optimisers import variables_of
 from .._libraries import library_of
 from ._model import takes_no_arguments
 
@@ -65,5 +66,4 @@ def built_state(optimizer: Any, variables: list[Any]) -> list[Any]:
         optimizer._create_all_weights(variables)
     else:
         optimizer.build(variables)
-    state = optimizer.variables() if callable(optimizer.variables) else optimizer.variables
-    return [variable for variable in state if variable is not optimizer.learning_rate]
+    return variables_of(optimizer, with_settings=False)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._findings import Error, warn
+from .._fitting.optimisers import recount
 from .._libraries import is_keras_3, library_of
 from ._keras import Array, read, write
 from ._learner import Learner, Report
@@ -39,6 +40,7 @@ class ServerOptimizer:
                 return [np.asarray(weight - gradient) for weight, gradient in zip(weights, gradients)], []
         write(self._weights, weights)
         write(self._state, state)
+        recount(self._optimizer)
         tensors = map(_tensor_maker(self._optimizer), gradients)
         self._optimizer.apply_gradients(list(zip(tensors, self._weights)))
         return read(self._weights), read(self._state)

@@ -66,10 +66,10 @@ def _build_weighted_fed_avg(
     client_optimizer_fn: Any,
     server_optimizer_fn: Any = None,
     *,
-    client_weighting: Any = _ClientWeighting.NUM_EXAMPLES,
+    client_weighting: Any = None,
     **options: Any,
 ) -> _process.Process:
-    weighting: Any = _ClientWeighting(client_weighting).value
+    weighting: Any = _ClientWeighting(client_weighting or _ClientWeighting.NUM_EXAMPLES).value
     return _process.build_weighted_fed_avg(
         model_fn, client_optimizer_fn, server_optimizer_fn, client_weighting=weighting, **_ours(options)
     )
