@@ -57,7 +57,7 @@ pub fn run(args: &Run, terminal: &Terminal, out: &mut impl Write) -> Result<(), 
     terminal.tell(model.warnings.iter().map(Message::from));
     let mut session = runtime::Session::open(&bytes)?;
     drop(bytes);
-    let inputs = values::inputs(&args.input, &model.inputs, &session.required_inputs(), args.random)?;
+    let inputs = values::inputs(&args.input, &model.inputs, &session, args.random)?;
     let outputs = terminal.during("Running", || session.run(&inputs, &model.outputs))?;
     if let Some(path) = &args.save {
         let cannot_write = |error: &dyn std::error::Error| {

@@ -3,12 +3,11 @@
 use std::path::PathBuf;
 use std::process::Command;
 
-use ort::value::{DynValue, Tensor as OrtTensor};
+use ort::value::{DynValue, Tensor as OrtTensor, TensorElementType, ValueType};
 use unmoor::TensorInfo;
 use unmoor_graph::{DType, Tensor};
 
 use super::Named;
-use super::values::dtype_of;
 use crate::terminal::Message;
 
 /// Prints the package's folder without importing it. The current folder, which may be a stranger's model, is not searched.
@@ -55,6 +54,12 @@ fn failed(error: ort::Error) -> Message {
     )
 }
 
+pub struct Wanted {
+    pub dtype: DType,
+    /// Whether it has no default.
+    pub is_required: bool,
+}
+
 pub struct Session(ort::session::Session);
 
 impl Session {
@@ -65,9 +70,16 @@ impl Session {
             .map_err(failed)
     }
 
-    /// The inputs that have no default.
-    pub fn required_inputs(&self) -> Vec<String> {
-        self.0.inputs().iter().map(|input| input.name().to_owned()).collect()
+    /// What the model takes for an input.
+    pub fn input(&self, name: &str) -> Option<Wanted> {
+        let wanted = |value_type, is_required| Some(Wanted { dtype: dtype_of(value_type)?, is_required });
+        match self.0.inputs().iter().find(|input| input.name() == name) {
+            Some(input) => wanted(input.dtype(), true),
+            None => wanted(
+                self.0.overridable_initializers().iter().find(|input| input.name() == name)?.dtype(),
+                false,
+            ),
+        }
     }
 
     pub fn run(&mut self, inputs: &Named, declared: &[TensorInfo]) -> Result<Named, Message> {
@@ -77,15 +89,24 @@ impl Session {
             .collect::<ort::Result<Vec<_>>>();
         let outputs = self.0.run(inputs.map_err(failed)?).map_err(failed)?;
         let output = |(position, info): (usize, &TensorInfo)| {
-            Ok((info.name.clone(), from_runtime(&outputs[position], dtype_of(info))?))
+            Ok((info.name.clone(), from_runtime(&outputs[position])?))
         };
         declared.iter().enumerate().map(output).collect::<ort::Result<_>>().map_err(failed)
     }
 }
 
-/// Defines the two conversions, for each numeric dtype and its Rust type.
+/// Defines the conversions, for each numeric dtype, its Rust type and the runtime's name for it.
 macro_rules! conversions {
-    ($($dtype:ident $type:ty),*) => {
+    ($($dtype:ident $type:ty = $element:ident),*) => {
+        fn dtype_of(value_type: &ValueType) -> Option<DType> {
+            match value_type.tensor_type()? {
+                $(TensorElementType::$element => Some(DType::$dtype),)*
+                TensorElementType::Bool => Some(DType::Bool),
+                TensorElementType::String => Some(DType::Str),
+                _ => None,
+            }
+        }
+
         fn to_runtime(tensor: &Tensor) -> ort::Result<DynValue> {
             let (shape, bytes) = (tensor.shape().to_vec(), tensor.to_bytes());
             Ok(match tensor.dtype() {
@@ -101,7 +122,8 @@ macro_rules! conversions {
             })
         }
 
-        fn from_runtime(value: &DynValue, dtype: DType) -> ort::Result<Tensor> {
+        fn from_runtime(value: &DynValue) -> ort::Result<Tensor> {
+            let dtype = dtype_of(value.dtype()).ok_or_else(|| ort::Error::new("an output is no plain tensor"))?;
             let sizes = |shape: &[i64]| shape.iter().map(|&size| size as usize).collect::<Vec<_>>();
             let (shape, bytes): (_, Vec<u8>) = match dtype {
                 $(DType::$dtype => value.try_extract_tensor::<$type>().map(|(shape, all)| (shape, all.iter().flat_map(|x| x.to_le_bytes()).collect()))?,)*
@@ -116,4 +138,8 @@ macro_rules! conversions {
     };
 }
 
-conversions!(I8 i8, I16 i16, I32 i32, I64 i64, U8 u8, U16 u16, U32 u32, U64 u64, F16 half::f16, BF16 half::bf16, F32 f32, F64 f64);
+conversions!(
+    I8 i8 = Int8, I16 i16 = Int16, I32 i32 = Int32, I64 i64 = Int64,
+    U8 u8 = Uint8, U16 u16 = Uint16, U32 u32 = Uint32, U64 u64 = Uint64,
+    F16 half::f16 = Float16, BF16 half::bf16 = Bfloat16, F32 f32 = Float32, F64 f64 = Float64
+);

@@ -8,6 +8,7 @@ use unmoor_formats::{Location, npy};
 use unmoor_graph::{DType, Tensor};
 
 use super::Named;
+use super::runtime::{Session, Wanted};
 use crate::terminal::{Message, plain};
 
 type Result<T> = std::result::Result<T, Message>;
@@ -20,12 +21,6 @@ const MAX_DRAWN: usize = 1 << 28;
 fn invalid(place: impl ToString, cause: impl ToString) -> Message {
     let advice = "Give each input as --input NAME=FILE.npy or NAME=JSON; `unmoor inspect` shows names, types and shapes.";
     Message::error("invalid-value", &place.to_string(), &cause.to_string(), advice)
-}
-
-pub fn dtype_of(info: &TensorInfo) -> DType {
-    use DType::*;
-    let all = [Bool, I8, I16, I32, I64, U8, U16, U32, U64, F16, BF16, F32, F64];
-    all.into_iter().find(|dtype| dtype.to_string() == info.dtype).unwrap_or(Str)
 }
 
 /// Nested lists of numbers, booleans or strings.
@@ -161,14 +156,13 @@ fn given(argument: &str, declared: &[TensorInfo]) -> Result<Vec<(usize, Tensor)>
 }
 
 /// The tensor in the input's type, if it has its shape and loses no more than digits of a float.
-fn fitted(tensor: Tensor, info: &TensorInfo) -> Result<Tensor> {
+fn fitted(tensor: Tensor, info: &TensorInfo, dtype: DType) -> Result<Tensor> {
     let fits = |(dim, &size): (&Dim, &usize)| !matches!(dim, Dim::Fixed(fixed) if *fixed != size as u64);
     let has_shape = info
         .shape
         .as_ref()
         .is_none_or(|dims| dims.len() == tensor.shape().len() && dims.iter().zip(tensor.shape()).all(fits));
-    let cast = ((tensor.dtype() == DType::Str) == (dtype_of(info) == DType::Str))
-        .then(|| tensor.cast(dtype_of(info)));
+    let cast = ((tensor.dtype() == DType::Str) == (dtype == DType::Str)).then(|| tensor.cast(dtype));
     let exact = cast.filter(|cast| {
         cast.dtype().is_float() || cast.dtype() == DType::Str || cast.floats() == tensor.floats()
     });
@@ -180,7 +174,7 @@ fn fitted(tensor: Tensor, info: &TensorInfo) -> Result<Tensor> {
     })
 }
 
-fn drawn(info: &TensorInfo, rng: &mut fastrand::Rng) -> Result<Tensor> {
+fn drawn(info: &TensorInfo, dtype: DType, rng: &mut fastrand::Rng) -> Result<Tensor> {
     let size = |(axis, dim): (usize, &Dim)| {
         if let Dim::Fixed(size) = dim {
             *size as usize
@@ -195,7 +189,7 @@ fn drawn(info: &TensorInfo, rng: &mut fastrand::Rng) -> Result<Tensor> {
     let count = unmoor_graph::element_count(&shape)
         .filter(|&count| count <= MAX_DRAWN)
         .ok_or_else(|| invalid(&info.name, "it is too large to draw"))?;
-    let tensor = match dtype_of(info) {
+    let tensor = match dtype {
         DType::Str => Tensor::from_strings((0..count).map(|_| rng.lowercase().to_string().into()).collect()),
         float if float.is_float() => {
             Tensor::from_floats(float, &(0..count).map(|_| rng.f64()).collect::<Vec<_>>())
@@ -211,24 +205,27 @@ fn drawn(info: &TensorInfo, rng: &mut fastrand::Rng) -> Result<Tensor> {
 pub fn inputs(
     arguments: &[String],
     declared: &[TensorInfo],
-    required: &[String],
+    session: &Session,
     random: bool,
 ) -> Result<Named> {
     let (mut values, mut rng) = (vec![None; declared.len()], fastrand::Rng::with_seed(0));
     for argument in arguments {
         given(argument, declared)?.into_iter().for_each(|(position, tensor)| values[position] = Some(tensor));
     }
-    let value = |(info, value): (&TensorInfo, Option<Tensor>)| match value {
-        Some(tensor) => Ok((info.name.clone(), fitted(tensor, info)?)),
-        None if random => Ok((info.name.clone(), drawn(info, &mut rng)?)),
-        None => Err(invalid(&info.name, format!("there is no value for {info}, and no --random"))),
-    };
-    declared
-        .iter()
-        .zip(values)
-        .filter(|(info, value)| value.is_some() || required.contains(&info.name))
-        .map(value)
-        .collect()
+    let mut inputs = Vec::new();
+    for (info, value) in declared.iter().zip(values) {
+        let Some(Wanted { dtype, is_required }) = session.input(&info.name) else { continue };
+        let tensor = match value {
+            Some(tensor) => fitted(tensor, info, dtype)?,
+            None if !is_required => continue,
+            None if random => drawn(info, dtype, &mut rng)?,
+            None => {
+                return Err(invalid(&info.name, format!("there is no value for {info}, and no --random")));
+            }
+        };
+        inputs.push((info.name.clone(), tensor));
+    }
+    Ok(inputs)
 }
 
 /// Nested lists, or the first elements of a large tensor.
