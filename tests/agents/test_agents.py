@@ -140,6 +140,21 @@ def test_an_unused_normalisation_is_told_of(source, folder, saved, tmp_path, out
     assert "unused-normalisation" not in convert(agent, output, "--vec-normalize", tmp_path / folder).messages
 
 
+@pytest.mark.parametrize(
+    ("model", "option", "suffix"),
+    [
+        ("tiny_cnn", "--vec-normalize", "onnx"),
+        ("tiny_cnn", "--activation", "onnx"),
+        ("tiny_cnn", "--weights", "onnx"),
+        ("tiny_cnn", "--weights", "keras"),
+        ("cartpole.zip", "--weights", "onnx"),
+    ],
+)
+def test_an_option_for_another_kind_of_model_is_not_passed_over(model, option, suffix, tmp_path):
+    messages = refusal(ROOT / "examples" / model, tmp_path / f"model.{suffix}", option, CARTPOLE)
+    assert "unsupported-option" in messages
+
+
 def test_a_normalisation_is_no_agent(output):
     assert "--vec-normalize" in refusal(DATA / "saved/vec_normalize.pkl", output)
 

@@ -12,7 +12,7 @@ use unmoor_model::{Code, Finding};
 
 use crate::convert::cannot_write;
 use crate::error::{Refusal, guarded};
-use crate::sources::Source;
+use crate::sources::{Source, refuse_options, shaped_inputs};
 use crate::{Converted, Error, Options, Severity, TensorInfo, open};
 
 /// A model as Keras describes it, with the checkpoint that holds its weights if there is one.
@@ -42,10 +42,7 @@ pub(crate) fn check_options(options: &Options) -> Result<(), Finding> {
         ("--extra_opset", !options.extra_opsets.is_empty()),
         ("--large_model", options.external_data),
     ];
-    given.into_iter().find(|&(_, is_given)| is_given).map_or(Ok(()), |(flag, _)| {
-        let cause = "this option does not apply when a .keras file is written";
-        Err(Finding::new(Code::UnsupportedOption, cause, "Leave it out.").at(flag))
-    })
+    refuse_options(&given, "when a .keras file is written")
 }
 
 fn verify(checkpoint: Option<Checkpoint>) -> Result<(), Finding> {
@@ -57,9 +54,8 @@ fn as_piece(blob: Blob) -> Vec<Piece> {
 }
 
 pub(crate) fn write(source: Box<dyn Source>, output: &Path, options: &Options) -> Result<Converted, Refusal> {
-    let (source, checkpoint) = source.into_keras()?;
-    let inputs = options.request().inputs.into_iter().map(|feed| (feed.name, feed.shape)).collect();
-    let request = Request { inputs, outputs: Vec::new() };
+    let (source, checkpoint) = source.into_keras(options)?;
+    let request = Request { inputs: shaped_inputs(options), outputs: Vec::new() };
     let (members, warnings, ends) = match source.keras_3_members()?.filter(|_| request.inputs.is_empty()) {
         Some(files) => {
             let read = |(name, file): (String, Location)| Ok((name, as_piece(file.read()?)));
@@ -112,7 +108,7 @@ pub fn keras_parts(
             }
             None => open::open(path, options)?,
         };
-        let (source, checkpoint) = source.into_keras()?;
+        let (source, checkpoint) = source.into_keras(options)?;
         if let Some(files) = source.keras_3_members()? {
             let members = files.into_iter().map(|(name, file)| Ok((name, file.read()?)));
             return Ok(KerasParts {

@@ -2,7 +2,7 @@ use unmoor_baselines::{Agent, Request};
 use unmoor_formats::Location;
 use unmoor_model::{Finding, Imported, Summary};
 
-use super::{Opened, Source};
+use super::{Opened, Source, refuse_options, shaped_inputs};
 use crate::Options;
 
 /// Opens a file, a folder or an unpacked archive, if it is a Stable Baselines agent.
@@ -24,11 +24,12 @@ impl Source for Agent {
     }
 
     fn import(&self, options: &Options) -> Result<Imported, Finding> {
+        refuse_options(&[("--weights", options.weights.is_some())], "to an agent")?;
         self.import(&Request {
             vec_normalize: options.vec_normalize.as_ref().map(Location::on_disk),
             activation: options.activation.clone(),
             outputs: options.outputs.clone(),
-            inputs: options.request().inputs.into_iter().map(|feed| (feed.name, feed.shape)).collect(),
+            inputs: shaped_inputs(options),
         })
     }
 }

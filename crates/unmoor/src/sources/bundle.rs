@@ -177,11 +177,11 @@ impl Source for OpenBundle {
         self.model.as_ref().map_or(Ok(()), |model| model.verify())
     }
 
-    fn into_keras(self: Box<Self>) -> Result<KerasModel, Finding> {
+    fn into_keras(self: Box<Self>, options: &Options) -> Result<KerasModel, Finding> {
         if self.description.status != "finished" {
             return Err(self.unfinished());
         }
-        self.model?.into_keras()
+        self.model?.into_keras(options)
     }
 
     fn bundle(&self) -> Option<Bundle> {

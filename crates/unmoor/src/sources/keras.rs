@@ -1,8 +1,8 @@
 use unmoor_formats::Location;
 use unmoor_keras::{Format, Request};
-use unmoor_model::{Code, Finding, Imported, Summary};
+use unmoor_model::{Finding, Imported, Summary};
 
-use super::Opened;
+use super::{Opened, refuse_options, shaped_inputs};
 use crate::Options;
 use crate::keras_output::KerasModel;
 
@@ -25,10 +25,7 @@ fn check_options(options: &Options) -> Result<(), Finding> {
         ("--vec-normalize", options.vec_normalize.is_some()),
         ("--activation", options.activation.is_some()),
     ];
-    given.into_iter().find(|&(_, is_given)| is_given).map_or(Ok(()), |(flag, _)| {
-        let cause = "this option does not apply to a Keras model";
-        Err(Finding::new(Code::UnsupportedOption, cause, "Leave it out.").at(flag))
-    })
+    refuse_options(&given, "to a Keras model")
 }
 
 impl super::Source for unmoor_keras::Source {
@@ -44,7 +41,7 @@ impl super::Source for unmoor_keras::Source {
         self.files().to_vec()
     }
 
-    fn into_keras(self: Box<Self>) -> Result<KerasModel, Finding> {
+    fn into_keras(self: Box<Self>, _: &Options) -> Result<KerasModel, Finding> {
         Ok((*self, None))
     }
 
@@ -54,7 +51,6 @@ impl super::Source for unmoor_keras::Source {
 
     fn import(&self, options: &Options) -> Result<Imported, Finding> {
         check_options(options)?;
-        let inputs = options.request().inputs.into_iter().map(|feed| (feed.name, feed.shape)).collect();
-        self.import(&Request { inputs, outputs: options.outputs.clone() })
+        self.import(&Request { inputs: shaped_inputs(options), outputs: options.outputs.clone() })
     }
 }

@@ -30,7 +30,7 @@ pub(crate) trait Source {
     }
 
     /// The model as Keras describes it.
-    fn into_keras(self: Box<Self>) -> Result<KerasModel, Finding> {
+    fn into_keras(self: Box<Self>, _: &Options) -> Result<KerasModel, Finding> {
         Err(no_keras_model(&self.files()[0]))
     }
 
@@ -38,6 +38,19 @@ pub(crate) trait Source {
     fn bundle(&self) -> Option<bundle::Bundle> {
         None
     }
+}
+
+/// Refuses the first of these options that is given. `when` ends the sentence that says so.
+pub(crate) fn refuse_options(options: &[(&str, bool)], when: &str) -> Result<(), Finding> {
+    options.iter().find(|&&(_, is_given)| is_given).map_or(Ok(()), |(flag, _)| {
+        let cause = format!("this option does not apply {when}");
+        Err(Finding::new(Code::UnsupportedOption, cause, "Leave it out.").at(flag))
+    })
+}
+
+/// The names of the inputs that were asked for, each with its shape.
+pub(crate) fn shaped_inputs(options: &Options) -> Vec<(String, Option<Vec<i64>>)> {
+    options.request().inputs.into_iter().map(|feed| (feed.name, feed.shape)).collect()
 }
 
 fn no_keras_model(place: &Location) -> Finding {
@@ -68,7 +81,7 @@ impl Source for Collection {
         Err(self.choices.clone())
     }
 
-    fn into_keras(self: Box<Self>) -> Result<KerasModel, Finding> {
+    fn into_keras(self: Box<Self>, _: &Options) -> Result<KerasModel, Finding> {
         Err(self.choices)
     }
 }
