@@ -66,6 +66,10 @@ cases(
     ),
     split_at_a_separator=split_v2,
     ngrams=ngrams,
+    remove_characters=lambda r: (
+        lambda x: tf.strings.regex_replace(x, r"[a-c\, ]", ""),
+        r.words(2, r.int(1, 4)),
+    ),
     regex_match=lambda r: (lambda x: tf.strings.regex_full_match(x, "[a-z].*"), r.words(2, 4)),
 )
 

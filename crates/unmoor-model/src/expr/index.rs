@@ -16,6 +16,11 @@ impl<'b> Expr<'b> {
         self.size(axis).range()
     }
 
+    /// One more than the greatest of these indices, and 0 if there is none.
+    pub fn count_through(self) -> Self {
+        self.b.sizes(&[self, self.b.int(-1)]).reduce_all(Reduction::Max) + 1
+    }
+
     /// The slices at these indices of an axis.
     pub fn gather(self, indices: Self, axis: i64) -> Self {
         let indices = if indices.dtype() == DType::I32 && indices.constant().is_none() {

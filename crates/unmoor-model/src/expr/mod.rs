@@ -7,6 +7,7 @@ mod recurrent;
 mod resize;
 mod slicing;
 mod sliding;
+mod text;
 
 use std::rc::Rc;
 

@@ -4,6 +4,10 @@ use itertools::Itertools;
 use unmoor_graph::Dim;
 
 use super::Expr;
+use crate::Finding;
+
+/// The most entries between one pair of brackets.
+const MAX_ENTRIES: usize = 128;
 
 /// One entry between the brackets. Its values are integer scalars.
 #[derive(Clone, Copy)]
@@ -41,6 +45,9 @@ impl<'b> Expr<'b> {
     /// `self[entries]`.
     pub fn subscript(self, entries: &[Subscript<'b>]) -> Self {
         let b = self.b;
+        if entries.len() > MAX_ENTRIES {
+            return b.refuse(Finding::invalid(format!("the subscript has over {MAX_ENTRIES} entries")));
+        }
         // An entry's axis among those that count. After an ellipsis it counts from the end.
         let axis = |at: usize, counts: fn(&&Subscript) -> bool| match entries[..at]
             .iter()

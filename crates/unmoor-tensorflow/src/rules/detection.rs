@@ -145,7 +145,7 @@ fn greedy_decode<'b>(op: &Call<'_, '_, 'b>) -> Result<Outputs<'b>> {
         is_kept = is_kept & !labels.equal(labels.pad_axis(1, 1, 0, Some(b.int(-1))).slice(1, 0, -1));
     }
     let (found, counts) = (is_kept.true_indices(), is_kept.long());
-    let longest = super::indexing::count_through(counts.sum(1) - 1);
+    let longest = (counts.sum(1) - 1).count_through();
     Ok([
         ("decoded_indices", b.stack(&[found.at(0, 1), counts.cumsum(1, true).gather_nd(found, 0)], 1)),
         ("decoded_values", labels.gather_nd(found, 0)),

@@ -30,12 +30,12 @@ rules! {
         let (indices, data) = inputs.split_at(inputs.len() / 2);
         let all_rows = op.b.concat(&data.iter().zip(indices).map(|(&data, &indices)| rows(data, indices)).collect_vec(), 0);
         let indices = op.b.sizes(indices);
-        let shape = op.b.sizes(&[count_through(indices), all_rows.sizes(1, i64::MAX)]);
+        let shape = op.b.sizes(&[indices.count_through(), all_rows.sizes(1, i64::MAX)]);
         op.b.filled(all_rows.dtype(), 0.0, shape).scatter(indices, all_rows, None)
     },
     "SegmentSum SegmentMean SegmentProd SegmentMin SegmentMax" => |op| {
         let [data, ids] = op.first()?;
-        let (kind, count) = (reduction(op), count_through(ids));
+        let (kind, count) = (reduction(op), ids.count_through());
         let reduced = segments(data, ids, count, kind);
         // Here, unlike in the unsorted ops, the extreme of nothing is zero.
         let is_filled = || by_leading_axes(segment_sizes(ids, count, DType::I32).greater(0), reduced);
@@ -59,12 +59,6 @@ pub(super) fn reduction(op: &Call) -> Reduction {
         ("Max", Reduction::Max),
     ];
     kinds.into_iter().find(|(word, _)| op.kind().contains(word)).map_or(Reduction::Sum, |(_, kind)| kind)
-}
-
-/// One more than the greatest index, and 0 if there is none.
-pub(super) fn count_through(indices: Expr) -> Expr {
-    let b = indices.builder();
-    b.sizes(&[indices, b.int(-1)]).reduce_all(Reduction::Max) + 1
 }
 
 /// `data` with the axes that it shares with `indices` made one.

@@ -123,7 +123,7 @@ fn refusal(op: &str) -> Finding {
                 advice,
             )
         }
-        "StaticRegexReplace" | "RegexReplace" => cut("rewrites strings, which no ONNX op can"),
+        "RegexReplace" => cut("rewrites strings, which no ONNX op can"),
         _ if op.starts_with("StringToHashBucket") => {
             cut("hashes the bytes of a string, which no ONNX op can read")
         }

@@ -4,7 +4,6 @@ use itertools::Itertools;
 use unmoor_graph::DType;
 use unmoor_model::{Expr, Finding};
 
-use super::indexing::count_through;
 use crate::import::{Call, Outputs, Result};
 
 rules! {
@@ -64,7 +63,7 @@ impl<'b> Rows<'b> {
     }
 }
 
-fn lengths(splits: Expr) -> Expr {
+pub(super) fn lengths(splits: Expr) -> Expr {
     splits.slice(0, 1, i64::MAX) - splits.slice(0, 0, -1)
 }
 
@@ -82,7 +81,7 @@ fn coordinates<'b>(levels: &[Rows<'b>]) -> (Expr<'b>, Expr<'b>) {
     (
         indices,
         b.sizes(
-            &[first].into_iter().chain(levels.iter().map(|rows| count_through(rows.column))).collect_vec(),
+            &[first].into_iter().chain(levels.iter().map(|rows| rows.column.count_through())).collect_vec(),
         ),
     )
 }

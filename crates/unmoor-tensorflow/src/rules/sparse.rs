@@ -5,7 +5,7 @@ use unmoor_model::Finding;
 use unmoor_model::ops::Reduction;
 
 use super::elementwise::by_leading_axes;
-use super::indexing::{count_through, flat_positions, reduction, scatter_nd, segment_sizes, segments};
+use super::indexing::{flat_positions, reduction, scatter_nd, segment_sizes, segments};
 
 rules! {
     "SparseToDense" => |op| {
@@ -45,7 +45,7 @@ rules! {
     "SparseSegmentSum SparseSegmentMean SparseSegmentSqrtN
      SparseSegmentSumWithNumSegments SparseSegmentMeanWithNumSegments SparseSegmentSqrtNWithNumSegments" => |op| {
         let [data, indices, ids] = op.ignore(&["sparse_gradient"]).first()?;
-        let count = if op.items.len() > 3 { op.input(3)?.sole().long() } else { count_through(ids) };
+        let count = if op.items.len() > 3 { op.input(3)?.sole().long() } else { ids.count_through() };
         let reduced = segments(data.gather(indices, 0), ids, count, reduction(op));
         let roots = || by_leading_axes(segment_sizes(ids, count, data.dtype()).max(1).sqrt(), reduced);
         if op.kind().contains("SqrtN") { reduced / roots() } else { reduced }

@@ -1,26 +1,21 @@
 //! The string ops that ONNX can express.
 
-use bytes::Bytes;
 use itertools::Itertools;
 use unmoor_graph::DType;
-use unmoor_model::ops::{Binary, Op, Reduction, Text};
+use unmoor_model::ops::{Op, Reduction, Text};
 use unmoor_model::{Expr, Finding};
 
-use super::indexing::count_through;
+use super::ragged::lengths;
 use crate::import::{Call, Outputs, Result};
 
 rules! {
     "StringJoin" => |op| {
         let separator = op.bytes("separator").unwrap_or_default();
-        op.inputs(1..op.items.len())?.into_iter().fold(op.input(0)?, |joined, next| join(joined, &separator, next))
+        op.inputs(1..op.items.len())?.into_iter().fold(op.input(0)?, |joined, next| joined.join(&separator, next))
     },
     "ReduceJoin" => |op| reduce_join(op)?,
     "StringLower StringUpper" => |op| match op.text("encoding", "") {
-        // The op refuses an empty vector, so one more string goes along.
-        "" => op.input(0).map(|x| {
-            let longer = op.b.concat(&[x.flatten(), op.b.text("a").unsqueeze(&[0])], 0);
-            longer.apply(Op::Text(Text::Case { upper: op.kind() == "StringUpper" })).slice(0, 0, -1).reshape(x.shape())
-        })?,
+        "" => op.input(0)?.with_case(op.kind() == "StringUpper"),
         other => return op.unsupported("encoding", other),
     },
     "StringSplit" => |op| {
@@ -28,8 +23,8 @@ rules! {
         match (op.flag("skip_empty", true), separators.len()) {
             _ if !separators.is_ascii() => return op.unsupported("delimiter", "other characters than ASCII"),
             (_, 0) => return op.unsupported("delimiter", "''"),
-            (true, _) => Tokens::words(x, &separators).sparse(x),
-            (false, 1) => Tokens::of(x).keep(!x.equal(op.b.text(""))).split(separators, None).sparse(x),
+            (true, _) => sparse(x.tokens().between(&separators).sparse()),
+            (false, 1) => sparse(x.tokens().keep(!x.equal(op.b.text(""))).split(separators, None).sparse()),
             (false, _) => return op.unsupported("skip_empty", "false and several delimiters"),
         }
     },
@@ -37,11 +32,15 @@ rules! {
         let (x, separator) = (op.input(0)?, op.fixed_strings(1, "separator")?.remove(0));
         match Some(op.int("maxsplit", -1)).filter(|&limit| limit > 0) {
             Some(limit) if separator.is_empty() => return op.unsupported("maxsplit", format!("{limit} and no separator")),
-            None if separator.is_empty() => Tokens::words(x, b" \t\n\x0b\x0c\r").sparse(x),
-            limit => Tokens::of(x).split(separator, limit).sparse(x),
+            None if separator.is_empty() => sparse(x.tokens().words().sparse()),
+            limit => sparse(x.tokens().split(separator, limit).sparse()),
         }
     },
     "StringNGrams" => |op| ngrams(op)?,
+    "StaticRegexReplace" => |op| match op.bytes("pattern").as_deref().and_then(character_class) {
+        Some(class) if op.text("rewrite", "").is_empty() && op.flag("replace_global", true) => op.input(0)?.without(&class),
+        _ => return Err(Finding::unsupported("StaticRegexReplace rewrites strings, and ONNX can only remove a class of ASCII characters")),
+    },
     "StaticRegexFullMatch" => |op| op.input(0)?.apply(Op::Text(Text::Matches(op.bytes("pattern").unwrap_or_default()))),
     "RegexFullMatch" => |op| op.input(0)?.apply(Op::Text(Text::Matches(op.fixed_strings(1, "pattern")?.remove(0)))),
     "StringToNumber" => |op| op.input(0)?.cast(op.dtype("out_type", DType::F32)?),
@@ -53,23 +52,32 @@ rules! {
     },
 }
 
-fn join<'b>(first: Expr<'b>, separator: &Bytes, second: Expr<'b>) -> Expr<'b> {
-    let first = if separator.is_empty() {
-        first
-    } else {
-        first.binary(Binary::Join, first.builder().text(separator.clone()))
-    };
-    first.binary(Binary::Join, second)
+fn sparse([indices, values, shape]: [Expr; 3]) -> Outputs {
+    [("indices", indices), ("values", values), ("shape", shape)].into()
 }
 
-/// Joins the columns of a matrix.
-fn join_columns<'b>(matrix: Expr<'b>, separator: &Bytes) -> Expr<'b> {
-    let b = matrix.builder();
-    let first =
-        b.concat(&[matrix, b.filled(DType::Str, 0.0, b.sizes(&[matrix.size(0), b.int(1)]))], 1).at(0, 1);
-    b.repeat_times(matrix.size(1) - 1, &[first], |step, joined| {
-        vec![join(joined[0], separator, matrix.gather(step + 1, 1))]
-    })[0]
+/// The characters that a pattern matches, if it is one class of printable ASCII such as `[a-f\.]`.
+fn character_class(pattern: &[u8]) -> Option<Vec<u8>> {
+    fn character(text: &[u8]) -> Option<(u8, &[u8])> {
+        match *text {
+            [b'\\', escaped, ref rest @ ..] if escaped.is_ascii_punctuation() => Some((escaped, rest)),
+            [b'\\' | b'[' | b']', ..] => None,
+            [plain @ b' '..=b'~', ref rest @ ..] => Some((plain, rest)),
+            _ => None,
+        }
+    }
+    let inside = pattern.strip_suffix(b"+").unwrap_or(pattern).strip_prefix(b"[")?.strip_suffix(b"]");
+    let (mut rest, mut class) = (inside.filter(|inside| !matches!(inside, [] | [b'^', ..]))?, Vec::new());
+    while !rest.is_empty() {
+        let (first, after) = character(rest)?;
+        let (last, after) = match after {
+            [b'-', end @ ..] if !end.is_empty() => character(end).filter(|&(last, _)| first <= last)?,
+            _ => (first, after),
+        };
+        class.extend(first..=last);
+        rest = after;
+    }
+    Some(class)
 }
 
 fn reduce_join<'b>(op: &Call<'_, '_, 'b>) -> Result<Expr<'b>> {
@@ -85,7 +93,7 @@ fn reduce_join<'b>(op: &Call<'_, '_, 'b>) -> Result<Expr<'b>> {
     let moved = x.transpose(&kept.iter().chain(axes.iter().rev()).copied().collect_vec());
     let [outer, inner] = [moved.sizes(0, kept.len() as i64), moved.sizes(kept.len() as i64, i64::MAX)];
     let matrix = moved.reshape_as(&[outer, inner].map(|sizes| sizes.reduce_all(Reduction::Prod)));
-    let joined = join_columns(matrix, &op.bytes("separator").unwrap_or_default()).reshape(outer);
+    let joined = matrix.join_columns(&op.bytes("separator").unwrap_or_default()).reshape(outer);
     Ok(if op.flag("keep_dims", false) {
         joined.unsqueeze(&axes.iter().map(|&axis| axis as i64).collect_vec())
     } else {
@@ -93,82 +101,29 @@ fn reduce_join<'b>(op: &Call<'_, '_, 'b>) -> Result<Expr<'b>> {
     })
 }
 
-/// A vector of strings, with the row of the input that each came from.
-#[derive(Clone, Copy)]
-struct Tokens<'b> {
-    text: Expr<'b>,
-    rows: Expr<'b>,
-}
-
-impl<'b> Tokens<'b> {
-    fn of(x: Expr<'b>) -> Self {
-        Self { text: x.with_rank(1), rows: x.positions(0) }
-    }
-
-    /// What stands between any of these characters, leaving out what is empty.
-    fn words(x: Expr<'b>, separators: &[u8]) -> Self {
-        let tokens = separators
-            .iter()
-            .unique()
-            .fold(Self::of(x), |tokens, &separator| tokens.split(vec![separator].into(), None));
-        tokens.keep(!tokens.text.equal(x.builder().text("")))
-    }
-
-    fn keep(self, is_kept: Expr<'b>) -> Self {
-        Self {
-            text: self.text.gather(is_kept.true_positions(), 0),
-            rows: self.rows.gather(is_kept.true_positions(), 0),
-        }
-    }
-
-    fn split(self, separator: Bytes, limit: Option<i64>) -> Self {
-        let b = self.text.builder();
-        // One more string keeps the matrix of parts from being empty. An empty string has one part, not none.
-        let longer = b.concat(&[self.text, b.text("a").unsqueeze(&[0])], 0);
-        let [parts, counts] = b.emit_n(Op::Text(Text::Split { separator, limit }), &[longer]);
-        let found = parts.positions(1).less(counts.slice(0, 0, -1).max(1).unsqueeze(&[1])).true_indices();
-        Self { text: parts.gather_nd(found, 0), rows: self.rows.gather(found.at(0, 1), 0) }
-    }
-
-    fn sparse(self, input: Expr<'b>) -> Outputs<'b> {
-        let b = input.builder();
-        let [_, firsts, row_numbers, _] = b.emit_n(Op::Unique, &[self.rows]);
-        let columns = self.rows.positions(0) - firsts.gather(row_numbers, 0);
-        let shape = b.sizes(&[input.size(0), count_through(columns)]);
-        [("indices", b.stack(&[self.rows, columns], 1)), ("values", self.text), ("shape", shape)].into()
-    }
-}
-
 fn ngrams<'b>(op: &Call<'_, '_, 'b>) -> Result<Outputs<'b>> {
-    let (b, words, splits, widths) = (op.b, op.input(0)?, op.input(1)?.long(), &op.list("ngram_widths").i);
-    let (separator, pad_width) = (op.bytes("separator").unwrap_or_default(), op.small("pad_width", 0));
+    let ([words, splits], widths) = (op.first()?, &op.list("ngram_widths").i);
     if op.flag("preserve_short_sequences", false)
         || widths.is_empty()
         || !widths.iter().all(|width| (1..=64).contains(width))
     {
         return op.unsupported("preserve_short_sequences", "true, or with no usual width");
     }
-    // The two pads stand after the words, where a position beyond a row's ends can name them.
-    let pads =
-        ["left_pad", "right_pad"].map(|name| b.text(op.bytes(name).unwrap_or_default()).unsqueeze(&[0]));
-    let (padded, starts) = (b.concat(&[words, pads[0], pads[1]], 0), splits.slice(0, 0, -1));
-    let lengths = splits.slice(0, 1, i64::MAX) - starts;
-    let of_width = |&width: &i64| {
-        let pad = if pad_width < 0 { width - 1 } else { pad_width.min(width - 1) };
-        let counts = (lengths + (2 * pad - width + 1)).max(0);
-        let found = count_through(counts - 1).range().less(counts.unsqueeze(&[1])).true_indices();
-        let (rows, first) = (found.at(0, 1), found.at(1, 1) - pad);
-        let word = |offset: i64| {
-            let inside = (first + offset)
-                .less(lengths.gather(rows, 0))
-                .select(starts.gather(rows, 0) + first + offset, words.size(0) + 1);
-            padded.gather((first + offset).less(0).select(words.size(0), inside), 0)
-        };
-        ((1..width).fold(word(0), |joined, offset| join(joined, &separator, word(offset))), rows, counts)
-    };
-    let (grams, rows, counts): (Vec<_>, Vec<_>, Vec<_>) = widths.iter().map(of_width).multiunzip();
-    let splits =
-        b.stack(&counts, 0).sum(0).pad_axis(0, 1, 0, None).cumsum(0, false).cast(op.input(1)?.dtype());
-    Ok([("ngrams", b.concat(&grams, 0).gather(b.concat(&rows, 0).sorted()[1], 0)), ("ngrams_splits", splits)]
-        .into())
+    let text = |name| op.bytes(name).unwrap_or_default();
+    let pad_width = Some(op.small("pad_width", 0)).filter(|&width| width >= 0).unwrap_or(i64::MAX);
+    let pads = ["left_pad", "right_pad"].map(text);
+    let grams = words.ngrams(lengths(splits.long()), widths, &text("separator"), pad_width, pads);
+    let ends = grams.lengths().pad_axis(0, 1, 0, None).cumsum(0, false);
+    Ok([("ngrams", grams.text), ("ngrams_splits", ends.cast(splits.dtype()))].into())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_a_plain_class_is_read() {
+        assert_eq!(super::character_class(br"[a-c\]^,-\.-]+").unwrap(), b"abc]^,-.-");
+        for other in ["[^a]", r"[\d]", "[a][b]", "[[:punct:]]", "[é]", "[]", "a", "[a]*", "[b-a]", r"[a\]"] {
+            assert_eq!(super::character_class(other.as_bytes()), None, "{other}");
+        }
+    }
 }
