@@ -22,6 +22,7 @@ ONLY_DOT_KERAS = {
 }
 # tf-keras cannot build this one beside Keras 3.
 BROKEN = ("SpectralNormalization", "keras2")
+HAVE_OWN_TESTS = {"TextVectorization"}
 NOT_LAYERS = {"Layer", "Wrapper", "InputLayer"}
 REFUSED = {
     "TernaryDense": "does not know this layer",
@@ -32,7 +33,6 @@ REFUSED = {
     "TFSMLayer": "points to a SavedModel",
     "Hashing": "hash function",
     "HashedCrossing": "hash function",
-    "TextVectorization": "cleaning text",
     "Equalization": "histograms",
     "ContrastLimitedAdaptiveHistogramEqualization": "histograms",
     "MaxNumBoundingBoxes": "labels",
@@ -60,7 +60,7 @@ def test_every_class_is_compared_or_refused_and_documented():
     classes = [
         cls for _, cls in inspect.getmembers(keras.layers, inspect.isclass) if issubclass(cls, keras.Layer)
     ]
-    covered = {getattr(keras.layers, name, None) for name in (*CASES, *REFUSED, *NOT_LAYERS)}
+    covered = {getattr(keras.layers, name, None) for name in (*CASES, *REFUSED, *HAVE_OWN_TESTS, *NOT_LAYERS)}
     assert [cls.__name__ for cls in classes if cls not in covered] == []
     documented = set(re.findall(r"\w+", (ROOT / "docs/keras.md").read_text()))
     assert {re.sub(r"[123]D", "", name) for name in (*CASES, *REFUSED)} - documented == set()
@@ -76,6 +76,13 @@ def test_a_refused_class_is_given_its_reason(name, tmp_path):
     message = " ".join(refusal(tmp_path / "model.json", tmp_path / "model.onnx").split())
     assert f"odd ({name})" in message
     assert REFUSED[name] in message
+
+
+@both_libraries
+def test_up_sampling_repeats_each_pixel_whatever_the_factor(k, tmp_path):
+    # In float32, 41 times 1 / 41 is less than 1.
+    x = Draw("factor").floats(1, 3, 2, 1)
+    assert_converts(functional(k, k.layers.UpSampling2D(41), x), tmp_path / "model.keras", x)
 
 
 @both_libraries

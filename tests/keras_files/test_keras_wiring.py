@@ -243,6 +243,36 @@ def test_keras_ops_as_layers(suffix, d, tmp_path):
     assert_converts(functional(keras, build, x), tmp_path / f"model{suffix}", x)
 
 
+def test_keras_ops_on_narrow_integers(d, tmp_path):
+    def build(x):
+        ops, is_high = keras.ops, x > 197
+        return [
+            ops.sum(x, 1), ops.prod(x, 1), ops.sum(is_high), ops.prod(is_high, 1), ops.cumsum(is_high, 1),
+            ops.square(is_high), x * -ops.cast(is_high, "int8"),
+        ]  # fmt: skip
+
+    x = (200 - d.tokens(2, 3, 4)).astype("uint8")
+    assert_converts(functional(keras, build, x), tmp_path / "model.keras", x)
+
+
+@pytest.mark.parametrize(
+    ("build", "words"),
+    [
+        (lambda x: keras.ops.select([x > 0], [x], [1.0]), "applies Select"),
+        (lambda x: keras.ops.image.resize(keras.ops.cast(x, "uint8"), (5, 7)), "resizes integers"),
+    ],
+    ids=["select", "resize"],
+)
+def test_keras_ops_that_differ_from_tensorflows(build, words, d, tmp_path):
+    path = save(functional(keras, build, d.floats(2, 3, 4, 1)), tmp_path / "model.keras")
+    assert words in refusal(path, tmp_path / "model.onnx")
+
+
+def test_a_cast_to_half_precision_is_told_of(d, tmp_path):
+    model = functional(tf_keras, lambda x: tf.cast(tf.cast(x, "float16"), "float32") + 1, d.floats(2, 3))
+    assert "precision" in convert(save(model, tmp_path / "model.h5"), tmp_path / "model.onnx").messages
+
+
 def test_training_mode_that_keras_2_keeps_when_it_predicts(d, tmp_path):
     x = d.floats(5, 3)
     model = d.randomise(

@@ -18,3 +18,8 @@ pub use import::Request;
 pub use source::{Format, Source};
 
 type Result<T> = std::result::Result<T, unmoor_model::Finding>;
+
+/// Whether a name is among some that are separated by spaces.
+fn is_among(name: &str, names: &str) -> bool {
+    names.split_whitespace().any(|known| known == name)
+}

@@ -7,13 +7,18 @@ use unmoor_model::ops::{Op, Reduction, Unary};
 
 use super::basic::size_or_any;
 use super::custom_code;
-use crate::Result;
+use super::masks::mask_of_input;
 use crate::config::describe;
 use crate::import::Call;
 use crate::version::Version;
+use crate::{Result, is_among};
 
 /// What Keras puts in place of a masked logit.
 pub const MASKED_LOGIT: f64 = -1e9;
+
+/// In a file of Keras 2, a function of one of these names is its author's own.
+const SINCE_KERAS_3: &str = "celu glu hard_shrink hard_silu hard_swish hard_tanh soft_shrink sparse_plus \
+    sparse_sigmoid sparsemax squareplus tanh_shrink";
 
 /// The activations that are one op.
 pub fn unary(name: &str, version: Version) -> Option<Unary> {
@@ -41,6 +46,9 @@ pub fn unary(name: &str, version: Version) -> Option<Unary> {
 /// An activation with its default settings, if it is one of Keras's.
 pub fn named<'b>(name: &str, version: Version) -> Option<Box<dyn Fn(Expr<'b>) -> Expr<'b> + 'b>> {
     let formula: fn(Expr<'b>) -> Expr<'b> = match name {
+        _ if !version.is_keras_3() && is_among(name, SINCE_KERAS_3) => return None,
+        // Often the approximation that BERT used.
+        "gelu" if version < Version(2, 4) => return None,
         "linear" => |x| x,
         "softmax" | "softmax_v2" => |x| x.softmax(-1),
         "log_softmax" | "log_softmax_v2" => |x| x.apply(Op::Softmax { axis: -1, log: true }),
@@ -60,6 +68,10 @@ pub fn named<'b>(name: &str, version: Version) -> Option<Box<dyn Fn(Expr<'b>) ->
         _ => return unary(name, version).map(|kind| Box::new(move |x: Expr<'b>| x.unary(kind)) as _),
     };
     Some(Box::new(formula))
+}
+
+pub fn is_built_in(name: &str, version: Version) -> bool {
+    named(name, version).is_some()
 }
 
 fn sparsemax(x: Expr, version: Version) -> Expr {
@@ -150,5 +162,5 @@ pub fn masked_softmax<'b>(c: &Call<'_, 'b>, x: Expr<'b>, mask: Option<Expr<'b>>,
 
 pub fn softmax<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let x = c.float()?;
-    Ok(masked_softmax(c, x, c.input()?.mask, &c.axes("axis", x)?))
+    Ok(masked_softmax(c, x, mask_of_input(c, 1)?, &c.axes("axis", x)?))
 }

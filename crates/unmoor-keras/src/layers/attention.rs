@@ -1,12 +1,12 @@
 //! Attention.
 
 use itertools::Itertools;
-use unmoor_graph::DType;
 use unmoor_model::ops::Reduction;
 use unmoor_model::{Expr, Finding};
 
 use super::activation::{MASKED_LOGIT, masked_softmax};
 use super::basic::{size_or_any, stays_random};
+use super::masks::{given, masked_inputs};
 use super::reshaping::repeated;
 use crate::Result;
 use crate::import::{Call, Flow};
@@ -21,14 +21,14 @@ fn dropout(c: &Call) -> Result<f64> {
     Some(c.number("dropout", 0.0)?).filter(|&rate| rate == 0.0 || !c.training).ok_or_else(stays_random)
 }
 
-fn outputs<'b>(c: &Call<'_, 'b>, output: Flow<'b>, scores: Expr<'b>) -> Vec<Flow<'b>> {
-    std::iter::once(output).chain(c.is_asked("return_attention_scores").then(|| scores.into())).collect()
+fn outputs<'b>(output: Flow<'b>, scores: Option<Expr<'b>>) -> Vec<Flow<'b>> {
+    std::iter::once(output).chain(scores.map(Flow::from)).collect()
 }
 
 /// Attention and AdditiveAttention.
 pub fn single_head<'b>(c: &Call<'_, 'b>) -> Result<Vec<Flow<'b>>> {
     dropout(c)?;
-    let (&[query, value @ key] | &[query, value, key]) = &c.inputs()?[..] else {
+    let (&[query, value @ key] | &[query, value, key]) = &masked_inputs(c, 1)?[..] else {
         return Err(Finding::invalid("the layer takes a query, a value and perhaps a key"));
     };
     let [q, v, k] = [query, value, key].map(|flow| flow.value.cast(c.dtype));
@@ -49,7 +49,8 @@ pub fn single_head<'b>(c: &Call<'_, 'b>) -> Result<Vec<Flow<'b>>> {
     let weights = mask.map_or(scores, |mask| scores + (!mask).cast(c.dtype) * MASKED_LOGIT).softmax(-1);
     let y = weights.matmul(v);
     let value = query.mask.map_or(y, |mask| mask.unsqueeze(&[-1]).select(y, 0));
-    Ok(outputs(c, Flow { value, mask: query.mask.filter(|_| c.version.passes_masks_from_lists()) }, weights))
+    let mask = c.inputs()?[0].mask.filter(|_| c.version.passes_masks_from_lists());
+    Ok(outputs(Flow { value, mask }, c.is_asked("return_attention_scores").then_some(weights)))
 }
 
 /// A product with the kernel of one part, which takes the last `summed` axes of `x` to `shape`.
@@ -63,24 +64,26 @@ fn project<'b>(c: &Call<'_, 'b>, part: &str, x: Expr<'b>, summed: i64, shape: &[
     Ok(y.reshape_as(&[x.sizes(0, -summed), outputs]))
 }
 
+/// Whether the layer takes the masks off its inputs, and puts the query's own in place of `query_mask`.
+fn takes_masks_away(c: &Call) -> bool {
+    c.layer.class == "MultiHeadAttention" && c.version >= Version(3, 8)
+}
+
 /// Which keys each query may attend to, if not all.
 fn attention_mask<'b>(c: &Call<'_, 'b>, [query, value, key]: [Flow<'b>; 3]) -> Result<Option<Expr<'b>>> {
-    let given =
-        |position, name| Ok::<_, Finding>(c.tensor(position, name)?.map(|flow| flow.value.cast(DType::Bool)));
     // Masks have reached this layer on their own since TensorFlow 2.10.
-    let own = |name, flow: Flow<'b>, axis| {
-        let mask = given(usize::MAX, name)?.or(flow.mask.filter(|_| c.version >= Version(2, 10)));
-        Ok::<_, Finding>(mask.map(|mask| mask.unsqueeze(&[axis])))
+    let own = |given: Option<Expr<'b>>, flow: Flow<'b>, axis| {
+        given.or(flow.mask.filter(|_| c.version >= Version(2, 10))).map(|mask| mask.unsqueeze(&[axis]))
     };
     let distances = || distances(query.value.size(1), value.value.size(1));
     let window = c.option("sliding_window").map(|_| c.size("sliding_window")).transpose()?;
     let masks = [
-        own("query_mask", query, -1)?,
-        own("value_mask", value, -2)?,
-        own("key_mask", key, -2)?,
+        own(given(c, 3, "query_mask")?.filter(|_| !takes_masks_away(c)), query, -1),
+        own(given(c, 4, "value_mask")?, value, -2),
+        own(given(c, 5, "key_mask")?, key, -2),
         c.is_asked("use_causal_mask").then(|| distances().greater_equal(0)),
         window.map(|window| distances().abs().less(window)),
-        given(if c.version.is_keras_3() { 6 } else { 3 }, "attention_mask")?,
+        given(c, 6, "attention_mask")?,
     ];
     Ok(masks.into_iter().flatten().reduce(|a, b| a & b))
 }
@@ -123,11 +126,9 @@ pub fn multi_head<'b>(c: &Call<'_, 'b>) -> Result<Vec<Flow<'b>>> {
             .fold(mask, |mask, _| mask.unsqueeze(&[-2 * count - 1]))
     };
     let mask = attention_mask(c, [query, value, key])?.map(widened);
+    let gives_scores = c.is_asked("return_attention_scores");
     // Keras 3's fused attention leaves a query with no key to attend to all.
-    let is_fused = dropout(c)? == 0.0
-        && c.version >= Version(3, 7)
-        && rank == 3
-        && !c.is_asked("return_attention_scores");
+    let is_fused = dropout(c)? == 0.0 && c.version >= Version(3, 7) && rank == 3 && !gives_scores;
     let weights = match mask {
         Some(mask) if is_fused => mask.select(scores, MASKED_LOGIT).softmax(-1),
         _ => masked_softmax(c, scores, mask, &(-count..0).collect_vec()),
@@ -139,5 +140,5 @@ pub fn multi_head<'b>(c: &Call<'_, 'b>) -> Result<Vec<Flow<'b>>> {
     }
     let shape = c.ints("output_shape")?.unwrap_or(vec![size_or_any(x, -1)]);
     let mask = query.mask.filter(|_| c.version >= Version(2, 10));
-    Ok(outputs(c, Flow { value: project(c, "output", y, 2, &shape)?, mask }, weights))
+    Ok(outputs(Flow { value: project(c, "output", y, 2, &shape)?, mask }, gives_scores.then_some(weights)))
 }

@@ -1,11 +1,11 @@
 //! Nested models, dense layers, embeddings and masks.
 
 use itertools::Itertools;
-use unmoor_graph::DType;
-use unmoor_model::ops::{Op, Reduction};
+use unmoor_model::ops::Op;
 use unmoor_model::{Code, Expr, Finding};
 
 use super::activation::activated;
+use super::masks::{along_features, mask_of_input, masked_inputs};
 use crate::Result;
 use crate::config::Node;
 use crate::import::{Call, Flow};
@@ -16,25 +16,26 @@ pub fn size_or_any(x: Expr, axis: i64) -> i64 {
 }
 
 pub fn model<'b>(c: &Call<'_, 'b>) -> Result<Vec<Flow<'b>>> {
-    c.importer.run(c.layer, &format!("{}/", c.path), &c.inputs()?, c.training)
+    c.importer.run(c.layer, &format!("{}/", c.path), &masked_inputs(c, 2)?, c.training)
 }
 
 /// Runs a layer on all steps at once, as one longer batch.
 pub fn time_distributed<'b>(c: &Call<'_, 'b>) -> Result<Vec<Flow<'b>>> {
+    if c.wrapped()?.descendants().iter().any(|layer| layer.flag("stateful", false)) {
+        return Err(c.unsupported("it wraps a stateful layer, so its steps depend on each other"));
+    }
     let Flow { value: x, mask } = c.input()?;
     let steps = x.sizes(0, 2);
     let merged = |x: Expr<'b>| x.reshape_as(&[x.size(0) * x.size(1), x.sizes(2, i64::MAX)]);
     let parted = |y: Expr<'b>| y.reshape_as(&[steps, y.sizes(1, i64::MAX)]);
     // A mask of whole steps means nothing within one.
-    let step = Flow { value: merged(x), mask: mask.filter(|mask| mask.rank() > Some(2)).map(merged) };
-    let output = |y: Flow<'b>| Flow {
-        value: parted(y.value),
-        mask: y
-            .mask
-            .filter(|_| !c.version.is_keras_3())
-            .map(parted)
-            .or(mask)
-            .filter(|_| c.version.passes_masks_along_sequences()),
+    let within = mask_of_input(c, 2)?.filter(|mask| mask.rank() > Some(2));
+    let step = Flow { value: merged(x), mask: within.map(merged) };
+    let of_steps =
+        |mask: Expr<'b>| (2..mask.rank().unwrap_or(2)).fold(mask, |mask, _| along_features(mask, true));
+    let output = |y: Flow<'b>| {
+        let mask = if c.version.is_keras_3() { mask } else { y.mask.map(parted).or(mask.map(of_steps)) };
+        Flow { value: parted(y.value), mask: mask.filter(|_| c.version.passes_masks_along_sequences()) }
     };
     Ok(c.delegate(c.wrapped()?, &Node::of(step)).into_iter().map(output).collect())
 }
@@ -103,15 +104,4 @@ pub fn embedding<'b>(c: &Call<'_, 'b>) -> Result<Vec<Flow<'b>>> {
         return Ok(vec![if cap == 0.0 { logits } else { (logits / cap).tanh() * cap }.into()]);
     }
     Ok(vec![Flow { value: table.gather(x, 0), mask: masks_zero.then(|| !x.equal(0)) }])
-}
-
-/// Whether any, or else all, of the truths along the last axis hold.
-pub fn along_features(truths: Expr, any: bool) -> Expr {
-    truths.cast(DType::Bool).reduce(if any { Reduction::Max } else { Reduction::Min }, &[-1], false)
-}
-
-pub fn masking<'b>(c: &Call<'_, 'b>) -> Result<Vec<Flow<'b>>> {
-    let x = c.x()?;
-    let mask = along_features(!x.equal(c.number("mask_value", 0.0)?), true);
-    Ok(vec![Flow { value: x * mask.unsqueeze(&[-1]).cast(x.dtype()), mask: Some(mask) }])
 }

@@ -27,6 +27,13 @@ pub fn resized<'b>(x: Expr<'b>, size: Expr<'b>, method: &str, antialias: bool) -
     resizing.filtered(kernel, antialias, scales, scales.filled_like(0.0))
 }
 
+pub const ROUNDS: &str = "it resizes integers and rounds them, which another runtime would not do alike";
+
+/// Whether `keras.ops.image.resize` rounds what it makes of these images.
+pub fn rounds(x: Expr, method: &str) -> bool {
+    !x.dtype().is_float() && method != "nearest"
+}
+
 /// Runs `change` on a batch of channels-last images, whatever the layer is given.
 fn on_images<'b>(c: &Call<'_, 'b>, change: impl FnOnce(Expr<'b>) -> Result<Expr<'b>>) -> Result<Expr<'b>> {
     let (x, is_first) = (c.ignoring("bounding_box_format").float()?, Layout::of(c)?.is_first);
@@ -47,13 +54,16 @@ pub fn up_sampling<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
             .zip(factors)
             .fold(c.x()?, |x, (axis, times)| repeated(x, axis, times)));
     }
+    if c.version.is_keras_3() && rounds(c.x()?, method) {
+        return Err(c.unsupported(ROUNDS));
+    }
     on_images(c, |x| {
         let size = c.b.sizes(&[x.size(1) * factors[0], x.size(2) * factors[1]]);
         // Up to 2.2, Keras resized as TensorFlow 1 does.
-        let corner_to_corner = Resizing::new(x, size, Coordinates::Asymmetric);
+        let (is_old, old) = (c.version < Version(2, 3), Resizing::new(x, size, Coordinates::Asymmetric));
         match method {
-            "nearest" => Ok(corner_to_corner.nearest()),
-            "bilinear" if c.version < Version(2, 3) => Ok(corner_to_corner.bilinear()),
+            "nearest" if is_old => Ok(old.nearest()),
+            "bilinear" if is_old => Ok(old.bilinear()),
             _ => resized(x, size, method, false).ok_or_else(|| c.invalid("interpolation")),
         }
     })

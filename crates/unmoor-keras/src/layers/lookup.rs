@@ -12,7 +12,7 @@ use crate::import::{Call, dtype_named};
 use crate::version::Version;
 
 /// Encodes indices as the layer's `output_mode` says. A negative index counts for nothing.
-fn encoded<'b>(
+pub fn encoded<'b>(
     c: &Call<'_, 'b>,
     indices: Expr<'b>,
     depth: i64,
@@ -27,15 +27,27 @@ fn encoded<'b>(
         }
         "one_hot" => Ok(hot(indices)),
         _ if indices.rank() > Some(2) => Err(c.unsupported("it counts tokens in an input of over two axes")),
-        "multi_hot" | "binary" => Ok(hot(indices).reduce(Reduction::Max, &[-2], false)),
-        "count" => Ok(hot(indices).sum(-2)),
+        mode => pooled(c, mode, depth, |kind| hot(indices).reduce(kind, &[-2], false)),
+    }
+}
+
+/// Encodes all tokens of an example at once. `reduced` reduces their one-hot rows.
+pub fn pooled<'b>(
+    c: &Call<'_, 'b>,
+    mode: &str,
+    depth: i64,
+    reduced: impl Fn(Reduction) -> Expr<'b>,
+) -> Result<Expr<'b>> {
+    match mode {
+        "multi_hot" | "binary" => Ok(reduced(Reduction::Max)),
+        "count" => Ok(reduced(Reduction::Sum)),
         "tf_idf" => {
             let given = c.option("idf_weights").and_then(|json| c.array(json, DType::F32));
             let weights = match given.filter(|given| given.known_size(0) == Some(depth)) {
                 Some(given) if c.stored("idf_weights")?.is_none() => given,
                 _ => c.weight("idf_weights", &[-1])?.fit_axis(0, c.b.int(depth)),
             };
-            Ok(hot(indices).sum(-2).cast(weights.dtype()) * weights)
+            Ok(reduced(Reduction::Sum).cast(weights.dtype()) * weights)
         }
         _ => Err(c.invalid("output_mode")),
     }
@@ -63,8 +75,8 @@ fn spelt(token: &Value) -> String {
     token.as_str().map_or_else(|| token.to_string(), str::to_owned)
 }
 
-/// The vocabulary, without the tokens that Keras puts before it.
-fn vocabulary(c: &Call, leading: &[String]) -> Result<Vec<String>> {
+/// The layer's tokens, without those that Keras puts before them.
+fn own_tokens(c: &Call, leading: &[String]) -> Result<Vec<String>> {
     let mut tokens = match (c.option("vocabulary"), c.stored("vocabulary")?) {
         (Some(listed @ Value::Array(_)), _) => json::leaves(listed).into_iter().map(spelt).collect_vec(),
         (_, Some(file)) => {
@@ -81,55 +93,96 @@ fn vocabulary(c: &Call, leading: &[String]) -> Result<Vec<String>> {
     Ok(tokens)
 }
 
+/// The tokens of a layer, in the order of their indices.
+pub struct Vocabulary {
+    mask: Option<String>,
+    unknown: String,
+    /// The number of indices for unknown tokens.
+    buckets: i64,
+    /// What stands for the indices before those of `tokens`.
+    leading: Vec<String>,
+    tokens: Vec<String>,
+    gives_index: bool,
+}
+
+impl Vocabulary {
+    pub fn of(c: &Call, mask: Option<String>, unknown: String, buckets: i64) -> Result<Self> {
+        c.ignoring("vocabulary_dtype vocabulary_size encoding has_input_vocabulary idf_weights max_tokens");
+        if !(0..1 << 20).contains(&buckets) || buckets as usize * unknown.len() > 1 << 24 {
+            return Err(c.invalid("num_oov_indices"));
+        }
+        let gives_index = c.text("output_mode", "int")? == "int";
+        let masked = mask.iter().filter(|_| gives_index).cloned();
+        let leading = masked.chain(vec![unknown.clone(); buckets as usize]).collect_vec();
+        let tokens = own_tokens(c, &leading)?;
+        c.b.count_work(leading.len() + tokens.len() / 16);
+        Ok(Self { mask, unknown, buckets, leading, tokens, gives_index })
+    }
+
+    /// The type in which a lookup counts tokens.
+    pub fn count_type(c: &Call) -> DType {
+        if c.version.is_keras_3() { DType::I64 } else { DType::F32 }
+    }
+
+    fn size(&self) -> i64 {
+        (self.leading.len() + self.tokens.len()) as i64
+    }
+
+    /// The length of an encoded row.
+    pub fn depth(&self, c: &Call) -> Result<i64> {
+        if c.flag("pad_to_max_tokens", false) { c.size("max_tokens") } else { Ok(self.size()) }
+    }
+
+    /// The index of each token.
+    pub fn indices<'b>(&self, c: &Call<'_, 'b>, x: Expr<'b>) -> Result<Expr<'b>> {
+        let (first, count) = (self.leading.len() as i64, self.tokens.len() as i64);
+        let is_hashed = c.text("oov_method", "floormod")? == "farmhash" || is_text(c);
+        let otherwise = match self.buckets {
+            0 => c.b.int(-1),
+            1 => c.b.int(first - 1),
+            _ if is_hashed => {
+                return Err(
+                    c.unsupported("it hashes unknown tokens, and ONNX has no op for that hash function")
+                );
+            }
+            buckets => x.long() % buckets + (first - buckets),
+        };
+        let position = x.position_in(&tensor(c, self.tokens.iter().chain(&self.mask))?);
+        let indices = position.less(count).select(position + first, otherwise);
+        Ok(match self.mask {
+            Some(_) => (!position.equal(count)).select(indices, if self.gives_index { 0 } else { -1 }),
+            None => indices,
+        })
+    }
+
+    /// The token of each index.
+    fn inverted<'b>(&self, c: &Call<'_, 'b>, x: Expr<'b>) -> Result<Expr<'b>> {
+        let table = tensor(c, self.leading.iter().chain(&self.tokens).chain([&self.unknown]))?;
+        Ok(c.b.constant(table).gather((x.greater_equal(0) & x.less(self.size())).select(x, self.size()), 0))
+    }
+}
+
+fn is_text(c: &Call) -> bool {
+    c.layer.class != "IntegerLookup"
+}
+
+fn tensor<'a>(c: &Call, tokens: impl Iterator<Item = &'a String>) -> Result<Tensor> {
+    if is_text(c) {
+        return Ok(Tensor::from_strings(tokens.map(|token| token.clone().into()).collect()));
+    }
+    let ints: Vec<i64> =
+        tokens.map(|token| token.parse().map_err(|_| c.invalid("vocabulary"))).try_collect()?;
+    Ok(Tensor::from_ints(DType::I64, ints))
+}
+
 pub fn lookup<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
-    c.ignoring("vocabulary_dtype vocabulary_size encoding has_input_vocabulary idf_weights salt");
-    let (is_text, gives_index) = (c.layer.class == "StringLookup", c.text("output_mode", "int")? == "int");
-    let (mask, unknown) =
-        (c.option("mask_token").map(spelt), c.option("oov_token").map(spelt).unwrap_or_default());
+    let [mask, unknown] = ["mask_token", "oov_token"].map(|key| c.option(key).map(spelt));
     let buckets = c.ints("num_oov_indices")?.and_then(|count| count.first().copied()).unwrap_or(1);
-    if !(0..1 << 20).contains(&buckets) || buckets as usize * unknown.len() > 1 << 24 {
-        return Err(c.invalid("num_oov_indices"));
-    }
-    let leading = mask
-        .iter()
-        .filter(|_| gives_index)
-        .cloned()
-        .chain(vec![unknown.clone(); buckets as usize])
-        .collect_vec();
-    let (tokens, first) = (vocabulary(c, &leading)?, leading.len() as i64);
-    c.b.count_work(leading.len() + tokens.len() / 16);
-    let tensor = |tokens: Vec<String>| match is_text {
-        true => Ok(Tensor::from_strings(tokens.into_iter().map(Into::into).collect())),
-        false => {
-            let ints: Vec<i64> = tokens
-                .iter()
-                .map(|token| token.parse().map_err(|_| c.invalid("vocabulary")))
-                .try_collect()?;
-            Ok::<_, Finding>(Tensor::from_ints(DType::I64, ints))
-        }
-    };
-    let (x, count) = (c.input()?.value, tokens.len() as i64);
-    let depth = if c.flag("pad_to_max_tokens", false) { c.size("max_tokens")? } else { first + count };
-    let is_hashed = c.ignoring("max_tokens").text("oov_method", "floormod")? == "farmhash" || is_text;
+    let vocabulary =
+        Vocabulary::of(c.ignoring("salt oov_method"), mask, unknown.unwrap_or_default(), buckets)?;
+    let (x, depth) = (c.input()?.value, vocabulary.depth(c)?);
     if c.flag("invert", false) {
-        let (x, table) = (x.long(), tensor([leading, tokens, vec![unknown]].concat())?);
-        return Ok(c
-            .b
-            .constant(table)
-            .gather((x.greater_equal(0) & x.less(first + count)).select(x, first + count), 0));
+        return vocabulary.inverted(c, x.long());
     }
-    let otherwise = match buckets {
-        0 => c.b.int(-1),
-        1 => c.b.int(first - 1),
-        _ if is_hashed => {
-            return Err(c.unsupported("it hashes unknown tokens, and ONNX has no op for that hash function"));
-        }
-        _ => x.long() % buckets + (first - buckets),
-    };
-    let position = x.position_in(&tensor(tokens.into_iter().chain(mask.clone()).collect())?);
-    let mut indices = position.less(count).select(position + first, otherwise);
-    if mask.is_some() {
-        indices = (!position.equal(count)).select(indices, if gives_index { 0 } else { -1 });
-    }
-    encoded(c, indices, depth, "int", if c.version.is_keras_3() { DType::I64 } else { DType::F32 })
+    encoded(c, vocabulary.indices(c, x)?, depth, "int", Vocabulary::count_type(c))
 }

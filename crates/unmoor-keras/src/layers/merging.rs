@@ -5,7 +5,7 @@ use unmoor_graph::DType;
 use unmoor_model::ops::Binary;
 use unmoor_model::{Expr, Finding};
 
-use super::basic::along_features;
+use super::masks::along_features;
 use super::normalisation::unit_length;
 use crate::Result;
 use crate::import::{Call, Flow};

@@ -7,20 +7,23 @@ mod basic;
 mod convolution;
 mod image;
 mod lookup;
+mod masks;
 mod merging;
 mod normalisation;
 mod ops;
 mod pooling;
 mod recurrent;
 mod reshaping;
+mod text;
 
-pub use ops::{function as op_function, is_keras_op};
+pub use activation::is_built_in as is_built_in_activation;
+pub use ops::{function as op_function, is_channels_last, is_keras_op};
 use unmoor_model::ops::{Pooling, Reduction};
 use unmoor_model::{Code, Expr, Finding};
 
-use crate::Result;
 use crate::config::{Layer, Provider};
 use crate::import::{Call, Flow};
+use crate::{Result, is_among};
 
 /// The way out for any layer that cannot be converted.
 pub const EXPORT_INSTEAD: &str = "Where the model still loads, export a SavedModel (model.export(path), or \
@@ -74,7 +77,7 @@ fn built_in(layer: &Layer) -> Option<Rule> {
         ("Dense", 0) => KeepsMask(basic::dense),
         ("EinsumDense", 0) => DropsMask(basic::einsum_dense),
         ("Embedding" | "ReversibleEmbedding", 0) => General(basic::embedding),
-        ("Masking", 0) => General(basic::masking),
+        ("Masking", 0) => General(masks::masking),
         ("LayerScale", 0) => DropsMask(|c| {
             Ok(c.ignoring("init_values").float()? * c.weight("gamma", &[c.size("projection_dim")?])?)
         }),
@@ -124,9 +127,7 @@ fn built_in(layer: &Layer) -> Option<Rule> {
         ("Resizing", 0) => DropsMask(image::resizing),
         ("CenterCrop" | "RandomCrop", 0) => DropsMask(image::centre_crop),
         ("AutoContrast", 0) => DropsMask(image::auto_contrast),
-        (class, 0) if AUGMENTATIONS.split_whitespace().any(|name| name == class) => {
-            DropsMask(image::augmentation)
-        }
+        (class, 0) if is_among(class, AUGMENTATIONS) => DropsMask(image::augmentation),
 
         ("SimpleRNN" | "GRU" | "LSTM" | "CuDNNGRU" | "CuDNNLSTM" | "RNN", 0) | ("ConvLSTM", 1..) => {
             General(recurrent::layer)
@@ -141,6 +142,7 @@ fn built_in(layer: &Layer) -> Option<Rule> {
         ("STFTSpectrogram", 0) => DropsMask(audio::short_time),
         ("MelSpectrogram", 0) => DropsMask(audio::mel),
         ("StringLookup" | "IntegerLookup", 0) => DropsMask(lookup::lookup),
+        ("TextVectorization", 0) => DropsMask(text::vectorised),
         ("CategoryEncoding", 0) => DropsMask(lookup::category_encoding),
         ("Discretization", 0) => DropsMask(lookup::discretisation),
         _ => return None,
@@ -151,12 +153,10 @@ fn built_in(layer: &Layer) -> Option<Rule> {
 fn reason_to_refuse(layer: &Layer) -> Option<&'static str> {
     Some(match layer.family().0 {
         "Hashing" | "HashedCrossing" => "ONNX has no op for its hash function",
-        "TextVectorization" => "ONNX has no op for its way of cleaning text",
         "Equalization" | "ContrastLimitedAdaptiveHistogramEqualization" => {
             "unmoor does not build histograms of images"
         }
         "MaxNumBoundingBoxes" => "it works on labels, for training",
-
         "RandomFourierFeatures" => "it is an experimental layer that Keras has dropped",
         "DenseFeatures" | "SequenceFeatures" | "FeatureSpace" => "it takes feature columns, not tensors",
         "Merge" | "Highway" | "MaxoutDense" | "SReLU" | "ParametricSoftplus" | "Deconv" => {
@@ -192,6 +192,8 @@ pub fn rule(layer: &Layer) -> Result<Rule> {
     }
 }
 
+/// Whether the layer converts, and takes each array that lies below it. A TextVectorization has a second copy of
+/// its own in the lookup inside it.
 pub fn is_supported(layer: &Layer) -> bool {
-    rule(layer).is_ok()
+    rule(layer).is_ok() && layer.class != "TextVectorization"
 }

@@ -5,6 +5,7 @@ use unmoor_model::Expr;
 use unmoor_model::ops::{Pooling, Reduction};
 
 use super::convolution::{Layout, sliding};
+use super::masks::mask_of_input;
 use crate::Result;
 use crate::import::Call;
 
@@ -22,7 +23,7 @@ pub fn windowed<'b>(c: &Call<'_, 'b>, kind: Pooling) -> Result<Expr<'b>> {
 pub fn global<'b>(c: &Call<'_, 'b>, kind: Reduction) -> Result<Expr<'b>> {
     let (layout, keep) = (Layout::of(c)?, c.flag("keepdims", false));
     let (x, axes) = (c.x()?.with_rank(layout.axes + 2), layout.spatial());
-    let Some(mask) = c.input()?.mask.filter(|_| kind == Reduction::Mean && layout.axes == 1) else {
+    let Some(mask) = mask_of_input(c, 1)?.filter(|_| kind == Reduction::Mean && layout.axes == 1) else {
         return Ok(x.reduce(kind, &axes, keep));
     };
     let weights = mask.unsqueeze(&[if layout.is_first { 1 } else { 2 }]).cast(x.dtype());

@@ -7,12 +7,11 @@ use serde_json::{Value, json};
 use unmoor_graph::{DType, Tensor};
 use unmoor_model::{Code, Finding};
 
-use super::classes::is_among;
 use super::{Upgrader, inexpressible};
-use crate::Result;
 use crate::config::Layer;
 use crate::config::json::{integer, leaves};
 use crate::weights::misfit;
+use crate::{Result, is_among};
 
 type Weights = BTreeMap<String, Tensor>;
 

@@ -1,11 +1,7 @@
 //! The classes that Keras 2 and Keras 3 share.
 
 use crate::config::Layer;
-
-/// Whether a name is among some that are separated by spaces.
-pub fn is_among(name: &str, names: &str) -> bool {
-    names.split_whitespace().any(|known| known == name)
-}
+use crate::is_among;
 
 const WINDOW: &str = "kernel_size strides padding data_format dilation_rate activation use_bias";
 const SEQUENCE: &str = "return_sequences return_state go_backwards stateful unroll zero_output_for_mask";
@@ -142,10 +138,6 @@ pub fn module_of_op(class: &str) -> &'static str {
         .find(|(_, classes)| is_among(class, classes))
         .map_or("keras.src.ops.numpy", |(module, _)| module)
 }
-
-pub const ACTIVATIONS: &str = "celu elu exponential gelu glu hard_shrink hard_sigmoid hard_silu hard_swish hard_tanh \
-    leaky_relu linear log_sigmoid log_softmax mish relu relu6 selu sigmoid silu soft_shrink softmax softplus softsign \
-    sparse_plus sparse_sigmoid sparsemax squareplus swish tanh tanh_shrink";
 
 pub const INITIALISERS: &str = "Constant GlorotNormal GlorotUniform HeNormal HeUniform Identity LecunNormal \
     LecunUniform Ones Orthogonal RandomNormal RandomUniform TruncatedNormal VarianceScaling Zeros";

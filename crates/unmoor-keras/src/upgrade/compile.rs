@@ -4,10 +4,11 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::Upgrader;
-use super::classes::{LOSS_FUNCTIONS, LOSSES, METRIC_FUNCTIONS, METRICS, is_among};
+use super::classes::{LOSS_FUNCTIONS, LOSSES, METRIC_FUNCTIONS, METRICS};
 use super::custom::{built_in, function, function_name, instance};
 use super::optimiser::Optimiser;
 use crate::config::Layer;
+use crate::is_among;
 
 const PLACE: &str = "compile";
 

@@ -3,11 +3,11 @@
 use serde_json::{Map, Value, json};
 use unmoor_model::{Code, Finding};
 
-use super::classes::{GONE, REPLACED, is_among, options_of};
+use super::classes::{GONE, REPLACED, options_of};
 use super::{Purpose, Upgrader, options};
-use crate::Result;
 use crate::config::{Layer, Provider};
 use crate::layers::is_supported;
+use crate::{Result, is_among};
 
 /// A name without the package under which it was registered.
 pub fn short(name: &str) -> &str {

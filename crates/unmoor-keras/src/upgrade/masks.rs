@@ -1,18 +1,18 @@
 //! Follows masks as Keras 2 passes them on, to find the layers that treat them otherwise in Keras 3.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use itertools::Itertools;
 
-use super::classes::{RECURRENT, is_among};
+use super::classes::RECURRENT;
 use super::custom::short;
-use super::modes::{EMULATION, emulate};
+use super::modes::emulate;
 use super::order::Schedule;
 use super::{Purpose, Upgrader};
-use crate::Result;
 use crate::config::{Argument, Layer, Node, Provider, Reference};
-use crate::layers::{Rule, rule};
+use crate::layers::{Rule, op_function, rule};
 use crate::version::Version;
+use crate::{Result, is_among};
 
 /// Which mask a tensor has, if any. Equal numbers are equal masks.
 type Mask = Option<usize>;
@@ -25,6 +25,18 @@ struct Tracer<'a> {
     purpose: &'a Purpose,
     /// Also serves to number new masks.
     calls: usize,
+    /// The masks that Keras 3 does not make.
+    lost: HashSet<usize>,
+}
+
+/// Whether the layer may give the very tensor that it is given, and so its mask.
+fn may_change_nothing(layer: &Layer) -> bool {
+    layer.provider == Provider::TensorFlow && is_among(&op_function(layer), "cast convert_to_tensor")
+}
+
+fn reads_masks(layer: &Layer) -> bool {
+    matches!(rule(layer), Ok(Rule::General(_)) | Err(_))
+        || is_among(&layer.class, "GlobalAveragePooling1D Softmax")
 }
 
 impl Tracer<'_> {
@@ -84,11 +96,24 @@ impl Tracer<'_> {
                     network.nodes.push(vec![Node { positional, named: Default::default() }]);
                     network.nodes[at][call].named.insert("mask".into(), Argument::Tensor(mask));
                 }
-                Some(None) => emulate(&mut model.inner[at]),
+                Some(None) => _ = emulate(&mut model.inner[at]),
                 None => {}
             }
         }
         Ok(network.outputs.iter().map(|output| mask_of(&masks, output)).collect())
+    }
+
+    /// The mask after a TimeDistributed. Keras 2 asks the wrapped layer, and failing that keeps each step that has
+    /// anything unmasked. Keras 3 passes on what it is given.
+    fn through_steps(&mut self, wrapped: &mut Layer, given: Mask, new: Mask) -> Result<Mask> {
+        let own = self.through(wrapped, &[given])?.first().copied().flatten();
+        let is_unknown =
+            given.is_some() && wrapped.descendants().iter().any(|layer| layer.provider == Provider::User);
+        if own == given || is_unknown {
+            return Ok(own.or(given));
+        }
+        self.lost.extend(new);
+        Ok(new)
     }
 
     /// The masks of a layer's first outputs.
@@ -100,14 +125,19 @@ impl Tracer<'_> {
         } else if layer.network.is_some() {
             return self.through_model(layer, inputs);
         } else if layer.class == "TimeDistributed" && !layer.inner.is_empty() {
-            return Ok(vec![
-                self.through(&mut layer.inner[0], &[None])?.first().copied().flatten().or(first),
-            ]);
+            return Ok(vec![self.through_steps(&mut layer.inner[0], first, new)?]);
         } else if self.makes_mask(layer) {
             return Ok(vec![new]);
         } else if inputs.iter().all(Option::is_none) {
             return Ok(Vec::new());
-        } else if layer.provider == Provider::User {
+        } else if inputs.iter().flatten().any(|mask| self.lost.contains(mask)) && reads_masks(layer) {
+            let cause = "it reads a mask that TimeDistributed makes in Keras 2, and does not in Keras 3";
+            return Err(super::inexpressible(cause).at(super::place(layer)));
+        } else if layer.class == "GroupNormalization" {
+            return Err(
+                super::inexpressible("it is given a mask, which Keras 3 ignores").at(super::place(layer))
+            );
+        } else if layer.provider == Provider::User || may_change_nothing(layer) {
             return Ok(vec![new]);
         } else if layer.descendants().iter().any(|layer| layer.flag("time_major", false)) {
             return Err(super::inexpressible("it is time-major, and is given a mask").at(super::place(layer)));
@@ -120,8 +150,7 @@ impl Tracer<'_> {
             }
             ("Softmax", _) => (false, first),
             ("MultiHeadAttention", _) if self.version < Version(2, 10) => {
-                emulate(layer);
-                layer.options[EMULATION]["reads_masks"] = false.into();
+                emulate(layer).insert("reads_masks".into(), false.into());
                 (false, None)
             }
             ("MultiHeadAttention", _) => (false, first),
@@ -144,6 +173,8 @@ impl Tracer<'_> {
 
 impl Upgrader<'_> {
     pub(super) fn keep_masking(&self, model: &mut Layer) -> Result<()> {
-        Tracer { version: self.version, purpose: self.purpose, calls: 0 }.through_model(model, &[]).map(drop)
+        let mut tracer =
+            Tracer { version: self.version, purpose: self.purpose, calls: 0, lost: HashSet::new() };
+        tracer.through_model(model, &[]).map(drop)
     }
 }

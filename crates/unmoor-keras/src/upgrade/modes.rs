@@ -1,19 +1,24 @@
 //! Layers that must behave as they did in Keras 2. The Python package has a subclass of each that does.
 
 use itertools::Itertools;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 use unmoor_model::{Code, Finding, list_names};
 
-use super::classes::is_among;
 use super::{Purpose, Upgrader, inexpressible, place};
 use crate::config::{Argument, Layer, Provider, json};
+use crate::is_among;
 use crate::weights::for_each_layer;
 
 /// The option that such a layer has. It holds the subclass's own options.
 pub const EMULATION: &str = "keras_2";
 
-pub fn emulate(layer: &mut Layer) {
-    layer.options.entry(EMULATION).or_insert(json!({}));
+/// Makes a layer the subclass, and gives that one's own options.
+pub fn emulate(layer: &mut Layer) -> &mut Map<String, Value> {
+    let options = layer.options.entry(EMULATION).or_insert(Value::Null);
+    if !options.is_object() {
+        *options = json!({});
+    }
+    options.as_object_mut().expect("it is an object by now")
 }
 
 /// Whether the layer itself computes something else in training.
@@ -55,8 +60,7 @@ impl Upgrader<'_> {
             for_each_layer(layer, &mut |inner| {
                 is_possible &= !is_affected(&&*inner) || is_among(&inner.class, CAN_ALWAYS_TRAIN);
                 if depends_on_mode(inner) {
-                    emulate(inner);
-                    inner.options[EMULATION]["always_trains"] = true.into();
+                    emulate(inner).insert("always_trains".into(), true.into());
                 }
             });
             if !is_possible {

@@ -6,10 +6,11 @@ use itertools::Itertools;
 use serde_json::{Map, Value, json};
 use unmoor_graph::{DType, Tensor};
 
-use super::classes::{SCHEDULES, is_among};
+use super::classes::SCHEDULES;
 use super::custom::{built_in, instance, short};
 use super::{KERAS_3, Upgrader};
 use crate::config::{Layer, Provider};
+use crate::is_among;
 use crate::weights::slots;
 
 const PLACE: &str = "optimizer";
@@ -188,11 +189,11 @@ impl Upgrader<'_> {
         *rate = match rate.as_f64() {
             Some(number) => number.into(),
             None if is_among(&kind, SCHEDULES) => {
-                built_in("keras.optimizers.schedules", &kind, rate["config"].take())
+                built_in("keras.optimizers.schedules", &kind, rate["config"].clone())
             }
             None => {
                 self.need(PLACE, &kind);
-                instance(&kind, rate["config"].take())
+                instance(&kind, rate["config"].clone())
             }
         };
         if generation == Generation::Legacy {

@@ -3,14 +3,15 @@
 use itertools::Itertools;
 use serde_json::{Map, Value, json};
 
-use super::classes::{ACTIVATIONS, CONSTRAINTS, GONE, INITIALISERS, REGULARISERS, is_among, options_of};
+use super::classes::{CONSTRAINTS, GONE, INITIALISERS, REGULARISERS, options_of};
 use super::custom::{built_in, function, function_name, instance, short};
 use super::modes::{EMULATION, emulate};
 use super::{Upgrader, inexpressible, place, write};
-use crate::Result;
 use crate::config::{Layer, Provider, describe, json};
+use crate::layers::is_built_in_activation;
 use crate::version::Version;
 use crate::weights::slots;
+use crate::{Result, is_among};
 
 /// Options of Keras 2 that change no result, or whose effect is carried in another way.
 const DROPPED: &str = "batch_shape input_shape input_length input_dim implementation autocast enable_caching_device \
@@ -105,7 +106,7 @@ impl Upgrader<'_> {
         Ok(match name.trim_end_matches("_v2") {
             _ if self.is_supplied(short(name)) => function(name),
             "hard_sigmoid" if is_keras && !self.version.is_keras_3() => old_hard_sigmoid(&policy(layer)),
-            known if is_keras && is_among(known, ACTIVATIONS) => known.into(),
+            known if is_keras && is_built_in_activation(known, self.version) => known.into(),
             _ => {
                 self.need(&place(layer), name);
                 function(name)
@@ -142,8 +143,11 @@ impl Upgrader<'_> {
                 };
                 layer.options.insert("axis".into(), axis.clone());
             }
-            "UpSampling" if interpolation == "bilinear" && self.version < Version(2, 3) => emulate(layer),
-            "RandomCrop" if is_old => emulate(layer),
+            "UpSampling" if interpolation == "bilinear" && self.version < Version(2, 3) => _ = emulate(layer),
+            "Discretization" if layer.option("bin_boundaries").is_none() => {
+                return Err(inexpressible("its boundaries were adapted, and are not in its config"));
+            }
+            "RandomCrop" if is_old => _ = emulate(layer),
             "TextVectorization" => {
                 for key in ["standardize", "split"] {
                     if let Some(name) =

@@ -6,11 +6,10 @@ use itertools::Itertools;
 use unmoor_graph::Tensor;
 use unmoor_model::{Code, Finding};
 
-use super::classes::is_among;
 use super::{KERAS_3, Purpose, Upgrader, place};
-use crate::Result;
 use crate::config::{Layer, Provider, Unnamed};
 use crate::weights::{Named, misfit, same_path, slots, snake_case};
+use crate::{Result, is_among};
 
 struct Placer<'a> {
     is_live: bool,

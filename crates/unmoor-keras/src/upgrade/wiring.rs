@@ -4,22 +4,27 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use itertools::Itertools;
 use serde_json::{Value, json};
+use unmoor_graph::DType;
 use unmoor_model::{Code, Finding};
 
 use super::arrays::POSITIONS;
-use super::classes::{RECURRENT, is_among};
+use super::classes::RECURRENT;
 use super::order::{Schedule, rearrange};
 use super::{Upgrader, inexpressible, ops, place};
 use crate::config::json::{integer, leaves};
 use crate::config::{Argument, Layer, Node, Provider, Reference};
 use crate::version::Version;
 use crate::weights::for_each_layer;
-use crate::{Request, Result, import};
+use crate::{Request, Result, import, is_among};
 
 pub type Given = Argument<Reference>;
 
-/// The sizes of a tensor, where they are fixed.
-pub type Shape = Vec<Option<i64>>;
+/// What the importer knows of a layer's output.
+pub struct Known {
+    /// Its sizes, where they are fixed.
+    pub shape: Vec<Option<i64>>,
+    pub dtype: DType,
+}
 
 /// Leaves a `shared_id` only on the layers that stand in several places.
 pub fn forget_unshared(model: &mut Layer) {
@@ -118,14 +123,27 @@ impl Graph {
     }
 
     /// Keras 3's cropping layers refuse to leave an empty result. With no elements, only its shape matters.
-    fn crop_to_nothing(&mut self, at: usize, node: &Node<Reference>, shape: Option<&Shape>) -> Reference {
+    fn crop_to_nothing(&mut self, at: usize, node: &Node<Reference>, known: Option<&Known>) -> Reference {
         let up_to = |&size: &Option<i64>| {
             Argument::Slice(Box::new([None, size, None].map(|bound| Argument::Plain(bound.into()))))
         };
-        let key = Argument::List(shape.into_iter().flatten().map(up_to).collect());
+        let key = Argument::List(known.iter().flat_map(|known| &known.shape).map(up_to).collect());
         let result = self.op("GetItem", Value::Null, node.positional.iter().take(1).cloned().chain([key]));
         self.layers[result.layer].name = self.layers[at].name.clone();
         result
+    }
+
+    /// Calls a layer that resizes on floats, since Keras 3 would round what it makes of integers.
+    fn resize(&mut self, at: usize, node: Node<Reference>) -> Reference {
+        let may_be_integers = |x: &Reference| match &self.layers[x.layer] {
+            input if input.class == "InputLayer" => input.policy().is_some_and(|dtype| dtype.contains("int")),
+            feeder => feeder.provider == Provider::KerasOps && self.layers[at].policy() != Some("float64"),
+        };
+        let node = match node.tensors().pop().filter(may_be_integers) {
+            Some(x) => Node::of(self.on(x, "Cast", json!({"dtype": "float32"}))),
+            None => node,
+        };
+        self.call(at, node)
     }
 
     /// Calls a locally connected layer on the patches of its input.
@@ -133,7 +151,7 @@ impl Graph {
         &mut self,
         at: usize,
         node: &Node<Reference>,
-        shape: Option<&Shape>,
+        known: Option<&Known>,
     ) -> Result<Outputs> {
         let layer = &mut self.layers[at];
         let (axes, is_first) =
@@ -152,7 +170,7 @@ impl Graph {
                     .collect_vec(),
             )
         };
-        let of_output = || shape?.iter().skip(1 + usize::from(is_first)).take(axes).copied().collect();
+        let of_output = || known?.shape.iter().skip(1 + usize::from(is_first)).take(axes).copied().collect();
         let unknown = || inexpressible("Keras 3 has no such layer, and the size of its input is not known");
         let (positions, mut x) =
             of_bias().or_else(of_output).zip(node.tensors().pop()).ok_or_else(unknown)?;
@@ -190,19 +208,20 @@ impl From<Reference> for Outputs {
     }
 }
 
-/// The shapes of the outputs that must be known now, by the names of their layers.
-fn shapes(model: &Layer, schedule: &Schedule, version: Version) -> HashMap<String, Shape> {
-    let needs_shape =
-        |layer: &&Layer| is_among(layer.family().0, "LocallyConnected Cropping") || ops::needs_shape(layer);
-    let layers = schedule.calls.iter().map(|&(at, _)| &model.inner[at]).filter(needs_shape);
+/// The outputs that must be known now, by the names of their layers.
+fn known_outputs(model: &Layer, schedule: &Schedule, version: Version) -> HashMap<String, Known> {
+    let is_needed =
+        |layer: &&Layer| is_among(layer.family().0, "LocallyConnected Cropping") || ops::needs_output(layer);
+    let layers = schedule.calls.iter().map(|&(at, _)| &model.inner[at]).filter(is_needed);
     let request = Request { outputs: layers.map(|layer| layer.name.clone()).collect(), inputs: Vec::new() };
     let imported = (!request.outputs.is_empty()).then(|| import::import(model, version, &request));
     let Some(Ok(imported)) = imported else { return HashMap::new() };
-    let shape = |port: &unmoor_model::Port| {
-        let dims = imported.model.builder.expr(port.value).fact().shape.clone()?;
-        Some((port.name.clone(), dims.iter().map(|dim| dim.known()).collect()))
+    let known = |port: &unmoor_model::Port| {
+        let output = imported.model.builder.expr(port.value);
+        let shape = output.dims()?.iter().map(|dim| dim.known()).collect();
+        Some((port.name.clone(), Known { shape, dtype: output.dtype() }))
     };
-    imported.model.outputs.iter().filter_map(shape).collect()
+    imported.model.outputs.iter().filter_map(known).collect()
 }
 
 /// Keras 2 lists even a sole input, and has arguments that Keras 3 spells otherwise.
@@ -227,20 +246,24 @@ impl Upgrader<'_> {
         graph: &mut Graph,
         at: usize,
         node: Node<Reference>,
-        shape: Option<&Shape>,
+        known: Option<&Known>,
     ) -> Result<Outputs> {
         let layer = &graph.layers[at];
         if layer.provider == Provider::TensorFlow {
-            return self.call_function(graph, at, &node, shape).map(Outputs::from);
+            return self.call_function(graph, at, &node, known).map(Outputs::from);
         }
         match layer.family().0 {
             _ if layer.provider != Provider::Layers || self.version.is_keras_3() => {
                 Ok(graph.call(at, node).into())
             }
-            "Cropping" if shape.is_some_and(|shape| shape.contains(&Some(0))) => {
-                Ok(graph.crop_to_nothing(at, &node, shape).into())
+            "Cropping" if known.is_some_and(|known| known.shape.contains(&Some(0))) => {
+                Ok(graph.crop_to_nothing(at, &node, known).into())
             }
-            "LocallyConnected" => graph.locally_connected(at, &node, shape),
+            "Resizing" => Ok(graph.resize(at, node).into()),
+            "UpSampling" if layer.option("interpolation").is_some_and(|method| method != "nearest") => {
+                Ok(graph.resize(at, node).into())
+            }
+            "LocallyConnected" => graph.locally_connected(at, &node, known),
             family if is_among(family, RECURRENT) => {
                 let is_time_major = layer.descendants().iter().any(|layer| layer.flag("time_major", false));
                 graph.recurrent(at, node, is_time_major)
@@ -255,11 +278,11 @@ impl Upgrader<'_> {
         graph: &mut Graph,
         at: usize,
         node: &Node<Reference>,
-        shape: Option<&Shape>,
+        known: Option<&Known>,
     ) -> Result<Reference> {
         let old = graph.layers[at].clone();
         if !self.is_supplied(&old.name)
-            && let Some(result) = ops::translate(graph, &old, node, shape)
+            && let Some(result) = ops::translate(graph, &old, node, known)
         {
             graph.layers[result.layer].name = old.name;
             return Ok(result);
@@ -296,7 +319,7 @@ impl Upgrader<'_> {
     pub(super) fn rewire(&mut self, model: &mut Layer) -> Result<()> {
         let Some(old) = model.network.clone() else { return Ok(()) };
         let schedule = Schedule::of(&old)?;
-        let (shapes, count) = (shapes(model, &schedule, self.version), model.inner.len());
+        let (known, count) = (known_outputs(model, &schedule, self.version), model.inner.len());
         let names = model.inner.iter().map(|layer| layer.name.clone()).collect();
         let mut graph =
             Graph { layers: std::mem::take(&mut model.inner), nodes: vec![Vec::new(); count], names };
@@ -314,13 +337,13 @@ impl Upgrader<'_> {
         for (at, call) in schedule.calls {
             let (layer, mut node) =
                 (&graph.layers[at], old.nodes[at][call].map(|tensor| renewed(&outputs, tensor)));
-            let (shape, place) = (shapes.get(&layer.name), place(layer));
+            let (known, place) = (known.get(&layer.name), place(layer));
             if !self.version.is_keras_3() {
                 modernise_call(layer, &mut node);
             }
             outputs.insert(
                 (at, call),
-                self.call_anew(&mut graph, at, node, shape).map_err(|fault| fault.at(place))?,
+                self.call_anew(&mut graph, at, node, known).map_err(|fault| fault.at(place))?,
             );
         }
         let mut network = old;

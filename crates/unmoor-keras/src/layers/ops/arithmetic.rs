@@ -2,25 +2,25 @@
 
 use itertools::Itertools;
 use unmoor_graph::DType;
-use unmoor_model::Expr;
 use unmoor_model::ops::{Binary, Op, Reduction, Unary};
+use unmoor_model::{Code, Expr, Finding};
 
-use super::function;
+use super::{computed, function};
 use crate::Result;
 use crate::config::Argument;
-use crate::import::Call;
-use crate::layers::Rule::{self, DropsMask};
+use crate::import::{Call, Flow};
+use crate::layers::Rule::{self, DropsMask, General};
 use crate::layers::activation;
 use crate::layers::normalisation::unit_length;
 use crate::version::Version;
 
 fn unary(name: &str) -> Option<for<'b> fn(Expr<'b>) -> Expr<'b>> {
     Some(match name {
-        "identity" | "stop_gradient" | "convert_to_tensor" | "copy" => |x| x,
+        "identity" | "stop_gradient" | "copy" => |x| x,
         "abs" | "absolute" => |x| x.abs(),
         "neg" | "negative" => |x| -x,
         "sign" => |x| x.unary(Unary::Sign),
-        "square" => |x| x * x,
+        "square" => |x| counted(x) * counted(x),
         "logical_not" => |x| !x.cast(DType::Bool),
         "floor" => |x| real(x).floor(),
         "ceil" => |x| real(x).ceil(),
@@ -58,6 +58,19 @@ fn real(x: Expr) -> Expr {
     if x.dtype().is_float() { x } else { x.cast(DType::F32) }
 }
 
+fn counted(x: Expr) -> Expr {
+    if x.dtype() == DType::Bool { x.cast(DType::I32) } else { x }
+}
+
+/// Narrow integers in the type in which `keras.ops` adds or multiplies many of them.
+fn widened(x: Expr) -> Expr {
+    match x.dtype() {
+        DType::Bool | DType::I8 | DType::I16 => x.cast(DType::I32),
+        DType::U8 | DType::U16 => x.cast(DType::U32),
+        _ => x,
+    }
+}
+
 fn binary(name: &str) -> Option<for<'b> fn(Expr<'b>, Expr<'b>) -> Expr<'b>> {
     Some(match name {
         "add" => |x, y| x + y,
@@ -87,9 +100,7 @@ fn binary(name: &str) -> Option<for<'b> fn(Expr<'b>, Expr<'b>) -> Expr<'b>> {
 
 fn reduction(name: &str) -> Option<for<'b> fn(Expr<'b>, &[i64]) -> Expr<'b>> {
     Some(match name.trim_start_matches("reduce_") {
-        "sum" => |x, axes| {
-            if x.dtype() == DType::Bool { x.cast(DType::I32) } else { x }.reduce(Reduction::Sum, axes, true)
-        },
+        "sum" => |x, axes| x.reduce(Reduction::Sum, axes, true),
         "mean" => |x, axes| x.reduce(Reduction::Mean, axes, true),
         "prod" => |x, axes| x.reduce(Reduction::Prod, axes, true),
         "max" | "amax" => |x, axes| x.reduce(Reduction::Max, axes, true),
@@ -137,11 +148,9 @@ pub fn rule(name: &str) -> Option<Rule> {
         _ if unary(name).is_some() || activation::named(name, Version(3, 0)).is_some() => elementwise,
         _ if binary(name).is_some() => pairwise,
         _ if reduction(name).is_some() => reduce,
-        "bias_add" => |c| match c.fixed(2, "data_format")? {
-            // A node spells it in base64.
-            Some(format) if format != "NHWC" && format != "TkhXQw==" => Err(c.invalid("data_format")),
-            _ => c.operands(0, ["value", "bias"]).map(|[x, bias]| x + bias),
-        },
+        "bias_add" => {
+            |c| c.check_channels_last(2).and(c.operands(0, ["value", "bias"])).map(|[x, bias]| x + bias)
+        }
         "add_n" => |c| {
             let terms = c.alike(&c.node.positional.iter().flat_map(Argument::items).collect_vec());
             terms.and_then(|terms| terms.into_iter().reduce(|x, y| x + y)).ok_or_else(|| c.invalid("inputs"))
@@ -159,9 +168,7 @@ pub fn rule(name: &str) -> Option<Rule> {
             let missing = x.known_rank()?.saturating_sub(condition.known_rank()?);
             Ok(condition.trailing_axes(if is_old { missing } else { 0 }).select(x, y))
         },
-        "cast" => {
-            |c| Ok(c.subject()?.cast(c.fixed_type(1, "dtype DstT")?.ok_or_else(|| c.invalid("dtype"))?))
-        }
+        "cast" | "convert_to_tensor" => return Some(General(cast)),
         "matmul" | "mat_mul" | "batch_mat_mul" => matmul,
         "einsum" => einsum,
         "argmax" | "arg_max" | "argmin" | "arg_min" => arg_reduce,
@@ -193,10 +200,20 @@ pub fn rule(name: &str) -> Option<Rule> {
 
 fn elementwise<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let (name, x) = (function(c.layer), c.subject()?);
-    // tf.convert_to_tensor may change the type.
-    let x = c.fixed_type(usize::MAX, "dtype")?.map_or(x, |dtype| x.cast(dtype));
     let activated = || activation::named(&name, Version(3, 0)).map(|activation| activation(x));
     unary(&name).map(|apply| apply(x)).or_else(activated).ok_or_else(|| c.invalid("function"))
+}
+
+fn cast<'b>(c: &Call<'_, 'b>) -> Result<Vec<Flow<'b>>> {
+    let (x, dtype) = (c.subject()?, c.named_type(1, "dtype DstT")?);
+    let value = dtype.map_or(x, |dtype| x.cast(computed(dtype)));
+    if dtype.is_some_and(|dtype| computed(dtype) != dtype) {
+        let cause = "this layer rounded to 16 bits; here it gives float32";
+        c.b.warn(value, Finding::new(Code::Precision, cause, "Compare with a tolerance of about 1e-2."));
+    }
+    // With nothing to change, the result is the same tensor, and so has its mask.
+    let is_same = |flow: &Flow| dtype.is_none_or(|dtype| dtype == flow.value.dtype());
+    Ok(vec![Flow { value, mask: c.node.tensors().pop().filter(is_same).and_then(|flow| flow.mask) }])
 }
 
 fn pairwise<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
@@ -220,7 +237,11 @@ fn axes(c: &Call, x: Expr) -> Result<Vec<i64>> {
 
 fn reduce<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let (name, x) = (function(c.layer), c.subject()?);
-    let x = if name == "mean" && c.is_keras_op() { real(x) } else { x };
+    let x = match &*name {
+        "mean" if c.is_keras_op() => real(x),
+        "sum" | "prod" if c.is_keras_op() => widened(x),
+        _ => x,
+    };
     let (axes, apply) = (axes(c, x)?, reduction(&name).ok_or_else(|| c.invalid("function"))?);
     let y = apply(x, &axes);
     Ok(if c.fixed_flag(2, "keepdims keep_dims")? || axes.is_empty() { y } else { y.squeeze(&axes) })
@@ -257,7 +278,7 @@ fn arg_reduce<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
 
 fn cumulative<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let (x, axis) = (c.subject()?, c.fixed_int(1, "axis")?);
-    let x = c.fixed_type(usize::MAX, "dtype")?.map_or(x, |dtype| x.cast(dtype));
+    let x = c.fixed_type(usize::MAX, "dtype")?.map_or(counted(x), |dtype| x.cast(dtype));
     let (x, axis) = (if axis.is_none() && c.is_keras_op() { x.flatten() } else { x }, axis.unwrap_or(0));
     let (exclusive, reverse) = (c.fixed_flag(2, "exclusive")?, c.fixed_flag(3, "reverse")?);
     Ok(if function(c.layer) == "cumsum" {

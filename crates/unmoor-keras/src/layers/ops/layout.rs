@@ -11,7 +11,7 @@ use crate::Result;
 use crate::config::Argument;
 use crate::import::{Call, Flow};
 use crate::layers::Rule::{self, DropsMask, General};
-use crate::layers::image::resized;
+use crate::layers::image::{ROUNDS, resized, rounds};
 use crate::layers::reshaping::repeated;
 
 pub fn rule(name: &str) -> Option<Rule> {
@@ -156,10 +156,8 @@ pub fn rule(name: &str) -> Option<Rule> {
             } else {
                 Op::SpaceToDepth(block)
             };
-            match c.fixed(usize::MAX, "data_format")? {
-                Some(format) if format != "NHWC" && format != "TkhXQw==" => Err(c.invalid("data_format")),
-                _ => Ok(c.subject()?.with_rank(4).move_axis(3, 1).apply(op).move_axis(1, 3)),
-            }
+            c.check_channels_last(usize::MAX)?;
+            Ok(c.subject()?.with_rank(4).move_axis(3, 1).apply(op).move_axis(1, 3))
         },
         "resize" => |c| {
             let method = c.fixed(2, "method interpolation")?.unwrap_or("bilinear".into());
@@ -168,6 +166,9 @@ pub fn rule(name: &str) -> Option<Rule> {
                 || c.ignoring("fill_mode fill_value").text("data_format", "channels_last")? != "channels_last"
             {
                 return Err(c.unsupported("only TensorFlow 2's resize of channels-last images is converted"));
+            }
+            if c.is_keras_op() && rounds(c.subject()?, method.as_str().unwrap_or_default()) {
+                return Err(c.unsupported(ROUNDS));
             }
             let antialias = c.fixed_flag(4, "antialias")?;
             resized(c.subject()?, c.operand(1, "size")?, method.as_str().unwrap_or_default(), antialias)

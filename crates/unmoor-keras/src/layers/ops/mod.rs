@@ -33,14 +33,40 @@ pub fn function(layer: &Layer) -> String {
 }
 
 pub fn rule(layer: &Layer) -> Option<Rule> {
-    let name = function(layer);
-    arithmetic::rule(&name).or_else(|| layout::rule(&name))
+    // NumPy's `select` chooses among lists, unlike TensorFlow's.
+    if layer.provider == Provider::KerasOps && layer.class == "Select" {
+        None
+    } else {
+        named(&function(layer))
+    }
+}
+
+fn named(function: &str) -> Option<Rule> {
+    arithmetic::rule(function).or_else(|| layout::rule(function))
 }
 
 /// Whether this is the class of an op that is converted.
 pub fn is_keras_op(class: &str) -> bool {
-    let name = snake_case(class);
-    arithmetic::rule(&name).or_else(|| layout::rule(&name)).is_some()
+    named(&snake_case(class)).is_some()
+}
+
+/// Whether a `data_format` puts the channels last. A node spells it in base64.
+pub fn is_channels_last(format: &Value) -> bool {
+    matches!(format.as_str(), Some("NHWC" | "TkhXQw==" | "channels_last"))
+}
+
+/// Half precision is computed in float32.
+fn computed(dtype: DType) -> DType {
+    if matches!(dtype, DType::F16 | DType::BF16) { DType::F32 } else { dtype }
+}
+
+/// The type in which `keras.ops` combines two tensors.
+fn promoted(one: DType, other: DType) -> DType {
+    if one.is_integer() && other.is_integer() && one.is_unsigned() != other.is_unsigned() {
+        let holds_both = |&wider: &DType| one.fits_in(wider) && other.fits_in(wider);
+        return [DType::I16, DType::I32].into_iter().find(holds_both).unwrap_or(DType::I64);
+    }
+    std::cmp::max_by_key(one, other, |&dtype| (dtype.is_float(), dtype != DType::Bool, dtype.width()))
 }
 
 /// Arguments of ops. Each has a position, and the names that the three libraries give it.
@@ -62,10 +88,7 @@ impl<'b> Call<'_, 'b> {
     /// An argument as a tensor. Constants take `dtype`, or else the type that Python's numbers get.
     fn as_tensor(&self, given: &Given<'b>, dtype: Option<DType>) -> Option<Expr<'b>> {
         match given {
-            Argument::Tensor(flow) if matches!(flow.value.dtype(), DType::F16 | DType::BF16) => {
-                Some(flow.value.cast(DType::F32))
-            }
-            Argument::Tensor(flow) => Some(flow.value),
+            Argument::Tensor(flow) => Some(flow.value.cast(computed(flow.value.dtype()))),
             Argument::Plain(json) => self.array(json, dtype.unwrap_or_else(|| natural_type(json))),
             Argument::List(items) => Some(self.b.stack(&self.alike(items)?, 0)),
             Argument::Slice(_) => None,
@@ -75,14 +98,11 @@ impl<'b> Call<'_, 'b> {
     /// Arguments as tensors of one type, promoted as `keras.ops` does. TensorFlow's are of one type already.
     fn alike(&self, items: &[Given<'b>]) -> Option<Vec<Expr<'b>>> {
         let tensors = items.iter().flat_map(Argument::tensors).map(|flow| flow.value.dtype());
-        let widest = tensors.max_by_key(|&dtype| {
-            (dtype.is_float(), dtype != DType::Bool, dtype.width(), !dtype.is_unsigned())
-        });
+        let widest = tensors.reduce(promoted).map(computed);
         let constants = items.iter().filter_map(|item| {
             if let Argument::Plain(json) = item { Some(natural_type(json)) } else { None }
         });
         let dtype = match (widest, constants.max()) {
-            (Some(DType::F16 | DType::BF16), _) => DType::F32,
             (Some(own), Some(DType::F32)) if !own.is_float() && self.is_keras_op() => DType::F32,
             (Some(DType::Bool), Some(DType::I32)) => DType::I32,
             (own, constant) => own.or(constant)?,
@@ -139,14 +159,24 @@ impl<'b> Call<'_, 'b> {
             .ok_or_else(|| self.invalid(names))
     }
 
-    /// A type. Half precision is computed in float32.
+    fn check_channels_last(&self, position: usize) -> Result<()> {
+        match self.fixed(position, "data_format")? {
+            Some(format) if !is_channels_last(&format) => Err(self.invalid("data_format")),
+            _ => Ok(()),
+        }
+    }
+
+    /// The type to compute in, for an argument that names one.
     fn fixed_type(&self, position: usize, names: &str) -> Result<Option<DType>> {
+        Ok(self.named_type(position, names)?.map(computed))
+    }
+
+    fn named_type(&self, position: usize, names: &str) -> Result<Option<DType>> {
         // In Keras 2, the option `dtype` is the layer's and not the function's.
         let is_keyword = self.node.named.contains_key("dtype") || self.is_keras_op();
         let names = names.split(' ').filter(|&name| is_keyword || name != "dtype").join(" ");
         let named = |json: Value| json.as_str().and_then(dtype_named).ok_or_else(|| self.invalid(&names));
-        let dtype = self.fixed(position, &names)?.map(named).transpose()?;
-        Ok(dtype.map(|dtype| if matches!(dtype, DType::F16 | DType::BF16) { DType::F32 } else { dtype }))
+        self.fixed(position, &names)?.map(named).transpose()
     }
 }
 

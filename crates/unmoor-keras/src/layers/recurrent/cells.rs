@@ -7,7 +7,7 @@ use unmoor_model::{Expr, Padding, Recurrence, Sliding};
 
 use crate::Result;
 use crate::import::Call;
-use crate::layers::activation::{apply, function_name, unary};
+use crate::layers::activation::{apply, function_name, is_built_in, unary};
 use crate::layers::basic::size_or_any;
 use crate::layers::convolution::Convolution;
 
@@ -116,6 +116,7 @@ impl<'c, 'a, 'b> Cell<'c, 'a, 'b> {
         let activation = |(key, default)| match function_name(c, key, default)? {
             "linear" => Some(None),
             name => unary(name, c.version)
+                .filter(|_| is_built_in(name, c.version))
                 .filter(|kind| {
                     matches!(kind, Unary::Tanh | Unary::Sigmoid | Unary::Relu | Unary::HardSigmoid { .. })
                 })

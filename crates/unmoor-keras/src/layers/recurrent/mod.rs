@@ -8,15 +8,36 @@ use unmoor_graph::Fact;
 use unmoor_model::Expr;
 
 use super::basic::stays_random;
+use super::masks;
 use crate::Result;
 use crate::config::{Argument, Layer, Node};
 use crate::import::{Call, Flow, State};
 
-/// The sequence, and the states to start from. Keras 2 lists these among the inputs.
-fn arguments<'b>(c: &Call<'_, 'b>) -> Result<(Flow<'b>, Vec<Flow<'b>>)> {
-    let mut inputs = c.inputs()?;
-    inputs.extend(c.argument(1, "initial_state").into_iter().flat_map(Argument::tensors));
-    Ok((inputs.remove(0), inputs))
+struct Arguments<'b> {
+    /// With the mask that is passed on.
+    sequence: Flow<'b>,
+    /// The mask that is read.
+    steps: Option<Expr<'b>>,
+    /// Those to start from.
+    states: Vec<Flow<'b>>,
+}
+
+fn arguments<'b>(c: &Call<'_, 'b>) -> Result<Arguments<'b>> {
+    // Keras 2 lists the states among the inputs.
+    let mut states = c.inputs()?;
+    for given in c.argument(1, "initial_state").into_iter().flat_map(Argument::items) {
+        match given.tensors() {
+            none if none.is_empty() => return Err(c.unsupported("one of its initial states is a constant")),
+            tensors => states.extend(tensors),
+        }
+    }
+    let sequence = states.remove(0);
+    // Keras 3 hands a layer the mask of its input only if that is its sole argument.
+    let steps = match c.version.is_keras_3() && !states.is_empty() {
+        true => masks::given(c, 2, "mask")?,
+        false => masks::masked_inputs(c, 2)?[0].mask,
+    };
+    Ok(Arguments { sequence, steps, states })
 }
 
 /// A state of a stateful layer: at its first call an input of the model, and later what the last call left.
@@ -38,11 +59,11 @@ fn cells_of<'a, 'b>(c: &Call<'a, 'b>) -> Result<Vec<Call<'a, 'b>>> {
 }
 
 pub fn layer<'b>(c: &Call<'_, 'b>) -> Result<Vec<Flow<'b>>> {
-    let (Flow { value: x, mask }, given) = arguments(c)?;
+    let Arguments { sequence: Flow { value: x, mask }, steps, states: given } = arguments(c)?;
     let (is_time_major, is_backward) = (c.flag("time_major", false), c.flag("go_backwards", false));
     let swapped = |x: Expr<'b>| if is_time_major { x } else { x.move_axis(0, 1) };
     let in_order = |x: Expr<'b>| if is_backward { swapped(x).reverse(&[0]) } else { swapped(x) };
-    let (mut x, steps) = (in_order(x.cast(c.dtype)), mask.map(|mask| in_order(mask.with_rank(2))));
+    let (mut x, steps) = (in_order(x.cast(c.dtype)), steps.map(|mask| in_order(mask.with_rank(2))));
 
     let parts = if c.layer.class == "RNN" { cells_of(c)? } else { Vec::new() };
     let (is_stateful, zeroes) = (c.flag("stateful", false), c.flag("zero_output_for_mask", false));
@@ -86,12 +107,15 @@ pub fn layer<'b>(c: &Call<'_, 'b>) -> Result<Vec<Flow<'b>>> {
 }
 
 pub fn bidirectional<'b>(c: &Call<'_, 'b>) -> Result<Vec<Flow<'b>>> {
-    let ((sequence, given), [forward, backward]) = (arguments(c)?, &c.layer.inner[..]) else {
+    let (Arguments { sequence, steps, states: given }, [forward, backward]) =
+        (arguments(c)?, &c.layer.inner[..])
+    else {
         return Err(c.invalid("layer"));
     };
     let run = |half: &Layer, states: &[Flow<'b>]| {
         let inputs = std::iter::once(&sequence).chain(states).map(|&flow| Argument::Tensor(flow)).collect();
-        c.delegate(half, &Node { positional: vec![Argument::List(inputs)], named: Default::default() })
+        let named = steps.map(|mask| ("mask".into(), Argument::Tensor(mask.into()))).into_iter().collect();
+        c.delegate(half, &Node { positional: vec![Argument::List(inputs)], named })
     };
     let (first, second) = given.split_at(given.len() / 2);
     let (ahead, behind) = (run(forward, first), run(backward, second));

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{Op, as_operand};
 use crate::config::Argument;
-use crate::upgrade::classes::is_among;
+use crate::is_among;
 use crate::upgrade::wiring::Given;
 
 /// Those that have the same name in both libraries.
@@ -82,7 +82,12 @@ pub fn apply(op: &mut Op, name: &str) -> Option<Given> {
         reduction @ ("sum" | "mean" | "prod" | "max" | "min" | "any" | "all" | "std" | "variance"
         | "logsumexp") => {
             let options = json!({"axis": op.fixed(1, "axis", Value::Null)?, "keepdims": op.flag(2, "keepdims keep_dims")?});
-            op.unary(&camel_case(reduction.trim_end_matches("iance")), options)
+            let reduced = op.unary(&camel_case(reduction.trim_end_matches("iance")), options)?;
+            // TensorFlow's mean of integers is an integer.
+            match op.known.filter(|known| known.dtype.is_integer()) {
+                Some(known) => op.cast(reduced, known.dtype.to_string().into()),
+                None => Some(reduced),
+            }
         }
         "softmax" | "log_softmax" => {
             op.fixed(1, "axis", json!(-1)).and_then(|axis| op.unary(&camel_case(name), json!({"axis": axis})))
@@ -95,7 +100,7 @@ pub fn apply(op: &mut Op, name: &str) -> Option<Given> {
             op.dtype(1, "dtype DstT", Value::Null).and_then(|dtype| op.unary("Cast", json!({"dtype": dtype})))
         }
         "convert_to_tensor" => match op.dtype(1, "dtype", Value::Null)? {
-            Value::Null => op.unary("Copy", Value::Null),
+            Value::Null => op.unary("ConvertToTensor", Value::Null),
             dtype => op.unary("Cast", json!({"dtype": dtype})),
         },
         "atan2" => {

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::{Op, as_operand};
 use crate::config::Argument;
 use crate::config::json::{integer, leaves};
-use crate::upgrade::classes::is_among;
+use crate::is_among;
 use crate::upgrade::wiring::Given;
 
 fn ints(json: Value) -> Option<Vec<i64>> {
@@ -106,7 +106,10 @@ fn pad(op: &mut Op) -> Option<Given> {
 
 /// `keras.ops` takes only fixed shapes. One that the model computes will do if at most one size stays open.
 fn reshape(op: &mut Op) -> Option<Given> {
-    let inferred = op.shape.filter(|shape| shape.iter().filter(|size| size.is_none()).count() <= 1);
+    let inferred = op
+        .known
+        .map(|known| &known.shape)
+        .filter(|shape| shape.iter().filter(|size| size.is_none()).count() <= 1);
     let inferred = inferred.map(|shape| shape.iter().map(|size| size.unwrap_or(-1)).collect_vec());
     let sizes = op.needed(1, "shape").and_then(ints).or(inferred)?;
     op.unary("Reshape", json!({"newshape": sizes}))
@@ -123,7 +126,10 @@ fn resize(op: &mut Op, name: &str) -> Option<Given> {
     };
     is_among(method.as_str()?, "bilinear nearest bicubic lanczos3 lanczos5").then_some(())?;
     let (size, antialias) = (op.needed(1, "size")?, op.flag(usize::MAX, "antialias")?);
-    op.unary("Resize", json!({"size": size, "interpolation": method, "antialias": antialias, "data_format": "channels_last"}))
+    // Keras would round what it makes of integers.
+    let x = if method == "nearest" { op.subject()? } else { op.unary("Cast", json!({"dtype": "float32"}))? };
+    let options = json!({"size": size, "interpolation": method, "antialias": antialias, "data_format": "channels_last"});
+    op.emit("Resize", options, [x])
 }
 
 pub fn apply(op: &mut Op, name: &str) -> Option<Given> {

@@ -7,23 +7,24 @@ use std::collections::HashSet;
 
 use serde_json::{Value, json};
 
-use super::wiring::{Given, Graph, Shape};
+use super::wiring::{Given, Graph, Known};
 use crate::config::{Argument, Layer, Node, Provider, Reference, json};
 use crate::import::dtype_named;
-use crate::layers::op_function;
+use crate::layers::{is_channels_last, op_function};
 
 /// One call of a TensorFlow function, with the arguments that were read so far.
 struct Op<'a> {
     graph: &'a mut Graph,
     layer: &'a Layer,
     node: &'a Node<Reference>,
-    shape: Option<&'a Shape>,
+    known: Option<&'a Known>,
     read: HashSet<&'a str>,
 }
 
-/// Whether the layer's rule may need the shape of its output.
-pub fn needs_shape(layer: &Layer) -> bool {
-    layer.provider == Provider::TensorFlow && op_function(layer) == "reshape"
+/// Whether the layer's rule may need the shape or the type of its output.
+pub fn needs_output(layer: &Layer) -> bool {
+    layer.provider == Provider::TensorFlow
+        && matches!(&*op_function(layer), "reshape" | "mean" | "reduce_mean")
 }
 
 /// Adds the ops that stand for an op layer, and gives the first output of the last.
@@ -31,10 +32,10 @@ pub fn translate(
     graph: &mut Graph,
     layer: &Layer,
     node: &Node<Reference>,
-    shape: Option<&Shape>,
+    known: Option<&Known>,
 ) -> Option<Reference> {
     let read = HashSet::from(["name", "trainable", "function", "constants", "autocast", "batch_shape"]);
-    let (name, mut op) = (op_function(layer), Op { graph, layer, node, shape, read });
+    let (name, mut op) = (op_function(layer), Op { graph, layer, node, known, read });
     let result = arithmetic::apply(&mut op, &name).or_else(|| layout::apply(&mut op, &name))?;
     let is_off = |value: &Value| matches!(value, Value::Null | Value::Bool(false));
     let options =
@@ -118,10 +119,10 @@ impl<'a> Op<'a> {
         }
     }
 
-    /// Only for images with the channels last. A node spells that in base64.
+    /// Only for images with the channels last.
     fn channels_last(&mut self, position: usize) -> Option<()> {
         let format = self.fixed(position, "data_format", "NHWC".into())?;
-        (format == "NHWC" || format == "TkhXQw==").then_some(())
+        is_channels_last(&format).then_some(())
     }
 
     fn emit(

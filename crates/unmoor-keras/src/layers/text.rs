@@ -1,0 +1,85 @@
+//! TextVectorization.
+
+use bytes::Bytes;
+use itertools::Itertools;
+use serde_json::Value;
+use unmoor_graph::DType;
+use unmoor_model::{Expr, Finding};
+
+use super::custom_code;
+use super::lookup::{Vocabulary, encoded, pooled};
+use crate::Result;
+use crate::import::Call;
+
+/// The most words in one n-gram.
+const MAX_WIDTH: i64 = 64;
+
+/// How Keras is to take a step, or "" if it is left out.
+fn step<'a>(c: &Call<'a, '_>, key: &str) -> Result<&'a str> {
+    c.text(key, "").map_err(|_| custom_code(format_args!("the {key} of '{}' is", c.layer.name)))
+}
+
+fn standardised<'b>(c: &Call<'_, 'b>, x: Expr<'b>) -> Result<Expr<'b>> {
+    let punctuation = (0..=u8::MAX).filter(u8::is_ascii_punctuation).collect_vec();
+    Ok(match step(c, "standardize")? {
+        "" => x,
+        "lower" => x.with_case(false),
+        "strip_punctuation" => x.without(&punctuation),
+        "lower_and_strip_punctuation" => x.with_case(false).without(&punctuation),
+        _ => return Err(c.invalid("standardize")),
+    })
+}
+
+/// The widths of the n-grams. One number stands for all up to it.
+fn widths(c: &Call) -> Result<Option<Vec<i64>>> {
+    match c.ints("ngrams")? {
+        Some(widths) if widths.is_empty() || !widths.iter().all(|width| (1..=MAX_WIDTH).contains(width)) => {
+            Err(c.invalid("ngrams"))
+        }
+        Some(widest) if c.option("ngrams").is_some_and(Value::is_number) => {
+            Ok(Some((1..=widest[0]).collect()))
+        }
+        widths => Ok(widths),
+    }
+}
+
+pub fn vectorised<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    let (b, x, widths) = (c.b, c.input()?.value, widths(c)?);
+    let is_split = match step(c, "split")? {
+        "" if widths.is_some() => {
+            return Err(c.unsupported("unmoor makes n-grams only of text that it splits"));
+        }
+        "" => false,
+        "whitespace" => true,
+        _ => return Err(c.unsupported("ONNX has no op that splits text into characters")),
+    };
+    let vocabulary = Vocabulary::of(c, Some(String::new()), "[UNK]".into(), 1)?;
+    if x.dtype() != DType::Str {
+        return Err(Finding::invalid("the layer takes text"));
+    }
+    let (x, depth, mode) = (standardised(c, x)?, vocabulary.depth(c)?, c.text("output_mode", "int")?);
+    let length = c.ints("output_sequence_length")?.map(|_| c.size("output_sequence_length")).transpose()?;
+    let (length, dtype) = (length.map(|length| b.int(length)), Vocabulary::count_type(c));
+    if !is_split {
+        let y = encoded(c, vocabulary.indices(c, x)?, depth, "int", dtype)?;
+        return Ok(length.map_or(y, |length| y.fit_axis(-1, length)));
+    } else if x.known_rank()? > 2 || mode == "one_hot" {
+        return Err(c.unsupported("it splits text and gives a result of over two axes"));
+    }
+    let mut tokens = if x.rank() == Some(2) { x.squeeze(&[1]) } else { x }.tokens().words();
+    if let Some(widths) = widths {
+        tokens = tokens.text.ngrams(tokens.lengths(), &widths, &Bytes::from(" "), 0, Default::default());
+    }
+    let indices = vocabulary.indices(c, tokens.text)?;
+    if mode == "int" {
+        return Ok(tokens.padded(indices, length, b.int(0)));
+    }
+    // A row of the vocabulary's size for each token would not fit in memory.
+    pooled(c, mode, depth, |kind| {
+        let zeros = b.filled(dtype, 0.0, b.sizes(&[tokens.count * depth]));
+        let ones = b.filled(dtype, 1.0, indices.shape());
+        zeros
+            .scatter(tokens.rows * depth + indices, ones, Some(kind))
+            .reshape_as(&[tokens.count, b.int(depth)])
+    })
+}
