@@ -1,26 +1,175 @@
-"""Runs the Python examples of each page, in order, in an empty folder."""
+"""Runs the examples of the docs, and fails for a block that nothing runs.
 
+A page's `python` blocks run in order, as one script. Its `console` blocks, and its `sh` blocks of unmoor's
+commands, run among sample files. Any other block must be listed here.
+"""
+
+import gzip
+import os
+import pickle
 import re
+import shutil
 import subprocess
 import sys
+from pathlib import Path
+from unittest import mock
 
+import keras
 import pytest
-from support import ROOT, with_package
+import tensorflow as tf
+import tf_keras
+from doc_blocks import BLOCKS, PAGES, block
+from op_case import CASES, cases, write
+from support import BINARY, ROOT, assert_same, convert, with_package
+
+# A page and the start of a block, with the file that reads the block from there and runs it.
+RUN_BY = {
+    ("architecture.md", '"Xdivy"'): "explaining/test_doc_examples.py",
+    ("architecture.md", "cases("): "explaining/test_doc_examples.py",
+    ("flower.md", "python examples/"): "federated/test_flower_deployment.py",
+    ("flower.md", "for k in"): "federated/test_flower_deployment.py",
+    ("openfl.md", "import unmoor"): "federated/test_openfl.py",
+    ("pickling.md", "ray.init("): "explaining/test_doc_examples.py",
+    ("remote.md", "import keras"): "remote/test_remote_ray.py",
+}
+# What Stable Baselines 2 is asked to do, which no environment of the tests has.
+NOT_RUN = [("stable-baselines.md", "model.save("), ("stable-baselines.md", "with model.graph")]
+# Commands that install, test, fuzz or measure the project are no examples. Nor is a block marked `text`.
+SET_UP = re.compile(r"(\w+=\S+ )*(scripts/|pip install |cargo (install|fuzz) |(python )?fuzz/)")
+OURS = re.compile(r"^(unmoor|cargo run --release --) ")
 
 
-def examples(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.S | re.M)
+def way_of(example):
+    """How a block runs or why it need not, if that is known."""
+    if any(example.page == page and example.text.startswith(start) for page, start in [*RUN_BY, *NOT_RUN]):
+        return "listed"
+    if example.language in ("python", "console", "text"):
+        return example.language
+    if example.language == "sh" and all(
+        OURS.match(line) or SET_UP.match(line) for line in example.commands()
+    ):
+        return "commands" if any(map(OURS.match, example.commands())) else "set-up"
+    return None
 
 
-PAGES = [page for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))] if examples(page)]
+def by_page(way):
+    pages = {}
+    for example in BLOCKS:
+        if way_of(example) == way:
+            pages.setdefault(example.page, []).append(example)
+    return pytest.mark.parametrize("examples", pages.values(), ids=pages)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_examples_run(page, tmp_path):
-    (tmp_path / "examples").symlink_to(ROOT / "examples")
-    (tmp_path / "page.py").write_text("\n".join(examples(page)))
-    command = [sys.executable, "page.py"]
-    result = subprocess.run(
-        command, cwd=tmp_path, env=with_package(), capture_output=True, text=True, timeout=900
-    )
+def test_no_block_is_left_out():
+    assert [example for example in BLOCKS if not way_of(example)] == []
+    assert 2 * len(BLOCKS) == sum(len(re.findall(r"(?m)^\s*(```|~~~)", page.read_text())) for page in PAGES)
+    for page, start in [*RUN_BY, *NOT_RUN]:
+        assert block(page, start)
+    for (page, _), runner in RUN_BY.items():
+        assert re.search(rf'(block\("|"docs/){page}"', (ROOT / "tests" / runner).read_text()), runner
+
+
+def run_script(text, folder, **variables):
+    (folder / "examples").symlink_to(ROOT / "examples")
+    (folder / "page.py").write_text(text)
+    command, env = [sys.executable, "page.py"], with_package(**variables)
+    result = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True, timeout=900)
     assert result.returncode == 0, result.stderr
+
+
+def shell(command, folder):
+    path = os.pathsep.join([str(BINARY.parent), str(Path(sys.executable).parent), os.environ["PATH"]])
+    env = os.environ | {"PATH": path}
+    return subprocess.run(
+        command, shell=True, cwd=folder, env=env, capture_output=True, text=True, timeout=120
+    )
+
+
+@by_page("python")
+def test_python(examples, tmp_path):
+    run_script("\n".join(example.text for example in examples), tmp_path)
+
+
+@by_page("console")
+def test_a_session_prints_what_is_shown(examples, tmp_path):
+    folder = shutil.copytree(ROOT / "tests/data/tensorflow", tmp_path / "exports")
+    for example in examples:
+        before, *steps = re.split(r"^\$ ", example.text, flags=re.M)
+        assert steps and not before
+        for command, *shown in map(str.splitlines, steps):
+            result = shell(command, folder)
+            assert result.returncode == int(any(line.startswith("error") for line in shown)), result.stderr
+            for line in shown:
+                assert line.strip(" …") in result.stdout + result.stderr, command
+
+
+@pytest.fixture(scope="module")
+def samples(tmp_path_factory):
+    """A file for each name that the commands read."""
+
+    def network(library):
+        image = library.Input((None, None, 3), name="image")
+        pooled = library.layers.GlobalAveragePooling2D(name="avg_pool")(library.layers.Conv2D(2, 3)(image))
+        return library.Model(image, library.layers.Dense(2)(pooled))
+
+    folder, new, old = tmp_path_factory.mktemp("samples"), network(keras), network(tf_keras)
+    shutil.copytree(ROOT / "examples", folder / "examples")
+    shutil.copy(ROOT / "examples/cartpole.zip", folder / "agent.zip")
+    (folder / "own.zip").write_bytes(
+        gzip.decompress((ROOT / "tests/data/agents/own_policy.zip.gz").read_bytes())
+    )
+    new.save(folder / "model.keras")
+    new.save_weights(folder / "model.weights.h5")
+    (folder / "model.json").write_text(new.to_json())
+    (folder / "model.pkl").write_bytes(pickle.dumps(new))
+    agent = {"actor": new, "critics": [network(keras), network(keras)]}
+    (folder / "agent.pkl").write_bytes(pickle.dumps(agent))
+    for name in ("model.h5", "old.h5", "saved_model"):
+        old.save(str(folder / name))
+    return folder
+
+
+@by_page("commands")
+@pytest.mark.filterwarnings("ignore:You are saving your model as an HDF5")
+def test_commands(examples, samples, tmp_path):
+    folder = shutil.copytree(samples, tmp_path / "samples")
+    for command in filter(OURS.match, (line for example in examples for line in example.commands())):
+        if "--activation" in command:
+            # The option is for an agent with a policy of its own.
+            shutil.copy(folder / "own.zip", folder / "agent.zip")
+        result = shell(OURS.sub("unmoor ", command), folder)
+        assert result.returncode == 0, (command, result.stderr)
+        for output in re.findall(r" (?:-o|--output|--output_frozen_graph|--html) (\S+)", command):
+            assert (folder / output).exists(), command
+
+
+def test_the_recipe_for_an_op(tmp_path):
+    rules = (ROOT / "crates/unmoor-tensorflow/src/rules").rglob("*.rs")
+    assert any(block("architecture.md", '"Xdivy"').text in path.read_text() for path in rules)
+
+    with mock.patch.dict(CASES, clear=True):
+        exec(block("architecture.md", "cases(").text, {"cases": cases, "tf": tf})
+        [case] = CASES.values()
+    written = write(case, 0, "open", tmp_path)
+    [got] = convert(written.path, tmp_path / "model.onnx", *written.options)(*written.arrays)
+    assert_same(got, *written.results)
+
+
+@pytest.mark.shared
+def test_the_hook_switches_unmoor_on_in_a_ray_worker(tmp_path):
+    check = """
+@ray.remote
+def pickled():
+    import pickle, keras
+    return pickle.dumps(keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)]))
+
+assert b"unmoor._pickling" in ray.get(pickled.remote(), timeout=600)
+"""
+    script = "import ray\n" + block("pickling.md", "ray.init(").text + check
+    run_script(script, tmp_path, RAY_ADDRESS="local", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
+
+
+def test_links_between_pages_lead_somewhere():
+    for page in PAGES:
+        for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), (page.name, target)

@@ -1,13 +1,15 @@
-"""The example app on a real SuperLink and SuperNodes, set up as docs/flower.md says."""
+"""The example app on a real SuperLink and SuperNodes, started with the commands of docs/flower.md."""
 
 import json
 import os
 import runpy
+import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
+from doc_blocks import block
 from federation import assert_weights
 from services import Services, free_port
 from support import ROOT, with_package
@@ -15,38 +17,42 @@ from support import ROOT, with_package
 from unmoor.federated import Driver
 
 APP = ROOT / "examples/flower_app"
+COMMANDS = [*block("flower.md", "python examples/").commands(), *block("flower.md", "for k in").commands()]
 
 
 class Deployment(Services):
+    """Runs each command as a service of its own, so that it can be killed, and on a free port."""
+
     def __init__(self, folder):
         tools = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-        super().__init__(folder, with_package(PATH=tools, FLWR_HOME=str(folder), PYTHONUNBUFFERED="1"))
+        super().__init__(folder, with_package(PATH=tools, PYTHONUNBUFFERED="1"))
         self.port, self.checkpoint = free_port(), folder / "checkpoint"
+        # The test itself loops over the sites.
+        self.unused = set(COMMANDS) - {"for k in 0 1; do", "done"}
+
+    def documented(self, words):
+        [command] = [command for command in COMMANDS if words in command]
+        self.unused.discard(command)
+        return command.removesuffix(" &").replace("8000", str(self.port)).replace("910$k", str(free_port()))
+
+    def shell(self, name, words, more="", **variables):
+        script = f"{self.documented('export ')}; {self.documented(words)} {more}"
+        return self.start(name, "bash", "-c", script, **variables)
+
+    def prepare(self):
+        (self.folder.parent / "examples").symlink_to(ROOT / "examples")
+        command = self.documented("prepare_trial.py").replace(" && ", f" --port {self.port} && ")
+        subprocess.run(command, shell=True, cwd=self.folder.parent, env=self.env, check=True)
 
     def start_superlink(self):
-        tls = "--ssl-ca-certfile ca.crt --ssl-certfile server.crt --ssl-keyfile server.key"
-        options = (
-            f"{tls} --enable-supernode-auth --database link.db --disable-runtime-dependency-installation"
-        )
-        self.start(
-            "superlink", "flower-superlink", "--host", "127.0.0.1", "--port", self.port, *options.split()
-        )
+        self.shell("superlink", "flower-superlink")
         self.wait_for_port("superlink", self.port)
 
-    def start_supernode(self, name, number):
-        return self.start(
-            name,
-            *f"flower-supernode --superlink 127.0.0.1:{self.port} --root-certificates ca.crt".split(),
-            *f"--auth-supernode-private-key {name}.key --host 127.0.0.1 --port {free_port()}".split(),
-            *("--node-config", f'data="{self.folder / name}.npz" partition-id={number}'),
-            FLWR_HOME=str(self.folder / name),
-        )
-
-    def flwr(self, *arguments):
-        assert self.start("flwr", "flwr", *arguments).wait(400) == 0
+    def start_supernode(self, number):
+        return self.shell(f"site{number}", "flower-supernode", k=str(number))
 
     def submit(self, rounds):
-        self.flwr("run", APP, "--run-config", f'rounds={rounds} checkpoint="{self.checkpoint}"')
+        self.shell("run", "flwr run", f"--run-config 'rounds={rounds} checkpoint=\"{self.checkpoint}\"'")
 
     def finished_rounds(self):
         if not (path := self.checkpoint / "federation.npz").exists():
@@ -61,21 +67,23 @@ class Deployment(Services):
 @pytest.mark.shared
 def test_two_sites_over_tls_through_a_restart_and_a_death(tmp_path):
     folder = tmp_path / "trial"
-    trial, flower = runpy.run_path(str(APP / "prepare_trial.py")), Deployment(folder)
-    trial["prepare"](folder, flower.port)
-    trial["write_site_key"](folder / "stranger.key")
+    flower = Deployment(folder)
+    flower.prepare()
+    # The key of a third site is never registered.
+    runpy.run_path(str(APP / "prepare_trial.py"))["write_site_key"](folder / "site2.key")
 
     with flower:
         flower.start_superlink()
         for number in range(2):
-            flower.flwr("supernode", "register", f"site{number}.pub")
-            flower.start_supernode(f"site{number}", number)
-        assert flower.start_supernode("stranger", 2).wait(400) != 0
-        assert "Failed to activate SuperNode" in flower.log("stranger")
+            assert flower.shell("register", "supernode register", k=str(number)).wait(400) == 0
+            flower.start_supernode(number)
+        assert flower.start_supernode(2).wait(400) != 0
+        assert "Failed to activate SuperNode" in flower.log("site2")
 
         flower.submit(rounds=2)
         flower.wait_until(lambda: flower.finished_rounds() == 1)
         flower.kill("superlink")
+        flower.kill("run")
         assert flower.finished_rounds() == 1
 
         flower.start_superlink()
@@ -84,6 +92,7 @@ def test_two_sites_over_tls_through_a_restart_and_a_death(tmp_path):
         flower.kill("site1")
         flower.wait_until(lambda: flower.finished_rounds() == 3)
         assert flower.log("site0").count("ROUND 1]") == 4, "one task and one reply, to train and to evaluate"
+    assert not flower.unused
 
     process = runpy.run_path(str(APP / "digits_app/app.py"))["build_process"]()
     sites = [np.load(folder / f"site{number}.npz") for number in range(2)]

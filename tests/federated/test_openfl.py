@@ -1,16 +1,16 @@
 """OpenFL's own Director and Envoys, with the lines that docs/openfl.md says to add."""
 
 import json
-import re
 import shutil
 from pathlib import Path
 
 import keras
 import numpy as np
 import pytest
+from doc_blocks import block
 from federation import CLIENTS, GOLDEN, INITIAL, assert_weights, build
 from services import Services, free_port
-from support import ROOT, convert, python_of, with_package
+from support import convert, python_of, with_package
 
 WORKFLOW = Path(__file__).parent / "openfl_workflow"
 
@@ -23,7 +23,7 @@ def test_the_interactive_workflow_trains_a_model_that_our_pickle_carried(tmp_pat
     settings = {"listen_host": "127.0.0.1", "listen_port": port, "install_requirements": False}
     settings |= {"sample_shape": ["4"], "target_shape": ["2"]}
     (tmp_path / "director/director.yaml").write_text(json.dumps({"settings": settings}))
-    (lines,) = re.findall(r"^```py\n(.*?)^```", (ROOT / "docs/openfl.md").read_text(), re.S | re.M)
+    lines = block("openfl.md", "import unmoor").text
     (tmp_path / "notebook.py").write_text(lines + (WORKFLOW / "experiment.py").read_text())
 
     env = with_package(
