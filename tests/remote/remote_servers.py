@@ -5,7 +5,9 @@ import os
 import socket
 import subprocess
 import sys
+import sysconfig
 import time
+import venv
 from contextlib import ExitStack, contextmanager
 
 import boto3
@@ -56,6 +58,8 @@ def seaweedfs(folder):
     command = [python_of("seaweedfs").with_name("weed"), "server", "-s3", "-s3.config=s3.json", "-dir=."]
     command += ["-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false"]
     command += ["-master.volumeSizeLimitMB=64", "-volume.max=100", "-s3.port.iceberg=0"]
+    # By default it stops taking files when 1% of the disk is free, which may be gigabytes.
+    command += ["-volume.minFreeSpace=0"]
     return _s3(
         command + [f"-{name}={port}" for name, port in zip(names, ports, strict=True)], ports[0], folder
     )
@@ -110,6 +114,16 @@ finally:
 """
 
 
+def _thin_python(folder):
+    """An interpreter that borrows this one's packages. For `pip=`, Ray copies a node's whole environment."""
+    venv.create(folder, symlinks=True)
+    [packages] = folder.glob("lib/*/site-packages")
+    (packages / "borrowed.pth").write_text(
+        f"import site; site.addsitedir({sysconfig.get_path('purelib')!r})\n"
+    )
+    return folder / "bin/python"
+
+
 @contextmanager
 def two_nodes(folder):
     """Yields the address of a cluster that has unmoor, and none of the tests' modules."""
@@ -117,7 +131,6 @@ def two_nodes(folder):
     with pytest.MonkeyPatch.context() as patch:
         for name, value in LOOPBACK_RAY.items():
             patch.setenv(name, value)
-        with subprocess.Popen(
-            [sys.executable, "-c", _CLUSTER], cwd=folder, env=with_package(), **pipes
-        ) as host:
+        command = [_thin_python(folder / "env"), "-c", _CLUSTER]
+        with subprocess.Popen(command, cwd=folder, env=with_package(), **pipes) as host:
             yield next(line.split()[1] for line in host.stdout if line.startswith("address "))
