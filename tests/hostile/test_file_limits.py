@@ -86,6 +86,31 @@ def test_nesting_and_stated_sizes(data, cause, tmp_path):
     assert cause in refused(written(tmp_path, data))
 
 
+NODE = b"\x0a\x06\x0a\x01x\x12\x01A"
+
+
+def nested(number, body):
+    length = [len(body) >> shift & 127 | 128 for shift in (0, 7, 14, 21)]
+    return bytes([number << 3 | 2, *length, 0]) + body
+
+
+@pytest.mark.parametrize(
+    ("flood", "cause"),
+    [
+        (lambda count: NODE + b"\x0a\0" * count, "nearly all empty"),
+        (lambda count: NODE + nested(1, b"\x2a\0" * count), "nearly all empty"),
+        (lambda count: NODE + nested(2, nested(1, b"\x1a\0" * count)), "nearly all empty"),
+        (
+            lambda count: b'{"class_name": "Model", "config": [' + b'{"":0},' * count + b"0]}",
+            "one object for",
+        ),
+    ],
+    ids=["nodes", "attributes", "function", "json"],
+)
+def test_millions_of_empty_entries(flood, cause, tmp_path):
+    assert cause in refused(written(tmp_path, gzip.compress(flood(8_000_000), 1)))
+
+
 def test_a_pickle_that_doubles_at_each_level_or_holds_itself(tmp_path):
     doubled = []
     doubled.append(doubled)

@@ -69,7 +69,7 @@ def seaweedfs(folder):
 def _s3(command, port, folder):
     """Meanwhile `s3://jobs` is on this server, here and in child processes. Yields a client for it."""
     endpoint = f"http://127.0.0.1:{port}"
-    with pytest.MonkeyPatch.context() as patch, (folder / "server.log").open("w") as log:
+    with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith("AWS_")]:
             patch.delenv(name)
         variables = {"ENDPOINT_URL": endpoint, "ACCESS_KEY_ID": "dummy", "SECRET_ACCESS_KEY": SECRET}
@@ -79,10 +79,11 @@ def _s3(command, port, folder):
             patch.setenv(f"AWS_{name}", value)
         once = botocore.config.Config(retries={"total_max_attempts": 1})
         client = boto3.client("s3", endpoint_url=endpoint, config=once)
-        server = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)
+        # Its log goes to the captured output of the test that is running.
+        server = subprocess.Popen(command, cwd=folder)
 
         def takes_files():
-            assert server.poll() is None, (folder / "server.log").read_text()
+            assert server.poll() is None, "the server has ended"
             try:
                 if not client.list_buckets().get("Buckets"):
                     client.create_bucket(Bucket="jobs")

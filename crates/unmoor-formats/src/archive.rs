@@ -12,7 +12,7 @@ use tempfile::{SpooledData, SpooledTempFile};
 use unmoor_graph::Blob;
 
 use crate::tree::{Members, is_clutter};
-use crate::{Error, Location, Result, pickle};
+use crate::{Error, Location, Result, pickle, threads};
 
 /// Larger members are inflated into an unnamed temporary file, and mapped.
 const MAX_IN_MEMORY: usize = 1 << 20;
@@ -212,13 +212,24 @@ impl Unpacker {
     }
 }
 
+/// Nothing else can start before a member is checked, so a large one is checked on all cores.
 fn crc32(blob: &Blob) -> u32 {
-    let mut hasher = crc32fast::Hasher::new();
-    for (index, window) in blob.chunks(Releasing::WINDOW).enumerate() {
-        hasher.update(window);
-        blob.release(index * Releasing::WINDOW..index * Releasing::WINDOW + window.len());
+    let checksum = |part: Blob| {
+        let mut hasher = crc32fast::Hasher::new();
+        for (index, window) in part.chunks(Releasing::WINDOW).enumerate() {
+            hasher.update(window);
+            part.release(index * Releasing::WINDOW..index * Releasing::WINDOW + window.len());
+        }
+        hasher
+    };
+    if blob.len() <= 2 * Releasing::WINDOW {
+        return checksum(blob.clone()).finalize();
     }
-    hasher.finalize()
+    let parts = blob.chunks(blob.len().div_ceil(threads::count()));
+    let hashers = threads::each(parts.map(|part| blob.adopt(blob.bytes().slice_ref(part))), checksum);
+    let mut whole = crc32fast::Hasher::new();
+    hashers.iter().for_each(|hasher| whole.combine(hasher));
+    whole.finalize()
 }
 
 /// Reads a blob once, giving back the pages behind it.
@@ -290,6 +301,12 @@ mod tests {
             assert_eq!(names(&root.child("top").unwrap()), ["a"]);
             assert_eq!(&*root.child("top/a").unwrap().read().unwrap(), b"weights");
         }
+    }
+
+    #[test]
+    fn a_large_member_has_one_checksum_on_any_number_of_cores() {
+        let bytes: Vec<u8> = (0..3 * Releasing::WINDOW + 7).map(|at| (at % 251) as u8).collect();
+        assert_eq!(crc32(&bytes.clone().into()), crc32fast::hash(&bytes));
     }
 
     #[test]

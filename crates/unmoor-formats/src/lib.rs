@@ -8,6 +8,7 @@ pub mod npy;
 mod output;
 pub mod pickle;
 pub mod proto;
+mod threads;
 mod tree;
 
 pub use archive::unpack;

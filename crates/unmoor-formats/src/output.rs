@@ -14,12 +14,10 @@ pub use folder::StagedFolder;
 use prost::encoding::{WireType, encode_key, encode_varint};
 use unmoor_graph::{Tensor, Tile};
 
-use crate::{Error, Result};
+use crate::{Error, Result, threads};
 
 /// Smaller pieces are gathered into one write.
 const MIN_WRITE: usize = 1 << 14;
-/// Each thread holds a block or two, and a disk keeps no more than this many busy.
-const MAX_THREADS: usize = 8;
 
 static WRITTEN: AtomicU64 = AtomicU64::new(0);
 static PLANNED: AtomicU64 = AtomicU64::new(0);
@@ -175,11 +173,10 @@ type Watcher<'a> = &'a (dyn Fn(u64, &[u8]) + Sync);
 fn fill(file: &File, pieces: &[Piece], watch: Watcher) -> io::Result<()> {
     let (jobs, length) = plan(pieces, Tensor::tiles);
     reserve(file, length)?;
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let threads = cores.min(MAX_THREADS).min(jobs.len());
+    let count = threads::count().min(jobs.len());
     let queue = Mutex::new(jobs.into_iter());
     let next = || queue.lock().ok()?.next();
-    let work = || {
+    let work = |_| {
         let mut scratch = Vec::new();
         std::iter::from_fn(next).try_for_each(|(offset, job)| {
             job.run(&mut scratch, |at, bytes| {
@@ -187,14 +184,7 @@ fn fill(file: &File, pieces: &[Piece], watch: Watcher) -> io::Result<()> {
             })
         })
     };
-    std::thread::scope(|scope| {
-        let helpers: Vec<_> = (1..threads).map(|_| scope.spawn(work)).collect();
-        let own = work();
-        helpers
-            .into_iter()
-            .try_for_each(|helper| helper.join().unwrap_or_else(|p| std::panic::resume_unwind(p)))?;
-        own
-    })
+    threads::each(0..count, work).into_iter().collect()
 }
 
 impl Piece {

@@ -1,13 +1,19 @@
 use std::fs::File;
 use std::io;
 use std::ops::{Deref, Range};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, Weak};
 
 use bytes::Bytes;
 use memmap2::Mmap;
 
 /// One read can make the whole aligned stretch of this size around it resident.
 pub(crate) const HUGE_PAGE: usize = 2 << 20;
+
+/// How much of one tensor a thread keeps resident, and how much all threads together leave behind.
+pub(crate) const MAX_RESIDENT: usize = 12 << 20;
+
+/// The stretch of a map that was released last. The next read often lies in it, so it is kept for now.
+static LEFT_BEHIND: Mutex<(Weak<Mmap>, Range<usize>)> = Mutex::new((Weak::new(), 0..0));
 
 /// Shared bytes that remember whether they are a mapped file, so that their pages can be given back.
 #[derive(Clone, Default)]
@@ -50,22 +56,37 @@ impl Blob {
         Self { bytes, map }
     }
 
-    /// Takes a range out of the resident set, with what reading it may have brought in. It stays readable.
+    /// Lets a range leave the resident set, with what reading it may have brought in. It stays readable.
     pub fn release(&self, range: Range<usize>) {
-        #[cfg(unix)]
-        if let Some(map) = &self.map {
-            let offset = self.bytes.as_ptr() as usize - map.as_ptr() as usize;
-            let start = (offset + range.start) / HUGE_PAGE * HUGE_PAGE;
-            let end = (offset + range.end).next_multiple_of(HUGE_PAGE).min(map.len());
-            // SAFETY: the pages of a read-only file map come back unchanged on the next read.
-            let advised =
-                unsafe { map.unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, start, end - start) };
-            advised.ok();
+        let Some(map) = &self.map else { return };
+        let offset = self.bytes.as_ptr() as usize - map.as_ptr() as usize;
+        let start = (offset + range.start) / HUGE_PAGE * HUGE_PAGE;
+        let end = (offset + range.end).next_multiple_of(HUGE_PAGE).min(map.len());
+        if end - start > MAX_RESIDENT {
+            return evict(map, start..end);
         }
-        #[cfg(not(unix))]
-        let _ = range;
+        // Waiting could be for ever, in a process that was forked while another thread held the lock.
+        let Ok(mut left) = LEFT_BEHIND.try_lock() else { return evict(map, start..end) };
+        let joined = left.1.start.min(start)..left.1.end.max(end);
+        if left.0.as_ptr() == Arc::as_ptr(map) && joined.len() <= MAX_RESIDENT {
+            return left.1 = joined;
+        }
+        let (older, stretch) = std::mem::replace(&mut *left, (Arc::downgrade(map), start..end));
+        drop(left);
+        if let Some(older) = older.upgrade() {
+            evict(&older, stretch);
+        }
     }
 }
+
+#[cfg(unix)]
+fn evict(map: &Mmap, range: Range<usize>) {
+    // SAFETY: the pages of a read-only file map come back unchanged on the next read.
+    unsafe { map.unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, range.start, range.len()) }.ok();
+}
+
+#[cfg(not(unix))]
+fn evict(_: &Mmap, _: Range<usize>) {}
 
 impl Deref for Blob {
     type Target = [u8];

@@ -3,12 +3,13 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::stored::{MAX_RESIDENT, Touched};
+use super::stored::Touched;
 use super::strided::{Plan, Strided};
 use super::{Stored, Tensor, elements};
+use crate::blob::MAX_RESIDENT;
 
 /// The size of the blocks in which tensors are streamed: small enough to stay in the cache.
-const BLOCK_BYTES: usize = 1 << 20;
+const BLOCK_BYTES: usize = 1 << 19;
 
 /// The rows and columns of a tile: enough of both that reads and writes cover whole pages.
 const TILE: (usize, usize) = (1 << 10, 1 << 11);

@@ -2,16 +2,13 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use crate::blob::HUGE_PAGE;
+use crate::blob::{HUGE_PAGE, MAX_RESIDENT};
 use crate::{Blob, DType, join_crc32c};
 
 /// Bytes are examined in pieces of this size, as they are first read, so that checking costs no extra pass.
-const PIECE: usize = 1 << 20;
+const PIECE: usize = 1 << 18;
 /// Giving back fewer bytes than this costs more than it saves.
 const MIN_RELEASE: usize = 1 << 16;
-
-/// How much of one tensor a thread keeps resident.
-pub(super) const MAX_RESIDENT: usize = 12 << 20;
 
 /// What scattered reads may have made resident. It gives that back when it is too much, and when dropped.
 pub(super) struct Touched<'a> {
@@ -50,35 +47,46 @@ struct Examined {
     is_finite: bool,
 }
 
+#[derive(Default)]
+struct Piece {
+    /// Whether a thread has set out to examine it, so that the others move on rather than wait.
+    is_claimed: AtomicBool,
+    examined: OnceLock<Examined>,
+}
+
 /// The bytes under a tensor, with the CRC-32C that they should have.
 pub struct Stored {
     blob: Blob,
     expected: Option<u32>,
     /// Set by the tensor that they become.
     pub(super) dtype: OnceLock<DType>,
-    pieces: Vec<OnceLock<Examined>>,
+    pieces: Vec<Piece>,
     was_read: AtomicBool,
 }
 
 /// Whether no element has all the bits of its exponent set.
 fn is_finite(dtype: Option<&DType>, bytes: &[u8]) -> bool {
-    fn none<const WIDTH: usize>(bytes: &[u8], is_odd: impl Fn([u8; WIDTH]) -> bool) -> bool {
-        // Without an early exit, this vectorises.
-        !bytes.as_chunks().0.iter().fold(false, |any, &element| any | is_odd(element))
-    }
-    match dtype {
-        Some(DType::F16) => none(bytes, |b| u16::from_le_bytes(b) & 0x7c00 == 0x7c00),
-        Some(DType::BF16) => none(bytes, |b| u16::from_le_bytes(b) & 0x7f80 == 0x7f80),
-        Some(DType::F32) => none(bytes, |b| u32::from_le_bytes(b) & 0x7f80_0000 == 0x7f80_0000),
-        Some(DType::F64) => none(bytes, |b| !f64::from_le_bytes(b).is_finite()),
-        _ => true,
-    }
+    // For the elements in eight bytes: their exponents, and the lowest bit of each.
+    let (exponents, ones): (u64, u64) = match dtype {
+        Some(DType::F16) => (0x7c00_7c00_7c00_7c00, 0x0400_0400_0400_0400),
+        Some(DType::BF16) => (0x7f80_7f80_7f80_7f80, 0x0080_0080_0080_0080),
+        Some(DType::F32) => (0x7f80_0000_7f80_0000, 0x0080_0000_0080_0000),
+        Some(DType::F64) => (0x7ff0_0000_0000_0000, 0x0010_0000_0000_0000),
+        _ => return true,
+    };
+    let (words, rest) = bytes.as_chunks();
+    let mut last = [0; 8];
+    last[..rest.len()].copy_from_slice(rest);
+    // Only a full exponent carries into the sign. Without an early exit, this vectorises.
+    let carry = |any: u64, word: &[u8; 8]| any | ((u64::from_le_bytes(*word) & exponents) + ones);
+    words.iter().fold(carry(0, &last), carry) & !exponents == 0
 }
 
 impl Stored {
     /// Wraps bytes without reading them.
     pub fn new(blob: Blob, expected_crc32c: Option<u32>) -> Arc<Self> {
-        let (pieces, was_read) = (vec![OnceLock::new(); blob.len().div_ceil(PIECE)], AtomicBool::new(false));
+        let pieces = (0..blob.len().div_ceil(PIECE)).map(|_| Piece::default()).collect();
+        let was_read = AtomicBool::new(false);
         Arc::new(Self { blob, expected: expected_crc32c, dtype: OnceLock::new(), pieces, was_read })
     }
 
@@ -91,7 +99,7 @@ impl Stored {
     }
 
     fn examine(&self, index: usize) -> Examined {
-        *self.pieces[index].get_or_init(|| {
+        *self.pieces[index].examined.get_or_init(|| {
             let bytes = &self.blob[self.piece(index)];
             Examined {
                 checksum: self.expected.map_or(0, |_| crc32c::crc32c(bytes)),
@@ -105,7 +113,8 @@ impl Stored {
         self.was_read.store(true, Ordering::Relaxed);
         let covered = (range.start.div_ceil(PIECE)..self.pieces.len())
             .take_while(|&index| self.piece(index).end <= range.end);
-        covered.for_each(|index| _ = self.examine(index));
+        let claim = |&index: &usize| !self.pieces[index].is_claimed.swap(true, Ordering::Relaxed);
+        covered.filter(claim).for_each(|index| _ = self.examine(index));
         let result = borrower(&self.blob[range.clone()]);
         if range.len() >= MIN_RELEASE {
             self.blob.release(range);
@@ -123,7 +132,7 @@ impl Stored {
     fn examined(&self) -> impl Iterator<Item = (Examined, usize)> {
         (0..self.pieces.len()).map(|index| {
             let unread = || self.lend(self.piece(index), |_| self.examine(index));
-            (self.pieces[index].get().copied().unwrap_or_else(unread), self.piece(index).len())
+            (self.pieces[index].examined.get().copied().unwrap_or_else(unread), self.piece(index).len())
         })
     }
 

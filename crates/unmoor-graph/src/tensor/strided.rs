@@ -126,7 +126,7 @@ impl Plan {
 
     /// The number of elements that are best read together.
     pub fn grain(&self) -> usize {
-        self.row_length() * SIDE
+        self.row_length() * 2 * SIDE
     }
 
     /// Stretches of rows along the dense axis: the position of the first, and how many.

@@ -143,6 +143,22 @@ fn a_checksum_covers_bytes_that_were_read_and_bytes_that_were_not() {
 }
 
 #[test]
+fn one_number_that_is_not_finite_is_found_anywhere() {
+    for (dtype, large) in
+        [(DType::F16, 65504.0), (DType::BF16, 3e38), (DType::F32, 3e38), (DType::F64, f64::MAX)]
+    {
+        let numbers = [large, -large, 0.0, -1.0, 1e-7, -large, large];
+        assert!(Tensor::from_floats(dtype, &numbers).is_made_of_finite());
+        for (at, odd) in (0..7).flat_map(|at| [f64::NAN, f64::INFINITY, -f64::INFINITY].map(|odd| (at, odd)))
+        {
+            let mut spoilt = numbers;
+            spoilt[at] = odd;
+            assert!(!Tensor::from_floats(dtype, &spoilt).is_made_of_finite(), "{odd} at {at} of {dtype}");
+        }
+    }
+}
+
+#[test]
 fn casts_truncate_floats_and_wrap_integers() {
     assert_eq!(Tensor::from_floats(DType::F32, &[-1.7, 2.9]).cast(DType::I32).ints(), [-1, 2]);
     assert_eq!(Tensor::from_ints(DType::I32, [-1, 300]).cast(DType::U8).ints(), [255, 44]);

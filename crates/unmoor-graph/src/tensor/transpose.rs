@@ -21,8 +21,14 @@ impl<const WIDTH: usize> Lines<'_, WIDTH> {
             for (line, column) in lines.iter_mut().zip(square) {
                 *line = &self.source[(self.first + column) as usize..][..count];
             }
+            let ahead = squares.get(index + 1).unwrap_or(square);
             // The last square overlaps the one before it.
             for top in (0..count).step_by(SIDE).map(|top| top.min(count - SIDE)) {
+                for column in ahead {
+                    prefetch(
+                        self.source.as_ptr().wrapping_offset(self.first + column + (top + SIDE) as isize - 1),
+                    );
+                }
                 transpose(&lines, top, &mut target[top * pitch + index * SIDE..], pitch);
             }
         }
@@ -34,6 +40,17 @@ impl<const WIDTH: usize> Lines<'_, WIDTH> {
             }
         }
     }
+}
+
+/// Each line lies on another page, where the processor does not look ahead by itself.
+fn prefetch<T>(element: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 processor has SSE, and a hint reads nothing.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(element.cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = element;
 }
 
 type Square<'a, const WIDTH: usize> = [&'a [[u8; WIDTH]]; SIDE];
@@ -69,7 +86,6 @@ fn portable<const WIDTH: usize>(
 #[cfg(target_arch = "x86_64")]
 mod avx2 {
     use std::arch::x86_64::*;
-    use std::array::from_fn;
 
     use super::Square;
 
@@ -84,10 +100,11 @@ mod avx2 {
         assert_eq!(WIDTH, 4);
         for top in [0, 8] {
             for left in [0, 8] {
-                let columns = from_fn(|at| {
+                let mut columns = [_mm256_setzero_si256(); 8];
+                for (column, line) in columns.iter_mut().zip(&lines[left..]) {
                     // SAFETY: 8 elements of 4 bytes are one vector.
-                    unsafe { _mm256_loadu_si256(lines[left + at][from + top..][..8].as_ptr().cast()) }
-                });
+                    *column = unsafe { _mm256_loadu_si256(line[from + top..][..8].as_ptr().cast()) };
+                }
                 for (at, row) in eight_by_eight(columns).into_iter().enumerate() {
                     let elements = &mut target[(top + at) * pitch + left..][..8];
                     // SAFETY: as above.

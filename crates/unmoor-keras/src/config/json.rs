@@ -2,9 +2,17 @@
 
 use serde_json::Value;
 
+/// A text may hold `FREE_OBJECTS`, and one for so many bytes. Each takes twenty times that in memory.
+const BYTES_PER_OBJECT: usize = 32;
+const FREE_OBJECTS: usize = 200_000;
+
 /// Parses JSON that may hold `NaN` and `Infinity`, and unwraps Keras's tuples and arrays.
 pub fn parse(text: &[u8]) -> serde_json::Result<Value> {
     let text = text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text);
+    if text.iter().filter(|&&byte| byte == b'{').count() > FREE_OBJECTS + text.len() / BYTES_PER_OBJECT {
+        let cause = format!("it holds more than one object for each {BYTES_PER_OBJECT} bytes");
+        return Err(serde_json::Error::io(std::io::Error::other(cause)));
+    }
     let mut json = serde_json::from_slice(text).or_else(|_| serde_json::from_slice(&quote_specials(text)))?;
     unwrap_containers(&mut json);
     Ok(json)
