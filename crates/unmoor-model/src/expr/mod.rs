@@ -54,7 +54,7 @@ impl<'b> Applied<'b> {
     }
 
     /// Handles on values of the same builder.
-    pub fn exprs(&self, values: &[Value]) -> Vec<Expr<'b>> {
+    pub(crate) fn exprs(&self, values: &[Value]) -> Vec<Expr<'b>> {
         values.iter().map(|&value| self.b.expr(value)).collect()
     }
 
@@ -241,7 +241,7 @@ impl<'b> Expr<'b> {
     }
 
     /// The operands, if it is this function of two.
-    pub fn binary_of(self, kind: Binary) -> Option<(Self, Self)> {
+    pub(crate) fn binary_of(self, kind: Binary) -> Option<(Self, Self)> {
         self.read_node(|node| matches!(node.op, Op::Binary(own) if own == kind))?
             .then(|| (self.input(0), self.input(1)))
     }
@@ -252,12 +252,12 @@ impl<'b> Expr<'b> {
     }
 
     /// The other factor, if it is a product with this one.
-    pub fn cofactor(self, factor: Self) -> Option<Self> {
+    pub(crate) fn cofactor(self, factor: Self) -> Option<Self> {
         self.either_of(Binary::Mul).find(|&(one, _)| one == factor).map(|(_, other)| other)
     }
 
     /// The value before any conversions between integer types.
-    pub fn before_int_casts(mut self) -> Self {
+    pub(crate) fn before_int_casts(mut self) -> Self {
         while matches!(self.op(), Some(Op::Cast(DType::I32 | DType::I64)))
             && self.input(0).dtype().is_integer()
         {
