@@ -43,6 +43,31 @@ def test_a_recurrent_layer_that_is_given_states(k, tmp_path):
 
 
 @both_libraries
+def test_attention_takes_the_masks_off_its_inputs_in_keras_3(k, tmp_path):
+    layers = k.layers
+
+    def attended(x):
+        return layers.MultiHeadAttention(2, 2)(x, x)
+
+    def block(x):
+        return layers.LayerNormalization()(layers.Add()([x, attended(x)]))
+
+    def build(tokens, mask):
+        x = [embedded(k, tokens) for _ in range(6)]
+        return [
+            layers.GlobalAveragePooling1D()(block(block(x[0]))),
+            layers.Multiply()([layers.Dense(4)(x[1]), attended(x[1])]),
+            layers.Multiply()([layers.Dense(4)(x[2]), layers.Dense(4)(attended(x[2]))]),
+            layers.Multiply()([attended(x[3]), attended(x[3])]),
+            layers.Multiply()([x[4], functional(k, attended, X)(x[4])]),
+            layers.MultiHeadAttention(2, 2)(x[5], x[5], **({"query_mask": mask} if k is keras else {})),
+            mask,
+        ]
+
+    assert_graph_converts(k, build, TOKENS, MASK, folder=tmp_path)
+
+
+@both_libraries
 def test_masks_by_position(k, tmp_path):
     layers = k.layers
 

@@ -146,7 +146,8 @@ pub fn import(root: &Layer, version: Version, request: &Request) -> Result<Impor
     };
     let builder = Builder::default();
     let (b, input_layers) = (&builder, input_layers.iter().map(|&at| &root.inner[at]).collect_vec());
-    let importer = Importer { b, version, states: Default::default(), results: Default::default() };
+    let (states, unmasked, results) = Default::default();
+    let importer = Importer { b, version, states, unmasked, results };
     let layers = root.descendants();
     b.allow_for(layers.len() * NODES_PER_LAYER);
     let fed = inputs(b, &input_layers, request)?;

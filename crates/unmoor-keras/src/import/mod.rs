@@ -9,10 +9,11 @@ use std::collections::{HashMap, HashSet};
 pub use call::{Call, dtype_named};
 pub use ends::{Request, import};
 use itertools::Itertools;
-use unmoor_graph::DType;
+use unmoor_graph::{DType, Value};
 use unmoor_model::{Builder, Code, Expr, Finding};
 
 use crate::config::{Layer, Network, Node, Reference};
+use crate::upgrade::Schedule;
 use crate::version::Version;
 use crate::{Result, layers};
 
@@ -45,6 +46,8 @@ pub struct Importer<'b> {
     pub b: &'b Builder,
     pub version: Version,
     pub states: RefCell<Vec<State<'b>>>,
+    /// The tensors that a layer has taken the mask off, for all that read them later.
+    pub unmasked: RefCell<HashSet<Value>>,
     /// What the first call of each layer gave, by its path.
     results: RefCell<HashMap<String, Vec<Flow<'b>>>>,
 }
@@ -59,9 +62,16 @@ impl<'b> Importer<'b> {
             Ok(Some(outputs)) => outputs,
             failed => vec![self.b.refuse_after(failed.err(), &inputs).into()],
         };
+        self.note_masks(&outputs);
         self.results.borrow_mut().entry(path.to_owned()).or_insert_with(|| outputs.clone());
         self.b.set_origin(outer);
         outputs
+    }
+
+    fn note_masks(&self, flows: &[Flow<'b>]) {
+        for flow in flows.iter().filter(|flow| flow.mask.is_some()) {
+            self.unmasked.borrow_mut().remove(&flow.value.id());
+        }
     }
 
     /// `None` if only an input is at fault.
@@ -105,12 +115,18 @@ impl<'b> Importer<'b> {
         training: bool,
     ) -> Result<Vec<Flow<'b>>> {
         let network = model.network.as_ref().filter(|network| network.inputs.len() == inputs.len());
-        let Network { nodes, inputs: input_layers, outputs, .. } = network
+        let network @ Network { nodes, inputs: input_layers, outputs, .. } = network
             .ok_or_else(|| Finding::invalid(format!("the model is called with {} inputs", inputs.len())))?;
         let fed = |(&at, &flow): (&usize, &Flow<'b>)| ((at, 0), vec![adapted(flow, model, &model.inner[at])]);
         let mut done: HashMap<_, _> = input_layers.iter().zip(inputs).map(fed).collect();
         let key = |reference: &Reference| (reference.layer, reference.node);
         let (mut pending, mut begun) = (outputs.iter().rev().map(key).collect_vec(), HashSet::new());
+        self.note_masks(inputs);
+        // Which layers still see a mask then depends on the order in which they run.
+        let unmasks = |layer: &Layer| layers::takes_masks_away(layer, self.version);
+        if model.descendants().into_iter().any(unmasks) {
+            pending.extend(Schedule::of(network)?.as_keras_runs(network).into_iter().rev());
+        }
         let flow = |done: &HashMap<_, Vec<Flow<'b>>>, reference: Reference| {
             let flows = &done[&key(&reference)];
             let found = flows.get(reference.output).or(flows.first().filter(|flow| flow.value.is_refused()));
@@ -118,7 +134,8 @@ impl<'b> Importer<'b> {
                 Finding::invalid("the layer has fewer outputs than the model uses")
                     .at(&model.inner[reference.layer].name)
             };
-            found.copied().unwrap_or_else(|| self.b.refuse(fault()).into())
+            let flow = found.copied().unwrap_or_else(|| self.b.refuse(fault()).into());
+            if self.unmasked.borrow().contains(&flow.value.id()) { flow.value.into() } else { flow }
         };
         while let Some(next @ (at, call)) = pending.pop() {
             if done.contains_key(&next) {

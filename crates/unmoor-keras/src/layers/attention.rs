@@ -9,6 +9,7 @@ use super::basic::{size_or_any, stays_random};
 use super::masks::{given, masked_inputs};
 use super::reshaping::repeated;
 use crate::Result;
+use crate::config::Layer;
 use crate::import::{Call, Flow};
 use crate::version::Version;
 
@@ -65,8 +66,8 @@ fn project<'b>(c: &Call<'_, 'b>, part: &str, x: Expr<'b>, summed: i64, shape: &[
 }
 
 /// Whether the layer takes the masks off its inputs, and puts the query's own in place of `query_mask`.
-fn takes_masks_away(c: &Call) -> bool {
-    c.layer.class == "MultiHeadAttention" && c.version >= Version(3, 8)
+pub fn takes_masks_away(layer: &Layer, version: Version) -> bool {
+    layer.class == "MultiHeadAttention" && version >= Version(3, 8)
 }
 
 /// Which keys each query may attend to, if not all.
@@ -78,7 +79,7 @@ fn attention_mask<'b>(c: &Call<'_, 'b>, [query, value, key]: [Flow<'b>; 3]) -> R
     let distances = || distances(query.value.size(1), value.value.size(1));
     let window = c.option("sliding_window").map(|_| c.size("sliding_window")).transpose()?;
     let masks = [
-        own(given(c, 3, "query_mask")?.filter(|_| !takes_masks_away(c)), query, -1),
+        own(given(c, 3, "query_mask")?.filter(|_| !takes_masks_away(c.layer, c.version)), query, -1),
         own(given(c, 4, "value_mask")?, value, -2),
         own(given(c, 5, "key_mask")?, key, -2),
         c.is_asked("use_causal_mask").then(|| distances().greater_equal(0)),
@@ -126,6 +127,9 @@ pub fn multi_head<'b>(c: &Call<'_, 'b>) -> Result<Vec<Flow<'b>>> {
             .fold(mask, |mask, _| mask.unsqueeze(&[-2 * count - 1]))
     };
     let mask = attention_mask(c, [query, value, key])?.map(widened);
+    if takes_masks_away(c.layer, c.version) {
+        c.importer.unmasked.borrow_mut().extend([query, value, key].map(|flow| flow.value.id()));
+    }
     let gives_scores = c.is_asked("return_attention_scores");
     // Keras 3's fused attention leaves a query with no key to attend to all.
     let is_fused = dropout(c)? == 0.0 && c.version >= Version(3, 7) && rank == 3 && !gives_scores;

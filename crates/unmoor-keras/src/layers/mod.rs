@@ -17,6 +17,7 @@ mod reshaping;
 mod text;
 
 pub use activation::is_built_in as is_built_in_activation;
+pub use attention::takes_masks_away;
 pub use ops::{function as op_function, is_channels_last, is_keras_op};
 use unmoor_model::ops::{Pooling, Reduction};
 use unmoor_model::{Code, Expr, Finding};

@@ -21,6 +21,7 @@ mod write;
 
 use std::collections::BTreeMap;
 
+pub(crate) use order::Schedule;
 use serde_json::{Value, json};
 use unmoor_formats::{Location, Piece, hdf5};
 use unmoor_graph::Tensor;

@@ -50,18 +50,31 @@ impl Schedule {
         Ok(Self { calls, met })
     }
 
-    /// How far each layer is from the outputs, as Keras counts.
-    fn depths(&self, network: &Network) -> HashMap<usize, usize> {
-        let (mut of_calls, mut of_layers) = (HashMap::new(), HashMap::new());
-        for call in self.calls.iter().rev() {
-            let depth = *of_calls.get(call).max(of_layers.get(&call.0)).unwrap_or(&0);
+    /// How far each call is from the outputs as Keras counts, in the order in which it meets them, and each layer.
+    fn depths(&self, network: &Network) -> (Vec<(Call, usize)>, HashMap<usize, usize>) {
+        let (mut met, mut of_calls, mut of_layers) = (Vec::new(), HashMap::new(), HashMap::new());
+        let mut deepen = |call: Call, least: usize| {
+            let depth = of_calls.entry(call).or_insert_with(|| {
+                met.push(call);
+                0
+            });
+            *depth = least.max(*depth);
+            *depth
+        };
+        for &call in self.calls.iter().rev() {
+            let depth = deepen(call, of_layers.get(&call.0).copied().unwrap_or(0));
             of_layers.insert(call.0, depth);
             for tensor in network.nodes[call.0][call.1].tensors() {
-                let feeder: &mut usize = of_calls.entry(call_of(&tensor)).or_default();
-                *feeder = (depth + 1).max(*feeder);
+                deepen(call_of(&tensor), depth + 1);
             }
         }
-        of_layers
+        (met.into_iter().map(|call| (call, of_calls[&call])).collect(), of_layers)
+    }
+
+    /// The calls in the order in which Keras 3 makes them: the deepest first.
+    pub fn as_keras_runs(&self, network: &Network) -> Vec<Call> {
+        let calls = self.depths(network).0.into_iter();
+        calls.sorted_by_key(|&(_, depth)| Reverse(depth)).map(|(call, _)| call).collect()
     }
 }
 
@@ -82,7 +95,7 @@ pub fn rearrange(model: &mut Layer, order: &[usize]) {
 pub fn sort_as_keras_will(model: &mut Layer) -> Result<()> {
     if let Some(network) = model.network.as_ref().filter(|_| model.class == "Functional") {
         let schedule = Schedule::of(network)?;
-        let depths = schedule.depths(network);
+        let (_, depths) = schedule.depths(network);
         let key = |at: &usize| (Reverse(*depths.get(at).unwrap_or(&usize::MAX)), schedule.met.get(at));
         let order = (0..model.inner.len()).sorted_by_key(key).collect_vec();
         rearrange(model, &order);
