@@ -193,8 +193,6 @@ pub fn rule(layer: &Layer) -> Result<Rule> {
     }
 }
 
-/// Whether the layer converts, and takes each array that lies below it. A TextVectorization has a second copy of
-/// its own in the lookup inside it.
 pub fn is_supported(layer: &Layer) -> bool {
-    rule(layer).is_ok() && layer.class != "TextVectorization"
+    rule(layer).is_ok()
 }

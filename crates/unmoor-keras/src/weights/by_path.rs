@@ -94,6 +94,8 @@ impl Binder<'_> {
                     .remove(&format!("{path}/vars/idf_weights"))
                     .map(|idf| ("idf_weights".into(), idf)),
             );
+            // A TextVectorization has a second copy, in the lookup inside it.
+            self.take_below(&format!("{path}/lookup_layer"));
             let file = |path: String| self.assets?.child(&format!("{path}/vocabulary.txt"));
             if let Some(file) = file(path.into()).or_else(|| file(path.replace("layers", OLD_LAYERS))) {
                 let text = file.read()?;

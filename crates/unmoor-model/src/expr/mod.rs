@@ -15,6 +15,7 @@ pub use recurrent::{Recurrence, Unrolled};
 pub use resize::Resizing;
 pub use slicing::Subscript;
 pub use sliding::{Padding, Sliding};
+pub use text::Tokens;
 use unmoor_graph::{DType, Dim, Fact, Kind, Node, NodeId, Origin, Scope, Source, Tensor, Value};
 
 use crate::ops::{Binary, Op, Unary};
