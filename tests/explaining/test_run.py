@@ -1,5 +1,6 @@
 import json
 import os
+import subprocess
 import sys
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import numpy as np
 import onnxruntime
 import pytest
 import tensorflow as tf
-from support import assert_same, unmoor
+from support import BINARY, assert_same, unmoor
 from tf_models import DATA, EXAMPLE, save, spec
 
 IMAGES = np.random.default_rng(0).standard_normal((2, 12, 12, 1))
@@ -65,6 +66,16 @@ def test_expect_reports_each_error_and_fails_on_a_mismatch(scores, tmp_path):
         np.savez(tmp_path / "y.npz", scores=wanted)
         result = unmoor("run", EXAMPLE, "-i", "x.npy", "--expect", "y.npz", cwd=tmp_path)
         assert result.returncode == code and text in result.stdout
+
+
+def test_a_mismatch_fails_though_nothing_reads_the_report(scores, tmp_path):
+    np.savez(tmp_path / "io.npz", in_0=IMAGES, out_0=scores + 1)
+    reading, writing = os.pipe()
+    os.close(reading)
+    command = [BINARY, "run", EXAMPLE, "-i", "io.npz", "--expect", "io.npz"]
+    result = subprocess.run(command, cwd=tmp_path, stdout=writing, stderr=subprocess.PIPE, text=True)
+    os.close(writing)
+    assert result.returncode == 1 and "[mismatch]" in result.stderr
 
 
 def test_one_file_can_hold_inputs_and_outputs_by_position():

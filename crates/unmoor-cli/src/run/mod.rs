@@ -124,18 +124,20 @@ fn compare(
     outputs: &Named,
     out: &mut impl Write,
 ) -> Result<(), Failure> {
-    let mut differing = Vec::new();
+    let (mut differing, mut report) = (Vec::new(), String::new());
     for (position, wanted) in values::by_name(path, declared, "out_")? {
         let (name, got) = &outputs[position];
         let (how, is_close) = difference(args, got, &wanted);
-        writeln!(out, "{} {}: {how}", if is_close { "ok      " } else { "MISMATCH" }, plain(name))?;
+        report += &format!("{} {}: {how}\n", if is_close { "ok      " } else { "MISMATCH" }, plain(name));
         differing.extend((!is_close).then_some(&**name));
     }
+    // A reader that has gone must not hide a mismatch.
+    let reported = out.write_all(report.as_bytes());
     let cause = format!("the outputs differ from those in {}", path.display());
     let advice =
         "Check that the inputs are those that were recorded, and that the model is in inference mode.";
     if differing.is_empty() {
-        Ok(())
+        Ok(reported?)
     } else {
         Err(Message::error("mismatch", &differing.join(", "), &cause, advice).into())
     }

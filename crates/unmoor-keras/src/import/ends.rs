@@ -21,9 +21,9 @@ pub struct Request {
     pub outputs: Vec<String>,
 }
 
-/// Whether a user means this name. Those who come from TensorFlow add `:0`.
-fn means(typed: &str, name: &str) -> bool {
-    typed == name || typed.strip_suffix(":0") == Some(name)
+/// The names that a user may mean. Those who come from TensorFlow add `:0`.
+fn meanings(typed: &str) -> impl Iterator<Item = &str> {
+    std::iter::once(typed).chain(typed.strip_suffix(":0"))
 }
 
 fn unknown_name(option: &str, what: &str, typed: &str, names: &[&str]) -> Finding {
@@ -74,7 +74,7 @@ fn input<'b>(b: &'b Builder, layer: &Layer, given: Option<&Vec<i64>>, batch: Dim
 fn inputs<'b>(b: &'b Builder, layers: &[&Layer], request: &Request) -> Result<Vec<Flow<'b>>> {
     let names = layers.iter().map(|layer| &*layer.name).collect_vec();
     if let Some((typed, _)) =
-        request.inputs.iter().find(|(typed, _)| !names.iter().any(|name| means(typed, name)))
+        request.inputs.iter().find(|(typed, _)| !names.iter().any(|name| meanings(typed).contains(name)))
     {
         return Err(unknown_name("--inputs", "input", typed, &names));
     }
@@ -84,7 +84,7 @@ fn inputs<'b>(b: &'b Builder, layers: &[&Layer], request: &Request) -> Result<Ve
         let given = request
             .inputs
             .iter()
-            .find(|(typed, _)| means(typed, &layer.name))
+            .find(|(typed, _)| meanings(typed).contains(&&*layer.name))
             .and_then(|(_, shape)| shape.as_ref());
         input(b, layer, given, batch).map(Flow::from).map_err(|fault| fault.at(&layer.name))
     };
@@ -110,9 +110,10 @@ where
 impl Importer<'_> {
     fn picked(&self, outputs: Vec<Port>, request: &Request) -> Result<Vec<Port>> {
         let results = self.results.borrow();
+        let by_name: HashMap<_, _> = outputs.iter().rev().map(|port| (&*port.name, port)).collect();
         let pick = |typed: &String| {
-            let output = outputs.iter().find(|port| means(typed, &port.name)).map(|port| vec![port.clone()]);
-            let layer = || results.iter().find(|(path, _)| means(typed, path));
+            let output = meanings(typed).find_map(|name| by_name.get(name)).map(|&port| vec![port.clone()]);
+            let layer = || meanings(typed).find_map(|path| results.get_key_value(path));
             output
                 .or_else(|| layer().map(|(path, flows)| named(flows.iter().map(|flow| (&**path, flow)))))
                 .ok_or_else(|| {
