@@ -31,9 +31,9 @@ RUN_BY = {
     ("openfl.md", "import unmoor"): "federated/test_openfl.py",
     ("pickling.md", "ray.init("): "explaining/test_doc_examples.py",
     ("remote.md", "import keras"): "remote/test_remote_ray.py",
+    ("stable-baselines.md", "model.save("): "agents/test_live_agent.py",
+    ("stable-baselines.md", "with model.graph"): "agents/test_live_agent.py",
 }
-# What Stable Baselines 2 is asked to do, which no environment of the tests has.
-NOT_RUN = [("stable-baselines.md", "model.save("), ("stable-baselines.md", "with model.graph")]
 # Commands that install, test, fuzz or measure the project are no examples. Nor is a block marked `text`.
 SET_UP = re.compile(r"(\w+=\S+ )*(scripts/|pip install |cargo (install|fuzz) |(python )?fuzz/)")
 OURS = re.compile(r"^(unmoor|cargo run --release --) ")
@@ -41,7 +41,7 @@ OURS = re.compile(r"^(unmoor|cargo run --release --) ")
 
 def way_of(example):
     """How a block runs or why it need not, if that is known."""
-    if any(example.page == page and example.text.startswith(start) for page, start in [*RUN_BY, *NOT_RUN]):
+    if any(example.page == page and example.text.startswith(start) for page, start in RUN_BY):
         return "listed"
     if example.language in ("python", "console", "text"):
         return example.language
@@ -63,7 +63,7 @@ def by_page(way):
 def test_no_block_is_left_out():
     assert [example for example in BLOCKS if not way_of(example)] == []
     assert 2 * len(BLOCKS) == sum(len(re.findall(r"(?m)^\s*(```|~~~)", page.read_text())) for page in PAGES)
-    for page, start in [*RUN_BY, *NOT_RUN]:
+    for page, start in RUN_BY:
         assert block(page, start)
     for (page, _), runner in RUN_BY.items():
         assert re.search(rf'(block\("|"docs/){page}"', (ROOT / "tests" / runner).read_text()), runner
