@@ -2,11 +2,13 @@
 
 import itertools
 import json
+import os
 import random
 import shutil
 import subprocess
 import sys
 import threading
+import uuid
 
 import keras
 import numpy as np
@@ -352,3 +354,16 @@ def test_the_command_refuses_without_a_traceback(tmp_path):
     done = subprocess.run(command, env=with_package(), capture_output=True, text=True)
     assert done.returncode == 1
     assert done.stderr.startswith("[no-bundle]")
+
+
+def test_code_that_holds_the_environment_puts_no_secret_in_the_bundle(model, tmp_path, monkeypatch):
+    token = uuid.uuid4().hex
+    monkeypatch.setenv("CHAT_TOKEN", token)
+    environ, seen = os.environ, tmp_path / "seen"
+    callback = keras.callbacks.LambdaCallback(on_train_end=lambda _: seen.write_text(environ["CHAT_TOKEN"]))
+    model.settings = environ
+    pack(model, tmp_path / "job", **pair(callbacks=[callback]))
+    assert not [path for path, data in contents(tmp_path / "job").items() if token.encode() in data]
+    monkeypatch.setenv("CHAT_TOKEN", "that of the worker")
+    run(open_store(tmp_path / "job"))
+    assert seen.read_text() == "that of the worker"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import os
 import pickle
 from types import FunctionType, ModuleType
 from typing import Any, TypeVar
@@ -16,6 +17,8 @@ T = TypeVar("T")
 
 class _Pickler(pickle.Pickler):
     def reducer_override(self, obj: Any) -> Any:
+        if obj is os.environ:  # It holds secrets.
+            return getattr, (os, "environ")
         cls = type(obj)
         if issubclass(cls, (type, FunctionType)):
             needs_us = name_of(obj) is None

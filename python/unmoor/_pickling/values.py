@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import copyreg
 import dataclasses
+import os
 import weakref
 from abc import ABC, abstractmethod
 from collections import OrderedDict
@@ -30,6 +31,7 @@ ATOMS = frozenset({type(None), bool, int, float, str})
 CONTAINERS = (list, OrderedDict, dict, set)
 #: What has no name to be imported by.
 CONSTANTS: dict[str, Any] = {
+    "environ": os.environ,  # The loading side's own, since it holds secrets.
     "NoneType": type(None),
     "function": FunctionType,
     "method": MethodType,
