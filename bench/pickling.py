@@ -13,7 +13,6 @@ import pickle
 import statistics
 import subprocess
 import sys
-import time
 from collections.abc import Callable
 from functools import partial
 from importlib import import_module
@@ -21,6 +20,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from measuring import header, peak_memory, restart_peak, row, timed
 
 import unmoor
 
@@ -50,27 +50,18 @@ def seconds(work: Callable[[], object], runs: int) -> float:
     times = []
     for _ in range(runs):
         gc.collect()
-        start = time.perf_counter()
-        result = work()
-        times.append(time.perf_counter() - start)
-        del result
+        times.append(timed(work)[1])
     return statistics.median(times)
 
 
 def extra_memory(work: Callable[[], object]) -> int:
     """How far the resident set rises, with the result, in bytes."""
-
-    def status(key: str) -> int:
-        lines = Path("/proc/self/status").read_text().splitlines()
-        return next(int(line.split()[1]) * 1024 for line in lines if line.startswith(key))
-
     gc.collect()
     # Freed memory that the allocator has kept would hide the rise.
     ctypes.CDLL(None).malloc_trim(0)
-    Path("/proc/self/clear_refs").write_text("5")
-    before = status("VmRSS")
+    before = restart_peak()
     work()
-    return status("VmHWM") - before
+    return peak_memory() - before
 
 
 def measure(model: Any, runs: int, loading_runs: int) -> dict[str, float]:
@@ -105,10 +96,10 @@ def compare(library: str, name: str, is_full: bool) -> dict[str, dict[str, float
 
 
 def table(title: str, columns: dict[str, str], results: dict[str, Any], cell: Callable[..., str]) -> None:
-    print(f"\n| {title} | {' | '.join(columns.values())} |\n{'|---' * (len(columns) + 1)}|")
+    print(header(title, *columns.values()))
     for label, result in results.items():
         cells = (cell(result["ours"][key], result["theirs"].get(key)) for key in columns)
-        print(f"| {label}, {result['ours']['size'] / 1e6:.0f} MB | {' | '.join(cells)} |")
+        print(row(f"{label}, {result['ours']['size'] / 1e6:.0f} MB", *cells))
 
 
 def time_cell(ours: float, theirs: float | None) -> str:

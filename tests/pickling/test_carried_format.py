@@ -130,6 +130,13 @@ def test_models_that_share_are_each_whole(protocol, model, path, output):
     assert_same(convert(path, output, "--select", "inner")(X)[0], array(model(X)))
 
 
+@pytest.mark.parametrize(("protocol", "copies"), [(4, 2), (5, 1)])
+def test_shared_weights_are_not_stored_for_each_model(protocol, copies):
+    base = small(layers.Dense(1000), layers.Dense(1000))
+    models = [keras.Sequential([keras.Input((4,)), base, layers.Dense(3)]) for _ in range(5)]
+    assert len(pickle.dumps(models, protocol)) // len(pickle.dumps(base, protocol)) == copies
+
+
 def test_convert_finds_every_kind_of_weight(path, output):
     model = attending()
     path.write_bytes(pickle.dumps(model))

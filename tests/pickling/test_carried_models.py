@@ -1,6 +1,7 @@
 """What survives a pickle and a copy. test_carried_elsewhere.py runs this on each Keras and backend."""
 
 import copy
+import functools
 import dataclasses
 import enum
 import io
@@ -321,6 +322,26 @@ def test_what_cannot_be_carried_is_named(value, place, carry):
     with pytest.raises(unmoor.Error, match=place) as raised:
         carry(model)
     assert raised.value.code == "cannot-carry"
+
+
+
+def test_rare_values_keep_their_types(carry):
+    model = small(layers.Dense(3))
+    atoms = [float("nan"), -float("inf"), -0.0, 1e22, 5e-324, 2**63, -(2**200), True, 1, 1.0, None]
+    texts = ["", 'a"\\\n\0\x7f', "größe 🙂", "\udc80"]
+    model.extra = types.SimpleNamespace(
+        atoms=atoms, texts=texts * 2, keys={1: (), (2, "b"): {3}, "é": b"\xff"}
+    )
+    model.extra.deep = functools.reduce(lambda inner, _: {"in": [inner]}, range(100), texts)
+    assert repr(carry(model).extra) == repr(model.extra)
+
+
+
+def test_a_value_nested_without_end_is_refused(carry):
+    model = small(layers.Dense(3))
+    vars(model)["extra"] = functools.reduce(lambda inner, _: [inner], range(100_000), [])
+    with pytest.raises(unmoor.Error, match=r"cannot-carry.*nested too deeply"):
+        carry(model)
 
 
 class Guarded(layers.Layer):

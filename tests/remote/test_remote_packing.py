@@ -365,5 +365,5 @@ def test_code_that_holds_the_environment_puts_no_secret_in_the_bundle(model, tmp
     pack(model, tmp_path / "job", **pair(callbacks=[callback]))
     assert not [path for path, data in contents(tmp_path / "job").items() if token.encode() in data]
     monkeypatch.setenv("CHAT_TOKEN", "that of the worker")
-    run(open_store(tmp_path / "job"))
+    run(tmp_path / "job")
     assert seen.read_text() == "that of the worker"

@@ -8,9 +8,9 @@ from importlib.util import find_spec
 from typing import Any
 
 from .._findings import Error, warn
+from .._libraries import names_keras_3, version_of
 from .container import Container
 from .decoder import Arrivals, Decoder, PortableDecoder
-from .description import is_keras_3, version_of
 from .errors import LoadError, cannot_load
 from .packing import backend_of
 from .rebuilding import check_lambdas, library_for, rebuild
@@ -84,7 +84,7 @@ class Arrival:
         library = library_for(header)
         custom, missing = self._portable("custom", ())
         try:
-            if is_keras_3(library) and header["keras_version"].startswith("2."):
+            if names_keras_3(library) and header["keras_version"].startswith("2."):
                 root = import_module("unmoor._upgrade").load_bytes(self._container.to_bytes(), custom)
             else:
                 description = self._container.json(header["model"])

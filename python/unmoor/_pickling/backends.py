@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from .._libraries import keras_bases, package_of, per_class
 from .container import Array
-from .names import keras_bases, package_of, per_class
 
 # By a class among the bases; the first that fits.
 _KINDS = {

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._core import crc32c
+from .._core import crc32c, pickling
 from .errors import cannot_load, damaged
 
 Array = NDArray[Any]
@@ -44,7 +44,7 @@ def _dtype_name(dtype: np.dtype[Any]) -> str:
 
 
 def to_json(value: object) -> bytes:
-    return json.dumps(value, separators=(",", ":"), check_circular=False).encode()
+    return pickling.to_json(value, json.JSONEncoder(separators=(",", ":")).encode)
 
 
 class Tensors:

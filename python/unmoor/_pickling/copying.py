@@ -4,20 +4,22 @@ from __future__ import annotations
 
 import copy
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
+from .._core import pickling as walk
+from .._libraries import keras_bases, library_name
 from . import backends
 from .by_value import closure_of
 from .collector import collector_paused
 from .container import Tensors
 from .decoder import Arrivals, Decoder
-from .description import custom_code, library_of
+from .description import custom_code
 from .encoder import Encoder, Members
 from .errors import Uncarriable
 from .foreign import can_be_pickled
-from .names import keras_bases, name_of
+from .names import name_of
 from .packing import KerasMustDoIt, describe_if_possible, settle, user_attributes
 from .rebuilding import rebuild
 from .values import ATOMS
@@ -47,8 +49,12 @@ class _CopyEncoder(Encoder):
     def _is_for_outside(self, value: Any) -> bool:
         return id(value) in self._copies or hasattr(value, "__deepcopy__") or can_be_pickled(value)
 
-    def _container(self, value: Any) -> Any:
-        return self._same(self._copies[id(value)]) if id(value) in self._copies else super()._container(value)
+    def _container_handler(self, cls: type) -> Callable[[Any], Any]:
+        base: Any = super()._container_handler(cls)
+        copies = self._copies
+        return lambda value: (
+            self._same(copies[id(value)]) if id(value) in copies else walk.container(self, value, base)
+        )
 
     def _enrol(self, obj: Any, shell: Any) -> Any:
         return super()._enrol(obj, self._same(self._copies[id(obj)]) if id(obj) in self._copies else shell)
@@ -117,7 +123,10 @@ def _rebuilt(root: Any, fault: Uncarriable, memo: dict[int, Any]) -> Any:
         return load(*arguments)
     description = json.loads(described["model"])
     copied = rebuild(
-        str(library_of(root)), description, tensors.arrays.__getitem__, custom_code(root, described["model"])
+        str(library_name(root)),
+        description,
+        tensors.arrays.__getitem__,
+        custom_code(root, described["model"]),
     )
     memo[id(root)] = copied
     for name, value in user_attributes(root).items():

@@ -17,11 +17,12 @@ from typing import Any
 
 import numpy as np
 
+from .._libraries import KERAS
 from . import backends, by_value, internals
 from .container import Array
 from .encoder import RENEWED
 from .errors import LoadError, cannot_load
-from .names import KERAS, module_code, user_method
+from .names import module_code, user_method
 from .values import CONSTANTS
 
 #: Bytecode runs only where this is the same.

@@ -11,12 +11,14 @@ from __future__ import annotations
 import pickle
 import threading
 import weakref
+from collections.abc import Iterator
 from typing import Any, SupportsIndex
 
+from .._core import pickling
+from .._libraries import keras_bases
 from . import loader
 from .container import Array, raw
 from .encoder import Members
-from .names import keras_bases
 from .packing import KerasMustDoIt, pack
 
 
@@ -38,7 +40,8 @@ class _Ticket:
 
     def __init__(self) -> None:
         self.members = Members()
-        self.pieces: dict[int, tuple[Array, Any]] = {}
+        self._pieces: dict[int, tuple[Array, Any]] = {}
+        self._has_container = False
         self.is_new = False
         #: The parcel that is offering it.
         self.parcel: _Parcel | None = None
@@ -53,12 +56,21 @@ class _Ticket:
         _under_way.tickets.append(weakref.ref(new))
         return loader.begin, (new,)
 
-    def piece(self, array: Array, protocol: int) -> Any:
+    def pieces(self, arrays: list[Array], protocol: int) -> Iterator[Any]:
         """The same object for the same array, which the pickler then writes once."""
-        if id(array) not in self.pieces:
-            data = raw(array).data.toreadonly()
-            self.pieces[id(array)] = array, pickle.PickleBuffer(data) if protocol >= 5 else data.tobytes()
-        return self.pieces[id(array)][1]
+        is_first, self._has_container = not self._has_container, True
+        if protocol == 4 and is_first:
+            # It needs a copy, and one block is far quicker to make. Earlier protocols limit its size.
+            yield pickling.join(list(map(raw, arrays)))
+            return
+        for array in arrays:
+            if id(array) not in self._pieces:
+                data = raw(array).data.toreadonly()
+                self._pieces[id(array)] = (
+                    array,
+                    pickle.PickleBuffer(data) if protocol >= 5 else data.tobytes(),
+                )
+            yield self._pieces[id(array)][1]
 
 
 class _Parcel:
@@ -80,7 +92,7 @@ class _Parcel:
             )
         except KerasMustDoIt:
             return self.root.__reduce__()
-        return list, (), None, (self.ticket.piece(array, int(protocol)) for array in pieces)
+        return list, (), None, self.ticket.pieces(pieces, int(protocol))
 
 
 class _Rest:

@@ -16,9 +16,11 @@ from typing import Any
 
 import numpy as np
 
+from .._libraries import keras_bases, layers_of, library_name, names_keras_3, per_class
 from .by_value import marshalled
 from .container import to_json
-from .names import is_custom, keras_bases, package_of, per_class
+from .names import is_custom
+from .values import ATOMS
 
 #: Gives a variable its number among the tensors.
 Store = Callable[[Any], int]
@@ -35,18 +37,6 @@ _NO_CODE = {"Node", "KerasTensor", "Variable", "Tracker"}
 _ADDRESS = re.compile(rb'(?<="shared_object_id":)\d+')
 
 
-def library_of(obj: object) -> str | None:
-    return next(map(package_of, keras_bases(type(obj)).values()), None)
-
-
-def is_keras_3(library: str) -> bool:
-    return not version_of(library).startswith("2.")
-
-
-def version_of(library: str) -> str:
-    return str(import_module(library).__version__)
-
-
 def inner_module(library: str, *names: str) -> ModuleType:
     """The first of some modules that this version has: they moved in 2.11 and 2.13."""
     import_module(library)
@@ -60,18 +50,14 @@ def inner_module(library: str, *names: str) -> ModuleType:
 
 def describe(obj: Any, store: Store) -> bytes:
     """The description, as JSON. Raises whatever the object's `get_config` raises."""
-    library = str(library_of(obj))
+    library = str(library_name(obj))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        description = _keras_3(obj, store) if is_keras_3(library) else _keras_2(obj, library, store)
+        description = _keras_3(obj, store) if names_keras_3(library) else _keras_2(obj, library, store)
     for layer in layers_of(obj):
         if not keras_bases(type(layer)).keys().isdisjoint({"IndexLookup", "TextVectorization"}):
             _add_vocabulary(description["config"], layer)
     return _repeatable(to_json(description))
-
-
-def layers_of(obj: Any) -> list[Any]:
-    return list(obj._flatten_layers()) if "Layer" in keras_bases(type(obj)) else []
 
 
 def seeds_of(obj: Any) -> list[Any]:
@@ -129,7 +115,11 @@ def parts_of(root: Any) -> list[tuple[str, Any]]:
     def in_attributes(part: Any) -> Iterator[tuple[str, Any]]:
         found = vars(part) | vars(part).get("_modules", {})
         found |= {"layers": part.layers} if isinstance(part, keras.Model) else {}
-        names = [name for name, value in found.items() if name not in _NOT_PARTS and can_hold_parts(value)]
+        names = [
+            name
+            for name, value in found.items()
+            if type(value) not in ATOMS and name not in _NOT_PARTS and can_hold_parts(value)
+        ]
         first = "layers" if isinstance(part, (keras.Function, keras.Sequential)) else None
         for name in sorted(names, key=lambda name: (name != first, name.startswith("_"), name)):
             yield name, found[name]
@@ -262,7 +252,7 @@ def custom_code(root: Any, description: bytes) -> dict[str, Any]:
         code = value if isinstance(value, (type, FunctionType)) else type(value)
         if is_custom(code):
             found.append(code)
-    library = str(library_of(root))
+    library = str(library_name(root))
     homes = "saving.object_registration", "utils.generic_utils"
     registered_name = inner_module(library, *homes).get_registered_name
     names = {name: code for code in found for name in (code.__name__, registered_name(code))}

@@ -14,11 +14,13 @@ from collections.abc import Callable
 from enum import Enum
 from itertools import chain
 from types import FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._core import pickling as walk
 from .._findings import warn
+from .._libraries import keras_bases, package_of
 from . import backends, by_value, internals
 from .container import Array, Tensors
 from .errors import Uncarriable
@@ -28,13 +30,11 @@ from .names import (
     is_custom,
     is_importable,
     is_named_in_main,
-    keras_bases,
     module_of,
-    package_of,
     place_in_module,
     user_method,
 )
-from .values import ATOMS, CONSTANT_NAMES, CONTAINERS, ValueEncoder, is_attributes
+from .values import CONSTANT_NAMES, CONTAINERS, ValueEncoder, is_attributes
 
 #: Made anew where a class's own code has put them.
 RENEWED: dict[str, Callable[[], Any]] = {
@@ -50,6 +50,23 @@ def _is_plain(cls: type) -> bool:
     """Whether all state of its objects is in their `__dict__`."""
     has_slots = any(vars(base).get("__slots__") for base in cls.__mro__)
     return bool(cls.__dictoffset__) and not has_slots and not issubclass(cls, (tuple, Enum, BaseException))
+
+
+class _Home(NamedTuple):
+    module: str
+    #: Whether another process has the same globals, in that module.
+    is_importable: bool
+    #: The name of a framework's code there.
+    place: str | None
+
+
+def _home_of(function: FunctionType) -> _Home:
+    module = function.__globals__.get("__name__", "")
+    if getattr(sys.modules.get(module), "__dict__", None) is not function.__globals__:
+        return _Home(module, False, None)
+    if module.partition(".")[0] in FRAMEWORKS:
+        return _Home(module, True, place_in_module(module, function.__code__))
+    return _Home(module, is_importable(module), None)
 
 
 class Members:
@@ -91,6 +108,8 @@ class Encoder(ValueEncoder):
         self._waiting: deque[int] = deque()
         self._optimisers: deque[int] = deque()
         self._bases: dict[type, dict[str, type]] = {}
+        # Every layer has closures of the same code.
+        self._homes: dict[tuple[int, int], tuple[FunctionType, _Home]] = {}
         #: The frameworks whose private parts it holds, which only the same versions can take back.
         self.frameworks: set[str] = set()
 
@@ -123,6 +142,8 @@ class Encoder(ValueEncoder):
             raise fault.inside(self._path(self._owner, root)) from fault.__cause__
         except RecursionError:
             raise Uncarriable(root, "it is nested too deeply").inside(self._path(self._owner, root)) from None
+        finally:
+            self._handlers.clear()  # They refer to it, and the cycle would hold on to all weights.
         graph = {
             "first": self._first,
             "shells": self._shells,
@@ -182,7 +203,7 @@ class Encoder(ValueEncoder):
         if "ListWrapper" in in_tensorflow:
             return self._list_wrapper
         if bases and issubclass(cls, CONTAINERS):
-            return self._container
+            return self._container_handler(cls)
         has_own_way = user_method(cls, "__reduce__") or user_method(cls, "__reduce_ex__")
         if not bases or has_own_way or not _is_plain(cls):
             return self._reduced
@@ -198,14 +219,15 @@ class Encoder(ValueEncoder):
         except (AttributeError, RuntimeError, TypeError) as error:
             raise Uncarriable(value, str(error)) from error
         if kind not in backends.VARIABLES:
-            return self._remember_after(value, ["backend", kind, *map(self._part, parts)])
+            return self._remember_after(value, ["backend", kind, *self._parts(parts)])
         # A shell is made before any state, and so cannot refer to what states have remembered.
-        return self._enrol(
-            value, ["backend", kind, *self._in_own_scope(lambda: list(map(self._part, parts)))]
-        )
+        return self._enrol(value, ["backend", kind, *self._in_own_scope(lambda: self._parts(parts))])
 
-    def _part(self, part: Any) -> Any:
-        return self._array(part, is_borrowed=True) if isinstance(part, np.ndarray) else self.encode(part)
+    def _parts(self, parts: list[Any]) -> list[Any]:
+        return [
+            self._array(part, is_borrowed=True) if isinstance(part, np.ndarray) else walk.encode(self, part)
+            for part in parts
+        ]
 
     def _foreign(self, value: Any) -> Any:
         if self._outside is None or not self._is_for_outside(value):
@@ -231,29 +253,20 @@ class Encoder(ValueEncoder):
         if isinstance(obj, (type, FunctionType)):
             return self._code_state(obj, self._shells[number - self._first])
         if type(obj) not in self._bases:
-            return self._own_attributes(backends.extra_attributes(obj), obj)
+            return walk.attributes(self, backends.extra_attributes(obj), obj)
         bases = self._bases[type(obj)]
         self._aliases = internals.aliases_of(obj, bases, self._members.objects)
         state = internals.state_of(obj, bases)
-        encoded = self._own_attributes(state, obj) if is_attributes(state) else self.encode(state)
+        encoded = walk.attributes(self, state, obj) if is_attributes(state) else self.encode(state)
         self._aliases = {}
         return encoded
 
-    def _own_attributes(self, state: dict[str, Any], owner: object) -> dict[str, Any]:
-        """Encodes them in place."""
-        plain = () if self._aliases else ATOMS
-        for name, value in state.items():
-            if type(value) in plain:
-                continue
-            self._attribute = name
-            try:
-                state[name] = self.encode(value)
-            except Uncarriable as fault:
-                fault.is_remade = bool(internals.setters_of(type(owner), name))
-                if not (fault.is_remade and package_of(type(value)) == "_thread"):
-                    raise fault.inside(f".{name}") from fault.__cause__
-                state[name] = ["renewed", type(value).__name__]
-        return state
+    def _excuse(self, fault: Uncarriable, owner: object, name: str, value: object) -> Any:
+        """The walk asks what may stand for an attribute that cannot be carried."""
+        fault.is_remade = bool(internals.setters_of(type(owner), name))
+        if fault.is_remade and package_of(type(value)) == "_thread":
+            return ["renewed", type(value).__name__]
+        raise fault
 
     def _class(self, cls: type) -> Any:
         if id(cls) in CONSTANT_NAMES:
@@ -277,7 +290,7 @@ class Encoder(ValueEncoder):
         state = by_value.body_of(thing) if isinstance(thing, type) else self._function_state(thing, True)
         outside, self._outside = self._outside, None
         try:
-            return self._in_own_scope(lambda: self._attributes(state))
+            return self._in_own_scope(lambda: walk.attributes(self, state))
         except Uncarriable as fault:
             if not is_named_in_main(thing):
                 raise
@@ -293,11 +306,10 @@ class Encoder(ValueEncoder):
             return named
         if "." not in function.__qualname__ and is_named_in_main(function):
             return self._enrol_code("named function", function, function.__code__)
-        module = function.__globals__.get("__name__", "")
-        is_framework = module.partition(".")[0] in FRAMEWORKS
-        is_at_home = getattr(sys.modules.get(module), "__dict__", None) is function.__globals__
-        is_at_home = is_at_home and (is_framework or is_importable(module))
-        place = is_at_home and is_framework and place_in_module(module, function.__code__)
+        key = id(function.__code__), id(function.__globals__)
+        if key not in self._homes:
+            self._homes[key] = function, _home_of(function)
+        module, is_at_home, place = self._homes[key][1]
         if place and not (
             function.__closure__ or function.__defaults__ or function.__kwdefaults__ or vars(function)
         ):
@@ -309,7 +321,7 @@ class Encoder(ValueEncoder):
 
     def _closure(self, function: FunctionType, code: Any, home: Any, with_globals: bool) -> Any:
         head = ["function", self._remember(function), code, home]
-        return [*head, self._attributes(self._function_state(function, with_globals))]
+        return [*head, walk.attributes(self, self._function_state(function, with_globals))]
 
     def _function_state(self, function: FunctionType, with_globals: bool) -> dict[str, Any]:
         names = ("__name__", "__qualname__", "__defaults__", "__kwdefaults__")

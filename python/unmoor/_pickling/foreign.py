@@ -8,7 +8,8 @@ from enum import Enum
 from types import FunctionType, ModuleType
 from typing import Any
 
-from .names import FRAMEWORKS, is_named_in_main, name_of, package_of
+from .._libraries import package_of
+from .names import FRAMEWORKS, is_named_in_main, name_of
 
 # Their objects are values, or are part of how Keras works.
 _OURS = FRAMEWORKS | {"builtins", "collections", "functools", "inspect", "typing", "dataclasses", "_thread"}

@@ -11,7 +11,8 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from .names import KERAS, keras_bases, user_method
+from .._libraries import KERAS, keras_bases
+from .names import user_method
 
 _CLASSES = {
     # Keras 3

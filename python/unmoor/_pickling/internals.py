@@ -10,9 +10,10 @@ from types import CodeType, FunctionType
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from .._libraries import keras_bases, package_of, per_class
 from .backends import holder_of, kind_of, tensorflow_bases
 from .by_value import functions_in, names_in
-from .names import keras_bases, package_of, per_class, user_method
+from .names import user_method
 
 #: For a number or a text that stands for an object: how it is derived, and the object.
 Aliases = dict[Any, tuple[str, Any]]

@@ -4,28 +4,18 @@ from __future__ import annotations
 
 import inspect
 import sys
-from collections.abc import Callable, Iterator
-from functools import cache, lru_cache, reduce
+from collections.abc import Iterator
+from functools import cache, reduce
 from importlib import import_module
 from types import CodeType, FunctionType
-from typing import Any, TypeVar, cast
+from typing import Any
 
-F = TypeVar("F", bound=Callable[..., Any])
+from .._libraries import KERAS, package_of, per_class
 
-KERAS = frozenset({"keras", "tf_keras"})
 FRAMEWORKS = KERAS | {"tensorflow", "jax", "jaxlib", "torch", "optree"}
 _KNOWN = FRAMEWORKS | {"builtins", "collections", "copyreg", "functools", "inspect", "typing", "weakref"}
 # A spawned process runs the main script under the second name.
 _MAIN = ("__main__", "__mp_main__")
-
-
-def per_class(function: F) -> F:
-    """Caches what is asked of a class, for each of its many objects."""
-    return cast(F, lru_cache(maxsize=4096)(function))
-
-
-def package_of(thing: object) -> str:
-    return str(getattr(thing, "__module__", None)).partition(".")[0]
 
 
 def is_custom(code: object) -> bool:
@@ -36,12 +26,6 @@ def is_custom(code: object) -> bool:
 def module_of(thing: object) -> str:
     name = str(getattr(thing, "__module__", None))
     return "__main__" if name in _MAIN else name
-
-
-@per_class
-def keras_bases(cls: type) -> dict[str, type]:
-    """The classes of Keras among the bases, by name."""
-    return {base.__name__: base for base in cls.__mro__ if package_of(base) in KERAS}
 
 
 @per_class

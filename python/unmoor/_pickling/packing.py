@@ -7,14 +7,15 @@ from importlib import import_module
 from typing import Any
 
 from .._findings import warn
+from .._libraries import keras_bases, layers_of, library_name, names_keras_3, version_of
 from . import container, internals
 from .collector import collector_paused
 from .container import Array, Tensors
 from .decoder import BYTECODE
-from .description import custom_code, describe, is_keras_3, layers_of, library_of, version_of
+from .description import custom_code, describe
 from .encoder import Encoder, Members
 from .errors import Uncarriable
-from .names import FRAMEWORKS, keras_bases
+from .names import FRAMEWORKS
 
 # Objects of the others are rebuilt through their public interfaces.
 _VERSIONED = ("keras", "tf_keras", "tensorflow", "torch")
@@ -25,14 +26,14 @@ class KerasMustDoIt(Exception):
 
 
 def backend_of(library: str) -> str:
-    return str(import_module(library).config.backend()) if is_keras_3(library) else "tensorflow"
+    return str(import_module(library).config.backend()) if names_keras_3(library) else "tensorflow"
 
 
 @collector_paused()
 def pack(root: Any, members: Members, outside: list[Any] | None) -> list[Array]:
     """The pieces of the container. What is left to the pickler is added to `outside`."""
     tensors, first = Tensors(), len(members.objects)
-    library = library_of(root)
+    library = library_name(root)
     bases = keras_bases(type(root))
     header: dict[str, Any] = {"kind": "model" if "Model" in bases else "part", "bytecode": BYTECODE}
     if library:
@@ -92,7 +93,7 @@ def settle(root: Any, fault: Uncarriable, is_described: bool) -> None:
             "The model is built again from its config. Attributes that were added to its layers are lost."
         )
         warn("rebuilt-model", fault.path, fault.cause, advice)
-    elif is_keras_3(str(library_of(root))):
+    elif names_keras_3(library_name(root)):
         raise fault.refusal() from fault.__cause__
     else:
         warn("rebuilt-model", fault.path, fault.cause, "The model is left to Keras's own pickling.")

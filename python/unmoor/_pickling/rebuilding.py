@@ -9,12 +9,12 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
+from .._libraries import names_keras_3
 from .container import Array
 from .decoder import BYTECODE
 from .description import (
     dicts_in,
     inner_module,
-    is_keras_3,
     lambda_in,
     optimiser_variables,
     parts_of,
@@ -37,7 +37,7 @@ def library_for(header: dict[str, Any]) -> str:
     library = "tf_keras" if is_old and wants_legacy and find_spec("tf_keras") else "keras"
     if not find_spec(library):
         raise cannot_load("other-version", "Keras is not installed", "Install it: pip install keras.")
-    if not is_old and not is_keras_3(library):
+    if not is_old and not names_keras_3(library):
         cause = f"Keras {header['keras_version']} pickled it, and Keras 2 cannot build its models"
         raise cannot_load("other-version", cause, "Load it with Keras 3.")
     return library
@@ -52,7 +52,7 @@ def check_lambdas(description: dict[str, Any], bytecode: str) -> None:
 
 def rebuild(library: str, description: dict[str, Any], array: Arrays, custom: dict[str, Any]) -> Any:
     """For a description from the same generation of Keras."""
-    if is_keras_3(library):
+    if names_keras_3(library):
         return _keras_3(description, array, custom)
     return _keras_2(library, description, array, custom)
 

@@ -11,21 +11,19 @@ import os
 import weakref
 from abc import ABC, abstractmethod
 from collections import OrderedDict
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 from functools import cached_property
 from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
+from .._core import pickling as walk
+from .._libraries import package_of
 from . import by_value, internals
 from .container import Array, Tensors, as_bytes
 from .errors import Uncarriable
-from .names import (
-    is_importable,
-    name_of,
-    package_of,
-)
+from .names import is_importable, name_of
 
 ATOMS = frozenset({type(None), bool, int, float, str})
 CONTAINERS = (list, OrderedDict, dict, set)
@@ -46,7 +44,10 @@ CONSTANT_NAMES = {id(value): name for name, value in CONSTANTS.items()}
 
 
 class ValueEncoder(ABC):
-    """Encodes Python's own values, keeping the identity of those that can change."""
+    """Encodes Python's own values, keeping the identity of those that can change.
+
+    Atoms, containers and references are the work of `walk`, in Rust, which uses the tables and handlers here.
+    """
 
     def __init__(self, tensors: Tensors, numbers: dict[int, int]) -> None:
         """`numbers` are those of the objects that are encoded elsewhere, by address."""
@@ -62,34 +63,19 @@ class ValueEncoder(ABC):
     def _handler(self, cls: type) -> Callable[[Any], Any]: ...
 
     def encode(self, value: Any) -> Any:
-        cls = type(value)
-        if cls in ATOMS:
-            if self._aliases and cls in (int, str) and value in self._aliases:
-                how, obj = self._aliases[value]
-                return ["alias", how, self.encode(obj)]
-            return value
-        address = id(value)
-        if address in self._numbers:
-            self._referred.add(number := self._numbers[address])
-            return ["member", number]
-        if address in self._globals:
-            return self._globals[address][1]
-        if address in self._memo:
-            return ["again", self._memo[address][0]]
-        if cls not in self._handlers:
-            self._handlers[cls] = self._handler(cls)
-        return self._handlers[cls](value)
+        return walk.encode(self, value)
 
     def _plain_handler(self, cls: type) -> Callable[[Any], Any] | None:
         if cls in CONTAINERS:
-            return self._container
+            return self._container_handler(cls)
+        if cls in (int, str):  # The walk hands over only those among the aliases.
+            return lambda key: ["alias", self._aliases[key][0], self.encode(self._aliases[key][1])]
         if issubclass(cls, ModuleType):
             return self._module
         if issubclass(cls, np.generic) and cls is not np.void:
             return lambda scalar: ["scalar", self._array(np.asarray(scalar))]
         plain: dict[type, Callable[[Any], Any]] = {
-            tuple: self._tuple,
-            frozenset: lambda value: ["frozenset", *self._items(self._ordered(value))],
+            frozenset: lambda value: ["frozenset", *walk.items(self, self._ordered(value))],
             bytes: self._bytes,
             np.ndarray: self._array,
             CodeType: lambda code: ["bytecode", code.co_name, self._bytes(by_value.marshalled(code))],
@@ -105,41 +91,9 @@ class ValueEncoder(ABC):
         }
         return plain.get(cls)
 
-    def _tuple(self, value: tuple[Any, ...]) -> Any:
-        return ["tuple", *self._items(value)]
-
-    def _items(self, items: Iterable[Any]) -> list[Any]:
-        encoded: list[Any] = []
-        plain = () if self._aliases else ATOMS
-        try:
-            for item in items:
-                encoded.append(item if type(item) in plain else self.encode(item))
-        except Uncarriable as fault:
-            raise fault.inside(f"[{len(encoded)}]") from fault.__cause__
-        return encoded
-
-    def _attributes(self, state: dict[str, Any]) -> dict[str, Any]:
-        encoded = {}
-        for name, value in state.items():
-            try:
-                encoded[name] = self.encode(value)
-            except Uncarriable as fault:
-                raise fault.inside(f".{name}") from fault.__cause__
-        return encoded
-
-    def _container(self, value: Any) -> Any:
-        cls = type(value)
-        number = self._remember(value)
-        if cls in CONTAINERS and not value:
-            return [cls.__name__, number]
-        base = cls if cls in CONTAINERS else next(base for base in CONTAINERS if issubclass(cls, base))
-        if issubclass(base, dict):
-            items = self._entries(value.items())
-        else:
-            items = self._items(self._ordered(value) if base is set else value)
-        if cls is base:
-            return [base.__name__, number, items]
-        return [base.__name__, number, items, self.encode(cls), self._attributes(vars(value))]
+    def _container_handler(self, cls: type) -> Callable[[Any], Any]:
+        """Given the base, the walk encodes them itself."""
+        return next(base for base in CONTAINERS if issubclass(cls, base))
 
     def _refuse(self, value: object) -> Any:
         raise Uncarriable(value)
@@ -166,15 +120,6 @@ class ValueEncoder(ABC):
     def _call(self, function: Any, *arguments: Any) -> Any:
         return ["call", self.encode(function), *map(self.encode, arguments)]
 
-    def _entries(self, mapping: Any) -> list[Any]:
-        encoded: list[Any] = []
-        for key, value in mapping:
-            try:
-                encoded += self.encode(key), self.encode(value)
-            except Uncarriable as fault:
-                raise fault.inside(f"[{key!r}]") from fault.__cause__
-        return encoded
-
     def _list_wrapper(self, value: Any) -> Any:
         """Its items are among its attributes."""
         try:
@@ -183,7 +128,7 @@ class ValueEncoder(ABC):
                 self._remember(value),
                 [],
                 self.encode(type(value)),
-                self._attributes(vars(value)),
+                walk.attributes(self, vars(value)),
             ]
         except Uncarriable as fault:
             fault.path = fault.path.removeprefix("._storage")
@@ -194,7 +139,7 @@ class ValueEncoder(ABC):
 
     def _array(self, array: Array, is_borrowed: bool = False) -> Any:
         if array.dtype == object:
-            return self._remember_after(array, ["objects", list(array.shape), self._items(array.flat)])
+            return self._remember_after(array, ["objects", list(array.shape), walk.items(self, array.flat)])
         if array.dtype.names or array.dtype.hasobject or array.dtype.kind == "T":
             return self._reduced(array)
         number = self._tensors.add(array)
@@ -223,12 +168,12 @@ class ValueEncoder(ABC):
         made = self._remember_after(value, made) if has_identity else made
         if state is None and items is None and entries is None:
             return made
-        contents = [self._items(items or ()), self._entries(entries or ())]
+        contents = [walk.items(self, items or ()), walk.entries(self, entries or ())]
         return [
             "filled",
             made,
             *contents,
-            self._attributes(state) if is_attributes(state) else self.encode(state),
+            walk.attributes(self, state) if is_attributes(state) else self.encode(state),
             self.encode(setter),
         ]
 

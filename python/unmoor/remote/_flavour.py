@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from .._core import __version__
-from .._libraries import library_of
+from .._libraries import library_name, names_keras_3
 from .._live.keras_model import is_model
 
 
@@ -22,7 +22,7 @@ class Flavour:
     def __init__(self, package: str) -> None:
         self.package = package
         self.keras: Any = import_module(package)
-        self.is_keras_3 = hasattr(self.keras, "ops")
+        self.is_keras_3 = names_keras_3(package)
         if package == "keras" and not self.is_keras_3:
             # Until TensorFlow 2.13, the package had not all of the public names.
             self.keras = import_module("tensorflow").keras
@@ -32,7 +32,7 @@ class Flavour:
     def of(cls, model: object) -> Flavour:
         if not is_model(model):
             raise TypeError(f"model must be a Keras model, not {type(model).__name__}")
-        return cls(library_of(model).__name__.split(".")[0])
+        return cls(str(library_name(model)))
 
     def libraries(self) -> dict[str, str]:
         versions = {"python": platform.python_version(), "unmoor": __version__}
