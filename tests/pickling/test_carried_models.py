@@ -324,7 +324,7 @@ def test_what_cannot_be_carried_is_named(value, place, carry):
     assert raised.value.code == "cannot-carry"
 
 
-
+@each_way
 def test_rare_values_keep_their_types(carry):
     model = small(layers.Dense(3))
     atoms = [float("nan"), -float("inf"), -0.0, 1e22, 5e-324, 2**63, -(2**200), True, 1, 1.0, None]
@@ -336,7 +336,7 @@ def test_rare_values_keep_their_types(carry):
     assert repr(carry(model).extra) == repr(model.extra)
 
 
-
+@each_way
 def test_a_value_nested_without_end_is_refused(carry):
     model = small(layers.Dense(3))
     vars(model)["extra"] = functools.reduce(lambda inner, _: [inner], range(100_000), [])
