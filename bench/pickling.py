@@ -27,6 +27,7 @@ import unmoor
 LIBRARIES = {"keras": "Keras 3", "tf_keras": "tf-keras"}
 MODELS = ["ResNet50", "MobileNetV2"]
 RUNS = 5
+TURNS = 9
 
 
 def make(library: str, name: str) -> Any:
@@ -54,6 +55,16 @@ def seconds(work: Callable[[], object], runs: int) -> float:
     return statistics.median(times)
 
 
+def in_turns(work: Callable[[], object]) -> list[float]:
+    """The median seconds with unmoor and without. Taking turns evens out a machine's slow spells."""
+    switches = (unmoor.install, unmoor.uninstall)
+    times = []
+    for switch in switches * TURNS:
+        switch()
+        times.append(seconds(work, 1))
+    return [statistics.median(times[side::2]) for side in (0, 1)]
+
+
 def extra_memory(work: Callable[[], object]) -> int:
     """How far the resident set rises, with the result, in bytes."""
     gc.collect()
@@ -64,12 +75,11 @@ def extra_memory(work: Callable[[], object]) -> int:
     return peak_memory() - before
 
 
-def measure(model: Any, runs: int, loading_runs: int) -> dict[str, float]:
+def measure(model: Any, loading_runs: int) -> dict[str, float]:
     size = sum(np.asarray(variable).nbytes for variable in state(model))
     data = pickle.dumps(model, 5)
     figures: dict[str, float] = {"size": size}
     for protocol in (4, 5):
-        figures[f"dumps {protocol}"] = seconds(partial(pickle.dumps, model, protocol), runs)
         figures[f"memory {protocol}"] = extra_memory(partial(pickle.dumps, model, protocol)) / size
         with Path(os.devnull).open("wb") as sink:
             figures[f"file {protocol}"] = extra_memory(partial(pickle.dump, model, sink, protocol)) / size
@@ -88,11 +98,16 @@ def compare(library: str, name: str, is_full: bool) -> dict[str, dict[str, float
     unmoor.install()
     for got, want in zip(state(pickle.loads(pickle.dumps(model))), state(model), strict=True):
         np.testing.assert_array_equal(got, want)
-    ours = measure(model, RUNS, RUNS)
+    ours = measure(model, RUNS)
     unmoor.uninstall()
     is_slow = library == "tf_keras"
     loading_runs = 0 if is_slow and name == "ResNet50" and not is_full else 1 if is_slow else 3
-    return {"ours": ours, "theirs": measure(model, 3, loading_runs)}
+    theirs = measure(model, loading_runs)
+    for protocol in (4, 5):
+        ours[f"dumps {protocol}"], theirs[f"dumps {protocol}"] = in_turns(
+            partial(pickle.dumps, model, protocol)
+        )
+    return {"ours": ours, "theirs": theirs}
 
 
 def table(title: str, columns: dict[str, str], results: dict[str, Any], cell: Callable[..., str]) -> None:
