@@ -1,9 +1,9 @@
 """What survives a pickle and a copy. test_carried_elsewhere.py runs this on each Keras and backend."""
 
 import copy
-import functools
 import dataclasses
 import enum
+import functools
 import io
 import pickle
 import threading
