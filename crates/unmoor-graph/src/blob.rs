@@ -1,3 +1,4 @@
+use std::collections::VecDeque;
 use std::fs::File;
 use std::io;
 use std::ops::{Deref, Range};
@@ -14,6 +15,12 @@ pub(crate) const MAX_RESIDENT: usize = 12 << 20;
 
 /// The stretch of a map that was released last. The next read often lies in it, so it is kept for now.
 static LEFT_BEHIND: Mutex<(Weak<Mmap>, Range<usize>)> = Mutex::new((Weak::new(), 0..0));
+
+/// Reads below this size hop about a file, and would each displace that stretch.
+const SMALL_READ: usize = 1 << 16;
+
+/// The stretches around the last small reads, oldest first.
+static AROUND_SMALL_READS: Mutex<VecDeque<(Weak<Mmap>, Range<usize>)>> = Mutex::new(VecDeque::new());
 
 /// Shared bytes that remember whether they are a mapped file, so that their pages can be given back.
 #[derive(Clone, Default)]
@@ -62,6 +69,9 @@ impl Blob {
         let offset = self.bytes.as_ptr() as usize - map.as_ptr() as usize;
         let start = (offset + range.start) / HUGE_PAGE * HUGE_PAGE;
         let end = (offset + range.end).next_multiple_of(HUGE_PAGE).min(map.len());
+        if range.len() < SMALL_READ {
+            return evict_later(map, start..end);
+        }
         if end - start > MAX_RESIDENT {
             return evict(map, start..end);
         }
@@ -76,6 +86,20 @@ impl Blob {
         if let Some(older) = older.upgrade() {
             evict(&older, stretch);
         }
+    }
+}
+
+fn evict_later(map: &Arc<Mmap>, stretch: Range<usize>) {
+    let Ok(mut kept) = AROUND_SMALL_READS.try_lock() else { return evict(map, stretch) };
+    if !kept.iter().any(|(other, range)| other.as_ptr() == Arc::as_ptr(map) && *range == stretch) {
+        kept.push_back((Arc::downgrade(map), stretch));
+    }
+    if kept.len() > MAX_RESIDENT / HUGE_PAGE
+        && let Some((oldest, stretch)) = kept.pop_front()
+        && let Some(oldest) = oldest.upgrade()
+    {
+        drop(kept);
+        evict(&oldest, stretch);
     }
 }
 

@@ -7,8 +7,6 @@ use crate::{Blob, DType, join_crc32c};
 
 /// Bytes are examined in pieces of this size, as they are first read, so that checking costs no extra pass.
 const PIECE: usize = 1 << 18;
-/// Giving back fewer bytes than this costs more than it saves.
-const MIN_RELEASE: usize = 1 << 16;
 
 /// What scattered reads may have made resident. It gives that back when it is too much, and when dropped.
 pub(super) struct Touched<'a> {
@@ -116,9 +114,7 @@ impl Stored {
         let claim = |&index: &usize| !self.pieces[index].is_claimed.swap(true, Ordering::Relaxed);
         covered.filter(claim).for_each(|index| _ = self.examine(index));
         let result = borrower(&self.blob[range.clone()]);
-        if range.len() >= MIN_RELEASE {
-            self.blob.release(range);
-        }
+        self.blob.release(range);
         result
     }
 
