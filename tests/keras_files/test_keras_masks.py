@@ -95,6 +95,24 @@ def test_masks_by_position_that_only_keras_3_has(tmp_path):
 
 
 @both_libraries
+def test_masks_that_are_not_just_0_and_1(k, tmp_path):
+    layers = k.layers
+
+    def build(x, mask):
+        attentions = [layers.MultiHeadAttention(2, 2, dropout=rate) for rate in (0.0, 0.1)]
+        if k is keras:
+            attentions += [layers.GroupQueryAttention(2, 2, 1, dropout=rate) for rate in (0.0, 0.1)]
+        return [
+            layers.Softmax()(x[:, :, 0], mask[:, 0]),
+            layers.MultiHeadAttention(2, 2)(x, x, attention_mask=mask, use_causal_mask=True),
+            *(attention(x, x, attention_mask=mask) for attention in attentions),
+        ]
+
+    mask = np.tile(np.array([1, 0.25, 0, 0.75, 1], np.float32), (3, 5, 1))
+    assert_graph_converts(k, build, X, mask, folder=tmp_path)
+
+
+@both_libraries
 def test_constant_masks(k, tmp_path):
     def build(x):
         return [

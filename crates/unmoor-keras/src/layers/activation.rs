@@ -2,12 +2,13 @@
 
 use itertools::Itertools;
 use serde_json::Value;
+use unmoor_graph::DType;
 use unmoor_model::Expr;
 use unmoor_model::ops::{Op, Reduction, Unary};
 
 use super::basic::size_or_any;
 use super::custom_code;
-use super::masks::mask_of_input;
+use super::masks::given_uncast;
 use crate::config::describe;
 use crate::import::Call;
 use crate::version::Version;
@@ -144,9 +145,13 @@ pub fn masked_softmax<'b>(c: &Call<'_, 'b>, x: Expr<'b>, mask: Option<Expr<'b>>,
     let replaces = c.flag("robust_masking", false)
         | c.flag("softmax_robust_masking", false)
         | (c.version >= Version(3, 13));
+    let mask = mask.map(|mask| match mask.dtype() != DType::Bool && replaces {
+        true => mask.cast(DType::F32).greater(0.5),
+        false => mask,
+    });
     let x = match mask {
         Some(mask) if replaces => mask.select(x, MASKED_LOGIT),
-        Some(mask) => x + (!mask).cast(x.dtype()) * MASKED_LOGIT,
+        Some(mask) => x + (mask.cast(x.dtype()) - 1) * -MASKED_LOGIT,
         None => x,
     };
     let y = match axes {
@@ -157,10 +162,14 @@ pub fn masked_softmax<'b>(c: &Call<'_, 'b>, x: Expr<'b>, mask: Option<Expr<'b>>,
             (x - ((x - greatest).exp().reduce(Reduction::Sum, axes, true).log() + greatest)).exp()
         }
     };
-    mask.filter(|_| c.version >= Version(3, 10)).map_or(y, |mask| mask.select(y, 0))
+    mask.filter(|_| c.version >= Version(3, 10)).map_or(y, |mask| match mask.dtype() {
+        DType::Bool => mask.select(y, 0),
+        _ => y * mask.cast(y.dtype()),
+    })
 }
 
 pub fn softmax<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let x = c.float()?;
-    Ok(masked_softmax(c, x, mask_of_input(c, 1)?, &c.axes("axis", x)?))
+    let mask = given_uncast(c, 1, "mask")?.or(c.input()?.mask);
+    Ok(masked_softmax(c, x, mask, &c.axes("axis", x)?))
 }

@@ -1,12 +1,13 @@
 //! Attention.
 
 use itertools::Itertools;
+use unmoor_graph::DType;
 use unmoor_model::ops::Reduction;
 use unmoor_model::{Expr, Finding};
 
 use super::activation::{MASKED_LOGIT, masked_softmax};
 use super::basic::{size_or_any, stays_random};
-use super::masks::{given, masked_inputs};
+use super::masks::{given, given_uncast, masked_inputs};
 use super::reshaping::repeated;
 use crate::Result;
 use crate::config::Layer;
@@ -84,9 +85,12 @@ fn attention_mask<'b>(c: &Call<'_, 'b>, [query, value, key]: [Flow<'b>; 3]) -> R
         own(given(c, 5, "key_mask")?, key, -2),
         c.is_asked("use_causal_mask").then(|| distances().greater_equal(0)),
         window.map(|window| distances().abs().less(window)),
-        given(c, 6, "attention_mask")?,
+        given_uncast(c, 6, "attention_mask")?,
     ];
-    Ok(masks.into_iter().flatten().reduce(|a, b| a & b))
+    // A sole mask reaches the softmax in its own dtype, but for MultiHeadAttention from Keras 3.7.
+    let is_cast = c.layer.class == "MultiHeadAttention" && c.version >= Version(3, 7);
+    let mask = masks.into_iter().flatten().reduce(|a, b| a & b.cast(DType::Bool));
+    Ok(mask.map(|mask| if is_cast { mask.cast(DType::Bool) } else { mask }))
 }
 
 /// MultiHeadAttention and GroupQueryAttention.
@@ -134,7 +138,7 @@ pub fn multi_head<'b>(c: &Call<'_, 'b>) -> Result<Vec<Flow<'b>>> {
     // Keras 3's fused attention leaves a query with no key to attend to all.
     let is_fused = dropout(c)? == 0.0 && c.version >= Version(3, 7) && rank == 3 && !gives_scores;
     let weights = match mask {
-        Some(mask) if is_fused => mask.select(scores, MASKED_LOGIT).softmax(-1),
+        Some(mask) if is_fused => mask.cast(DType::Bool).select(scores, MASKED_LOGIT).softmax(-1),
         _ => masked_softmax(c, scores, mask, &(-count..0).collect_vec()),
     };
     let y = weights.reshape(merged.shape()).matmul(rows(v)).reshape_as(&[q.sizes(0, -1), v.size(-1)]);

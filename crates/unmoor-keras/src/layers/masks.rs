@@ -21,17 +21,21 @@ pub fn masking<'b>(c: &Call<'_, 'b>) -> Result<Vec<Flow<'b>>> {
 }
 
 fn as_mask<'b>(c: &Call<'_, 'b>, given: &Argument<Flow<'b>>, key: &str) -> Result<Option<Expr<'b>>> {
-    let mask = match given {
+    Ok(match given {
         Argument::Plain(json) if json::leaves(json).into_iter().all(Value::is_null) => None,
         Argument::Plain(json) => Some(c.array(json, DType::F32).ok_or_else(|| c.invalid(key))?),
         _ => given.tensors().first().map(|flow| flow.value),
-    };
-    Ok(mask.map(|mask| mask.cast(DType::Bool)))
+    })
 }
 
-/// The mask that an argument is, which may be a constant.
-pub fn given<'b>(c: &Call<'_, 'b>, position: usize, key: &str) -> Result<Option<Expr<'b>>> {
+/// The mask that an argument is, which may be a constant, in its own dtype: Softmax tells 0.3 from 1.
+pub fn given_uncast<'b>(c: &Call<'_, 'b>, position: usize, key: &str) -> Result<Option<Expr<'b>>> {
     c.argument(position, key).map_or(Ok(None), |given| as_mask(c, given, key))
+}
+
+/// The same, as truths.
+pub fn given<'b>(c: &Call<'_, 'b>, position: usize, key: &str) -> Result<Option<Expr<'b>>> {
+    Ok(given_uncast(c, position, key)?.map(|mask| mask.cast(DType::Bool)))
 }
 
 /// The inputs with the masks that the layer reads. Keras 3 may be given those by position, and does not then
@@ -43,7 +47,7 @@ pub fn masked_inputs<'b>(c: &Call<'_, 'b>, position: usize) -> Result<Vec<Flow<'
         masks => masks.map(Argument::items).unwrap_or_default(),
     };
     for (input, mask) in inputs.iter_mut().zip(masks) {
-        input.mask = as_mask(c, &mask, "mask")?.or(input.mask);
+        input.mask = as_mask(c, &mask, "mask")?.map(|mask| mask.cast(DType::Bool)).or(input.mask);
     }
     Ok(inputs)
 }
