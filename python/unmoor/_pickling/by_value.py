@@ -8,6 +8,7 @@ import marshal
 import os
 import sys
 from abc import ABCMeta
+from collections import namedtuple
 from collections.abc import Iterator
 from contextlib import suppress
 from enum import Enum
@@ -21,6 +22,7 @@ import numpy as np
 from .names import is_named_in_main, look_up, module_of, name_of, nested_code
 
 _MADE_WITH_THE_CLASS = {"_abc_impl", "__module__", "__slotnames__", "__slots__"}
+_FIELD: Any = type(vars(namedtuple("Any", "field"))["field"])
 #: The fingerprints that rebuilt classes came with, so that they are recognised when they go home.
 ARRIVED: WeakKeyDictionary[type, list[str]] = WeakKeyDictionary()
 # A function that was called twice has made two equal classes. The one pickled last is the likelier.
@@ -149,6 +151,11 @@ class _Outline:
         functions = list(functions_in(value))
         if functions or not self.is_full:
             return functions
+        # These two are what a namedtuple holds beside functions.
+        if isinstance(value, _FIELD):
+            return list(value.__reduce__()[1])
+        if value is tuple.__new__:
+            return [tuple]
         self.is_private = True
         return [os.getpid(), id(value)]
 

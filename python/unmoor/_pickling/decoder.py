@@ -84,13 +84,30 @@ class Decoder:
         self._make_shells()
         for number in self._numbers:
             self._tag_member(number)
-        self._arrivals.open_graphs.append(self)
+        self._open()
         return self.decode(self._graph["root"])
 
     def whole(self, outside: Sequence[Any] = ()) -> Any:
         self._make_shells()
-        self._arrivals.open_graphs.append(self)
+        self._open()
         return self.fill(outside)
+
+    def _open(self) -> None:
+        self._arrivals.open_graphs.append(self)
+        # Classes come first, since other states, and the objects left to the pickler, may be their instances.
+        for member, state in self._states(of_code=True):
+            if id(member) in self._new_code:
+                self._fill_code(member, state)
+
+    def _states(self, of_code: bool) -> list[tuple[Any, Any]]:
+        """Either the classes and functions or the other members, each with its encoded state."""
+        shells, first = self._graph["shells"], self._graph["first"]
+        return [
+            (self._members[number], state)
+            for batch in self._graph["states"]
+            for number, state in batch
+            if (shells[number - first][0] in ("class", "named function")) == of_code
+        ]
 
     def abandon(self) -> None:
         for number in self._numbers:
@@ -101,17 +118,9 @@ class Decoder:
     def fill(self, outside: Sequence[Any]) -> Any:
         """Returns the root."""
         self._outside = outside
-        states = [state for batch in self._graph["states"] for state in batch]
-        # Classes come first, since other states may hold their instances.
-        is_code = {"class", "named function"}.__contains__
-        shells, first = self._graph["shells"], self._graph["first"]
-        for number, state in states:
-            if is_code(shells[number - first][0]) and id(self._members[number]) in self._new_code:
-                self._fill_code(self._members[number], state)
         root = self.decode(self._graph["root"])
-        for number, state in states:
-            if not is_code(shells[number - first][0]):
-                self._fill_object(self._members[number], state)
+        for member, state in self._states(of_code=False):
+            self._fill_object(member, state)
         self._is_filled = True
         graphs = self._arrivals.open_graphs
         if all(graph._is_filled for graph in graphs):
