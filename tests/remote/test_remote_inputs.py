@@ -1,5 +1,6 @@
 """A bundle that is run, killed and resumed ends as the same local fit does, for each kind of data."""
 
+import json
 import os
 import subprocess
 import sys
@@ -218,3 +219,57 @@ def test_jax(tmp_path):
         [sys.executable, "-c", script], cwd=tmp_path, env=env, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
+
+
+PACK_NAMEDTUPLES = """if True:
+    import collections, json, keras, numpy as np, tensorflow as tf, unmoor.remote
+    from my_types import Inner
+
+    Outer = collections.namedtuple("Outer", "inner scale")
+
+    class Reader(keras.Model):
+        def build(self, _):
+            self.gain = self.add_weight(shape=(), initializer="ones")
+
+        def call(self, x):
+            assert isinstance(x, Outer)
+            return x.inner.rows * x.scale * self.gain
+
+    rows = np.linspace(0, 1, 8, dtype="float32")[:, None]
+    x = Outer(Inner(rows), rows + 2)
+    calls = {
+        "arrays": {"x": x, "y": rows},
+        "dataset": {"x": tf.data.Dataset.from_tensor_slices((x, rows)).batch(4)},
+        "generator": {"x": ((x, rows) for _ in range(99)), "steps_per_epoch": 2},
+    }
+    losses = {}
+    for name, call in calls.items():
+        model = Reader()
+        model.compile("sgd", "mse")
+        model(x)
+        unmoor.remote.pack(model, name, verbose=0, **call)
+        losses[name] = model.fit(verbose=0, **call).history["loss"]
+    print(json.dumps(losses))
+"""
+RUN_FOR_LOSSES = """if True:
+    import sys, unmoor.remote, unmoor.remote._run
+    unmoor.remote._run.run(sys.argv[1])
+    print(unmoor.remote.attach(sys.argv[1]).result()[1].history["loss"])
+"""
+
+
+@pytest.mark.parametrize("backend", ["tensorflow", "jax"])
+def test_data_in_namedtuples_of_the_script_and_of_a_local_module(backend, tmp_path):
+    env = with_package(KERAS_BACKEND=backend, JAX_PLATFORMS="cpu")
+
+    def python(*arguments):
+        done = subprocess.run([sys.executable, *arguments], cwd=tmp_path, env=env, capture_output=True)
+        assert done.returncode == 0, done.stderr.decode()
+        return done.stdout
+
+    module = tmp_path / "my_types.py"
+    module.write_text("import collections\nInner = collections.namedtuple('Inner', 'rows')")
+    losses = json.loads(python("-c", PACK_NAMEDTUPLES))
+    module.unlink()
+    for name, want in losses.items():
+        assert json.loads(python("-c", RUN_FOR_LOSSES, name)) == pytest.approx(want)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import io
 import os
 import pickle
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import FunctionType, ModuleType
 from typing import Any, TypeVar
 
@@ -13,6 +15,13 @@ from .hooks import is_ours
 from .names import name_of
 
 T = TypeVar("T")
+
+
+class DataPickler(pickle.Pickler):
+    """Python's own, but a class that cannot be imported, such as a script's namedtuple, goes by value."""
+
+    def reducer_override(self, obj: Any) -> Any:
+        return departure.reduce(obj) if isinstance(obj, type) and name_of(obj) is None else NotImplemented
 
 
 class _Pickler(pickle.Pickler):
@@ -34,12 +43,24 @@ def dumps(obj: object) -> bytes:
     return file.getvalue()
 
 
-def loads(data: bytes | bytearray | memoryview) -> Any:
+def dump_data(obj: object, protocol: int) -> bytes:
+    file = io.BytesIO()
+    DataPickler(file, protocol).dump(obj)
+    return file.getvalue()
+
+
+@contextmanager
+def without_installing() -> Iterator[None]:
     token = loader.INSTALLS.set(False)
     try:
-        return pickle.loads(data)
+        yield
     finally:
         loader.INSTALLS.reset(token)
+
+
+def loads(data: bytes | bytearray | memoryview) -> Any:
+    with without_installing():
+        return pickle.loads(data)
 
 
 def clone(obj: T) -> T:

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
+from .._pickling import DataPickler, without_installing
 from ._bundle import Bundle, Writer
 from ._storage import CHUNK_SIZE, Chunk
 
@@ -38,12 +39,12 @@ class Arrays:
         structure = io.BytesIO()
         arrays = self
 
-        class Pickler(pickle.Pickler):
+        class Pickler(DataPickler):
             def persistent_id(self, value: Any) -> str | None:
                 return arrays._set_aside(value)
 
         Pickler(structure, 4).dump(value)
-        self._structure = structure.getvalue()
+        self.structure = structure.getvalue()
 
     def _set_aside(self, value: Any) -> str | None:
         if not hasattr(type(value), "__array__") or _package(value) in _OWN_PICKLE or np.isscalar(value):
@@ -62,7 +63,7 @@ class Arrays:
     def write(self, writer: Writer) -> dict[str, Any]:
         for name, array in self._arrays.values():
             writer.put(name, _npy_chunks(array))
-        writer.put(f"call/{self._name}.pkl", self._structure)
+        writer.put(f"call/{self._name}.pkl", self.structure)
         return {"kind": "arrays", "file": f"call/{self._name}.pkl"}
 
 
@@ -87,7 +88,8 @@ def load(bundle: Bundle, name: str) -> Any:
                 loaded[file] = _from_npy(bundle.read(file))
             return loaded[file]
 
-    return Unpickler(io.BytesIO(bundle.read(name).data)).load()
+    with without_installing():
+        return Unpickler(io.BytesIO(bundle.read(name).data)).load()
 
 
 def _from_npy(content: NDArray[np.uint8]) -> NDArray[Any]:

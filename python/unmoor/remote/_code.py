@@ -8,7 +8,7 @@ import site
 import sys
 import sysconfig
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -19,8 +19,8 @@ from ._storage import Folder
 _CODE = "call/code/"
 
 
-def sources(pickled: bytes) -> dict[str, bytes]:
-    """The files of the local modules that a pickle names, and of those that they import."""
+def sources(*pickles: bytes) -> dict[str, bytes]:
+    """The files of the local modules that the pickles name, and of those that they import."""
     paths = sysconfig.get_paths()
     installed = [paths["stdlib"], paths["platstdlib"], site.getusersitepackages(), *site.getsitepackages()]
     libraries = tuple(Path(path).resolve() for path in [*installed, str(Path(__file__).parent.parent)])
@@ -40,7 +40,7 @@ def sources(pickled: bytes) -> dict[str, bytes]:
     found: dict[str, bytes] = {}
     found_tops: set[str] = set()
     seen: set[str] = set()
-    waiting = [name for name in list(sys.modules) if local_file(name) and _is_named(name, pickled)]
+    waiting = [name for name in list(sys.modules) if local_file(name) and _is_named(name, pickles)]
     while waiting:
         name = waiting.pop()
         path = None if name in seen else local_file(name)
@@ -55,11 +55,11 @@ def sources(pickled: bytes) -> dict[str, bytes]:
     return found
 
 
-def _is_named(module: str, pickled: bytes) -> bool:
-    """Whether the name is a string of the pickle, or stands in the JSON of a model within it."""
+def _is_named(module: str, pickles: Sequence[bytes]) -> bool:
+    """Whether the name is a string of a pickle, or stands in the JSON of a model within it."""
     name = module.encode()
     spellings = (b"\x8c%c%s" % (len(name) % 256, name), b',"%s",' % name, b',"%s"]' % name)
-    return any(spelling in pickled for spelling in spellings)
+    return any(spelling in pickled for pickled in pickles for spelling in spellings)
 
 
 def _imports(source: bytes, package: str) -> Iterator[str]:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import pickle
 import re
 import secrets
 from collections.abc import Iterator
 from typing import Any
 
+from .. import _pickling
 from ._bundle import Bundle, Writer
 
 _OUTSIDE = re.compile("PyFunc|GeneratorDataset|File|Record|TextLine|CSV|Sql|LMDB|Snapshot|Load|Save|Service")
@@ -104,12 +104,12 @@ class Graph:
 
     def write(self, writer: Writer, name: str) -> dict[str, Any]:
         writer.put(f"call/{name}.pb", self._graph.SerializeToString())
-        spec = pickle.dumps(self._original.element_spec, 4)
+        spec = _pickling.dump_data(self._original.element_spec, 4)
         return {"kind": "dataset", "file": f"call/{name}.pb", "spec": spec, "forgetful": self._is_forgetful()}
 
 
 def load(bundle: Bundle, entry: dict[str, Any]) -> Any:
-    return _restore(bundle.read(entry["file"]).tobytes(), pickle.loads(entry["spec"]))
+    return _restore(bundle.read(entry["file"]).tobytes(), _pickling.loads(entry["spec"]))
 
 
 def _restore(graph: bytes, spec: Any) -> Any:

@@ -108,6 +108,10 @@ class Inputs(ExitStack):
             folder = Folder(Path(self.enter_context(tempfile.TemporaryDirectory(prefix="unmoor-"))))
             self._staged = (folder, self._spool(folder.put))
 
+    def structures(self) -> list[bytes]:
+        """The pickles of the data in memory."""
+        return [arrays.structure for arrays in self._arrays.values()]
+
     def write(self, writer: Writer) -> dict[str, Any]:
         if self._staged is None:
             entries = self._spool(writer.put)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import pickle
 import reprlib
 import secrets
 from contextlib import suppress
 from typing import Any
 
+from .. import _pickling
 from .._findings import Error, error
 from . import _arguments, _code, _files
 from ._bundle import CALL, SETUP, TOPS, Writer, holds_bundle
@@ -52,7 +52,9 @@ def pack(model: Any, remote_dir: Location, *, overwrite: bool = False, **fit_kwa
         try:
             writer.begin()
             setup["inputs"] = inputs.write(writer)
-            for name, content in {CALL: call, SETUP: pickle.dumps(setup, 4), **code}.items():
+            pickled_setup = _pickling.dump_data(setup, 4)
+            code |= _code.sources(pickled_setup, *inputs.structures())
+            for name, content in {CALL: call, SETUP: pickled_setup, **code}.items():
                 writer.put(name, content)
             writer.commit(
                 {

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import hashlib
-import pickle
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from .. import _pickling
 from .._fitting.lengths import ENDLESS, UNKNOWN
 from ._bundle import Bundle
 from ._flavour import Flavour
@@ -33,7 +33,7 @@ class Recorder:
 
     def add(self, epoch: int, batch: Any, iterator: Any) -> int:
         """Returns the number of batches that the epoch now has."""
-        content = pickle.dumps(self._plain(batch, iterator), 5)
+        content = _pickling.dump_data(self._plain(batch, iterator), 5)
         digest = hashlib.sha256(content).digest()
         if digest not in self._known:
             self._known[digest] = (len(self._shards), len(self._pending), len(content))
@@ -46,7 +46,11 @@ class Recorder:
 
     def _plain(self, batch: Any, iterator: Any) -> Any:
         if self._flavour.backend != "tensorflow":
-            return self._flavour.keras.tree.map_structure(self._plain_leaf, batch)
+            map_structure = self._flavour.keras.tree.map_structure
+            if self._spec is None:
+                # It tells the bundle which modules define the classes of a batch.
+                self._spec = map_structure(lambda _: None, batch)
+            return map_structure(self._plain_leaf, batch)
         import tensorflow as tf
 
         if self._spec is None:
@@ -112,7 +116,7 @@ class Spool:
                 if evict and self._last_use[shard] == (epoch, step):
                     del self._fetched[shard]
                     self._scratch.delete(name)
-                yield pickle.loads(content)
+                yield _pickling.loads(content)
         except Exception as failure:
             self.failure = failure
             raise

@@ -43,14 +43,14 @@ class Training:
             self._saved = pickle.loads(read_sealed(bundle.store, **self._progress["state"]).data)
         self._compare_libraries(bundle.manifest["libraries"])
 
-        self._setup = pickle.loads(bundle.read(SETUP).data)
+        _code.make_importable(bundle)
+        self._setup = _pickling.loads(bundle.read(SETUP).data)
         self._flavour.apply(self._setup["settings"])
         call = bundle.read(CALL).tobytes()
         self._spools: dict[str, Spool] = {}
         data = {
             name: self._load(bundle, name, entry, scratch) for name, entry in self._setup["inputs"].items()
         }
-        _code.make_importable(bundle)
         loaded = _pickling.loads(call)
         self._model, self._callbacks = loaded["model"], loaded["callbacks"]
         self._arguments = {**loaded["arguments"], **data}
