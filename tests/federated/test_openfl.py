@@ -43,6 +43,9 @@ def test_the_interactive_workflow_trains_a_model_that_our_pickle_carried(tmp_pat
             (folder / "envoy_config.yaml").write_text(json.dumps(config))
             address = ("-n", folder.name, "-dh", "localhost", "-dp", port)
             openfl.start(folder.name, python.with_name("fx"), "envoy", *start, *address, cwd=folder)
+        # The Director fails to list its Envoys while one has registered but not yet asked for work.
+        asked = [f"WaitExperiment has got from envoy envoy{client}" for client in (1, 2)]
+        openfl.wait_until(lambda: all(line in openfl.log("director") for line in asked))
         analyst = tmp_path / "analyst"
         notebook = openfl.start(
             "notebook", python, tmp_path / "notebook.py", port, free_port(), inputs, cwd=analyst

@@ -1,7 +1,6 @@
 """What an OpenFL user's notebook does. Arguments: the Director's port, the aggregator's, and the inputs."""
 
 import sys
-import time
 
 import keras.saving.pickle_utils
 import numpy as np
@@ -19,8 +18,7 @@ del keras.saving.pickle_utils.serialize_model_as_bytecode
 
 director_port, aggregator_port, inputs = int(sys.argv[1]), int(sys.argv[2]), np.load(sys.argv[3])
 federation = Federation("analyst", director_node_fqdn="localhost", director_port=director_port, tls=False)
-while len(federation.get_shard_registry()) < 2:
-    time.sleep(0.2)
+assert len(federation.get_shard_registry()) == 2
 
 model = tf.keras.Sequential(
     [tf.keras.Input((4,)), tf.keras.layers.Dense(8, "tanh"), tf.keras.layers.Dense(2)]
