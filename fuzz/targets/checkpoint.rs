@@ -6,13 +6,21 @@ use unmoor_formats::checkpoint::{Checkpoint, is_table};
 use unmoor_fuzz::bundle;
 
 fn pair(bytes: &mut &[u8]) -> Option<(usize, usize)> {
-    Some((decode_varint(bytes).ok()? as usize, decode_varint(bytes).ok()? as usize))
+    Some((
+        decode_varint(bytes).ok()? as usize,
+        decode_varint(bytes).ok()? as usize,
+    ))
 }
 
 /// Gives a block the checksum of what it now holds, and returns its content.
 fn seal(table: &mut [u8], (offset, size): (usize, usize)) -> Option<Vec<u8>> {
-    let (block, rest) = table.get_mut(offset..)?.split_at_mut_checked(size.checked_add(1)?)?;
-    *rest.first_chunk_mut()? = crc32c::crc32c(block).rotate_right(15).wrapping_add(0xa282_ead8).to_le_bytes();
+    let (block, rest) = table
+        .get_mut(offset..)?
+        .split_at_mut_checked(size.checked_add(1)?)?;
+    *rest.first_chunk_mut()? = crc32c::crc32c(block)
+        .rotate_right(15)
+        .wrapping_add(0xa282_ead8)
+        .to_le_bytes();
     Some(block[..size].to_vec())
 }
 
@@ -34,11 +42,16 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     for (_, table) in files.iter_mut().filter(|(_, bytes)| is_table(bytes)) {
         seal_blocks(table);
     }
-    let Some(Ok(Some(checkpoint))) = bundle::folder(&files).map(|folder| Checkpoint::open(&folder, "m"))
+    let Some(Ok(Some(checkpoint))) =
+        bundle::folder(&files).map(|folder| Checkpoint::open(&folder, "m"))
     else {
         return;
     };
-    for constant in checkpoint.variables.values().filter_map(|variable| variable.read(&variable.whole())) {
+    for constant in checkpoint
+        .variables
+        .values()
+        .filter_map(|variable| variable.read(&variable.whole()))
+    {
         unmoor_fuzz::touch(&constant.tensor);
     }
     checkpoint.verify().ok();

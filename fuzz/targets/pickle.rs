@@ -7,7 +7,9 @@ use unmoor_formats::pickle::Pickle;
 const MAX_VISITS: usize = 2000;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    let Ok(Some(pickle)) = Pickle::parse("input", &input.to_vec().into()) else { return };
+    let Ok(Some(pickle)) = Pickle::parse("input", &input.to_vec().into()) else {
+        return;
+    };
     std::hint::black_box((pickle.payloads(), pickle.globals().count()));
     let mut pending = vec![pickle.root()];
     for _ in 0..MAX_VISITS {
@@ -15,6 +17,12 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         std::hint::black_box((value.describe(), value.size(), value.dtype()));
         value.tensor().iter().for_each(unmoor_fuzz::touch);
         pending.extend(value.items().into_iter().flatten());
-        pending.extend(value.entries().into_iter().flatten().map(|(_, value)| value));
+        pending.extend(
+            value
+                .entries()
+                .into_iter()
+                .flatten()
+                .map(|(_, value)| value),
+        );
     }
 });

@@ -49,7 +49,11 @@ pub enum Rejected {
     #[error("it has {got} arrays instead of {expected}")]
     Count { got: usize, expected: usize },
     #[error("array {index} has shape {got:?} instead of {expected:?}")]
-    Shape { index: usize, got: Vec<usize>, expected: Vec<usize> },
+    Shape {
+        index: usize,
+        got: Vec<usize>,
+        expected: Vec<usize>,
+    },
     #[error("array {index} holds NaN or infinity")]
     NonFinite { index: usize },
 }
@@ -66,9 +70,20 @@ pub struct WeightedMean {
 impl WeightedMean {
     /// The mean of no updates of these shapes.
     pub fn new(shapes: Vec<Vec<usize>>) -> Self {
-        let blocks = |len: usize| (0..len).step_by(BLOCK).map(move |start| vec![0.0; BLOCK.min(len - start)]);
-        let sums = shapes.iter().flat_map(|shape| blocks(shape.iter().product())).collect();
-        Self { shapes, sums, total_weight: 0.0 }
+        let blocks = |len: usize| {
+            (0..len)
+                .step_by(BLOCK)
+                .map(move |start| vec![0.0; BLOCK.min(len - start)])
+        };
+        let sums = shapes
+            .iter()
+            .flat_map(|shape| blocks(shape.iter().product()))
+            .collect();
+        Self {
+            shapes,
+            sums,
+            total_weight: 0.0,
+        }
     }
 
     /// Adds the whole of an update, or none of it.
@@ -83,7 +98,13 @@ impl WeightedMean {
         self.check_shapes(update)?;
         let workers = self.workers();
         let blocks: Vec<_> = (update.iter().enumerate())
-            .flat_map(|(index, tensor)| tensor.values.blocks().into_iter().map(move |block| (index, block)))
+            .flat_map(|(index, tensor)| {
+                tensor
+                    .values
+                    .blocks()
+                    .into_iter()
+                    .map(move |block| (index, block))
+            })
             .collect();
 
         let first_bad = AtomicUsize::new(usize::MAX);
@@ -97,10 +118,14 @@ impl WeightedMean {
             return Err(Rejected::NonFinite { index });
         }
 
-        threads::for_each(workers, self.sums.iter_mut().zip(blocks), |(sums, (_, block))| match block {
-            Values::F32(values) => accumulate(sums, values, weight),
-            Values::F64(values) => accumulate(sums, values, weight),
-        });
+        threads::for_each(
+            workers,
+            self.sums.iter_mut().zip(blocks),
+            |(sums, (_, block))| match block {
+                Values::F32(values) => accumulate(sums, values, weight),
+                Values::F64(values) => accumulate(sums, values, weight),
+            },
+        );
         self.total_weight += weight;
         Ok(())
     }
@@ -110,24 +135,40 @@ impl WeightedMean {
     /// # Panics
     /// If the outputs have other sizes than the shapes say.
     pub fn finish(self, outputs: Vec<Output<'_>>) -> bool {
-        assert!(outputs.iter().map(Output::len).eq(self.shapes.iter().map(|shape| shape.iter().product())));
+        assert!(
+            outputs
+                .iter()
+                .map(Output::len)
+                .eq(self.shapes.iter().map(|shape| shape.iter().product()))
+        );
         let (workers, total) = (self.workers(), self.total_weight);
         if total == 0.0 {
             return false;
         }
         let blocks = outputs.into_iter().flat_map(Output::blocks);
-        threads::for_each(workers, self.sums.into_iter().zip(blocks), |(sums, block)| match block {
-            Output::F32(means) => {
-                means.iter_mut().zip(sums).for_each(|(mean, sum)| *mean = (sum / total) as f32)
-            }
-            Output::F64(means) => means.iter_mut().zip(sums).for_each(|(mean, sum)| *mean = sum / total),
-        });
+        threads::for_each(
+            workers,
+            self.sums.into_iter().zip(blocks),
+            |(sums, block)| match block {
+                Output::F32(means) => means
+                    .iter_mut()
+                    .zip(sums)
+                    .for_each(|(mean, sum)| *mean = (sum / total) as f32),
+                Output::F64(means) => means
+                    .iter_mut()
+                    .zip(sums)
+                    .for_each(|(mean, sum)| *mean = sum / total),
+            },
+        );
         true
     }
 
     fn check_shapes(&self, update: &[Tensor<'_>]) -> Result<(), Rejected> {
         if update.len() != self.shapes.len() {
-            return Err(Rejected::Count { got: update.len(), expected: self.shapes.len() });
+            return Err(Rejected::Count {
+                got: update.len(),
+                expected: self.shapes.len(),
+            });
         }
         for (index, (tensor, expected)) in update.iter().zip(&self.shapes).enumerate() {
             if tensor.shape != expected {
@@ -172,8 +213,12 @@ impl Values<'_> {
     /// Without an early exit, so that the loops are vectorised.
     fn is_finite(self) -> bool {
         match self {
-            Self::F32(values) => values.iter().fold(true, |all, value| all & value.is_finite()),
-            Self::F64(values) => values.iter().fold(true, |all, value| all & value.is_finite()),
+            Self::F32(values) => values
+                .iter()
+                .fold(true, |all, value| all & value.is_finite()),
+            Self::F64(values) => values
+                .iter()
+                .fold(true, |all, value| all & value.is_finite()),
         }
     }
 }

@@ -4,14 +4,21 @@ use super::*;
 
 fn add(mean: &mut WeightedMean, update: &[&[f32]], weight: f64) -> Result<(), Rejected> {
     let shapes: Vec<_> = update.iter().map(|values| [values.len()]).collect();
-    let tensors =
-        update.iter().zip(&shapes).map(|(values, shape)| Tensor { shape, values: Values::F32(values) });
+    let tensors = update.iter().zip(&shapes).map(|(values, shape)| Tensor {
+        shape,
+        values: Values::F32(values),
+    });
     mean.add(&tensors.collect::<Vec<_>>(), weight)
 }
 
 fn finish(mean: WeightedMean) -> Option<Vec<Vec<f32>>> {
-    let mut means: Vec<_> = mean.shapes.iter().map(|shape| vec![f32::NAN; shape.iter().product()]).collect();
-    mean.finish(means.iter_mut().map(|values| Output::F32(values)).collect()).then_some(means)
+    let mut means: Vec<_> = mean
+        .shapes
+        .iter()
+        .map(|shape| vec![f32::NAN; shape.iter().product()])
+        .collect();
+    mean.finish(means.iter_mut().map(|values| Output::F32(values)).collect())
+        .then_some(means)
 }
 
 #[test]
@@ -32,8 +39,21 @@ fn sums_keep_what_single_precision_loses() {
 fn scalars_and_empty_tensors_keep_their_places_in_double_precision() {
     let mut mean = WeightedMean::new(vec![vec![0, 4], vec![]]);
     for (value, weight) in [(1e-300, 1.0), (5e-300, 3.0)] {
-        let empty = Tensor { shape: &[0, 4], values: Values::F32(&[]) };
-        mean.add(&[empty, Tensor { shape: &[], values: Values::F64(&[value]) }], weight).unwrap();
+        let empty = Tensor {
+            shape: &[0, 4],
+            values: Values::F32(&[]),
+        };
+        mean.add(
+            &[
+                empty,
+                Tensor {
+                    shape: &[],
+                    values: Values::F64(&[value]),
+                },
+            ],
+            weight,
+        )
+        .unwrap();
     }
     let mut scalar = [0.0];
     assert!(mean.finish(vec![Output::F32(&mut []), Output::F64(&mut scalar)]));
@@ -46,14 +66,30 @@ fn a_bad_update_is_named_and_leaves_no_trace() {
     let good: &[&[f32]] = &[&[1.0, 2.0], &[3.0]];
     add(&mut mean, good, 2.0).unwrap();
 
-    assert_eq!(add(&mut mean, &[&[9.0, 9.0]], 1.0), Err(Rejected::Count { got: 1, expected: 2 }));
-    let shape = Rejected::Shape { index: 1, got: vec![2], expected: vec![1] };
+    assert_eq!(
+        add(&mut mean, &[&[9.0, 9.0]], 1.0),
+        Err(Rejected::Count {
+            got: 1,
+            expected: 2
+        })
+    );
+    let shape = Rejected::Shape {
+        index: 1,
+        got: vec![2],
+        expected: vec![1],
+    };
     assert_eq!(add(&mut mean, &[&[9.0, 9.0], &[9.0, 9.0]], 1.0), Err(shape));
     for bad in [f32::NAN, f32::INFINITY, f32::NEG_INFINITY] {
-        assert_eq!(add(&mut mean, &[&[9.0, 9.0], &[bad]], 1.0), Err(Rejected::NonFinite { index: 1 }));
+        assert_eq!(
+            add(&mut mean, &[&[9.0, 9.0], &[bad]], 1.0),
+            Err(Rejected::NonFinite { index: 1 })
+        );
     }
     for weight in [0.0, -1.0, f64::NAN, f64::INFINITY, 1e300] {
-        assert!(matches!(add(&mut mean, &[&[9.0, 9.0], &[9.0]], weight), Err(Rejected::Weight(_))));
+        assert!(matches!(
+            add(&mut mean, &[&[9.0, 9.0], &[9.0]], weight),
+            Err(Rejected::Weight(_))
+        ));
     }
     assert_eq!(finish(mean).unwrap(), good);
 }
@@ -67,7 +103,10 @@ fn threads_cover_every_block() {
     let mut other = vec![0.0; len];
     add(&mut mean, &[&other, &[0.0]], 3.0).unwrap();
     other[len - 1] = f32::NAN;
-    assert_eq!(add(&mut mean, &[&other, &[f32::NAN]], 1.0), Err(Rejected::NonFinite { index: 0 }));
+    assert_eq!(
+        add(&mut mean, &[&other, &[f32::NAN]], 1.0),
+        Err(Rejected::NonFinite { index: 0 })
+    );
 
     let quarters: Vec<_> = ramp.iter().map(|value| value / 4.0).collect();
     assert!(finish(mean).unwrap() == [quarters, vec![2.0]]);

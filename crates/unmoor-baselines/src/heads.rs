@@ -23,7 +23,11 @@ pub(crate) fn first_scope(family: Family) -> &'static str {
 
 /// The name of a deterministic actor's last layer.
 pub(crate) fn actor_output(family: Family) -> &'static str {
-    if family == Family::Ddpg { "model/pi/pi" } else { "model/pi/dense" }
+    if family == Family::Ddpg {
+        "model/pi/pi"
+    } else {
+        "model/pi/dense"
+    }
 }
 
 pub(crate) fn build(
@@ -38,17 +42,26 @@ pub(crate) fn build(
         obs = normalisation.apply(obs, &settings.observations)?;
     }
     net.b.enter("input", "Observation");
-    obs = settings.observations.encode(obs, net.has(&format!("{scope}/c1")));
+    obs = settings
+        .observations
+        .encode(obs, net.has(&format!("{scope}/c1")));
     if family == Family::Ddpg {
         obs = ddpg_observations(agent, net, obs)?;
     }
     let features = net.features(obs, scope)?;
     let outputs = match family {
-        Family::ActorCritic | Family::Acer => actor_critic(net, features, &settings.actions, family)?,
+        Family::ActorCritic | Family::Acer => {
+            actor_critic(net, features, &settings.actions, family)?
+        }
         Family::Dqn => dqn(net, features, &settings.actions)?,
-        Family::Sac | Family::Td3 | Family::Ddpg => actor(net, features, &settings.actions, family)?,
+        Family::Sac | Family::Td3 | Family::Ddpg => {
+            actor(net, features, &settings.actions, family)?
+        }
     };
-    Ok(outputs.into_iter().map(|(name, value)| Port::new(name, value)).collect())
+    Ok(outputs
+        .into_iter()
+        .map(|(name, value)| Port::new(name, value))
+        .collect())
 }
 
 /// The hidden layers `{prefix}0`, `{prefix}1` and so on.
@@ -61,10 +74,19 @@ fn tower<'b>(net: &mut Network<'b>, mut x: Expr<'b>, prefix: &str) -> Built<'b> 
     Ok(x)
 }
 
-fn actor_critic<'b>(net: &mut Network<'b>, mut x: Expr<'b>, actions: &Space, family: Family) -> Outputs<'b> {
+fn actor_critic<'b>(
+    net: &mut Network<'b>,
+    mut x: Expr<'b>,
+    actions: &Space,
+    family: Family,
+) -> Outputs<'b> {
     const LSTM: &str = "model/lstm1";
     // Without net_arch, the layers before an LSTM have the names that those after it have with one.
-    if net.position("model/pi_fc0").zip(net.position(LSTM)).is_some_and(|(dense, lstm)| dense < lstm) {
+    if net
+        .position("model/pi_fc0")
+        .zip(net.position(LSTM))
+        .is_some_and(|(dense, lstm)| dense < lstm)
+    {
         x = tower(net, x, "model/pi_fc")?;
     }
     // The shared layers are numbered by their place in net_arch, where the LSTM takes one too.
@@ -80,7 +102,9 @@ fn actor_critic<'b>(net: &mut Network<'b>, mut x: Expr<'b>, actions: &Space, fam
         }
     }
     let (latent, for_value) = (tower(net, x, "model/pi_fc")?, tower(net, x, "model/vf_fc")?);
-    let value = net.dense(for_value, "model/vf", OWN, Some(1))?.squeeze(&[1]);
+    let value = net
+        .dense(for_value, "model/vf", OWN, Some(1))?
+        .squeeze(&[1]);
     let scores = net.dense(latent, "model/pi", OWN, Some(actions.width()))?;
     let mut outputs = distribution(net, scores, actions)?;
     outputs.extend((family != Family::Acer).then_some(("value", value)));
@@ -98,14 +122,22 @@ fn distribution<'b>(net: &mut Network<'b>, scores: Expr<'b>, actions: &Space) ->
         Space::MultiDiscrete(counts) => {
             let sizes: Vec<_> = counts.iter().map(|&count| count as i64).collect();
             let parts = scores.split(1, sizes.len(), Some(b.ints(&sizes)));
-            let (modes, odds): (Vec<_>, Vec<_>) =
-                parts.iter().map(|part| (part.argmax(1), part.softmax(1))).unzip();
+            let (modes, odds): (Vec<_>, Vec<_>) = parts
+                .iter()
+                .map(|part| (part.argmax(1), part.softmax(1)))
+                .unzip();
             (b.stack(&modes, 1), b.concat(&odds, 1))
         }
-        Space::MultiBinary(_) => (scores.sigmoid().greater(0.5).cast(DType::F32), scores.sigmoid()),
+        Space::MultiBinary(_) => (
+            scores.sigmoid().greater(0.5).cast(DType::F32),
+            scores.sigmoid(),
+        ),
         Space::Box { .. } => {
             let [low, high] = bounds(net, actions)?;
-            let std = net.weight("model/pi/logstd", &[1, actions.width()])?.exp().broadcast(scores.shape());
+            let std = net
+                .weight("model/pi/logstd", &[1, actions.width()])?
+                .exp()
+                .broadcast(scores.shape());
             return Ok(vec![
                 ("action", scores.clamp(low, high)),
                 ("action_mean", scores),
@@ -121,7 +153,9 @@ fn bounds<'b>(net: &Network<'b>, actions: &Space) -> Result<[Expr<'b>; 2], Findi
         Space::Box { low, high, .. } if low.shape().len() == 1 => {
             Ok([low, high].map(|bound| net.b.constant(bound.cast(DType::F32))))
         }
-        _ => Err(net.policy.misfit("the action space must be a Box with one axis")),
+        _ => Err(net
+            .policy
+            .misfit("the action space must be a Box with one axis")),
     }
 }
 
@@ -130,7 +164,12 @@ fn stream<'b>(net: &mut Network<'b>, mut x: Expr<'b>, scope: &str, units: usize)
     let name = |kind: &str, depth| numbered(&format!("{scope}/{kind}"), depth);
     let mut depth = 0;
     while net.has(&name("fully_connected", depth + 1)) {
-        x = net.hidden(x, &name("fully_connected", depth), CONTRIB, Some(&name("LayerNorm", depth)))?;
+        x = net.hidden(
+            x,
+            &name("fully_connected", depth),
+            CONTRIB,
+            Some(&name("LayerNorm", depth)),
+        )?;
         depth += 1;
     }
     net.dense(x, &name("fully_connected", depth), CONTRIB, Some(units))
@@ -152,22 +191,37 @@ fn dqn<'b>(net: &mut Network<'b>, features: Expr<'b>, actions: &Space) -> Output
     Ok(vec![("action", q_values.argmax(1)), ("q_values", q_values)])
 }
 
-fn actor<'b>(net: &mut Network<'b>, mut x: Expr<'b>, actions: &Space, family: Family) -> Outputs<'b> {
+fn actor<'b>(
+    net: &mut Network<'b>,
+    mut x: Expr<'b>,
+    actions: &Space,
+    family: Family,
+) -> Outputs<'b> {
     for depth in 0.. {
         let layer = format!("model/pi/fc{depth}");
         if !net.has(&layer) {
             break;
         }
-        x = net.hidden(x, &layer, LAYERS, Some(&numbered("model/pi/LayerNorm", depth)))?;
+        x = net.hidden(
+            x,
+            &layer,
+            LAYERS,
+            Some(&numbered("model/pi/LayerNorm", depth)),
+        )?;
     }
-    let squashed = net.dense(x, actor_output(family), LAYERS, Some(actions.width()))?.tanh();
+    let squashed = net
+        .dense(x, actor_output(family), LAYERS, Some(actions.width()))?
+        .tanh();
     if family == Family::Sac {
         net.discard("model/pi/dense_1");
     }
     net.check_all_taken("model/pi")?;
     net.b.enter("output", "Rescale");
     let [low, high] = bounds(net, actions)?;
-    Ok(vec![("action", low + (squashed + 1.0) * ((high - low) * 0.5))])
+    Ok(vec![(
+        "action",
+        low + (squashed + 1.0) * ((high - low) * 0.5),
+    )])
 }
 
 /// DDPG may normalise observations itself, and always clips them.
@@ -176,7 +230,8 @@ fn ddpg_observations<'b>(agent: &Agent, net: &mut Network<'b>, mut obs: Expr<'b>
     net.b.enter(SCOPE, "Normalise");
     if agent.settings.is_on("normalize_observations") {
         if !net.has(SCOPE) {
-            let cause = "the agent normalises observations, but this version did not save the statistics";
+            let cause =
+                "the agent normalises observations, but this version did not save the statistics";
             return Err(Finding::new(
                 Code::MissingWeights,
                 cause,
@@ -190,11 +245,15 @@ fn ddpg_observations<'b>(agent: &Agent, net: &mut Network<'b>, mut obs: Expr<'b>
             Ok::<Vec<_>, Finding>(sums.into_iter().map(|sum| (sum / count) as f32).collect())
         };
         let (means, squares) = (average("runningsum")?, average("runningsumsq")?);
-        let stds =
-            means.iter().zip(squares).map(|(mean, square)| (square - mean * mean).max(0.01).sqrt()).collect();
+        let stds = means
+            .iter()
+            .zip(squares)
+            .map(|(mean, square)| (square - mean * mean).max(0.01).sqrt())
+            .collect();
         let [mean, std] = [means, stds].map(|numbers: Vec<f32>| {
             let numbers: Vec<_> = numbers.into_iter().map(f64::from).collect();
-            net.b.constant(Tensor::from_floats(DType::F32, &numbers).reshape(&shape))
+            net.b
+                .constant(Tensor::from_floats(DType::F32, &numbers).reshape(&shape))
         });
         obs = (obs - mean) / std;
     }

@@ -40,8 +40,14 @@ impl Agent {
         let tensors = self.parameters.tensors();
         let total = |size: fn(&Tensor) -> usize| tensors.iter().map(size).sum::<usize>() as u64;
         let stored = (total(Tensor::len), total(Tensor::byte_len));
-        let op_counts = unnamed::count_layers(&tensors).map(|(kind, count)| (kind.into(), count)).collect();
-        let her = if self.settings.has("her_obs_space") { "HER with " } else { "" };
+        let op_counts = unnamed::count_layers(&tensors)
+            .map(|(kind, count)| (kind.into(), count))
+            .collect();
+        let her = if self.settings.has("her_obs_space") {
+            "HER with "
+        } else {
+            ""
+        };
         let training = Some(format!("trained by {her}{}", self.algorithm.name));
         Summary {
             producer: Some("Stable Baselines 2".into()),
@@ -54,12 +60,21 @@ impl Agent {
 
     /// Builds what `predict(obs, deterministic=True)` computes.
     pub fn import(&self, request: &Request) -> Result<Imported, Finding> {
-        self.build(request).map_err(|finding| finding.at(&self.file))
+        self.build(request)
+            .map_err(|finding| finding.at(&self.file))
     }
 
     fn build(&self, request: &Request) -> Result<Imported, Finding> {
-        let policy = Policy::of(&self.settings, self.algorithm.family, request.activation.as_deref())?;
-        let normalisation = request.vec_normalize.as_ref().map(Normalisation::open).transpose()?;
+        let policy = Policy::of(
+            &self.settings,
+            self.algorithm.family,
+            request.activation.as_deref(),
+        )?;
+        let normalisation = request
+            .vec_normalize
+            .as_ref()
+            .map(Normalisation::open)
+            .transpose()?;
         let parameters = match &self.parameters {
             Parameters::Named(named) => named.clone(),
             Parameters::Unnamed(tensors) => unnamed::name(self, &policy, tensors)?,
@@ -71,19 +86,45 @@ impl Agent {
 
         let find = |ports: &[Port], name: &str, flag: &str| {
             let names = || ports.iter().map(|port| &*port.name);
-            ports.iter().find(|port| port.name == name).cloned().ok_or_else(|| {
-                let advice = format!("{}Choose from: {}.", suggest(name, names()), list_names(names()));
-                Finding::new(Code::UnknownName, format!("the agent has no '{name}'"), advice).at(flag)
-            })
+            ports
+                .iter()
+                .find(|port| port.name == name)
+                .cloned()
+                .ok_or_else(|| {
+                    let advice = format!(
+                        "{}Choose from: {}.",
+                        suggest(name, names()),
+                        list_names(names())
+                    );
+                    Finding::new(
+                        Code::UnknownName,
+                        format!("the agent has no '{name}'"),
+                        advice,
+                    )
+                    .at(flag)
+                })
         };
-        request.inputs.iter().try_for_each(|(name, _)| find(&inputs, name, "--inputs").map(drop))?;
+        request
+            .inputs
+            .iter()
+            .try_for_each(|(name, _)| find(&inputs, name, "--inputs").map(drop))?;
         if !request.outputs.is_empty() {
             let names = request.outputs.iter().unique();
-            outputs = names.map(|name| find(&outputs, name, "--outputs")).collect::<Result<_, _>>()?;
+            outputs = names
+                .map(|name| find(&outputs, name, "--outputs"))
+                .collect::<Result<_, _>>()?;
         }
-        let warnings = normalisation.is_none().then(|| normalise::unused_beside(&self.file)).flatten();
+        let warnings = normalisation
+            .is_none()
+            .then(|| normalise::unused_beside(&self.file))
+            .flatten();
         Ok(Imported {
-            model: Model { builder, inputs, outputs, defaults: Vec::new() },
+            model: Model {
+                builder,
+                inputs,
+                outputs,
+                defaults: Vec::new(),
+            },
             warnings: warnings.into_iter().collect(),
             hint: None,
             parameters: Some(parameters),

@@ -16,7 +16,11 @@ pub(crate) type Built<'b> = Result<Expr<'b>, Finding>;
 
 /// The name that TensorFlow gives to the layer of a kind that has so many before it.
 pub(crate) fn numbered(name: &str, before: usize) -> String {
-    if before == 0 { name.to_owned() } else { format!("{name}_{before}") }
+    if before == 0 {
+        name.to_owned()
+    } else {
+        format!("{name}_{before}")
+    }
 }
 
 pub(crate) struct Network<'b> {
@@ -37,21 +41,42 @@ impl<'b> Network<'b> {
         mut parameters: Vec<(String, Tensor)>,
         shapes: &'b [(String, Option<Vec<i64>>)],
     ) -> Self {
-        parameters.iter_mut().for_each(|(name, _)| name.truncate(name.trim_end_matches(":0").len()));
-        let fixed = shapes.iter().find_map(|(_, shape)| shape.as_ref()?.first().filter(|size| **size >= 0));
+        parameters
+            .iter_mut()
+            .for_each(|(name, _)| name.truncate(name.trim_end_matches(":0").len()));
+        let fixed = shapes
+            .iter()
+            .find_map(|(_, shape)| shape.as_ref()?.first().filter(|size| **size >= 0));
         let batch = b.symbols().or_fresh(fixed.copied().map(Dim::Known));
-        Self { b, policy, parameters, shapes, batch, inputs: Vec::new(), taken: (0, 0) }
+        Self {
+            b,
+            policy,
+            parameters,
+            shapes,
+            batch,
+            inputs: Vec::new(),
+            taken: (0, 0),
+        }
     }
 
     /// An input with this shape for each of the batch.
     pub fn input(&mut self, name: &str, dtype: DType, sample: &[usize]) -> Built<'b> {
-        let dims: Vec<_> =
-            [self.batch].into_iter().chain(sample.iter().map(|&size| Dim::Known(size as i64))).collect();
+        let dims: Vec<_> = [self.batch]
+            .into_iter()
+            .chain(sample.iter().map(|&size| Dim::Known(size as i64)))
+            .collect();
         let fits = |shape: &[i64]| {
             shape.len() == dims.len()
-                && shape.iter().zip(&dims).all(|(&size, dim)| size < 0 || dim.known() == Some(size))
+                && shape
+                    .iter()
+                    .zip(&dims)
+                    .all(|(&size, dim)| size < 0 || dim.known() == Some(size))
         };
-        if self.shapes.iter().any(|(given, shape)| given == name && !shape.as_deref().is_none_or(fits)) {
+        if self
+            .shapes
+            .iter()
+            .any(|(given, shape)| given == name && !shape.as_deref().is_none_or(fits))
+        {
             let cause = format!("'{name}' is a batch of samples of shape {sample:?}");
             let advice = "Change only the first size, and alike for all inputs.";
             return Err(Finding::new(Code::InvalidOption, cause, advice).at("--inputs"));
@@ -64,9 +89,10 @@ impl<'b> Network<'b> {
 
     /// Where the first parameter of a scope stands among those that are left.
     pub fn position(&self, scope: &str) -> Option<usize> {
-        self.parameters
-            .iter()
-            .position(|(name, _)| name.strip_prefix(scope).is_some_and(|rest| rest.starts_with('/')))
+        self.parameters.iter().position(|(name, _)| {
+            name.strip_prefix(scope)
+                .is_some_and(|rest| rest.starts_with('/'))
+        })
     }
 
     pub fn has(&self, scope: &str) -> bool {
@@ -82,9 +108,14 @@ impl<'b> Network<'b> {
 
     /// Fails if a parameter of this scope was neither taken nor discarded.
     pub fn check_all_taken(&self, scope: &str) -> Result<(), Finding> {
-        let unknown =
-            |at: usize| format!("{:?} belongs to no layer that unmoor knows", self.parameters[at].0);
-        self.position(scope).map_or(Ok(()), |at| Err(self.policy.misfit(unknown(at))))
+        let unknown = |at: usize| {
+            format!(
+                "{:?} belongs to no layer that unmoor knows",
+                self.parameters[at].0
+            )
+        };
+        self.position(scope)
+            .map_or(Ok(()), |at| Err(self.policy.misfit(unknown(at))))
     }
 
     /// The inputs, and the elements and bytes of the parameters that were taken.
@@ -100,15 +131,20 @@ impl<'b> Network<'b> {
         fits: impl Fn(&[usize]) -> bool,
     ) -> Result<Tensor, Finding> {
         let position = self.parameters.iter().position(|(known, _)| known == name);
-        let position =
-            position.ok_or_else(|| self.policy.misfit(format!("the parameter {name} is missing")))?;
+        let position = position.ok_or_else(|| {
+            self.policy
+                .misfit(format!("the parameter {name} is missing"))
+        })?;
         let (_, tensor) = self.parameters.remove(position);
         if !tensor.dtype().is_float() || tensor.is_empty() || !fits(tensor.shape()) {
-            return Err(self
-                .policy
-                .misfit(format!("{name} is {tensor:?}, where floats of shape {wanted} are needed")));
+            return Err(self.policy.misfit(format!(
+                "{name} is {tensor:?}, where floats of shape {wanted} are needed"
+            )));
         }
-        self.taken = (self.taken.0 + tensor.len() as u64, self.taken.1 + tensor.byte_len() as u64);
+        self.taken = (
+            self.taken.0 + tensor.len() as u64,
+            self.taken.1 + tensor.byte_len() as u64,
+        );
         Ok(tensor)
     }
 
@@ -123,15 +159,26 @@ impl<'b> Network<'b> {
     /// The product with a matrix that has so many columns, or any number.
     fn project(&mut self, x: Expr<'b>, name: &str, columns: Option<usize>) -> Built<'b> {
         let rows = self.width(x)?;
-        let wanted = format!("[{rows}, {}]", columns.map_or("any".into(), |columns| columns.to_string()));
-        let fits = |shape: &[usize]| matches!(*shape, [r, c] if r == rows && columns.unwrap_or(c) == c);
-        Ok(x.matmul(self.b.constant(self.take_if(name, &wanted, fits)?.cast(DType::F32))))
+        let wanted = format!(
+            "[{rows}, {}]",
+            columns.map_or("any".into(), |columns| columns.to_string())
+        );
+        let fits =
+            |shape: &[usize]| matches!(*shape, [r, c] if r == rows && columns.unwrap_or(c) == c);
+        Ok(x.matmul(
+            self.b
+                .constant(self.take_if(name, &wanted, fits)?.cast(DType::F32)),
+        ))
     }
 
     /// The number of features in each of the batch.
     fn width(&self, x: Expr) -> Result<usize, Finding> {
-        let width =
-            x.dims().and_then(|dims| dims.get(1..)?.iter().map(|dim| dim.known()).product::<Option<i64>>());
+        let width = x.dims().and_then(|dims| {
+            dims.get(1..)?
+                .iter()
+                .map(|dim| dim.known())
+                .product::<Option<i64>>()
+        });
         width
             .map(|width| width as usize)
             .ok_or_else(|| self.policy.misfit("the layers do not fit the observations"))
@@ -150,7 +197,13 @@ impl<'b> Network<'b> {
     }
 
     /// A dense layer, the layer norm of this scope if there is one, and the activation.
-    pub fn hidden(&mut self, x: Expr<'b>, scope: &str, spelling: Spelling, norm: Option<&str>) -> Built<'b> {
+    pub fn hidden(
+        &mut self,
+        x: Expr<'b>,
+        scope: &str,
+        spelling: Spelling,
+        norm: Option<&str>,
+    ) -> Built<'b> {
         let mut x = self.dense(x, scope, spelling, None)?;
         if let Some(norm) = norm.filter(|norm| self.has(norm)) {
             self.b.enter(norm, "LayerNorm");
@@ -162,7 +215,13 @@ impl<'b> Network<'b> {
     fn layer_norm(&mut self, x: Expr<'b>, scope: &str, names: Spelling, epsilon: f32) -> Built<'b> {
         let shape = [self.width(x)?];
         let [gain, offset] = names.map(|name| self.weight(&format!("{scope}/{name}"), &shape));
-        Ok(self.b.emit(Op::LayerNorm { axis: -1, epsilon: epsilon.into() }, &[x, gain?, offset?]))
+        Ok(self.b.emit(
+            Op::LayerNorm {
+                axis: -1,
+                epsilon: epsilon.into(),
+            },
+            &[x, gain?, offset?],
+        ))
     }
 
     /// A vector for each observation: what the Nature CNN of this scope makes of it, or else its elements.
@@ -176,33 +235,54 @@ impl<'b> Network<'b> {
                 .misfit("the policy has convolutions, but the observations are no images"));
         }
         x = x.transpose(&[0, 3, 1, 2]);
-        for (name, filters, size, stride) in [("c1", 32, 8, 4), ("c2", 64, 4, 2), ("c3", 64, 3, 1)] {
-            let (layer, channels) = (format!("{scope}/{name}"), x.known_size(1).unwrap_or(0) as usize);
+        for (name, filters, size, stride) in [("c1", 32, 8, 4), ("c2", 64, 4, 2), ("c3", 64, 3, 1)]
+        {
+            let (layer, channels) = (
+                format!("{scope}/{name}"),
+                x.known_size(1).unwrap_or(0) as usize,
+            );
             self.b.enter(&layer, "Conv2D");
             let kernel = self.weight(&format!("{layer}/w"), &[size, size, channels, filters])?;
             let fits = |shape: &[usize]| shape == [filters] || shape == [1, filters, 1, 1];
-            let bias = self.take_if(&format!("{layer}/b"), &format!("[1, {filters}, 1, 1]"), fits)?;
+            let bias = self.take_if(
+                &format!("{layer}/b"),
+                &format!("[1, {filters}, 1, 1]"),
+                fits,
+            )?;
             let sliding = Sliding {
                 strides: vec![stride; 2],
                 dilations: vec![1; 2],
                 padding: self.policy.padding.clone(),
             };
             let convolved = x.conv(kernel.transpose(&[3, 2, 0, 1]), 1, &sliding)?;
-            x = (convolved + self.b.constant(bias.cast(DType::F32).reshape(&[filters, 1, 1]))).relu();
+            x = (convolved
+                + self
+                    .b
+                    .constant(bias.cast(DType::F32).reshape(&[filters, 1, 1])))
+            .relu();
         }
         let flat = self.flatten(x.transpose(&[0, 2, 3, 1]))?;
         // An actor's second hidden layer shares this scope, but spells its parameters differently.
-        Ok(self.dense(flat, &format!("{scope}/fc1"), OWN, Some(512))?.relu())
+        Ok(self
+            .dense(flat, &format!("{scope}/fc1"), OWN, Some(512))?
+            .relu())
     }
 
     fn flatten(&self, x: Expr<'b>) -> Built<'b> {
-        Ok(if x.rank() == Some(2) { x } else { x.reshape_to(&[-1, self.width(x)? as i64]) })
+        Ok(if x.rank() == Some(2) {
+            x
+        } else {
+            x.reshape_to(&[-1, self.width(x)? as i64])
+        })
     }
 
     /// One step of an LSTM, which adds the inputs `state` and `mask`. Gives its output and its new state.
     pub fn lstm(&mut self, x: Expr<'b>, scope: &str) -> Result<[Expr<'b>; 2], Finding> {
         let name = |name: &str| format!("{scope}/{name}");
-        let is_normalised = self.parameters.iter().any(|(known, _)| *known == name("gx"));
+        let is_normalised = self
+            .parameters
+            .iter()
+            .any(|(known, _)| *known == name("gx"));
         let norm = |network: &mut Self, x, names| match is_normalised {
             true => network.layer_norm(x, scope, names, 1e-5),
             false => Ok(x),
@@ -210,14 +290,17 @@ impl<'b> Network<'b> {
         self.b.enter(scope, "LSTM");
         let from_input = self.project(x, &name("wx"), None)?;
         let units = self.width(from_input)?.div_ceil(4);
-        let (state, mask) =
-            (self.input("state", DType::F32, &[2 * units])?, self.input("mask", DType::F32, &[])?);
+        let (state, mask) = (
+            self.input("state", DType::F32, &[2 * units])?,
+            self.input("mask", DType::F32, &[])?,
+        );
 
         self.b.enter(scope, "LSTM");
         let [cell, hidden] = (state * (1.0 - mask).unsqueeze(&[1])).split_n(1);
         let from_state = self.project(hidden, &name("wh"), Some(4 * units))?;
         let bias = self.weight(&name("b"), &[self.width(from_input)?])?;
-        let gates = norm(self, from_input, ["gx", "bx"])? + norm(self, from_state, ["gh", "bh"])? + bias;
+        let gates =
+            norm(self, from_input, ["gx", "bx"])? + norm(self, from_state, ["gh", "bh"])? + bias;
         let [input, forget, output, candidate] = gates.split_n(1);
         let cell = forget.sigmoid() * cell + input.sigmoid() * candidate.tanh();
         let hidden = output.sigmoid() * norm(self, cell, ["gc", "bc"])?.tanh();

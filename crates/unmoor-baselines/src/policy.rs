@@ -52,18 +52,30 @@ pub(crate) struct Policy {
 
 impl Policy {
     pub fn of(settings: &Settings, family: Family, given: Option<&str>) -> Result<Self, Finding> {
-        let (class, arguments) = (global(settings.get("policy")), settings.get("policy_kwargs").clone());
+        let (class, arguments) = (
+            global(settings.get("policy")),
+            settings.get("policy_kwargs").clone(),
+        );
         let is_custom = !class.is_some_and(|class| class.starts_with("stable_baselines."));
         if !(arguments.is_null() || arguments.is_object()) {
-            return Err(Finding::new(Code::CustomCode, "policy_kwargs is no dict", EXPORT_GRAPH));
+            return Err(Finding::new(
+                Code::CustomCode,
+                "policy_kwargs is no dict",
+                EXPORT_GRAPH,
+            ));
         }
         let stored = match arguments.get("act_fun") {
             _ if is_custom => Err(format!("the policy is a class of its own{}", named(class))),
             None if matches!(family, Family::ActorCritic | Family::Acer) => Ok("tanh"),
             None => Ok("relu"),
-            Some(function) => global(function).and_then(tensorflow_activation).ok_or_else(|| {
-                format!("act_fun is a function that unmoor does not know{}", named(global(function)))
-            }),
+            Some(function) => global(function)
+                .and_then(tensorflow_activation)
+                .ok_or_else(|| {
+                    format!(
+                        "act_fun is a function that unmoor does not know{}",
+                        named(global(function))
+                    )
+                }),
         };
         Ok(Self {
             is_custom,
@@ -81,9 +93,11 @@ impl Policy {
                 format!("the policy builds layers of its own: {cause}"),
                 EXPORT_GRAPH,
             ),
-            false => {
-                Finding::new(Code::WeightsDoNotFit, cause, "Check that the agent loads, and save it again.")
-            }
+            false => Finding::new(
+                Code::WeightsDoNotFit,
+                cause,
+                "Check that the agent loads, and save it again.",
+            ),
         }
     }
 }
@@ -92,7 +106,8 @@ impl Policy {
 fn checked_padding(arguments: &Json) -> Result<Padding, Finding> {
     let mut padding = Padding::Valid;
     for (key, value) in arguments.as_object().into_iter().flatten() {
-        let is_nature = |name: &str| name.starts_with("stable_baselines.") && name.ends_with(".nature_cnn");
+        let is_nature =
+            |name: &str| name.starts_with("stable_baselines.") && name.ends_with(".nature_cnn");
         match (&**key, value.as_str()) {
             ("act_fun", _) | ("pad", Some("VALID")) | ("data_format", Some("NHWC")) => {}
             ("pad", Some("SAME")) => padding = Padding::Same,
@@ -103,7 +118,9 @@ fn checked_padding(arguments: &Json) -> Result<Padding, Finding> {
             }
             _ if SEEN_IN_WEIGHTS.contains(&&**key) => {}
             _ => {
-                let cause = format!("unmoor does not know what policy_kwargs[{key:?}] does with this value");
+                let cause = format!(
+                    "unmoor does not know what policy_kwargs[{key:?}] does with this value"
+                );
                 return Err(Finding::new(Code::UnsupportedOption, cause, EXPORT_GRAPH));
             }
         }
@@ -124,11 +141,19 @@ fn tensorflow_activation(dotted: &str) -> Option<&str> {
 /// The activation that the file states or, where it says why it cannot, the one that the user gives.
 fn choose(stored: Result<&str, String>, given: Option<&str>) -> Result<Activation, Finding> {
     let names = || ACTIVATIONS.iter().map(|(name, _)| *name);
-    let invalid =
-        |cause: String, advice: String| Finding::new(Code::InvalidOption, cause, advice).at("--activation");
+    let invalid = |cause: String, advice: String| {
+        Finding::new(Code::InvalidOption, cause, advice).at("--activation")
+    };
     // `tf.nn.relu` is what users find in their code.
-    let given =
-        given.map(|given| given.rsplit('.').next().unwrap_or(given).trim().to_lowercase().replace('-', "_"));
+    let given = given.map(|given| {
+        given
+            .rsplit('.')
+            .next()
+            .unwrap_or(given)
+            .trim()
+            .to_lowercase()
+            .replace('-', "_")
+    });
     let name = match (stored, given.as_deref()) {
         (Ok(stored), Some(given)) if stored != given => {
             let cause = format!("the agent's activation is {stored}, not {given}");
@@ -148,8 +173,19 @@ fn choose(stored: Result<&str, String>, given: Option<&str>) -> Result<Activatio
             ));
         }
     };
-    ACTIVATIONS.iter().find(|(known, _)| *known == name).map(|&(_, activation)| activation).ok_or_else(|| {
-        let advice = format!("{}Pass one of: {}.", suggest(name, names()), list_names(names()));
-        invalid(format!("'{name}' is no activation that unmoor knows"), advice)
-    })
+    ACTIVATIONS
+        .iter()
+        .find(|(known, _)| *known == name)
+        .map(|&(_, activation)| activation)
+        .ok_or_else(|| {
+            let advice = format!(
+                "{}Pass one of: {}.",
+                suggest(name, names()),
+                list_names(names())
+            );
+            invalid(
+                format!("'{name}' is no activation that unmoor knows"),
+                advice,
+            )
+        })
 }

@@ -70,15 +70,29 @@ pub struct Agent {
 impl Agent {
     /// Opens a pickle, or the folder that a zip unpacks to. `None` if it is no agent.
     pub fn open(place: &Location) -> Result<Option<Self>, Finding> {
-        let saved = if place.is_file() { from_pickle(place)? } else { from_folder(place)? };
-        let Some((settings, parameters)) = saved else { return Ok(None) };
-        let &(_, name, family) = ALGORITHMS.iter().find(|(key, ..)| settings.has(key)).ok_or_else(|| {
-            let cause = "its settings are those of no algorithm in Stable Baselines 2";
-            Finding::new(Code::CustomCode, cause, crate::policy::EXPORT_GRAPH).at(place)
-        })?;
+        let saved = if place.is_file() {
+            from_pickle(place)?
+        } else {
+            from_folder(place)?
+        };
+        let Some((settings, parameters)) = saved else {
+            return Ok(None);
+        };
+        let &(_, name, family) = ALGORITHMS
+            .iter()
+            .find(|(key, ..)| settings.has(key))
+            .ok_or_else(|| {
+                let cause = "its settings are those of no algorithm in Stable Baselines 2";
+                Finding::new(Code::CustomCode, cause, crate::policy::EXPORT_GRAPH).at(place)
+            })?;
         let archive = place.container().filter(|_| place.is_folder()).cloned();
         let file = archive.unwrap_or_else(|| place.clone());
-        Ok(Some(Self { file, algorithm: Algorithm { name, family }, settings, parameters }))
+        Ok(Some(Self {
+            file,
+            algorithm: Algorithm { name, family },
+            settings,
+            parameters,
+        }))
     }
 
     /// The file that it was read from.
@@ -90,12 +104,18 @@ impl Agent {
 fn check_count(place: &Location, count: usize) -> Result<(), Finding> {
     let cause = format!("the agent holds over {MAX_PARAMETERS} arrays");
     let finding = Finding::new(Code::TooLarge, cause, crate::policy::EXPORT_GRAPH);
-    if count > MAX_PARAMETERS { Err(finding.at(place)) } else { Ok(()) }
+    if count > MAX_PARAMETERS {
+        Err(finding.at(place))
+    } else {
+        Ok(())
+    }
 }
 
 fn from_folder(folder: &Location) -> Result<Option<(Settings, Parameters)>, Finding> {
     let file = |name| folder.child(name).filter(Location::is_file);
-    let Some(data) = file("data") else { return Ok(None) };
+    let Some(data) = file("data") else {
+        return Ok(None);
+    };
     if file("policy.pth").is_some() {
         let advice = "Export model.policy with torch.onnx.export, as 'Exporting models' in its manual shows.";
         let cause = "this is an agent of Stable Baselines 3, which holds a PyTorch model";
@@ -105,8 +125,12 @@ fn from_folder(folder: &Location) -> Result<Option<(Settings, Parameters)>, Find
         return Ok(None);
     };
     let weights = file("parameters").ok_or_else(|| {
-        Finding::new(Code::MissingWeights, "the agent lacks its 'parameters' file", "Save the agent again.")
-            .at(folder)
+        Finding::new(
+            Code::MissingWeights,
+            "the agent lacks its 'parameters' file",
+            "Save the agent again.",
+        )
+        .at(folder)
     })?;
     let named = npy::read_member_archive(&weights, &weights.read()?)?;
     check_count(&weights, named.len())?;
@@ -115,9 +139,12 @@ fn from_folder(folder: &Location) -> Result<Option<(Settings, Parameters)>, Find
 
 fn from_pickle(file: &Location) -> Result<Option<(Settings, Parameters)>, Finding> {
     let blob = file.read()?;
-    let Some(pickle) = Pickle::parse(file, &blob)? else { return Ok(None) };
+    let Some(pickle) = Pickle::parse(file, &blob)? else {
+        return Ok(None);
+    };
     let pair = pickle.root().items().and_then(Itertools::collect_tuple);
-    let Some((data, weights)) = pair.filter(|(data, _)| data.get("observation_space").is_some()) else {
+    let Some((data, weights)) = pair.filter(|(data, _)| data.get("observation_space").is_some())
+    else {
         return Ok(None);
     };
     let entries: Vec<(Option<Value>, Value)> = match (weights.items(), weights.entries()) {
@@ -128,15 +155,18 @@ fn from_pickle(file: &Location) -> Result<Option<(Settings, Parameters)>, Findin
     check_count(file, entries.len())?;
     let (mut tensors, mut bytes) = (Vec::new(), 0);
     for (position, (_, value)) in entries.iter().enumerate() {
-        let tensor =
-            value.tensor().inspect(|tensor| bytes += tensor.byte_len()).filter(|_| bytes <= blob.len());
-        tensors.push(
-            tensor.ok_or_else(|| {
-                Error::damaged(file, format!("parameter {position} is no array of its own"))
-            })?,
-        );
+        let tensor = value
+            .tensor()
+            .inspect(|tensor| bytes += tensor.byte_len())
+            .filter(|_| bytes <= blob.len());
+        tensors.push(tensor.ok_or_else(|| {
+            Error::damaged(file, format!("parameter {position} is no array of its own"))
+        })?);
     }
-    let names: Option<Vec<_>> = entries.iter().map(|(key, _)| Some((*key)?.name()?.to_owned())).collect();
+    let names: Option<Vec<_>> = entries
+        .iter()
+        .map(|(key, _)| Some((*key)?.name()?.to_owned()))
+        .collect();
     let parameters = match names {
         Some(names) => Parameters::Named(names.into_iter().zip(tensors).collect()),
         None => Parameters::Unnamed(tensors),

@@ -9,8 +9,13 @@ use unmoor_model::Finding;
 use crate::space::Space;
 
 /// The settings whose values matter, apart from the spaces.
-const READ: [&str; 5] =
-    ["policy", "policy_kwargs", "observation_range", "normalize_observations", "param_noise"];
+const READ: [&str; 5] = [
+    "policy",
+    "policy_kwargs",
+    "observation_range",
+    "normalize_observations",
+    "param_noise",
+];
 const SPACES: [&str; 2] = ["observation_space", "action_space"];
 /// The key of an object that stands for a class or function, by its dotted name.
 const GLOBAL: &str = ":global:";
@@ -43,31 +48,57 @@ impl Settings {
         }
         let pickled = |key: &str, value: &Json| {
             let place = format!("{file} ({key})");
-            let bytes =
-                value[":serialized:"].as_str().map(|text| base64::prelude::BASE64_STANDARD.decode(text));
-            let pickle = bytes.and_then(Result::ok).map(|bytes| Pickle::parse(&place, &bytes.into()));
-            pickle.transpose()?.flatten().ok_or_else(|| Error::damaged(place, "this is no pickle in base64"))
+            let bytes = value[":serialized:"]
+                .as_str()
+                .map(|text| base64::prelude::BASE64_STANDARD.decode(text));
+            let pickle = bytes
+                .and_then(Result::ok)
+                .map(|bytes| Pickle::parse(&place, &bytes.into()));
+            pickle
+                .transpose()?
+                .flatten()
+                .ok_or_else(|| Error::damaged(place, "this is no pickle in base64"))
         };
         // The readable copy of a space is cut short where it is long.
         let [observations, actions] = SPACES.map(|key| {
-            Space::of(file, key, Some(pickled(key, values.get(key).unwrap_or(&Json::Null))?.root()))
+            Space::of(
+                file,
+                key,
+                Some(pickled(key, values.get(key).unwrap_or(&Json::Null))?.root()),
+            )
         });
         for key in READ {
-            if let Some(value) = values.get_mut(key).filter(|value| value.get(":serialized:").is_some()) {
+            if let Some(value) = values
+                .get_mut(key)
+                .filter(|value| value.get(":serialized:").is_some())
+            {
                 *value = to_json(pickled(key, value)?.root(), 0, &mut 0);
             }
         }
-        Ok(Some(Self { values, observations: observations?, actions: actions? }))
+        Ok(Some(Self {
+            values,
+            observations: observations?,
+            actions: actions?,
+        }))
     }
 
     pub fn from_pickle(file: &Location, data: Value) -> Result<Self, Finding> {
-        let keys = data.entries().into_iter().flatten().filter_map(|(key, _)| key.name());
+        let keys = data
+            .entries()
+            .into_iter()
+            .flatten()
+            .filter_map(|(key, _)| key.name());
         let mut values: Map<_, _> = keys.map(|key| (key.to_owned(), Json::Null)).collect();
         values.extend(
-            READ.iter().filter_map(|&key| Some((key.to_owned(), to_json(data.get(key)?, 0, &mut 0)))),
+            READ.iter()
+                .filter_map(|&key| Some((key.to_owned(), to_json(data.get(key)?, 0, &mut 0)))),
         );
         let [observations, actions] = SPACES.map(|key| Space::of(file, key, data.get(key)));
-        Ok(Self { values, observations: observations?, actions: actions? })
+        Ok(Self {
+            values,
+            observations: observations?,
+            actions: actions?,
+        })
     }
 
     pub fn has(&self, key: &str) -> bool {
@@ -81,7 +112,8 @@ impl Settings {
 
     /// Whether Python takes one of them as true.
     pub fn is_on(&self, key: &str) -> bool {
-        !matches!(self.get(key), Json::Null | Json::Bool(false)) && self.get(key).as_f64() != Some(0.0)
+        !matches!(self.get(key), Json::Null | Json::Bool(false))
+            && self.get(key).as_f64() != Some(0.0)
     }
 }
 
@@ -91,7 +123,10 @@ pub(crate) fn global(setting: &Json) -> Option<&str> {
 }
 
 fn to_json(value: Value, depth: usize, count: &mut usize) -> Json {
-    let size = value.items().map(|items| items.len()).or(value.entries().map(|entries| entries.len()));
+    let size = value
+        .items()
+        .map(|items| items.len())
+        .or(value.entries().map(|entries| entries.len()));
     *count += size.unwrap_or(0);
     let code = json!({ GLOBAL: null });
     if value.is_none() {
@@ -106,10 +141,18 @@ fn to_json(value: Value, depth: usize, count: &mut usize) -> Json {
         json!({ GLOBAL: name })
     } else if let Some(items) = value.items() {
         items.map(|item| to_json(item, depth + 1, count)).collect()
-    } else if let Some(entries) =
-        value.entries().filter(|_| value.class_name().is_none_or(|name| name == "OrderedDict"))
+    } else if let Some(entries) = value
+        .entries()
+        .filter(|_| value.class_name().is_none_or(|name| name == "OrderedDict"))
     {
-        entries.map(|(key, value)| (key.name().unwrap_or(GLOBAL), to_json(value, depth + 1, count))).collect()
+        entries
+            .map(|(key, value)| {
+                (
+                    key.name().unwrap_or(GLOBAL),
+                    to_json(value, depth + 1, count),
+                )
+            })
+            .collect()
     } else if value.class_name().as_deref() == Some("OrderedDict") {
         json!({})
     } else {
@@ -140,14 +183,20 @@ mod tests {
 
     #[test]
     fn infinity_is_respelt_only_outside_strings() {
-        assert_eq!(finite(br#"[-Infinity, "\" Infinity", NaN]"#), br#"[-1e308, "\" Infinity", null]"#);
+        assert_eq!(
+            finite(br#"[-Infinity, "\" Infinity", NaN]"#),
+            br#"[-1e308, "\" Infinity", null]"#
+        );
     }
 
     #[test]
     fn a_setting_that_holds_itself_ends() {
-        let pickle = Pickle::parse("m", &b"\x80\x04]\x94(h\x00h\x00h\x00h\x00h\x00e.".to_vec().into())
-            .unwrap()
-            .unwrap();
+        let pickle = Pickle::parse(
+            "m",
+            &b"\x80\x04]\x94(h\x00h\x00h\x00h\x00h\x00e.".to_vec().into(),
+        )
+        .unwrap()
+        .unwrap();
         assert!(to_json(pickle.root(), 0, &mut 0).to_string().len() < 20 * MAX_VALUES);
     }
 }

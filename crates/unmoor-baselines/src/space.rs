@@ -14,7 +14,11 @@ pub(crate) enum Space {
     Discrete(usize),
     MultiDiscrete(Vec<usize>),
     MultiBinary(usize),
-    Box { low: Tensor, high: Tensor, dtype: DType },
+    Box {
+        low: Tensor,
+        high: Tensor,
+        dtype: DType,
+    },
 }
 
 impl Space {
@@ -23,8 +27,12 @@ impl Space {
         let damaged = || Error::damaged(&place, "the space is missing or malformed");
         let space = space.ok_or_else(damaged)?;
         let count = |count: usize| (1..MAX_CHOICES).contains(&count).then_some(count);
-        let array =
-            |name| space.get(name)?.tensor().filter(|array| array.dtype() != DType::Str && !array.is_empty());
+        let array = |name| {
+            space
+                .get(name)?
+                .tensor()
+                .filter(|array| array.dtype() != DType::Str && !array.is_empty())
+        };
         let n = || count(space.get("n")?.size()?);
         let counts = || {
             array("nvec")
@@ -36,8 +44,15 @@ impl Space {
         };
         let bounds = || {
             let (low, high) = (array("low")?, array("high")?);
-            let dtype = space.get("dtype").and_then(Value::dtype).unwrap_or(low.dtype());
-            (low.shape() == high.shape() && dtype != DType::Str).then_some(Self::Box { low, high, dtype })
+            let dtype = space
+                .get("dtype")
+                .and_then(Value::dtype)
+                .unwrap_or(low.dtype());
+            (low.shape() == high.shape() && dtype != DType::Str).then_some(Self::Box {
+                low,
+                high,
+                dtype,
+            })
         };
         // A subclass shows in its attributes, except where it has only `n`.
         let read = match space.class_name().as_deref() {
@@ -50,7 +65,9 @@ impl Space {
                     "the space is {}, and no Box, Discrete, MultiDiscrete or MultiBinary",
                     space.describe()
                 );
-                return Err(Finding::new(Code::CustomCode, cause, crate::policy::EXPORT_GRAPH).at(place));
+                return Err(
+                    Finding::new(Code::CustomCode, cause, crate::policy::EXPORT_GRAPH).at(place),
+                );
             }
         };
         Ok(read.ok_or_else(damaged)?)
@@ -78,17 +95,31 @@ impl Space {
     /// Observations as float32. A policy for images scales them to \[0, 1\] if all bounds are finite.
     pub fn encode<'b>(&self, obs: Expr<'b>, scale: bool) -> Expr<'b> {
         let b = obs.builder();
-        let one_hot = |index: Expr<'b>, count: usize| index.one_hot(b.int(count as i64)).cast(DType::F32);
+        let one_hot =
+            |index: Expr<'b>, count: usize| index.one_hot(b.int(count as i64)).cast(DType::F32);
         match self {
             Self::Discrete(count) => one_hot(obs, *count),
             Self::MultiDiscrete(counts) => {
-                let parts = counts.iter().zip(0..).map(|(&count, at)| one_hot(obs.at(at, 1), count));
+                let parts = counts
+                    .iter()
+                    .zip(0..)
+                    .map(|(&count, at)| one_hot(obs.at(at, 1), count));
                 b.concat(&parts.collect::<Vec<_>>(), 1)
             }
-            Self::Box { low, high, .. } if scale && low.all(f64::is_finite) && high.all(f64::is_finite) => {
+            Self::Box { low, high, .. }
+                if scale && low.all(f64::is_finite) && high.all(f64::is_finite) =>
+            {
                 let (x, shape, low) = (obs.cast(DType::F32), low.shape(), low.floats());
-                let range: Vec<_> = high.floats().iter().zip(&low).map(|(high, low)| high - low).collect();
-                let constant = |numbers: &[f64]| match numbers.iter().all(|number| *number == numbers[0]) {
+                let range: Vec<_> = high
+                    .floats()
+                    .iter()
+                    .zip(&low)
+                    .map(|(high, low)| high - low)
+                    .collect();
+                let constant = |numbers: &[f64]| match numbers
+                    .iter()
+                    .all(|number| *number == numbers[0])
+                {
                     true => b.scalar(DType::F32, numbers[0]),
                     false => b.constant(Tensor::from_floats(DType::F32, numbers).reshape(shape)),
                 };

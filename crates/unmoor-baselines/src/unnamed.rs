@@ -35,20 +35,27 @@ struct Layer<'a> {
 fn layers(mut rest: &[Tensor]) -> Vec<Layer<'_>> {
     let mut layers = Vec::new();
     while !rest.is_empty() {
-        let (kind, count, inputs, outputs) = match rest.iter().take(9).map(Tensor::shape).collect_vec()[..] {
-            [&[_, _, inputs, outputs], _, ..] => (Kind::Conv, 2, inputs, outputs),
-            [&[inputs, gates], &[units, _], [_], ref more @ ..] if gates == 4 * units => {
-                let is_normalised = more.len() == 6 && more.iter().all(|shape| shape.len() == 1);
-                (Kind::Lstm, if is_normalised { 9 } else { 3 }, inputs, units)
-            }
-            [&[inputs, outputs], [_], [_], [_], ..] => (Kind::Dense, 4, inputs, outputs),
-            [&[inputs, outputs], [_], ..] => (Kind::Dense, 2, inputs, outputs),
-            _ => {
-                rest = &rest[1..];
-                continue;
-            }
-        };
-        layers.push(Layer { kind, arrays: &rest[..count], inputs, outputs });
+        let (kind, count, inputs, outputs) =
+            match rest.iter().take(9).map(Tensor::shape).collect_vec()[..] {
+                [&[_, _, inputs, outputs], _, ..] => (Kind::Conv, 2, inputs, outputs),
+                [&[inputs, gates], &[units, _], [_], ref more @ ..] if gates == 4 * units => {
+                    let is_normalised =
+                        more.len() == 6 && more.iter().all(|shape| shape.len() == 1);
+                    (Kind::Lstm, if is_normalised { 9 } else { 3 }, inputs, units)
+                }
+                [&[inputs, outputs], [_], [_], [_], ..] => (Kind::Dense, 4, inputs, outputs),
+                [&[inputs, outputs], [_], ..] => (Kind::Dense, 2, inputs, outputs),
+                _ => {
+                    rest = &rest[1..];
+                    continue;
+                }
+            };
+        layers.push(Layer {
+            kind,
+            arrays: &rest[..count],
+            inputs,
+            outputs,
+        });
         rest = &rest[count..];
     }
     layers
@@ -77,10 +84,20 @@ pub(crate) fn name(
     tensors: &[Tensor],
 ) -> Result<Vec<(String, Tensor)>, Finding> {
     let (family, settings) = (agent.algorithm.family, &agent.settings);
-    let mut namer = Namer { agent, policy, named: Vec::new() };
-    let (statistics, mut arrays): (Vec<_>, Vec<_>) =
-        tensors.iter().cloned().partition(|t| t.dtype() == DType::F64);
-    namer.add("input/obs_rms", &["runningsum", "runningsumsq", "count"], &statistics);
+    let mut namer = Namer {
+        agent,
+        policy,
+        named: Vec::new(),
+    };
+    let (statistics, mut arrays): (Vec<_>, Vec<_>) = tensors
+        .iter()
+        .cloned()
+        .partition(|t| t.dtype() == DType::F64);
+    namer.add(
+        "input/obs_rms",
+        &["runningsum", "runningsumsq", "count"],
+        &statistics,
+    );
     arrays.retain(|array| !array.shape().is_empty());
 
     // Copies of the network follow it: TRPO's old policy, and DQN's target and noisy networks.
@@ -91,7 +108,9 @@ pub(crate) fn name(
         _ => &[],
     };
     let shapes = arrays.iter().map(Tensor::shape).collect_vec();
-    let period = copies.iter().find(|&&n| shapes.len() >= n && shapes.chunks(shapes.len() / n).all_equal());
+    let period = copies
+        .iter()
+        .find(|&&n| shapes.len() >= n && shapes.chunks(shapes.len() / n).all_equal());
     arrays.truncate(arrays.len() / period.unwrap_or(&1));
 
     let is_actor_critic = matches!(family, Family::ActorCritic | Family::Acer);
@@ -102,12 +121,17 @@ pub(crate) fn name(
     if all.is_empty() || all.iter().map(|layer| layer.arrays.len()).sum::<usize>() != arrays.len() {
         return Err(namer.unknown());
     }
-    let (cnn, rest) =
-        all.split_at(if all[0].kind == Kind::Conv { CNN_NAMES.len().min(all.len()) } else { 0 });
+    let (cnn, rest) = all.split_at(if all[0].kind == Kind::Conv {
+        CNN_NAMES.len().min(all.len())
+    } else {
+        0
+    });
     for (layer, name) in cnn.iter().zip(CNN_NAMES) {
         namer.dense(&format!("{}/{name}", first_scope(family)), OWN, "", layer);
     }
-    let width = cnn.last().map_or(settings.observations.width(), |layer| layer.outputs);
+    let width = cnn
+        .last()
+        .map_or(settings.observations.width(), |layer| layer.outputs);
     match family {
         Family::ActorCritic | Family::Acer => namer.actor_critic(rest, width)?,
         Family::Dqn => namer.dqn(rest, !cnn.is_empty()),
@@ -130,53 +154,94 @@ impl Towers {
     fn order(self, is_recurrent: bool) -> impl Iterator<Item = (usize, usize)> {
         let [policy, value] = [(0, self.policy), (1, self.value)]
             .map(|(tower, count)| (0..count).map(move |depth| (tower, depth)));
-        policy.merge_by(value, move |policy, value| is_recurrent || policy.1 <= value.1)
+        policy.merge_by(value, move |policy, value| {
+            is_recurrent || policy.1 <= value.1
+        })
     }
 }
 
 impl Namer<'_> {
     fn add(&mut self, scope: &str, names: &[&str], arrays: &[Tensor]) {
-        self.named
-            .extend(names.iter().zip(arrays).map(|(name, array)| (format!("{scope}/{name}"), array.clone())));
+        self.named.extend(
+            names
+                .iter()
+                .zip(arrays)
+                .map(|(name, array)| (format!("{scope}/{name}"), array.clone())),
+        );
     }
 
     /// Names a layer. Where no `norm` is expected, one that is there shows later as left over.
     fn dense(&mut self, scope: &str, spelling: Spelling, norm: &str, layer: &Layer) {
         self.add(scope, &spelling, layer.arrays);
-        self.add(if norm.is_empty() { scope } else { norm }, &["beta", "gamma"], &layer.arrays[2..]);
+        self.add(
+            if norm.is_empty() { scope } else { norm },
+            &["beta", "gamma"],
+            &layer.arrays[2..],
+        );
     }
 
     fn unknown(&self) -> Finding {
-        self.policy.misfit("the shapes of the parameters are those of no policy that unmoor knows")
+        self.policy
+            .misfit("the shapes of the parameters are those of no policy that unmoor knows")
     }
 
     /// The one way to read the shapes.
     fn only<T>(&self, mut ways: impl Iterator<Item = T>) -> Result<T, Finding> {
         let first = ways.next().ok_or_else(|| self.unknown())?;
         let cause = "the parameters have no names, and their shapes fit several networks that the policy's class could build";
-        let advice = "Load the agent with Stable Baselines 2.10 and save it again, which stores the names.";
-        if ways.next().is_some() { Err(Finding::new(Code::CustomCode, cause, advice)) } else { Ok(first) }
+        let advice =
+            "Load the agent with Stable Baselines 2.10 and save it again, which stores the names.";
+        if ways.next().is_some() {
+            Err(Finding::new(Code::CustomCode, cause, advice))
+        } else {
+            Ok(first)
+        }
     }
 
     /// The division that a built-in policy makes of so many layers.
     fn stated_towers(&self, count: usize, is_recurrent: bool) -> Towers {
         let length = |list: &Json| list.as_array().map_or(0, Vec::len);
-        match self.policy.arguments["net_arch"].as_array().filter(|_| count > 0) {
+        match self.policy.arguments["net_arch"]
+            .as_array()
+            .filter(|_| count > 0)
+        {
             Some(net_arch) => {
-                let shared = net_arch.iter().take_while(|layer| !layer.is_object()).count();
+                let shared = net_arch
+                    .iter()
+                    .take_while(|layer| !layer.is_object())
+                    .count();
                 let heads = net_arch.get(shared).unwrap_or(&Json::Null);
-                Towers { shared, policy: length(&heads["pi"]), value: length(&heads["vf"]) }
+                Towers {
+                    shared,
+                    policy: length(&heads["pi"]),
+                    value: length(&heads["vf"]),
+                }
             }
-            None if is_recurrent => Towers { shared: count, policy: 0, value: 0 },
-            None => Towers { shared: 0, policy: count / 2, value: count / 2 },
+            None if is_recurrent => Towers {
+                shared: count,
+                policy: 0,
+                value: 0,
+            },
+            None => Towers {
+                shared: 0,
+                policy: count / 2,
+                value: count / 2,
+            },
         }
     }
 
     fn actor_critic(&mut self, layers: &[Layer], width: usize) -> Result<(), Finding> {
-        let [hidden @ .., value, policy, _q] = layers else { return Err(self.unknown()) };
-        let (count, lstm) = (hidden.len(), hidden.iter().rposition(|layer| layer.kind == Kind::Lstm));
+        let [hidden @ .., value, policy, _q] = layers else {
+            return Err(self.unknown());
+        };
+        let (count, lstm) = (
+            hidden.len(),
+            hidden.iter().rposition(|layer| layer.kind == Kind::Lstm),
+        );
         let fits = |towers: &Towers| {
-            let Some((shared, rest)) = hidden.split_at_checked(towers.shared) else { return false };
+            let Some((shared, rest)) = hidden.split_at_checked(towers.shared) else {
+                return false;
+            };
             let mut widths = [shared.last().map_or(width, |layer| layer.outputs); 2];
             let follows = |(layer, (tower, _)): (&Layer, (usize, usize))| {
                 std::mem::replace(&mut widths[tower], layer.outputs) == layer.inputs
@@ -185,22 +250,35 @@ impl Namer<'_> {
                 && lstm.is_none_or(|lstm| lstm < towers.shared)
                 && rest.iter().zip(towers.order(lstm.is_some())).all(follows)
                 && widths == [policy.inputs, value.inputs]
-                && shared.iter().tuple_windows().all(|(before, after)| before.outputs == after.inputs)
+                && shared
+                    .iter()
+                    .tuple_windows()
+                    .all(|(before, after)| before.outputs == after.inputs)
         };
         let every = (0..=count).flat_map(|shared| {
-            (0..=count - shared).map(move |policy| Towers { shared, policy, value: count - shared - policy })
+            (0..=count - shared).map(move |policy| Towers {
+                shared,
+                policy,
+                value: count - shared - policy,
+            })
         });
         let towers = match self.policy.is_custom {
             true => self.only(every.filter(fits))?,
-            false => self.only([self.stated_towers(count, lstm.is_some())].into_iter().filter(fits))?,
+            false => self.only(
+                [self.stated_towers(count, lstm.is_some())]
+                    .into_iter()
+                    .filter(fits),
+            )?,
         };
         let shared = (0..towers.shared).map(|depth| format!("model/shared_fc{depth}"));
         let own = towers
             .order(lstm.is_some())
             .map(|(tower, depth)| format!("model/{}_fc{depth}", ["pi", "vf"][tower]));
-        for (layer, scope) in
-            layers.iter().zip(shared.chain(own).chain(["model/vf".into(), "model/pi".into()]))
-        {
+        for (layer, scope) in layers.iter().zip(
+            shared
+                .chain(own)
+                .chain(["model/vf".into(), "model/pi".into()]),
+        ) {
             match layer.kind {
                 Kind::Lstm => self.add("model/lstm1", &LSTM_NAMES, layer.arrays),
                 _ => self.dense(&scope, OWN, "", layer),
@@ -227,15 +305,28 @@ impl Namer<'_> {
 
     /// The actor comes first, and ends at a layer with a unit for each action.
     fn actor(&mut self, layers: &[Layer], mut width: usize) -> Result<(), Finding> {
-        let stated = self.policy.arguments["layers"].as_array().map_or(2, Vec::len);
-        let chain =
-            layers.iter().take_while(|layer| std::mem::replace(&mut width, layer.outputs) == layer.inputs);
+        let stated = self.policy.arguments["layers"]
+            .as_array()
+            .map_or(2, Vec::len);
+        let chain = layers
+            .iter()
+            .take_while(|layer| std::mem::replace(&mut width, layer.outputs) == layer.inputs);
         let ends = chain.positions(|layer| layer.outputs == self.agent.settings.actions.width());
         let depth = self.only(ends.filter(|&depth| self.policy.is_custom || depth == stated))?;
         for (at, layer) in layers[..depth].iter().enumerate() {
-            self.dense(&format!("model/pi/fc{at}"), LAYERS, &numbered("model/pi/LayerNorm", at), layer);
+            self.dense(
+                &format!("model/pi/fc{at}"),
+                LAYERS,
+                &numbered("model/pi/LayerNorm", at),
+                layer,
+            );
         }
-        self.dense(actor_output(self.agent.algorithm.family), LAYERS, "", &layers[depth]);
+        self.dense(
+            actor_output(self.agent.algorithm.family),
+            LAYERS,
+            "",
+            &layers[depth],
+        );
         Ok(())
     }
 }

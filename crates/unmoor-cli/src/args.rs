@@ -93,7 +93,11 @@ pub struct Part {
     #[arg(long = "use_default", alias = "use-default", value_name = "NAMES")]
     use_default: Vec<String>,
     /// Placeholders that become inputs without their default
-    #[arg(long = "ignore_default", alias = "ignore-default", value_name = "NAMES")]
+    #[arg(
+        long = "ignore_default",
+        alias = "ignore-default",
+        value_name = "NAMES"
+    )]
     ignore_default: Vec<String>,
 }
 
@@ -103,7 +107,10 @@ impl Part {
         options.inputs = Input::parse_list(&self.inputs.join(","))?;
         options.outputs = items(&self.outputs);
         options.signature.clone_from(&self.signature);
-        options.tags = self.tag.as_ref().map(|tags| items(std::slice::from_ref(tags)));
+        options.tags = self
+            .tag
+            .as_ref()
+            .map(|tags| items(std::slice::from_ref(tags)));
         options.concrete_function = self.concrete_function;
         options.weights.clone_from(&self.weights);
         options.select.clone_from(&self.select);
@@ -130,11 +137,17 @@ pub fn convert_command(model: &Path, options: &Options) -> String {
     let list = |names: &[String]| (!names.is_empty()).then(|| names.join(","));
     let path = |path: &Option<PathBuf>| path.as_ref().map(|path| path.display().to_string());
     let given = [
-        ("--inputs", list(&options.inputs.iter().map(spell_input).collect::<Vec<_>>())),
+        (
+            "--inputs",
+            list(&options.inputs.iter().map(spell_input).collect::<Vec<_>>()),
+        ),
         ("--outputs", list(&options.outputs)),
         ("--signature_def", options.signature.clone()),
         ("--tag", options.tags.as_ref().map(|tags| tags.join(","))),
-        ("--concrete_function", options.concrete_function.map(|index| index.to_string())),
+        (
+            "--concrete_function",
+            options.concrete_function.map(|index| index.to_string()),
+        ),
         ("--weights", path(&options.weights)),
         ("--select", options.select.clone()),
         ("--vec-normalize", path(&options.vec_normalize)),
@@ -143,8 +156,9 @@ pub fn convert_command(model: &Path, options: &Options) -> String {
         ("--ignore_default", list(&options.ignore_default)),
     ];
     let quoted = |text: &str| shlex::try_quote(text).unwrap_or_default().into_owned();
-    let given =
-        given.into_iter().filter_map(|(option, value)| Some(format!(" {option} {}", quoted(&value?))));
+    let given = given
+        .into_iter()
+        .filter_map(|(option, value)| Some(format!(" {option} {}", quoted(&value?))));
     format!(
         "unmoor convert {} -o model.onnx{}",
         quoted(&model.display().to_string()),
@@ -250,7 +264,11 @@ pub struct Tf2onnx {
     #[arg(long = "large_model", alias = "large-model")]
     large_model: bool,
     /// Also write the model as a frozen GraphDef
-    #[arg(long = "output_frozen_graph", alias = "output-frozen-graph", value_name = "FILE")]
+    #[arg(
+        long = "output_frozen_graph",
+        alias = "output-frozen-graph",
+        value_name = "FILE"
+    )]
     output_frozen_graph: Option<PathBuf>,
     /// Accepted, and changes nothing: the file is standard ONNX
     #[arg(long, value_delimiter = ',', ignore_case = true, value_parser = ["rs4", "rs5", "rs6", "caffe2", "tensorrt", "nhwc"])]
@@ -281,14 +299,24 @@ impl Tf2onnx {
         const FROM_SOURCE: &str =
             "Convert the SavedModel that it was made from, or use tf2onnx for this file.";
         let refused = [
-            (self.tflite.is_some(), "--tflite", "unmoor does not read TensorFlow Lite files", FROM_SOURCE),
+            (
+                self.tflite.is_some(),
+                "--tflite",
+                "unmoor does not read TensorFlow Lite files",
+                FROM_SOURCE,
+            ),
             (
                 self.dequantize,
                 "--dequantize",
                 "this applies to TensorFlow Lite files, which unmoor does not read",
                 FROM_SOURCE,
             ),
-            (self.tfjs.is_some(), "--tfjs", "unmoor does not read TensorFlow.js files", FROM_SOURCE),
+            (
+                self.tfjs.is_some(),
+                "--tfjs",
+                "unmoor does not read TensorFlow.js files",
+                FROM_SOURCE,
+            ),
             (
                 self.load_op_libraries.is_some(),
                 "--load_op_libraries",
@@ -298,7 +326,9 @@ impl Tf2onnx {
         ];
         let given = refused.into_iter().filter(|&(is_given, ..)| is_given);
         given
-            .map(|(_, option, cause, advice)| Message::error("unsupported-option", option, cause, advice))
+            .map(|(_, option, cause, advice)| {
+                Message::error("unsupported-option", option, cause, advice)
+            })
             .collect()
     }
 
@@ -317,7 +347,9 @@ impl Tf2onnx {
 
 impl Convert {
     fn is_named(&self, extension: &str) -> bool {
-        self.output.extension().is_some_and(|own| own.eq_ignore_ascii_case(extension))
+        self.output
+            .extension()
+            .is_some_and(|own| own.eq_ignore_ascii_case(extension))
     }
 
     /// What was asked for that we cannot do.
@@ -332,11 +364,18 @@ impl Convert {
                 advice,
             )
         });
-        self.tf2onnx.refusals().into_iter().chain(misnamed).collect()
+        self.tf2onnx
+            .refusals()
+            .into_iter()
+            .chain(misnamed)
+            .collect()
     }
 
     pub fn source(&self) -> &Path {
-        self.model.as_deref().or(self.tf2onnx.named_model.as_deref()).unwrap_or(Path::new(""))
+        self.model
+            .as_deref()
+            .or(self.tf2onnx.named_model.as_deref())
+            .unwrap_or(Path::new(""))
     }
 
     pub fn options(&self) -> Result<Options, unmoor::Error> {
@@ -347,7 +386,9 @@ impl Convert {
             Some(Format::Onnx) | None => Target::Onnx,
             Some(Format::SavedModel) => Target::SavedModel,
         };
-        options.frozen_graph.clone_from(&self.tf2onnx.output_frozen_graph);
+        options
+            .frozen_graph
+            .clone_from(&self.tf2onnx.output_frozen_graph);
         options.opset = self.opset;
         options.float16 = self.float16;
         options.inputs_as_nchw = items(&self.ends.inputs_as_nchw);

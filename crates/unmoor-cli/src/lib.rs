@@ -61,7 +61,12 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>, python: Option<&Path>
         Ok(()) => return 0,
         Err(Failure::Output(error)) if error.kind() == io::ErrorKind::BrokenPipe => return 0,
         Err(Failure::Output(error)) => {
-            vec![Message::error("cannot-write", "stdout", &error.to_string(), "Send the output elsewhere.")]
+            vec![Message::error(
+                "cannot-write",
+                "stdout",
+                &error.to_string(),
+                "Send the output elsewhere.",
+            )]
         }
         Err(Failure::Refused(messages)) => messages,
     });
@@ -79,16 +84,29 @@ fn convert(
         return Err(Failure::Refused(refusals));
     }
     let verified = match args.verify {
-        true => terminal.during("Verifying", || verify::verify(args.source(), &options, python))?,
+        true => terminal.during("Verifying", || {
+            verify::verify(args.source(), &options, python)
+        })?,
         false => Vec::new(),
     };
-    let converted =
-        terminal.during("Converting", || unmoor::convert(args.source(), &args.output, &options))?;
-    terminal.tell(converted.warnings.iter().map(Message::from).chain(args.tf2onnx.notices()));
+    let converted = terminal.during("Converting", || {
+        unmoor::convert(args.source(), &args.output, &options)
+    })?;
+    terminal.tell(
+        converted
+            .warnings
+            .iter()
+            .map(Message::from)
+            .chain(args.tf2onnx.notices()),
+    );
     if !terminal.quiet {
         report::converted(&converted, out)?;
         for (output, error) in verified {
-            writeln!(out, "Verified {}: largest error {error:.1e}", terminal::plain(output))?;
+            writeln!(
+                out,
+                "Verified {}: largest error {error:.1e}",
+                terminal::plain(output)
+            )?;
         }
     }
     if args.verbose > 0 {
@@ -112,14 +130,23 @@ fn inspect(args: &Inspect, terminal: &Terminal, out: &mut impl Write) -> Result<
         return Ok(());
     }
     // Of a training graph, the part to convert is the one that gives its likeliest output.
-    let best = file.likely_outputs.first().filter(|_| options.outputs.is_empty());
+    let best = file
+        .likely_outputs
+        .first()
+        .filter(|_| options.outputs.is_empty());
     if let Some(best) = best {
         options.outputs = vec![best.name.clone()];
         if options.inputs.is_empty() {
             options.inputs = best.needs.iter().map(unmoor::Input::new).collect();
         }
     }
-    let part = best.map(|_| unmoor::inspect(&args.model, &options)).transpose()?;
+    let part = best
+        .map(|_| unmoor::inspect(&args.model, &options))
+        .transpose()?;
     let command = args::convert_command(&args.model, &options);
-    Ok(report::Screen { out, all: args.all }.show(&file, part.as_ref().unwrap_or(&file), &command)?)
+    Ok(report::Screen { out, all: args.all }.show(
+        &file,
+        part.as_ref().unwrap_or(&file),
+        &command,
+    )?)
 }

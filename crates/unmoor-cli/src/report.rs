@@ -8,10 +8,18 @@ use unmoor::{Bundle, Candidate, Converted, Dim, Layer, Report, TensorInfo};
 use crate::terminal::{BOLD, Message, plain};
 
 pub fn converted(converted: &Converted, out: &mut impl Write) -> Result<()> {
-    let files: Vec<_> = converted.files.iter().map(|file| plain(file.display())).collect();
-    let opset = converted.opset.map_or_else(String::new, |opset| format!(" (opset {opset})"));
+    let files: Vec<_> = converted
+        .files
+        .iter()
+        .map(|file| plain(file.display()))
+        .collect();
+    let opset = converted
+        .opset
+        .map_or_else(String::new, |opset| format!(" (opset {opset})"));
     writeln!(out, "Wrote {}{opset}", files.join(" and "))?;
-    ends(&converted.inputs, &converted.outputs).iter().try_for_each(|line| writeln!(out, "  {line}"))
+    ends(&converted.inputs, &converted.outputs)
+        .iter()
+        .try_for_each(|line| writeln!(out, "  {line}"))
 }
 
 /// A Markdown table, which `docs/ops.md` holds too.
@@ -23,12 +31,23 @@ pub fn ops(out: &mut impl Write) -> Result<()> {
 }
 
 fn ends(inputs: &[TensorInfo], outputs: &[TensorInfo]) -> Vec<String> {
-    let inputs = inputs.iter().map(|input| format!("input   {}", plain(input)));
-    inputs.chain(outputs.iter().map(|output| format!("output  {}", plain(output)))).collect()
+    let inputs = inputs
+        .iter()
+        .map(|input| format!("input   {}", plain(input)));
+    inputs
+        .chain(
+            outputs
+                .iter()
+                .map(|output| format!("output  {}", plain(output))),
+        )
+        .collect()
 }
 
 fn size(bytes: u64) -> String {
-    match [(1e9, "GB"), (1e6, "MB"), (1e3, "kB")].into_iter().find(|&(unit, _)| bytes as f64 >= unit) {
+    match [(1e9, "GB"), (1e6, "MB"), (1e3, "kB")]
+        .into_iter()
+        .find(|&(unit, _)| bytes as f64 >= unit)
+    {
         Some((unit, name)) => format!("{:.1} {name}", bytes as f64 / unit),
         None => format!("{bytes} bytes"),
     }
@@ -37,21 +56,44 @@ fn size(bytes: u64) -> String {
 /// Rows of cells, in columns.
 fn table<const N: usize>(rows: impl Iterator<Item = [String; N]>) -> Vec<String> {
     let rows: Vec<_> = rows.map(|row| row.map(plain)).collect();
-    let widths: [usize; N] =
-        std::array::from_fn(|at| rows.iter().map(|row| row[at].chars().count().min(48)).max().unwrap_or(0));
+    let widths: [usize; N] = std::array::from_fn(|at| {
+        rows.iter()
+            .map(|row| row[at].chars().count().min(48))
+            .max()
+            .unwrap_or(0)
+    });
     let line = |row: &[String; N]| {
-        row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect::<String>()
+        row.iter()
+            .zip(widths)
+            .map(|(cell, width)| format!("{cell:width$}  "))
+            .collect::<String>()
     };
-    rows.iter().map(|row| line(row).trim_end().to_owned()).collect()
+    rows.iter()
+        .map(|row| line(row).trim_end().to_owned())
+        .collect()
 }
 
 fn layer(layer: &Layer) -> [String; 4] {
-    let shape = layer
-        .shape
-        .as_ref()
-        .map(|dims| format!("[{}]", dims.iter().map(Dim::to_string).collect::<Vec<_>>().join(", ")));
-    let parameters = if layer.parameters > 0 { layer.parameters.to_string() } else { String::new() };
-    [layer.name.clone(), layer.kind.clone(), shape.unwrap_or_default(), parameters]
+    let shape = layer.shape.as_ref().map(|dims| {
+        format!(
+            "[{}]",
+            dims.iter()
+                .map(Dim::to_string)
+                .collect::<Vec<_>>()
+                .join(", ")
+        )
+    });
+    let parameters = if layer.parameters > 0 {
+        layer.parameters.to_string()
+    } else {
+        String::new()
+    };
+    [
+        layer.name.clone(),
+        layer.kind.clone(),
+        shape.unwrap_or_default(),
+        parameters,
+    ]
 }
 
 /// What `unmoor inspect` shows: one screen, or with `all` everything.
@@ -69,24 +111,44 @@ impl<W: Write> Screen<'_, W> {
     fn list(&mut self, title: &str, mut lines: Vec<String>) -> Result<()> {
         if !self.all && lines.len() > 12 {
             let hidden = 7..lines.len() - 4;
-            lines.splice(hidden.clone(), [format!("… {} more; --all shows them", hidden.len())]);
+            lines.splice(
+                hidden.clone(),
+                [format!("… {} more; --all shows them", hidden.len())],
+            );
         }
         if !lines.is_empty() {
             writeln!(self.out, "\n{BOLD}{}{BOLD:#}", plain(title))?;
         }
-        lines.iter().try_for_each(|line| writeln!(self.out, "  {line}"))
+        lines
+            .iter()
+            .try_for_each(|line| writeln!(self.out, "  {line}"))
     }
 
     fn bundle(&mut self, bundle: &Bundle) -> Result<()> {
-        let libraries: Vec<_> =
-            bundle.libraries.iter().map(|(name, version)| format!("{name} {version}")).collect();
-        self.field("Packed with", format!("{} ({})", libraries.join(", "), size(bundle.bytes)))?;
-        self.field("Status", format!("{}; epochs done: {}", bundle.status, bundle.epochs_done))?;
-        let given =
-            bundle.data.iter().chain(&bundle.arguments).map(|(name, value)| [name.clone(), value.clone()]);
-        let callbacks =
-            (!bundle.callbacks.is_empty()).then(|| ["callbacks".into(), bundle.callbacks.join(", ")]);
-        self.list("The fit call (running the bundle runs its code)", table(given.chain(callbacks)))
+        let libraries: Vec<_> = bundle
+            .libraries
+            .iter()
+            .map(|(name, version)| format!("{name} {version}"))
+            .collect();
+        self.field(
+            "Packed with",
+            format!("{} ({})", libraries.join(", "), size(bundle.bytes)),
+        )?;
+        self.field(
+            "Status",
+            format!("{}; epochs done: {}", bundle.status, bundle.epochs_done),
+        )?;
+        let given = bundle
+            .data
+            .iter()
+            .chain(&bundle.arguments)
+            .map(|(name, value)| [name.clone(), value.clone()]);
+        let callbacks = (!bundle.callbacks.is_empty())
+            .then(|| ["callbacks".into(), bundle.callbacks.join(", ")]);
+        self.list(
+            "The fit call (running the bundle runs its code)",
+            table(given.chain(callbacks)),
+        )
     }
 
     /// `file` is the report on the file as it was asked for, and `part` that on the part which `command` converts.
@@ -94,15 +156,33 @@ impl<W: Write> Screen<'_, W> {
         self.field("File", &file.file)?;
         self.field("Format", file.format)?;
         self.field("Producer", file.producer.as_deref().unwrap_or("unknown"))?;
-        self.field("Parameters", format!("{} ({})", part.parameters.count, size(part.parameters.bytes)))?;
-        file.training.iter().try_for_each(|training| self.field("Training", training))?;
+        self.field(
+            "Parameters",
+            format!(
+                "{} ({})",
+                part.parameters.count,
+                size(part.parameters.bytes)
+            ),
+        )?;
+        file.training
+            .iter()
+            .try_for_each(|training| self.field("Training", training))?;
         let mut ops: Vec<_> = file.ops.iter().collect();
         ops.sort_by_key(|&(_, count)| Reverse(count));
-        let ops: Vec<_> = ops.into_iter().map(|(op, count)| format!("{op} {count}")).collect();
-        for (row, ops) in ops.chunks(5).enumerate().take(if self.all { usize::MAX } else { 2 }) {
+        let ops: Vec<_> = ops
+            .into_iter()
+            .map(|(op, count)| format!("{op} {count}"))
+            .collect();
+        for (row, ops) in ops
+            .chunks(5)
+            .enumerate()
+            .take(if self.all { usize::MAX } else { 2 })
+        {
             self.field(if row == 0 { "Ops" } else { "" }, ops.join(", "))?;
         }
-        file.bundle.iter().try_for_each(|bundle| self.bundle(bundle))?;
+        file.bundle
+            .iter()
+            .try_for_each(|bundle| self.bundle(bundle))?;
         // Signatures that say the same are shown once.
         for alike in file
             .signatures
@@ -110,21 +190,39 @@ impl<W: Write> Screen<'_, W> {
         {
             let names: Vec<_> = alike.iter().map(|signature| &*signature.name).collect();
             self.list(
-                &format!("Signature {} (tags: {})", names.join(", "), alike[0].tags.join(",")),
+                &format!(
+                    "Signature {} (tags: {})",
+                    names.join(", "),
+                    alike[0].tags.join(",")
+                ),
                 ends(&alike[0].inputs, &alike[0].outputs),
             )?;
         }
         let candidate = |candidate: &Candidate| [candidate.name.clone(), candidate.reason.clone()];
-        self.list("Likely inputs", table(file.likely_inputs.iter().map(candidate)))?;
-        self.list("Likely outputs", table(file.likely_outputs.iter().map(candidate)))?;
+        self.list(
+            "Likely inputs",
+            table(file.likely_inputs.iter().map(candidate)),
+        )?;
+        self.list(
+            "Likely outputs",
+            table(file.likely_outputs.iter().map(candidate)),
+        )?;
         self.list("Tensors", file.tensors.iter().map(plain).collect())?;
-        self.list("Layers, with their results and parameters", table(part.layers.iter().map(layer)))?;
+        self.list(
+            "Layers, with their results and parameters",
+            table(part.layers.iter().map(layer)),
+        )?;
         if part.converts {
             self.list("Converts to ONNX", ends(&part.inputs, &part.outputs))?;
         } else {
             writeln!(self.out, "\n{BOLD}Does not convert{BOLD:#}")?;
         }
-        part.findings.iter().try_for_each(|finding| Message::from(finding).write(self.out))?;
-        self.list("Next", part.converts.then(|| plain(command)).into_iter().collect())
+        part.findings
+            .iter()
+            .try_for_each(|finding| Message::from(finding).write(self.out))?;
+        self.list(
+            "Next",
+            part.converts.then(|| plain(command)).into_iter().collect(),
+        )
     }
 }

@@ -16,7 +16,13 @@ pub fn plain(text: impl ToString) -> String {
         |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     text.to_string()
         .chars()
-        .map(|c| if is_unsafe(c) { c.escape_default().to_string() } else { c.to_string() })
+        .map(|c| {
+            if is_unsafe(c) {
+                c.escape_default().to_string()
+            } else {
+                c.to_string()
+            }
+        })
         .collect()
 }
 
@@ -41,13 +47,25 @@ impl Message {
     }
 
     pub fn into_warning(self) -> Self {
-        Self { is_error: false, ..self }
+        Self {
+            is_error: false,
+            ..self
+        }
     }
 
     pub fn write(&self, out: &mut impl Write) -> io::Result<()> {
-        let Self { is_error, code, place, cause, advice } = self;
-        let (label, colour) =
-            if *is_error { ("error", AnsiColor::Red) } else { ("warning", AnsiColor::Yellow) };
+        let Self {
+            is_error,
+            code,
+            place,
+            cause,
+            advice,
+        } = self;
+        let (label, colour) = if *is_error {
+            ("error", AnsiColor::Red)
+        } else {
+            ("warning", AnsiColor::Yellow)
+        };
         let style = colour.on_default().bold();
         writeln!(out, "{style}{label}[{code}]{style:#}: {cause}")?;
         writeln!(out, "  at: {place}")?;
@@ -57,8 +75,17 @@ impl Message {
 
 impl From<&Finding> for Message {
     fn from(finding: &Finding) -> Self {
-        let message = Self::error(finding.code, &finding.place, &finding.cause, &finding.advice);
-        if finding.severity == Severity::Error { message } else { message.into_warning() }
+        let message = Self::error(
+            finding.code,
+            &finding.place,
+            &finding.cause,
+            &finding.advice,
+        );
+        if finding.severity == Severity::Error {
+            message
+        } else {
+            message.into_warning()
+        }
     }
 }
 
@@ -69,8 +96,12 @@ pub struct Terminal {
 
 impl Terminal {
     pub fn tell(&self, messages: impl IntoIterator<Item = Message>) {
-        let mut shown = messages.into_iter().filter(|message| message.is_error || !self.quiet);
-        shown.try_for_each(|message| message.write(&mut anstream::stderr())).ok();
+        let mut shown = messages
+            .into_iter()
+            .filter(|message| message.is_error || !self.quiet);
+        shown
+            .try_for_each(|message| message.write(&mut anstream::stderr()))
+            .ok();
     }
 
     /// Does some work. If it takes over a second, a terminal shows its progress.
@@ -90,7 +121,8 @@ impl Terminal {
 
 fn show_progress(doing: &'static str, watcher: &mpsc::Receiver<()>) {
     let goes_on = |milliseconds| {
-        watcher.recv_timeout(Duration::from_millis(milliseconds)) == Err(mpsc::RecvTimeoutError::Timeout)
+        watcher.recv_timeout(Duration::from_millis(milliseconds))
+            == Err(mpsc::RecvTimeoutError::Timeout)
     };
     if !goes_on(1000) {
         return;
@@ -117,6 +149,9 @@ fn show_progress(doing: &'static str, watcher: &mpsc::Receiver<()>) {
 mod tests {
     #[test]
     fn escape_codes_stay_text() {
-        assert_eq!(super::plain("é\x1b[2J\n\u{202e}"), "é\\u{1b}[2J\\n\\u{202e}");
+        assert_eq!(
+            super::plain("é\x1b[2J\n\u{202e}"),
+            "é\\u{1b}[2J\\n\\u{202e}"
+        );
     }
 }

@@ -28,18 +28,27 @@ const MAX_DICTIONARY: u32 = 256 << 10;
 pub fn unpack(place: &Location, blob: &Blob) -> Result<Option<Location>> {
     let (mut unpacker, consumed) = (Unpacker::new(place.budget(blob)), Cell::new(0));
     let unpacked = match decompressor(blob, &consumed) {
-        Some(reader) => reader.and_then(|reader| unpacker.compressed(&place.name(), reader, &consumed)),
+        Some(reader) => {
+            reader.and_then(|reader| unpacker.compressed(&place.name(), reader, &consumed))
+        }
         None if is_zip(blob) => unpacker.zip(blob),
         None if is_tar(blob) => unpacker.tar(blob),
         None => return Ok(None),
     };
     unpacked.map_err(|error| failure(place, error))?;
     let visible = |(name, blob): (String, Blob)| {
-        let parts = || name.split(['/', '\\']).filter(|part| !matches!(*part, "" | "." | ".."));
+        let parts = || {
+            name.split(['/', '\\'])
+                .filter(|part| !matches!(*part, "" | "." | ".."))
+        };
         (name.len() <= MAX_NAME && !parts().any(is_clutter)).then(|| (parts().collect(), blob))
     };
     let files = unpacker.files.into_iter().filter_map(visible).collect();
-    Ok(Some(Location::root_of(Members { archive: place.clone(), files, budget: unpacker.budget })))
+    Ok(Some(Location::root_of(Members {
+        archive: place.clone(),
+        files,
+        budget: unpacker.budget,
+    })))
 }
 
 /// The files of a zip, in its own order and under their own names.
@@ -53,7 +62,11 @@ pub(crate) fn zip_members(place: &Location, blob: &Blob) -> Result<Vec<(String, 
 pub(crate) fn member_names(blob: &Blob) -> Option<Vec<String>> {
     if is_zip(blob) {
         return Some(
-            zip::ZipArchive::new(Cursor::new(&blob[..])).ok()?.file_names().map(Into::into).collect(),
+            zip::ZipArchive::new(Cursor::new(&blob[..]))
+                .ok()?
+                .file_names()
+                .map(Into::into)
+                .collect(),
         );
     }
     let mut unpacker = Unpacker::new(Budget::of(blob.len()));
@@ -63,9 +76,15 @@ pub(crate) fn member_names(blob: &Blob) -> Option<Vec<String>> {
 
 fn failure(place: impl Display, error: io::Error) -> Error {
     match error.kind() {
-        io::ErrorKind::FileTooLarge => Error::TooLarge { place: place.to_string(), cause: error.to_string() },
+        io::ErrorKind::FileTooLarge => Error::TooLarge {
+            place: place.to_string(),
+            cause: error.to_string(),
+        },
         io::ErrorKind::StorageFull | io::ErrorKind::PermissionDenied | io::ErrorKind::NotFound => {
-            Error::Io { place: std::env::temp_dir().display().to_string(), source: error }
+            Error::Io {
+                place: std::env::temp_dir().display().to_string(),
+                source: error,
+            }
         }
         _ => Error::damaged(place, format!("the archive cannot be unpacked: {error}")),
     }
@@ -80,12 +99,17 @@ pub(crate) fn is_tar(bytes: &[u8]) -> bool {
 }
 
 /// A reader of what a compressed stream holds, if `blob` is one.
-fn decompressor<'a>(blob: &'a Blob, consumed: &'a Cell<usize>) -> Option<io::Result<Box<dyn Read + 'a>>> {
+fn decompressor<'a>(
+    blob: &'a Blob,
+    consumed: &'a Cell<usize>,
+) -> Option<io::Result<Box<dyn Read + 'a>>> {
     let packed = Releasing::new(blob, consumed);
     Some(Ok(match &blob[..] {
         [0x1f, 0x8b, 8, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(packed)),
         [0x78, ..] if is_zlib_pickle(blob) => Box::new(flate2::bufread::ZlibDecoder::new(packed)),
-        [b'B', b'Z', b'h', _, b'1', b'A', b'Y', ..] => Box::new(bzip2::bufread::MultiBzDecoder::new(packed)),
+        [b'B', b'Z', b'h', _, b'1', b'A', b'Y', ..] => {
+            Box::new(bzip2::bufread::MultiBzDecoder::new(packed))
+        }
         [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => {
             Box::new(XzReader::new_mem_limit(packed, true, MAX_DICTIONARY))
         }
@@ -104,7 +128,9 @@ fn decompressor<'a>(blob: &'a Blob, consumed: &'a Cell<usize>) -> Option<io::Res
 fn is_zlib_pickle(bytes: &[u8]) -> bool {
     let mut head = [0; 2];
     // The decoder reads ahead, and may fill the head before it fails on later damage.
-    flate2::Decompress::new(true).decompress(bytes, &mut head, flate2::FlushDecompress::None).ok();
+    flate2::Decompress::new(true)
+        .decompress(bytes, &mut head, flate2::FlushDecompress::None)
+        .ok();
     pickle::has_header(&head)
 }
 
@@ -116,7 +142,11 @@ struct Unpacker {
 
 impl Unpacker {
     fn new(budget: Budget) -> Self {
-        Self { files: Vec::new(), budget, in_memory: 0 }
+        Self {
+            files: Vec::new(),
+            budget,
+            in_memory: 0,
+        }
     }
 
     fn add(&mut self, name: &str, blob: Blob) {
@@ -146,15 +176,25 @@ impl Unpacker {
         }
     }
 
-    fn compressed(&mut self, name: &str, reader: impl Read, consumed: &Cell<usize>) -> io::Result<()> {
+    fn compressed(
+        &mut self,
+        name: &str,
+        reader: impl Read,
+        consumed: &Cell<usize>,
+    ) -> io::Result<()> {
         let budget = self.budget.clone();
         let inner = self.inflate(reader, |step, total| {
-            budget.spend(step).and(Budget::check_pace(consumed.get(), total))
+            budget
+                .spend(step)
+                .and(Budget::check_pace(consumed.get(), total))
         })?;
         if is_tar(&inner) {
             return self.tar(&inner);
         }
-        let stem = name.rsplit_once('.').map_or(name, |(stem, _)| stem).trim_start_matches('.');
+        let stem = name
+            .rsplit_once('.')
+            .map_or(name, |(stem, _)| stem)
+            .trim_start_matches('.');
         self.add(if stem.is_empty() { "model" } else { stem }, inner);
         Ok(())
     }
@@ -165,7 +205,10 @@ impl Unpacker {
             if entry.header().entry_type().is_file() {
                 let name = String::from_utf8_lossy(&entry.path_bytes()).into_owned();
                 let member = blob.part(entry.raw_file_position(), entry.size());
-                self.add(&name, member.ok_or_else(|| io::Error::other(format!("{name} is cut short")))?);
+                self.add(
+                    &name,
+                    member.ok_or_else(|| io::Error::other(format!("{name} is cut short")))?,
+                );
             }
         }
         Ok(())
@@ -185,22 +228,29 @@ impl Unpacker {
             if file.is_dir() {
                 continue;
             }
-            let (name, checksum, method) = (file.name().to_owned(), file.crc32(), file.compression());
-            let packed =
-                blob.part(file.data_start(), file.compressed_size()).ok_or(io::ErrorKind::UnexpectedEof)?;
+            let (name, checksum, method) =
+                (file.name().to_owned(), file.crc32(), file.compression());
+            let packed = blob
+                .part(file.data_start(), file.compressed_size())
+                .ok_or(io::ErrorKind::UnexpectedEof)?;
             let member = match method {
-                _ if file.encrypted() => return Err(io::Error::other(format!("{name} is encrypted"))),
+                _ if file.encrypted() => {
+                    return Err(io::Error::other(format!("{name} is encrypted")));
+                }
                 zip::CompressionMethod::Stored => packed,
                 zip::CompressionMethod::Deflated => {
                     let consumed = Cell::new(0);
-                    let reader = flate2::bufread::DeflateDecoder::new(Releasing::new(&packed, &consumed));
+                    let reader =
+                        flate2::bufread::DeflateDecoder::new(Releasing::new(&packed, &consumed));
                     self.inflate(reader, |_, total| match total > file.size() {
                         true => Err(io::Error::other(format!("{name} is longer than it states"))),
                         false => Ok(()),
                     })?
                 }
                 _ => {
-                    return Err(io::Error::other(format!("{name} is compressed with {method}, not Deflate")));
+                    return Err(io::Error::other(format!(
+                        "{name} is compressed with {method}, not Deflate"
+                    )));
                 }
             };
             if crc32(&member) != checksum {
@@ -226,7 +276,10 @@ fn crc32(blob: &Blob) -> u32 {
         return checksum(blob.clone()).finalize();
     }
     let parts = blob.chunks(blob.len().div_ceil(threads::count()));
-    let hashers = threads::each(parts.map(|part| blob.adopt(blob.bytes().slice_ref(part))), checksum);
+    let hashers = threads::each(
+        parts.map(|part| blob.adopt(blob.bytes().slice_ref(part))),
+        checksum,
+    );
     let mut whole = crc32fast::Hasher::new();
     hashers.iter().for_each(|hasher| whole.combine(hasher));
     whole.finalize()
@@ -243,7 +296,11 @@ impl<'a> Releasing<'a> {
     const WINDOW: usize = 1 << 21;
 
     fn new(blob: &'a Blob, position: &'a Cell<usize>) -> Self {
-        Self { blob, released: 0, position }
+        Self {
+            blob,
+            released: 0,
+            position,
+        }
     }
 }
 
@@ -280,7 +337,10 @@ mod tests {
         let mut writer = zip::ZipWriter::new(Cursor::new(Vec::new()));
         for name in names {
             writer
-                .start_file(*name, zip::write::SimpleFileOptions::default().compression_method(method))
+                .start_file(
+                    *name,
+                    zip::write::SimpleFileOptions::default().compression_method(method),
+                )
                 .unwrap();
             writer.write_all(b"weights").unwrap();
         }
@@ -294,9 +354,17 @@ mod tests {
     #[test]
     fn members_are_found_under_either_slash_and_clutter_is_hidden() {
         for method in [Stored, Deflated] {
-            let root = open(zipped(method, &["top\\a", "top/._a", "__MACOSX/top/a"])).unwrap().unwrap();
-            let names =
-                |folder: &Location| folder.list().unwrap().into_iter().map(|e| e.name).collect::<Vec<_>>();
+            let root = open(zipped(method, &["top\\a", "top/._a", "__MACOSX/top/a"]))
+                .unwrap()
+                .unwrap();
+            let names = |folder: &Location| {
+                folder
+                    .list()
+                    .unwrap()
+                    .into_iter()
+                    .map(|e| e.name)
+                    .collect::<Vec<_>>()
+            };
             assert_eq!(names(&root), ["top"]);
             assert_eq!(names(&root.child("top").unwrap()), ["a"]);
             assert_eq!(&*root.child("top/a").unwrap().read().unwrap(), b"weights");
@@ -305,15 +373,26 @@ mod tests {
 
     #[test]
     fn a_large_member_has_one_checksum_on_any_number_of_cores() {
-        let bytes: Vec<u8> = (0..3 * Releasing::WINDOW + 7).map(|at| (at % 251) as u8).collect();
+        let bytes: Vec<u8> = (0..3 * Releasing::WINDOW + 7)
+            .map(|at| (at % 251) as u8)
+            .collect();
         assert_eq!(crc32(&bytes.clone().into()), crc32fast::hash(&bytes));
     }
 
     #[test]
     fn a_changed_member_fails_its_checksum() {
         let mut bytes = zipped(Stored, &["a"]);
-        let start = bytes.windows(7).position(|window| window == b"weights").unwrap();
+        let start = bytes
+            .windows(7)
+            .position(|window| window == b"weights")
+            .unwrap();
         bytes[start] ^= 1;
-        assert!(open(bytes).err().unwrap().to_string().contains("a fails its CRC-32"));
+        assert!(
+            open(bytes)
+                .err()
+                .unwrap()
+                .to_string()
+                .contains("a fails its CRC-32")
+        );
     }
 }

@@ -16,12 +16,16 @@ const HEADER: usize = 32;
 
 /// The version of the format, if the bytes are a container.
 pub fn version(bytes: &[u8]) -> Option<u32> {
-    Some(u32::from_le_bytes(*bytes.strip_prefix(MAGIC)?.first_chunk()?))
+    Some(u32::from_le_bytes(
+        *bytes.strip_prefix(MAGIC)?.first_chunk()?,
+    ))
 }
 
 /// False for a layer or an optimiser that was pickled beside its model. Damage is told only on opening.
 pub(crate) fn holds_a_model(start: &[u8]) -> bool {
-    !start.get(HEADER..).is_some_and(|header| header.starts_with(br#"{"kind":"part""#))
+    !start
+        .get(HEADER..)
+        .is_some_and(|header| header.starts_with(br#"{"kind":"part""#))
 }
 
 /// A container that has passed its checksum.
@@ -46,7 +50,8 @@ impl Container {
         if blob[CHECKED - 4..CHECKED] != crc32c::crc32c(&blob[CHECKED..]).to_le_bytes() {
             return Err(damaged("its checksum is wrong"));
         }
-        let header = serde_json::from_slice(&header).map_err(|_| damaged("its header is not JSON"))?;
+        let header =
+            serde_json::from_slice(&header).map_err(|_| damaged("its header is not JSON"))?;
         Ok(Self { header, data })
     }
 
@@ -55,10 +60,22 @@ impl Container {
         use DType::*;
         let size = |value: &Value| usize::try_from(value.as_u64()?).ok();
         let entry = &self.header["tensors"][size(number)?];
-        let dtypes = [Bool, I8, I16, I32, I64, U8, U16, U32, U64, F16, BF16, F32, F64];
-        let dtype = dtypes.into_iter().find(|dtype| entry[0] == dtype.to_string())?;
-        let shape = entry[1].as_array()?.iter().map(size).collect::<Option<Vec<_>>>()?;
+        let dtypes = [
+            Bool, I8, I16, I32, I64, U8, U16, U32, U64, F16, BF16, F32, F64,
+        ];
+        let dtype = dtypes
+            .into_iter()
+            .find(|dtype| entry[0] == dtype.to_string())?;
+        let shape = entry[1]
+            .as_array()?
+            .iter()
+            .map(size)
+            .collect::<Option<Vec<_>>>()?;
         let length = element_count(&shape)?.checked_mul(dtype.width())?;
-        Tensor::from_bytes(dtype, shape, self.data.part(entry[2].as_u64()?, length as u64)?)
+        Tensor::from_bytes(
+            dtype,
+            shape,
+            self.data.part(entry[2].as_u64()?, length as u64)?,
+        )
     }
 }

@@ -59,7 +59,10 @@ pub enum Error {
 impl Error {
     /// The bytes at `place` are not what the format demands.
     pub fn damaged(place: impl ToString, cause: impl ToString) -> Self {
-        Self::Damaged { place: place.to_string(), cause: cause.to_string() }
+        Self::Damaged {
+            place: place.to_string(),
+            cause: cause.to_string(),
+        }
     }
 
     /// The file that the error is about.

@@ -43,7 +43,9 @@ impl Piece {
 
     /// How many bytes these pieces take.
     pub fn total_size(pieces: &[Piece]) -> usize {
-        pieces.iter().fold(0, |size, piece| size.saturating_add(piece.size()))
+        pieces
+            .iter()
+            .fold(0, |size, piece| size.saturating_add(piece.size()))
     }
 
     /// How many bytes it takes.
@@ -75,22 +77,26 @@ impl Staged {
     /// The same for a zip archive of these files, which are stored as they are.
     pub fn write_zip(path: &Path, members: &[(&str, &[Piece])]) -> Result<Self> {
         Self::with(path, |file| {
-            let (mut archive, mut scratch) = (zip::ZipWriter::new(io::BufWriter::new(file)), Vec::new());
-            let stored =
-                zip::write::SimpleFileOptions::default().compression_method(zip::CompressionMethod::Stored);
+            let (mut archive, mut scratch) =
+                (zip::ZipWriter::new(io::BufWriter::new(file)), Vec::new());
+            let stored = zip::write::SimpleFileOptions::default()
+                .compression_method(zip::CompressionMethod::Stored);
             for (name, pieces) in members {
                 archive.start_file(*name, stored.large_file(true))?;
                 plan(pieces, |tensor| tensor.blocks().map(Tile::from).collect())
                     .0
                     .into_iter()
-                    .try_for_each(|(_, job)| job.run(&mut scratch, |_, bytes| archive.write_all(bytes)))?;
+                    .try_for_each(|(_, job)| {
+                        job.run(&mut scratch, |_, bytes| archive.write_all(bytes))
+                    })?;
             }
             archive.finish()?.flush()
         })
     }
 
     fn with(path: &Path, fill: impl FnOnce(&File) -> io::Result<()>) -> Result<Self> {
-        let staged = Self::create(path).and_then(|staged| fill(&staged.draft.file).map(|()| staged));
+        let staged =
+            Self::create(path).and_then(|staged| fill(&staged.draft.file).map(|()| staged));
         staged.map_err(failed_at(path))
     }
 
@@ -98,7 +104,10 @@ impl Staged {
         // Write through a symbolic link, not over it.
         let destination = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
         let existing = fs::metadata(&destination).ok();
-        if existing.as_ref().is_some_and(|metadata| !metadata.is_file()) {
+        if existing
+            .as_ref()
+            .is_some_and(|metadata| !metadata.is_file())
+        {
             return Err(io::Error::other("this is not a regular file"));
         }
         let draft = Draft::new_in(make_parent(&destination)?)?;
@@ -111,8 +120,14 @@ impl Staged {
     /// Puts the file in its place.
     pub fn commit(self) -> Result<()> {
         // A crash must not leave an unwritten file where a good one stood. A new file risks nothing.
-        let synced = if self.destination.exists() { self.draft.file.sync_data() } else { Ok(()) };
-        synced.and_then(|()| self.draft.name(&self.destination)).map_err(failed_at(&self.destination))
+        let synced = if self.destination.exists() {
+            self.draft.file.sync_data()
+        } else {
+            Ok(())
+        };
+        synced
+            .and_then(|()| self.draft.name(&self.destination))
+            .map_err(failed_at(&self.destination))
     }
 }
 
@@ -122,7 +137,10 @@ fn failed_at(path: &Path) -> impl FnOnce(io::Error) -> Error + use<> {
 }
 
 fn make_parent(path: &Path) -> io::Result<&Path> {
-    let folder = path.parent().filter(|folder| folder != &Path::new("")).unwrap_or(Path::new("."));
+    let folder = path
+        .parent()
+        .filter(|folder| folder != &Path::new(""))
+        .unwrap_or(Path::new("."));
     fs::create_dir_all(folder).map(|()| folder)
 }
 
@@ -142,9 +160,9 @@ impl Job<'_> {
             write(at as u64, bytes).inspect(|()| _ = WRITTEN.fetch_add(bytes.len() as u64, Relaxed))
         };
         match self {
-            Job::Tile(tensor, tile) => {
-                tensor.lend_tile(tile, scratch, |start, bytes| write(start * tensor.dtype().width(), bytes))
-            }
+            Job::Tile(tensor, tile) => tensor.lend_tile(tile, scratch, |start, bytes| {
+                write(start * tensor.dtype().width(), bytes)
+            }),
             Job::Gathered(pieces) => write(0, &Piece::join(pieces)),
         }
     }
@@ -156,9 +174,15 @@ fn plan(pieces: &[Piece], cut: fn(&Tensor) -> Vec<Tile>) -> (Vec<(u64, Job<'_>)>
     for piece in pieces {
         match (piece, jobs.last_mut()) {
             (Piece::Tensor(tensor), _) if piece.size() >= MIN_WRITE => {
-                jobs.extend(cut(tensor).into_iter().map(|tile| (offset, Job::Tile(tensor, tile))));
+                jobs.extend(
+                    cut(tensor)
+                        .into_iter()
+                        .map(|tile| (offset, Job::Tile(tensor, tile))),
+                );
             }
-            (_, Some((start, Job::Gathered(gathered)))) if offset - *start < 1 << 20 => gathered.push(piece),
+            (_, Some((start, Job::Gathered(gathered)))) if offset - *start < 1 << 20 => {
+                gathered.push(piece)
+            }
             _ => jobs.push((offset, Job::Gathered(vec![piece]))),
         }
         offset += piece.size() as u64;
@@ -239,8 +263,14 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("out");
         fs::write(&path, "old").unwrap();
-        let large = Tensor::from_ints(DType::I32, 0..600_000).reshape(&[600, 1000]).permute(&[1, 0]);
-        let pieces = [Piece::Bytes(vec![1, 2, 3]), Piece::Tensor(large), Piece::Bytes(vec![4])];
+        let large = Tensor::from_ints(DType::I32, 0..600_000)
+            .reshape(&[600, 1000])
+            .permute(&[1, 0]);
+        let pieces = [
+            Piece::Bytes(vec![1, 2, 3]),
+            Piece::Tensor(large),
+            Piece::Bytes(vec![4]),
+        ];
 
         drop(Staged::write(&path, &pieces).unwrap());
         assert_eq!(fs::read(&path).unwrap(), b"old");

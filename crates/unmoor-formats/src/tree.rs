@@ -41,26 +41,46 @@ pub(crate) fn is_clutter(name: &str) -> bool {
 impl Location {
     /// A place on disk, which need not exist.
     pub fn on_disk(path: impl Into<PathBuf>) -> Self {
-        Self { path: path.into(), members: None }
+        Self {
+            path: path.into(),
+            members: None,
+        }
     }
 
     /// A file that lies inside another, such as a pickle, under a name for messages.
     pub fn inside(outer: &Location, name: &str, blob: Blob) -> Self {
-        let (budget, files) = (outer.budget(&blob), BTreeMap::from([(PathBuf::from(name), blob)]));
-        Self::root_of(Members { archive: outer.clone(), files, budget }).at(name.into())
+        let (budget, files) = (
+            outer.budget(&blob),
+            BTreeMap::from([(PathBuf::from(name), blob)]),
+        );
+        Self::root_of(Members {
+            archive: outer.clone(),
+            files,
+            budget,
+        })
+        .at(name.into())
     }
 
     pub(crate) fn root_of(members: Members) -> Self {
-        Self { path: PathBuf::new(), members: Some(Arc::new(members)) }
+        Self {
+            path: PathBuf::new(),
+            members: Some(Arc::new(members)),
+        }
     }
 
     /// What this file, which holds `content`, may unpack to.
     pub(crate) fn budget(&self, content: &Blob) -> Budget {
-        self.members.as_ref().map_or_else(|| Budget::of(content.len()), |members| members.budget.clone())
+        self.members.as_ref().map_or_else(
+            || Budget::of(content.len()),
+            |members| members.budget.clone(),
+        )
     }
 
     fn at(&self, path: PathBuf) -> Self {
-        Self { path, members: self.members.clone() }
+        Self {
+            path,
+            members: self.members.clone(),
+        }
     }
 
     /// The archive or other file that this lies inside.
@@ -75,7 +95,11 @@ impl Location {
 
     /// The last part of the path.
     pub fn name(&self) -> String {
-        self.path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+        self.path
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned()
     }
 
     /// The folder that holds it.
@@ -90,27 +114,41 @@ impl Location {
     /// What a relative path names inside this folder, in any letter case. The path may come from a model
     /// file, so one that leads out of the folder names nothing.
     pub fn child(&self, relative: &str) -> Option<Self> {
-        Path::new(&relative.replace('\\', "/")).components().try_fold(self.clone(), |folder, part| {
-            let Component::Normal(name) = part else { return (part == Component::CurDir).then_some(folder) };
-            let exact = folder.at(folder.path.join(name));
-            if exact.is_file() || exact.is_folder() {
-                return Some(exact);
-            }
-            let alike = folder.list().ok()?.into_iter().find(|entry| name.eq_ignore_ascii_case(&entry.name));
-            alike.map(|entry| entry.location)
-        })
+        Path::new(&relative.replace('\\', "/"))
+            .components()
+            .try_fold(self.clone(), |folder, part| {
+                let Component::Normal(name) = part else {
+                    return (part == Component::CurDir).then_some(folder);
+                };
+                let exact = folder.at(folder.path.join(name));
+                if exact.is_file() || exact.is_folder() {
+                    return Some(exact);
+                }
+                let alike = folder
+                    .list()
+                    .ok()?
+                    .into_iter()
+                    .find(|entry| name.eq_ignore_ascii_case(&entry.name));
+                alike.map(|entry| entry.location)
+            })
     }
 
     fn system_path(&self) -> &Path {
-        if self.path.as_os_str().is_empty() { Path::new(".") } else { &self.path }
+        if self.path.as_os_str().is_empty() {
+            Path::new(".")
+        } else {
+            &self.path
+        }
     }
 
     /// The names in this folder of an archive, without a walk through the folders below.
     fn names_in<'a>(&'a self, members: &'a Members) -> impl Iterator<Item = &'a OsStr> {
         // With a zero after it, a name sorts after itself and all that it holds.
         let after = |name: &OsStr| {
-            let (path, _) =
-                members.files.range(self.path.join([name, "\0".as_ref()].join("".as_ref()))..).next()?;
+            let (path, _) = members
+                .files
+                .range(self.path.join([name, "\0".as_ref()].join("".as_ref()))..)
+                .next()?;
             path.strip_prefix(&self.path).ok()?.iter().next()
         };
         std::iter::successors(after("".as_ref()), move |name| after(name))
@@ -142,14 +180,21 @@ impl Location {
         };
         names.sort();
         let entry = |name| self.at(self.path.join(name));
-        let entries = names.into_iter().map(entry).map(|location| Entry { name: location.name(), location });
+        let entries = names.into_iter().map(entry).map(|location| Entry {
+            name: location.name(),
+            location,
+        });
         Ok(entries.filter(|entry| !is_clutter(&entry.name)).collect())
     }
 
     /// The bytes of this file.
     pub fn read(&self) -> Result<Blob> {
         let blob = match &self.members {
-            Some(members) => members.files.get(&self.path).cloned().ok_or(io::ErrorKind::NotFound.into()),
+            Some(members) => members
+                .files
+                .get(&self.path)
+                .cloned()
+                .ok_or(io::ErrorKind::NotFound.into()),
             // Opening a pipe would wait for ever.
             None => fs::metadata(&self.path).and_then(|metadata| match metadata.is_file() {
                 true => Blob::map(&File::open(&self.path)?),
@@ -158,13 +203,18 @@ impl Location {
         };
         let blob = blob.map_err(|source| self.failure(source))?;
         if blob.len() < 1024 && blob.starts_with(b"version https://git-lfs") {
-            return Err(Error::LfsPointer { place: self.to_string() });
+            return Err(Error::LfsPointer {
+                place: self.to_string(),
+            });
         }
         Ok(blob)
     }
 
     fn failure(&self, source: io::Error) -> Error {
-        Error::Io { place: self.to_string(), source }
+        Error::Io {
+            place: self.to_string(),
+            source,
+        }
     }
 }
 
@@ -191,8 +241,16 @@ mod tests {
         fs::write(&secret, "b").unwrap();
 
         let model = Location::on_disk(top.path().join("model"));
-        assert_eq!(&*model.child("assets\\words.txt").unwrap().read().unwrap(), b"a");
-        for name in ["../secret", "Assets/../../secret", "..\\secret", secret.to_str().unwrap()] {
+        assert_eq!(
+            &*model.child("assets\\words.txt").unwrap().read().unwrap(),
+            b"a"
+        );
+        for name in [
+            "../secret",
+            "Assets/../../secret",
+            "..\\secret",
+            secret.to_str().unwrap(),
+        ] {
             assert!(model.child(name).is_none(), "{name}");
         }
     }

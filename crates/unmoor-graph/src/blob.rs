@@ -20,7 +20,8 @@ static LEFT_BEHIND: Mutex<(Weak<Mmap>, Range<usize>)> = Mutex::new((Weak::new(),
 const SMALL_READ: usize = 1 << 16;
 
 /// The stretches around the last small reads, oldest first.
-static AROUND_SMALL_READS: Mutex<VecDeque<(Weak<Mmap>, Range<usize>)>> = Mutex::new(VecDeque::new());
+static AROUND_SMALL_READS: Mutex<VecDeque<(Weak<Mmap>, Range<usize>)>> =
+    Mutex::new(VecDeque::new());
 
 /// Shared bytes that remember whether they are a mapped file, so that their pages can be given back.
 #[derive(Clone, Default)]
@@ -43,7 +44,10 @@ impl Blob {
         // SAFETY: the map is read-only. Like every reader of mapped models, we rely on no other process
         // truncating the file meanwhile.
         let map = Arc::new(unsafe { Mmap::map(file)? });
-        Ok(Self { bytes: Bytes::from_owner(SharedMap(map.clone())), map: Some(map) })
+        Ok(Self {
+            bytes: Bytes::from_owner(SharedMap(map.clone())),
+            map: Some(map),
+        })
     }
 
     /// The bytes, for decoders that slice without copying.
@@ -53,13 +57,18 @@ impl Blob {
 
     /// `length` bytes from `offset`, if they all lie inside.
     pub fn part(&self, offset: u64, length: u64) -> Option<Self> {
-        let end = usize::try_from(offset.checked_add(length)?).ok().filter(|&end| end <= self.len())?;
+        let end = usize::try_from(offset.checked_add(length)?)
+            .ok()
+            .filter(|&end| end <= self.len())?;
         Some(self.adopt(self.bytes.slice(offset as usize..end)))
     }
 
     /// Wraps bytes that a decoder may have sliced from this blob.
     pub fn adopt(&self, bytes: Bytes) -> Self {
-        let map = self.map.clone().filter(|map| map.as_ptr_range().contains(&bytes.as_ptr()));
+        let map = self
+            .map
+            .clone()
+            .filter(|map| map.as_ptr_range().contains(&bytes.as_ptr()));
         Self { bytes, map }
     }
 
@@ -68,7 +77,9 @@ impl Blob {
         let Some(map) = &self.map else { return };
         let offset = self.bytes.as_ptr() as usize - map.as_ptr() as usize;
         let start = (offset + range.start) / HUGE_PAGE * HUGE_PAGE;
-        let end = (offset + range.end).next_multiple_of(HUGE_PAGE).min(map.len());
+        let end = (offset + range.end)
+            .next_multiple_of(HUGE_PAGE)
+            .min(map.len());
         if range.len() < SMALL_READ {
             return evict_later(map, start..end);
         }
@@ -76,7 +87,9 @@ impl Blob {
             return evict(map, start..end);
         }
         // Waiting could be for ever, in a process that was forked while another thread held the lock.
-        let Ok(mut left) = LEFT_BEHIND.try_lock() else { return evict(map, start..end) };
+        let Ok(mut left) = LEFT_BEHIND.try_lock() else {
+            return evict(map, start..end);
+        };
         let joined = left.1.start.min(start)..left.1.end.max(end);
         if left.0.as_ptr() == Arc::as_ptr(map) && joined.len() <= MAX_RESIDENT {
             return left.1 = joined;
@@ -90,8 +103,13 @@ impl Blob {
 }
 
 fn evict_later(map: &Arc<Mmap>, stretch: Range<usize>) {
-    let Ok(mut kept) = AROUND_SMALL_READS.try_lock() else { return evict(map, stretch) };
-    if !kept.iter().any(|(other, range)| other.as_ptr() == Arc::as_ptr(map) && *range == stretch) {
+    let Ok(mut kept) = AROUND_SMALL_READS.try_lock() else {
+        return evict(map, stretch);
+    };
+    if !kept
+        .iter()
+        .any(|(other, range)| other.as_ptr() == Arc::as_ptr(map) && *range == stretch)
+    {
         kept.push_back((Arc::downgrade(map), stretch));
     }
     if kept.len() > MAX_RESIDENT / HUGE_PAGE
@@ -106,7 +124,10 @@ fn evict_later(map: &Arc<Mmap>, stretch: Range<usize>) {
 #[cfg(unix)]
 fn evict(map: &Mmap, range: Range<usize>) {
     // SAFETY: the pages of a read-only file map come back unchanged on the next read.
-    unsafe { map.unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, range.start, range.len()) }.ok();
+    unsafe {
+        map.unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, range.start, range.len())
+    }
+    .ok();
 }
 
 #[cfg(not(unix))]

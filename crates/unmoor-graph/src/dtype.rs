@@ -92,10 +92,25 @@ mod tests {
 
     #[test]
     fn a_type_fits_only_where_no_value_is_lost() {
-        for (narrow, wide) in [(Bool, U8), (U8, I16), (I16, F32), (I32, F64), (F16, F32), (U32, I64)] {
+        for (narrow, wide) in [
+            (Bool, U8),
+            (U8, I16),
+            (I16, F32),
+            (I32, F64),
+            (F16, F32),
+            (U32, I64),
+        ] {
             assert!(narrow.fits_in(wide), "{narrow} in {wide}");
         }
-        for (from, to) in [(I8, U64), (U8, I8), (I32, F32), (I64, F64), (F16, BF16), (F16, I64), (U8, Bool)] {
+        for (from, to) in [
+            (I8, U64),
+            (U8, I8),
+            (I32, F32),
+            (I64, F64),
+            (F16, BF16),
+            (F16, I64),
+            (U8, Bool),
+        ] {
             assert!(!from.fits_in(to), "{from} in {to}");
         }
     }

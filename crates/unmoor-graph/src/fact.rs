@@ -65,13 +65,26 @@ impl Fact {
 
     /// A tensor of unknown value.
     pub fn new(dtype: DType, shape: impl Into<Option<Vec<Dim>>>) -> Self {
-        Self { kind: Kind::Tensor, dtype, shape: shape.into(), constant: None, sizes: None }
+        Self {
+            kind: Kind::Tensor,
+            dtype,
+            shape: shape.into(),
+            constant: None,
+            sizes: None,
+        }
     }
 
     /// A tensor of this value.
     pub fn of(tensor: Tensor) -> Self {
-        let shape: Vec<_> = tensor.shape().iter().map(|&size| Dim::Known(size as i64)).collect();
-        Self { constant: Some(tensor.clone()), ..Self::new(tensor.dtype(), shape) }
+        let shape: Vec<_> = tensor
+            .shape()
+            .iter()
+            .map(|&size| Dim::Known(size as i64))
+            .collect();
+        Self {
+            constant: Some(tensor.clone()),
+            ..Self::new(tensor.dtype(), shape)
+        }
     }
 
     /// The same sort of value, with another kind.
@@ -92,7 +105,9 @@ impl Fact {
     /// The position of an axis that may count from the end.
     pub fn axis(&self, axis: i64) -> Option<usize> {
         let rank = self.rank()? as i64;
-        (-rank..rank).contains(&axis).then(|| axis.rem_euclid(rank) as usize)
+        (-rank..rank)
+            .contains(&axis)
+            .then(|| axis.rem_euclid(rank) as usize)
     }
 
     /// The dimension along an axis that may count from the end.
@@ -107,7 +122,10 @@ impl Fact {
 
     /// The elements of a constant integer tensor.
     pub fn ints(&self) -> Option<Vec<i64>> {
-        self.constant.as_ref().filter(|tensor| tensor.dtype().is_integer()).map(Tensor::ints)
+        self.constant
+            .as_ref()
+            .filter(|tensor| tensor.dtype().is_integer())
+            .map(Tensor::ints)
     }
 
     /// What is known of each element of an integer scalar or a short integer vector.
@@ -138,6 +156,12 @@ impl Fact {
 
 /// A shape as people write it: `[?, 28, 28]`.
 pub fn show_shape(shape: &[Dim]) -> String {
-    let show = |dim: &Dim| dim.known().map_or_else(|| "?".to_owned(), |size| size.to_string());
-    format!("[{}]", shape.iter().map(show).collect::<Vec<_>>().join(", "))
+    let show = |dim: &Dim| {
+        dim.known()
+            .map_or_else(|| "?".to_owned(), |size| size.to_string())
+    };
+    format!(
+        "[{}]",
+        shape.iter().map(show).collect::<Vec<_>>().join(", ")
+    )
 }

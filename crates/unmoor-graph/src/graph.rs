@@ -101,7 +101,11 @@ pub struct Graph<Op> {
 
 impl<Op> Default for Graph<Op> {
     fn default() -> Self {
-        Self { nodes: Vec::new(), values: Vec::new(), scopes: 0 }
+        Self {
+            nodes: Vec::new(),
+            values: Vec::new(),
+            scopes: 0,
+        }
     }
 }
 
@@ -109,7 +113,10 @@ impl<Op> Graph<Op> {
     /// A new scope inside `parent`.
     pub fn add_scope(&mut self, parent: Scope) -> Scope {
         self.scopes += 1;
-        Scope { id: self.scopes, depth: parent.depth + 1 }
+        Scope {
+            id: self.scopes,
+            depth: parent.depth + 1,
+        }
     }
 
     /// Adds a value that no node defines.
@@ -121,7 +128,12 @@ impl<Op> Graph<Op> {
     pub fn add_node(&mut self, mut node: Node<Op>, facts: Vec<Fact>) -> Vec<Value> {
         let id = NodeId(self.nodes.len() as u32);
         for (position, fact) in facts.into_iter().enumerate() {
-            let output = self.define(fact, Source::Node(id, position), node.scope, node.origin.clone());
+            let output = self.define(
+                fact,
+                Source::Node(id, position),
+                node.scope,
+                node.origin.clone(),
+            );
             node.outputs.push(output);
         }
         let outputs = node.outputs.clone();
@@ -130,7 +142,12 @@ impl<Op> Graph<Op> {
     }
 
     fn define(&mut self, fact: Fact, source: Source, scope: Scope, origin: Rc<Origin>) -> Value {
-        self.values.push(Definition { fact: Rc::new(fact), source, scope, origin });
+        self.values.push(Definition {
+            fact: Rc::new(fact),
+            source,
+            scope,
+            origin,
+        });
         Value(self.values.len() as u32 - 1)
     }
 

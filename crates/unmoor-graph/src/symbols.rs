@@ -36,7 +36,8 @@ impl Symbols {
 
     /// The given size, or a fresh one if it is unknown or negative.
     pub fn or_fresh(&mut self, size: Option<Dim>) -> Dim {
-        size.filter(|size| !matches!(size, Dim::Known(..0))).unwrap_or_else(|| self.fresh())
+        size.filter(|size| !matches!(size, Dim::Known(..0)))
+            .unwrap_or_else(|| self.fresh())
     }
 
     fn named(&mut self, formula: Formula) -> Dim {
@@ -84,7 +85,8 @@ impl Symbols {
 
     /// One product of sizes over another, where it divides.
     pub fn quotient(&mut self, above: &[Dim], below: &[Dim]) -> Option<Dim> {
-        let ((scale, mut symbols), (divisor, cancelled)) = (self.factors(above)?, self.factors(below)?);
+        let ((scale, mut symbols), (divisor, cancelled)) =
+            (self.factors(above)?, self.factors(below)?);
         for symbol in cancelled {
             symbols.remove(symbols.binary_search(&symbol).ok()?);
         }
@@ -93,11 +95,17 @@ impl Symbols {
 
     /// The sum of sizes.
     pub fn sum(&mut self, dims: &[Dim]) -> Dim {
-        let terms: Vec<Dim> = dims.iter().copied().filter(|&dim| dim != Dim::Known(0)).collect();
+        let terms: Vec<Dim> = dims
+            .iter()
+            .copied()
+            .filter(|&dim| dim != Dim::Known(0))
+            .collect();
         if let [only] = terms[..] {
             return only;
         }
-        let total = terms.iter().try_fold(0i64, |total, dim| total.checked_add(dim.known()?));
+        let total = terms
+            .iter()
+            .try_fold(0i64, |total, dim| total.checked_add(dim.known()?));
         total.map_or_else(|| self.fresh(), Dim::Known)
     }
 
@@ -119,7 +127,11 @@ impl Symbols {
         }
         parts.sort();
         parts.dedup();
-        Some(if parts.len() > MAX_PARTS { self.fresh() } else { self.named(Formula::Broadcast(parts)) })
+        Some(if parts.len() > MAX_PARTS {
+            self.fresh()
+        } else {
+            self.named(Formula::Broadcast(parts))
+        })
     }
 
     /// One size for two that an op needs to be equal, unless they clash.
@@ -159,7 +171,10 @@ mod tests {
         let mut symbols = Symbols::default();
         let (batch, time) = (symbols.fresh(), symbols.fresh());
         let rows = symbols.product(&[batch, time, Dim::Known(6)]);
-        assert_eq!(symbols.quotient(&[rows], &[Dim::Known(2), time, Dim::Known(3)]), Some(batch));
+        assert_eq!(
+            symbols.quotient(&[rows], &[Dim::Known(2), time, Dim::Known(3)]),
+            Some(batch)
+        );
         assert_eq!(symbols.quotient(&[rows], &[Dim::Known(4)]), None);
         assert_eq!(symbols.quotient(&[rows], &[Dim::Known(0)]), None);
     }

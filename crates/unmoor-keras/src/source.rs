@@ -60,18 +60,47 @@ fn read_json(place: &Location, text: &[u8]) -> Result<Value> {
 impl Source {
     /// Opens a file or a folder, if it is Keras's. Weights in `weights` take the place of any that it holds.
     pub fn open(place: &Location, weights: Option<&Location>) -> Result<Option<Self>> {
-        let opened = if place.is_folder() { Self::in_folder(place)? } else { Self::in_file(place)? };
-        let Some(weights) = weights else { return Ok(opened) };
-        let Some(mut source) = opened else { return Ok(None) };
-        let unpacked = if weights.is_folder() { None } else { unpack(weights, &weights.read()?)? };
+        let opened = if place.is_folder() {
+            Self::in_folder(place)?
+        } else {
+            Self::in_file(place)?
+        };
+        let Some(weights) = weights else {
+            return Ok(opened);
+        };
+        let Some(mut source) = opened else {
+            return Ok(None);
+        };
+        let unpacked = if weights.is_folder() {
+            None
+        } else {
+            unpack(weights, &weights.read()?)?
+        };
         let holder = Self::open(unpacked.as_ref().unwrap_or(weights), None)?;
-        let Some(Self { store: Some(store), files, version, backend, holders, .. }) = holder else {
+        let Some(Self {
+            store: Some(store),
+            files,
+            version,
+            backend,
+            holders,
+            ..
+        }) = holder
+        else {
             let advice = "Pass the HDF5 file that model.save_weights(\"model.weights.h5\") writes.";
-            return Err(Finding::new(Code::MissingWeights, "this holds no Keras weights", advice).at(weights));
+            return Err(
+                Finding::new(Code::MissingWeights, "this holds no Keras weights", advice)
+                    .at(weights),
+            );
         };
         source.files.extend(files);
         let (version, backend) = (source.version.or(version), backend.or(source.backend));
-        Ok(Some(Self { store: Some(store), version, backend, holders, ..source }))
+        Ok(Some(Self {
+            store: Some(store),
+            version,
+            backend,
+            holders,
+            ..source
+        }))
     }
 
     pub(crate) fn new(format: Format, place: &Location) -> Self {
@@ -99,9 +128,14 @@ impl Source {
         }
         let Some(json) = json::parse_object(&blob) else {
             // What starts as an architecture does is one, however it goes on.
-            let is_architecture =
-                [&b"{\"class_name\""[..], b"{\"module\""].iter().any(|start| blob.starts_with(start));
-            return if is_architecture { read_json(place, &blob).map(|_| None) } else { Ok(None) };
+            let is_architecture = [&b"{\"class_name\""[..], b"{\"module\""]
+                .iter()
+                .any(|start| blob.starts_with(start));
+            return if is_architecture {
+                read_json(place, &blob).map(|_| None)
+            } else {
+                Ok(None)
+            };
         };
         if let Some((store, shards)) = Store::sharded(place, &json)? {
             let files = [std::slice::from_ref(place), &shards].concat();
@@ -122,23 +156,33 @@ impl Source {
             return Ok(Some(whole));
         }
         let (version, backend) = (text(&json, "keras_version"), text(&json, "backend"));
-        Ok(Some(Self { architecture: Some(json), version, backend, ..Self::new(Format::Json, place) }))
+        Ok(Some(Self {
+            architecture: Some(json),
+            version,
+            backend,
+            ..Self::new(Format::Json, place)
+        }))
     }
 
     fn in_hdf5(place: &Location, file: Hdf5) -> Result<Option<Self>> {
         let attributes = file.texts("")?;
         let attribute = |key: &str| attributes.get(key).and_then(|texts| texts.first()).cloned();
-        let architecture =
-            attribute("model_config").map(|json| read_json(place, json.as_bytes())).transpose()?;
+        let architecture = attribute("model_config")
+            .map(|json| read_json(place, json.as_bytes()))
+            .transpose()?;
         let store = Store::in_hdf5(file)?;
         if architecture.is_none() && store.is_none() {
             let advice = "Pass a file that Keras's model.save() wrote.";
-            return Err(
-                Finding::new(Code::NotAModel, "this HDF5 file holds no Keras model", advice).at(place)
-            );
+            return Err(Finding::new(
+                Code::NotAModel,
+                "this HDF5 file holds no Keras model",
+                advice,
+            )
+            .at(place));
         }
         let (version, backend) = (attribute("keras_version"), attribute("backend"));
-        let compiled = attribute("training_config").and_then(|json| json::parse_object(json.as_bytes()));
+        let compiled =
+            attribute("training_config").and_then(|json| json::parse_object(json.as_bytes()));
         let holders = vec![place.clone()];
         Ok(Some(Self {
             architecture,
@@ -156,23 +200,38 @@ impl Source {
         let (Some(config), Some(metadata)) = (file("config.json"), file("metadata.json")) else {
             return Ok(None);
         };
-        let version = json::parse_object(&metadata.read()?).and_then(|json| text(&json, "keras_version"));
-        let weights = ["model.weights.h5", "variables.h5", "model.weights.json"].into_iter().find_map(file);
+        let version =
+            json::parse_object(&metadata.read()?).and_then(|json| text(&json, "keras_version"));
+        let weights = ["model.weights.h5", "variables.h5", "model.weights.json"]
+            .into_iter()
+            .find_map(file);
         if version.is_none() && weights.is_none() {
             return Ok(None);
         } else if version.is_none() {
-            return Err(Error::damaged(&metadata, "it does not say which Keras wrote the model").into());
+            return Err(
+                Error::damaged(&metadata, "it does not say which Keras wrote the model").into(),
+            );
         }
         let architecture = Some(read_json(&config, &config.read()?)?);
-        let (mut files, mut store, mut holders) = (vec![folder.clone(), config, metadata], None, Vec::new());
+        let (mut files, mut store, mut holders) =
+            (vec![folder.clone(), config, metadata], None, Vec::new());
         if let Some(weights) = weights {
             let held = Self::in_file(&weights)?.filter(|held| held.store.is_some());
             let mut held = held.ok_or_else(|| Error::damaged(&weights, "it holds no weights"))?;
             files.append(&mut held.files);
             holders = held.holders;
-            store = held.store.map(|store| store.with_assets(folder.child("assets")));
+            store = held
+                .store
+                .map(|store| store.with_assets(folder.child("assets")));
         }
-        Ok(Some(Self { files, architecture, store, version, holders, ..Self::new(Format::Archive, folder) }))
+        Ok(Some(Self {
+            files,
+            architecture,
+            store,
+            version,
+            holders,
+            ..Self::new(Format::Archive, folder)
+        }))
     }
 
     /// What holds the architecture.
@@ -195,17 +254,21 @@ impl Source {
         };
         let stated = self.version.as_deref().and_then(Version::parse);
         let version = stated.unwrap_or_else(|| config::likely_version(architecture));
-        let mut model = config::describe(architecture, version).map_err(|fault| fault.at(&self.files[0]))?;
+        let mut model =
+            config::describe(architecture, version).map_err(|fault| fault.at(&self.files[0]))?;
         config::unite_shared(&mut model);
         Ok((model, version))
     }
 
     fn training(&self) -> Option<String> {
         let compiled = self.compiled.as_ref().or(self.architecture.as_ref())?;
-        let optimiser =
-            ["/optimizer_config", "/compile_config/optimizer", "/config/compile_config/optimizer"]
-                .iter()
-                .find_map(|path| compiled.pointer(path))?;
+        let optimiser = [
+            "/optimizer_config",
+            "/compile_config/optimizer",
+            "/config/compile_config/optimizer",
+        ]
+        .iter()
+        .find_map(|path| compiled.pointer(path))?;
         let name = optimiser.as_str().or(optimiser["class_name"].as_str())?;
         Some(format!("compiled with {}", name.rsplit('>').next()?))
     }
@@ -218,22 +281,42 @@ impl Source {
                 *op_counts.entry(layer.class.clone()).or_default() += 1;
             }
         }
-        let producer =
-            Some(self.version.as_ref().map_or("Keras".into(), |version| format!("Keras {version}")));
-        let stored = weights::size_of(self.store.iter().flat_map(Store::arrays).map(|(_, array)| array));
+        let producer = Some(
+            self.version
+                .as_ref()
+                .map_or("Keras".into(), |version| format!("Keras {version}")),
+        );
+        let stored = weights::size_of(
+            self.store
+                .iter()
+                .flat_map(Store::arrays)
+                .map(|(_, array)| array),
+        );
         let declared = |(key, array): (String, &Tensor)| {
             let shape = Some(array.shape().iter().map(|&size| size as i64).collect());
-            Declared { key, dtype: array.dtype().to_string(), shape }
+            Declared {
+                key,
+                dtype: array.dtype().to_string(),
+                shape,
+            }
         };
         let unused = self.store.iter().filter(|_| self.architecture.is_none());
         let tensors = unused.flat_map(Store::arrays).map(declared).collect();
-        Summary { producer, op_counts, stored, tensors, training: self.training(), ..Summary::default() }
+        Summary {
+            producer,
+            op_counts,
+            stored,
+            tensors,
+            training: self.training(),
+            ..Summary::default()
+        }
     }
 
     /// Builds the model.
     pub fn import(&self, request: &Request) -> Result<Imported> {
         let (mut model, version) = self.describe()?;
-        weights::bind(&mut model, self.store.as_ref(), version).map_err(|fault| fault.at(&self.files[0]))?;
+        weights::bind(&mut model, self.store.as_ref(), version)
+            .map_err(|fault| fault.at(&self.files[0]))?;
         let mut imported =
             import::import(&model, version, request).map_err(|fault| fault.at(&self.files[0]))?;
         imported.warnings.extend(self.theano_warning(&model));
@@ -252,20 +335,32 @@ impl Source {
     /// Every array of the newer layout, under the path that it has in its file.
     pub(crate) fn arrays_as_stored(&self) -> Result<BTreeMap<String, Tensor>> {
         let mut arrays: BTreeMap<_, _> = self.as_stored.iter().cloned().collect();
-        let Some(Store::Paths { arrays: known, .. }) = &self.store else { return Ok(arrays) };
+        let Some(Store::Paths { arrays: known, .. }) = &self.store else {
+            return Ok(arrays);
+        };
         for place in &self.holders {
-            let Some(file) = Hdf5::open(place, place.read()?, &[])? else { continue };
+            let Some(file) = Hdf5::open(place, place.read()?, &[])? else {
+                continue;
+            };
             for path in file.arrays() {
                 arrays.extend(file.array(path)?.map(|array| (path.to_owned(), array)));
             }
         }
-        Ok(if arrays.is_empty() { known.clone() } else { arrays })
+        Ok(if arrays.is_empty() {
+            known.clone()
+        } else {
+            arrays
+        })
     }
 
     /// The optimiser's variables in its own order, given the result of `arrays_as_stored`.
     pub(crate) fn optimiser_state(&self, stored: &BTreeMap<String, Tensor>) -> Result<Vec<Tensor>> {
         const GROUP: &str = "optimizer_weights";
-        let mut state: Vec<_> = self.optimiser.iter().map(|(_, array)| array.clone()).collect();
+        let mut state: Vec<_> = self
+            .optimiser
+            .iter()
+            .map(|(_, array)| array.clone())
+            .collect();
         if let (Some(Store::Ordered(_)), [place]) = (&self.store, &self.holders[..])
             && let Some(file) = weights::open_hdf5(place, place.read()?)?
         {
@@ -275,10 +370,20 @@ impl Source {
         } else if state.is_empty() {
             // A loss scale keeps the real optimiser inside it.
             let numbered = |group: &str| -> Vec<_> {
-                (0..).map_while(|at| stored.get(&format!("{group}/vars/{at}")).cloned()).collect()
+                (0..)
+                    .map_while(|at| stored.get(&format!("{group}/vars/{at}")).cloned())
+                    .collect()
             };
-            let groups = ["optimizer/inner_optimizer", "optimizer/_optimizer", "optimizer"];
-            state = groups.into_iter().map(numbered).find(|state| !state.is_empty()).unwrap_or_default();
+            let groups = [
+                "optimizer/inner_optimizer",
+                "optimizer/_optimizer",
+                "optimizer",
+            ];
+            state = groups
+                .into_iter()
+                .map(numbered)
+                .find(|state| !state.is_empty())
+                .unwrap_or_default();
         }
         Ok(state)
     }

@@ -10,7 +10,11 @@ impl Version {
         let mut numbers = text.split(|c: char| !c.is_ascii_digit()).map(str::parse);
         let version = Self(numbers.next()?.ok()?, numbers.next()?.ok()?);
         // tf.keras called itself 2.2.4-tf up to TensorFlow 2.1, by when it behaved as 2.3.
-        Some(if text == "2.2.4-tf" { Self(2, 3) } else { version })
+        Some(if text == "2.2.4-tf" {
+            Self(2, 3)
+        } else {
+            version
+        })
     }
 
     pub fn is_keras_1(self) -> bool {

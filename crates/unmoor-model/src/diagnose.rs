@@ -14,48 +14,78 @@ impl Weights {
     /// The warning for weights that hold NaN or infinity. Reads those that were not written.
     pub fn check_finite(&self) -> Vec<Finding> {
         let is_mask = |tensor: &Tensor| tensor.all(|x| x == 0.0 || x == 1.0 || x.is_infinite());
-        let is_broken =
-            |tensor: &Tensor| !tensor.is_made_of_finite() && !tensor.all(f64::is_finite) && !is_mask(tensor);
+        let is_broken = |tensor: &Tensor| {
+            !tensor.is_made_of_finite() && !tensor.all(f64::is_finite) && !is_mask(tensor)
+        };
         let advice = "Training probably diverged. Export from an earlier checkpoint.";
         let warn = |(name, _): &(String, Tensor)| {
-            Finding::new(Code::NonFiniteWeights, "these weights hold NaN or infinity", advice).at(name)
+            Finding::new(
+                Code::NonFiniteWeights,
+                "these weights hold NaN or infinity",
+                advice,
+            )
+            .at(name)
         };
-        Finding::merge(self.0.iter().filter(|(_, tensor)| is_broken(tensor)).map(warn))
+        Finding::merge(
+            self.0
+                .iter()
+                .filter(|(_, tensor)| is_broken(tensor))
+                .map(warn),
+        )
     }
 }
 
 impl Model {
     /// The weights of a model that was just imported.
     pub fn weights(&self) -> Weights {
-        let named = |(weight, _): (Expr, _)| Some((weight.origin().name.clone(), weight.constant()?));
-        Weights(self.builder.weights().into_iter().filter_map(named).collect())
+        let named =
+            |(weight, _): (Expr, _)| Some((weight.origin().name.clone(), weight.constant()?));
+        Weights(
+            self.builder
+                .weights()
+                .into_iter()
+                .filter_map(named)
+                .collect(),
+        )
     }
 
     /// The warnings about a model that was just imported.
     pub fn diagnose(&self) -> Vec<Finding> {
         let mut varying = IdMap::<Value, bool>::default();
-        self.inputs.iter().for_each(|port| varying[port.value] = true);
+        self.inputs
+            .iter()
+            .for_each(|port| varying[port.value] = true);
         let mut warnings = Vec::new();
         for applied in self.live().nodes().map(|id| self.builder.applied(id)) {
             let node = &applied.node;
-            let mut read = node.inputs.iter().chain(node.regions.iter().flat_map(|region| &region.results));
+            let mut read = node
+                .inputs
+                .iter()
+                .chain(node.regions.iter().flat_map(|region| &region.results));
             // A loop may read an input only in its body, or in its condition.
             if node.scope != Scope::ROOT || read.any(|&value| varying[value]) {
-                node.outputs.iter().for_each(|&output| varying[output] = true);
+                node.outputs
+                    .iter()
+                    .for_each(|&output| varying[output] = true);
             }
             // Inside a branch, an input chooses the mode.
             let cause = training_mode(&applied).filter(|_| node.scope == Scope::ROOT);
-            warnings.extend(
-                cause.map(|cause| {
-                    Finding::new(Code::TrainingMode, cause, FOR_INFERENCE).at_node(&node.origin)
-                }),
-            );
+            warnings.extend(cause.map(|cause| {
+                Finding::new(Code::TrainingMode, cause, FOR_INFERENCE).at_node(&node.origin)
+            }));
         }
-        let fixed = self.outputs.iter().filter(|port| !self.inputs.is_empty() && !varying[port.value]);
-        let advice =
-            "If it should, choose another tensor with --outputs; `unmoor inspect` lists likely ones.";
+        let fixed = self
+            .outputs
+            .iter()
+            .filter(|port| !self.inputs.is_empty() && !varying[port.value]);
+        let advice = "If it should, choose another tensor with --outputs; `unmoor inspect` lists likely ones.";
         warnings.extend(fixed.map(|port| {
-            Finding::new(Code::ConstantOutput, "this output depends on no input", advice).at(&port.name)
+            Finding::new(
+                Code::ConstantOutput,
+                "this output depends on no input",
+                advice,
+            )
+            .at(&port.name)
         }));
         Finding::merge(warnings)
     }
@@ -68,16 +98,29 @@ fn lineage(value: Expr<'_>) -> impl Iterator<Item = Expr<'_>> {
 
 fn training_mode(applied: &Applied) -> Option<&'static str> {
     let x = applied.inputs();
-    let is_uniform =
-        |value: Expr| lineage(value).take(3).any(|value| value.op() == Some(Op::Random { normal: false }));
+    let is_uniform = |value: Expr| {
+        lineage(value)
+            .take(3)
+            .any(|value| value.op() == Some(Op::Random { normal: false }))
+    };
     let is_rate = |value: Expr| value.number().is_some_and(|rate| 0.0 < rate && rate < 1.0);
     let is_coin = |a: Expr, b: Expr| is_uniform(a) && is_rate(b) || is_rate(a) && is_uniform(b);
     // The variance is the first mean on the way back. Only batch norm takes it along the first axis of many.
     let is_batch_variance = |value: Expr| {
-        let mean =
-            lineage(value).find(|value| matches!(value.op(), Some(Op::Reduce { kind: Reduction::Mean, .. })));
+        let mean = lineage(value).find(|value| {
+            matches!(
+                value.op(),
+                Some(Op::Reduce {
+                    kind: Reduction::Mean,
+                    ..
+                })
+            )
+        });
         mean.is_some_and(|mean| {
-            let (squares, axes) = (mean.input(0), mean.input(1).fact().ints().unwrap_or_default());
+            let (squares, axes) = (
+                mean.input(0),
+                mean.input(1).fact().ints().unwrap_or_default(),
+            );
             let is_square = squares.binary_of(Binary::Mul).is_some_and(|(a, b)| a == b);
             is_square && axes.contains(&0) && Some(axes.len() + 1) == squares.rank()
         })
@@ -85,7 +128,11 @@ fn training_mode(applied: &Applied) -> Option<&'static str> {
     const DROPOUT: &str = "dropout is in training mode, so it still drops values at random";
     match applied.node.op {
         Op::Binary(Binary::Less | Binary::LessEqual) if is_coin(x[0], x[1]) => Some(DROPOUT),
-        Op::Unary(Unary::Floor) if x[0].binary_of(Binary::Add).is_some_and(|(a, b)| is_coin(a, b)) => {
+        Op::Unary(Unary::Floor)
+            if x[0]
+                .binary_of(Binary::Add)
+                .is_some_and(|(a, b)| is_coin(a, b)) =>
+        {
             Some(DROPOUT)
         }
         Op::Unary(Unary::Rsqrt | Unary::Sqrt) if is_batch_variance(x[0]) => {

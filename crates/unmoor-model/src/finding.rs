@@ -85,32 +85,45 @@ pub struct Finding {
 impl Finding {
     /// A finding with no place yet.
     pub fn new(code: Code, cause: impl Display, advice: impl Display) -> Self {
-        Self { code, place: String::new(), cause: cause.to_string(), advice: advice.to_string() }
+        Self {
+            code,
+            place: String::new(),
+            cause: cause.to_string(),
+            advice: advice.to_string(),
+        }
     }
 
     /// Something valid that we cannot convert exactly.
     pub fn unsupported(cause: impl Display) -> Self {
-        let advice =
-            "Cut the model before this node with --outputs, or after it with --inputs, or export it without.";
+        let advice = "Cut the model before this node with --outputs, or after it with --inputs, or export it without.";
         Self::new(Code::UnsupportedOp, cause, advice)
     }
 
     /// Something that the source's own library would reject.
     pub fn invalid(cause: impl Display) -> Self {
-        let advice = "Check any shapes given with --inputs. If they are right, export the model again.";
+        let advice =
+            "Check any shapes given with --inputs. If they are right, export the model again.";
         Self::new(Code::InvalidGraph, cause, advice)
     }
 
     /// An op that needs a rank which the file does not give.
     pub fn unknown_rank() -> Self {
         let advice = "Give the shapes of the inputs, as in --inputs 'x:0[-1,28,28,1]'.";
-        Self::new(Code::UnknownRank, "the rank of this node's input must be known", advice)
+        Self::new(
+            Code::UnknownRank,
+            "the rank of this node's input must be known",
+            advice,
+        )
     }
 
     /// Control flow past [`MAX_NESTING`].
     pub fn too_deep() -> Self {
         let cause = format!("branches and loops nest over {MAX_NESTING} deep");
-        Self::new(Code::TooLarge, cause, "Export the model with flatter control flow.")
+        Self::new(
+            Code::TooLarge,
+            cause,
+            "Export the model with flatter control flow.",
+        )
     }
 
     /// Names the place, unless one is named already.
@@ -131,7 +144,10 @@ impl Finding {
         let mut merged: Vec<(Finding, usize)> = Vec::new();
         let mut positions = rustc_hash::FxHashMap::default();
         for finding in findings.into_iter().unique() {
-            let key = Finding { place: String::new(), ..finding.clone() };
+            let key = Finding {
+                place: String::new(),
+                ..finding.clone()
+            };
             match *positions.entry(key).or_insert(merged.len()) {
                 position if position < merged.len() => merged[position].1 += 1,
                 _ => merged.push((finding, 0)),
@@ -139,7 +155,10 @@ impl Finding {
         }
         let count_in = |(finding, more): (Finding, usize)| match more {
             0 => finding,
-            _ => Finding { place: format!("{} and {more} more", finding.place), ..finding },
+            _ => Finding {
+                place: format!("{} and {more} more", finding.place),
+                ..finding
+            },
         };
         merged.into_iter().map(count_in).collect()
     }
@@ -149,17 +168,26 @@ impl From<unmoor_formats::Error> for Finding {
     fn from(error: unmoor_formats::Error) -> Self {
         use unmoor_formats::Error::*;
         let (code, advice) = match &error {
-            Io { .. } => (Code::CannotRead, "Check the path, and that you may read it."),
-            Damaged { .. } => (Code::DamagedFile, "Copy or download the model again, or export it again."),
-            LfsPointer { .. } => {
-                (Code::LfsPointer, "Run `git lfs pull` in the repository, or download the file itself.")
-            }
-            MissingShard { .. } => {
-                (Code::MissingWeights, "Copy all files of the checkpoint, under their own names.")
-            }
-            TooLarge { .. } => {
-                (Code::TooLarge, "If you trust the file, unpack it yourself and pass what it holds.")
-            }
+            Io { .. } => (
+                Code::CannotRead,
+                "Check the path, and that you may read it.",
+            ),
+            Damaged { .. } => (
+                Code::DamagedFile,
+                "Copy or download the model again, or export it again.",
+            ),
+            LfsPointer { .. } => (
+                Code::LfsPointer,
+                "Run `git lfs pull` in the repository, or download the file itself.",
+            ),
+            MissingShard { .. } => (
+                Code::MissingWeights,
+                "Copy all files of the checkpoint, under their own names.",
+            ),
+            TooLarge { .. } => (
+                Code::TooLarge,
+                "If you trust the file, unpack it yourself and pass what it holds.",
+            ),
         };
         Self::new(code, &error, advice).at(error.place())
     }
@@ -183,9 +211,12 @@ pub fn suggest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -
         let lower = candidate.to_lowercase();
         let slack = 1 + typed.len() / 4;
         match lower.strip_suffix(&typed) {
-            Some(scope) if scope.is_empty() || scope.ends_with('/') => Some((scope.len().min(1), candidate)),
+            Some(scope) if scope.is_empty() || scope.ends_with('/') => {
+                Some((scope.len().min(1), candidate))
+            }
             _ if lower.len().abs_diff(typed.len()) > slack => None,
-            _ => Some((strsim::osa_distance(&lower, &typed), candidate)).filter(|&(edits, _)| edits <= slack),
+            _ => Some((strsim::osa_distance(&lower, &typed), candidate))
+                .filter(|&(edits, _)| edits <= slack),
         }
     });
     scored
@@ -201,7 +232,10 @@ mod tests {
     fn like_findings_merge_and_keep_their_order() {
         let found = [("x", "a"), ("y", "b"), ("x", "c"), ("x", "a")]
             .map(|(why, at)| Finding::unsupported(why).at(at));
-        let places: Vec<_> = Finding::merge(found).into_iter().map(|finding| finding.place).collect();
+        let places: Vec<_> = Finding::merge(found)
+            .into_iter()
+            .map(|finding| finding.place)
+            .collect();
         assert_eq!(places, ["a and 1 more", "b"]);
     }
 

@@ -16,7 +16,11 @@ pub struct IdMap<K, V> {
 
 impl<K, V: Default> Default for IdMap<K, V> {
     fn default() -> Self {
-        Self { pages: FxHashMap::default(), default: V::default(), key: PhantomData }
+        Self {
+            pages: FxHashMap::default(),
+            default: V::default(),
+            key: PhantomData,
+        }
     }
 }
 
@@ -25,7 +29,9 @@ impl<K: Into<usize>, V> std::ops::Index<K> for IdMap<K, V> {
 
     fn index(&self, id: K) -> &V {
         let id: usize = id.into();
-        self.pages.get(&(id / PAGE)).map_or(&self.default, |page| &page[id % PAGE])
+        self.pages
+            .get(&(id / PAGE))
+            .map_or(&self.default, |page| &page[id % PAGE])
     }
 }
 

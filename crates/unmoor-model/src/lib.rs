@@ -17,7 +17,9 @@ mod source;
 
 pub use builder::{Builder, MAX_NESTING};
 pub use diagnose::Weights;
-pub use expr::{Applied, Expr, Operand, Padding, Recurrence, Resizing, Sliding, Subscript, Tokens, Unrolled};
+pub use expr::{
+    Applied, Expr, Operand, Padding, Recurrence, Resizing, Sliding, Subscript, Tokens, Unrolled,
+};
 pub use finding::{Code, Finding, list_names, suggest};
 pub use id_map::IdMap;
 pub use live::Live;

@@ -19,11 +19,20 @@ impl Live {
     /// Everything that these values need. Values never change, so the last answer is given again if it fits.
     pub fn of<'b>(roots: impl IntoIterator<Item = Expr<'b>>) -> Rc<Self> {
         let roots: Vec<_> = roots.into_iter().collect();
-        let Some(first) = roots.first() else { return Rc::default() };
+        let Some(first) = roots.first() else {
+            return Rc::default();
+        };
         let ids: Vec<_> = roots.iter().map(|root| root.id()).collect();
         let mut last = first.builder().last_live.borrow_mut();
         last.take_if(|(known, _)| *known != ids);
-        last.get_or_insert_with(|| (ids, Rc::new(Self::inside(Scope::ROOT, roots.iter().copied())))).1.clone()
+        last.get_or_insert_with(|| {
+            (
+                ids,
+                Rc::new(Self::inside(Scope::ROOT, roots.iter().copied())),
+            )
+        })
+        .1
+        .clone()
     }
 
     /// What these values need within a scope. Values from outside are counted, but not followed.
@@ -37,17 +46,24 @@ impl Live {
             if *uses > 1 || value.scope().depth() < scope.depth() {
                 continue;
             }
-            let Some((applied, position)) = value.source().or_else(|| carriers.remove(&value.id())) else {
+            let Some((applied, position)) = value.source().or_else(|| carriers.remove(&value.id()))
+            else {
                 continue;
             };
             let (node, b) = (&applied.node, value.builder());
-            let mut need = |values: &[Value]| pending.extend(values.iter().map(|&value| b.expr(value)));
+            let mut need =
+                |values: &[Value]| pending.extend(values.iter().map(|&value| b.expr(value)));
             if !std::mem::replace(&mut seen[applied.id], true) {
-                live.by_scope.entry(node.scope).or_default().push(applied.id);
+                live.by_scope
+                    .entry(node.scope)
+                    .or_default()
+                    .push(applied.id);
                 if let (Op::Loop, [body]) = (&node.op, &node.regions[..]) {
                     need(&[node.inputs[0], node.inputs[1], body.results[0]]);
                     let carried = body.params[1..].iter().enumerate();
-                    carriers.extend(carried.map(|(position, &param)| (param, (applied.clone(), position))));
+                    carriers.extend(
+                        carried.map(|(position, &param)| (param, (applied.clone(), position))),
+                    );
                 } else {
                     need(&node.inputs);
                 }
@@ -57,11 +73,19 @@ impl Live {
             }
             if !node.regions.is_empty() && live.kept.insert((applied.id, position)) {
                 let skipped = usize::from(node.op == Op::Loop);
-                node.regions.iter().for_each(|region| need(&[region.results[skipped + position]]));
-                need(node.inputs.get(2 + position..=2 + position).unwrap_or_default());
+                node.regions
+                    .iter()
+                    .for_each(|region| need(&[region.results[skipped + position]]));
+                need(
+                    node.inputs
+                        .get(2 + position..=2 + position)
+                        .unwrap_or_default(),
+                );
             }
         }
-        live.by_scope.values_mut().for_each(|nodes| nodes.sort_unstable());
+        live.by_scope
+            .values_mut()
+            .for_each(|nodes| nodes.sort_unstable());
         live
     }
 

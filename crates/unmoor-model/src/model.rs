@@ -17,7 +17,10 @@ pub struct Port {
 impl Port {
     /// Names a value.
     pub fn new(name: impl Into<String>, value: Expr) -> Self {
-        Self { name: name.into(), value: value.id() }
+        Self {
+            name: name.into(),
+            value: value.id(),
+        }
     }
 }
 
@@ -36,16 +39,22 @@ pub struct Model {
 impl Model {
     /// The nodes that the outputs need.
     pub fn live(&self) -> Rc<Live> {
-        Live::of(self.outputs.iter().map(|port| self.builder.expr(port.value)))
+        Live::of(
+            self.outputs
+                .iter()
+                .map(|port| self.builder.expr(port.value)),
+        )
     }
 
     /// Why the model cannot be converted. Empty if it can.
     pub fn refusals(&self) -> Vec<Finding> {
         let live = self.live();
-        let refusals = live.nodes().filter_map(|id| match &self.builder.applied(id).node.op {
-            Op::Refused(finding) => finding.as_deref().cloned(),
-            _ => None,
-        });
+        let refusals = live
+            .nodes()
+            .filter_map(|id| match &self.builder.applied(id).node.op {
+                Op::Refused(finding) => finding.as_deref().cloned(),
+                _ => None,
+            });
         Finding::merge(refusals)
     }
 
@@ -57,6 +66,9 @@ impl Model {
 
     /// The values of the outputs.
     pub fn output_values(&self) -> Vec<Expr<'_>> {
-        self.outputs.iter().map(|port| self.builder.expr(port.value)).collect()
+        self.outputs
+            .iter()
+            .map(|port| self.builder.expr(port.value))
+            .collect()
     }
 }

@@ -15,7 +15,9 @@ pub struct Names {
 impl Names {
     /// With room for so many.
     pub fn with_capacity(count: usize) -> Self {
-        Self { taken: FxHashMap::with_capacity_and_hasher(count, Default::default()) }
+        Self {
+            taken: FxHashMap::with_capacity_and_hasher(count, Default::default()),
+        }
     }
 
     /// `wanted`, or if that is taken `wanted_1`, `wanted_2`, ….
@@ -41,8 +43,12 @@ pub struct SizeNames<'b> {
 impl SizeNames<'_> {
     /// The name of a size, if an input has it.
     pub fn of(&self, dim: Dim) -> Option<String> {
-        let Dim::Symbol(symbol) = dim else { return None };
-        self.names.get(&self.b.symbols().representative(symbol)).cloned()
+        let Dim::Symbol(symbol) = dim else {
+            return None;
+        };
+        self.names
+            .get(&self.b.symbols().representative(symbol))
+            .cloned()
     }
 }
 
@@ -58,7 +64,9 @@ impl Model {
                     0 => format!("{}_batch", identifier(&port.name)),
                     _ => format!("{}_dim{axis}", identifier(&port.name)),
                 };
-                names.entry(b.symbols().representative(symbol)).or_insert_with(|| taken.unique(&wanted));
+                names
+                    .entry(b.symbols().representative(symbol))
+                    .or_insert_with(|| taken.unique(&wanted));
             }
         }
         SizeNames { b, names }
@@ -67,8 +75,15 @@ impl Model {
 
 /// A tensor's name as ONNX wants the name of a dimension: like an identifier of C.
 fn identifier(name: &str) -> String {
-    let name = name.strip_suffix(":0").unwrap_or(name).replace(|c: char| !c.is_ascii_alphanumeric(), "_");
-    if name.starts_with(|c: char| c.is_ascii_digit()) { format!("_{name}") } else { name }
+    let name = name
+        .strip_suffix(":0")
+        .unwrap_or(name)
+        .replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+    if name.starts_with(|c: char| c.is_ascii_digit()) {
+        format!("_{name}")
+    } else {
+        name
+    }
 }
 
 #[cfg(test)]

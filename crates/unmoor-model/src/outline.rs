@@ -25,7 +25,14 @@ pub struct Block {
 
 impl Block {
     fn new(origin: Rc<Origin>, result: Rc<Fact>, inputs: Vec<usize>) -> Self {
-        Self { origin, result, inputs, parameters: 0, is_input: false, outputs: Vec::new() }
+        Self {
+            origin,
+            result,
+            inputs,
+            parameters: 0,
+            is_input: false,
+            outputs: Vec::new(),
+        }
     }
 }
 
@@ -38,9 +45,13 @@ struct Blocks {
 impl Blocks {
     fn of(&mut self, value: Expr) -> usize {
         let origin = value.origin();
-        let position = *self.positions.entry(origin.name.clone()).or_insert(self.blocks.len());
+        let position = *self
+            .positions
+            .entry(origin.name.clone())
+            .or_insert(self.blocks.len());
         if position == self.blocks.len() {
-            self.blocks.push(Block::new(origin, value.fact(), Vec::new()));
+            self.blocks
+                .push(Block::new(origin, value.fact(), Vec::new()));
         }
         position
     }
@@ -48,7 +59,10 @@ impl Blocks {
     /// The block of this name, or else the last in the nearest scope around it: what only reshapes weights has none.
     fn near(&mut self, name: &str, by_scope: &FxHashMap<String, usize>) -> Option<&mut Block> {
         let mut scopes = name.rmatch_indices('/').map(|(end, _)| &name[..end]);
-        let position = self.positions.get(name).or_else(|| scopes.find_map(|scope| by_scope.get(scope)))?;
+        let position = self
+            .positions
+            .get(name)
+            .or_else(|| scopes.find_map(|scope| by_scope.get(scope)))?;
         self.blocks.get_mut(*position)
     }
 }
@@ -60,7 +74,8 @@ fn sources<'b>(value: Expr<'b>, reader: &Origin) -> Vec<Expr<'b>> {
         let scope = owner.rfind('/').map_or(owner, |end| &owner[..end]);
         reader.name != scope && !reader.name.starts_with(&format!("{scope}/"))
     };
-    let is_shared = |step: Expr| step.builder().is_shared(step) && is_elsewhere(&step.origin().name);
+    let is_shared =
+        |step: Expr| step.builder().is_shared(step) && is_elsewhere(&step.origin().name);
     // The bound keeps a block of very many shared steps cheap.
     for _ in 0..32 {
         let Some(step) = pending.pop() else { break };
@@ -81,30 +96,45 @@ impl Model {
             all.blocks[position].is_input = true;
         }
         for applied in self.live().nodes().map(|id| b.applied(id)) {
-            let results = applied.node.regions.iter().flat_map(|region| applied.exprs(&region.results));
+            let results = applied
+                .node
+                .regions
+                .iter()
+                .flat_map(|region| applied.exprs(&region.results));
             let read = applied
                 .inputs()
                 .into_iter()
                 .chain(results)
                 .flat_map(|value| sources(value, &applied.node.origin));
             let computed = read.filter(|value| value.fact().constant.is_none());
-            let (inputs, own): (Vec<_>, _) =
-                (computed.map(|value| all.of(value)).collect(), all.of(applied.outputs()[0]));
-            all.blocks[own].inputs.extend(inputs.into_iter().filter(|&input| input != own));
+            let (inputs, own): (Vec<_>, _) = (
+                computed.map(|value| all.of(value)).collect(),
+                all.of(applied.outputs()[0]),
+            );
+            all.blocks[own]
+                .inputs
+                .extend(inputs.into_iter().filter(|&input| input != own));
         }
         // A block's last node gives its result, even if that node has cancelled with the next block's first.
         for node in b.read(|graph| graph.nodes().to_vec()) {
-            let Some(result) = node.outputs.first().map(|&output| b.expr(output).fact()) else { continue };
-            let block = all.positions.get(&node.origin.name).map(|&position| &mut all.blocks[position]);
-            if let Some(block) = block
-                .filter(|block| !block.is_input && (result.sizes.is_none() || block.result.sizes.is_some()))
-            {
+            let Some(result) = node.outputs.first().map(|&output| b.expr(output).fact()) else {
+                continue;
+            };
+            let block = all
+                .positions
+                .get(&node.origin.name)
+                .map(|&position| &mut all.blocks[position]);
+            if let Some(block) = block.filter(|block| {
+                !block.is_input && (result.sizes.is_none() || block.result.sizes.is_some())
+            }) {
                 block.result = result;
             }
         }
         let scopes = |(position, block): (usize, &Block)| {
             let name = block.origin.name.clone();
-            name.match_indices('/').map(|(end, _)| (name[..end].to_owned(), position)).collect::<Vec<_>>()
+            name.match_indices('/')
+                .map(|(end, _)| (name[..end].to_owned(), position))
+                .collect::<Vec<_>>()
         };
         let by_scope = all.blocks.iter().enumerate().flat_map(scopes).collect();
         for (weight, user) in b.weights() {
@@ -116,10 +146,18 @@ impl Model {
         for port in &self.outputs {
             let mut position = all.of(b.expr(port.value));
             // A tensor that only repeats another has no node, but users know it by its own name.
-            if let Some(name) = port.name.strip_suffix(":0").filter(|name| !all.positions.contains_key(*name))
+            if let Some(name) = port
+                .name
+                .strip_suffix(":0")
+                .filter(|name| !all.positions.contains_key(*name))
             {
-                let (origin, result) =
-                    (Rc::new(Origin { name: name.into(), kind: "output".into() }), b.expr(port.value).fact());
+                let (origin, result) = (
+                    Rc::new(Origin {
+                        name: name.into(),
+                        kind: "output".into(),
+                    }),
+                    b.expr(port.value).fact(),
+                );
                 all.blocks.push(Block::new(origin, result, vec![position]));
                 position = all.blocks.len() - 1;
             }

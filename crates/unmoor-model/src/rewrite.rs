@@ -54,8 +54,10 @@ impl Model {
     pub fn rewrite(&mut self, rule: impl for<'b> Fn(Expr<'b>, &Uses) -> Option<Expr<'b>>) -> bool {
         self.rewrite_nodes(&|applied, uses| {
             let outputs = applied.outputs();
-            let replaced: Vec<_> =
-                outputs.iter().map(|&output| rule(output, uses).unwrap_or(output)).collect();
+            let replaced: Vec<_> = outputs
+                .iter()
+                .map(|&output| rule(output, uses).unwrap_or(output))
+                .collect();
             (replaced != outputs).then_some(replaced)
         })
     }
@@ -76,18 +78,36 @@ impl Model {
 
 impl Builder {
     /// Builds again, in the current scope, what a region computes for `values`, with `args` for its parameters.
-    pub fn inline<'b>(&'b self, region: &Region, args: &[Expr<'b>], values: &[Expr<'b>]) -> Vec<Expr<'b>> {
-        let mut rewriter =
-            Rewriter::new(self, Live::inside(region.scope, values.iter().copied()).into(), &|_, _| None);
+    pub fn inline<'b>(
+        &'b self,
+        region: &Region,
+        args: &[Expr<'b>],
+        values: &[Expr<'b>],
+    ) -> Vec<Expr<'b>> {
+        let mut rewriter = Rewriter::new(
+            self,
+            Live::inside(region.scope, values.iter().copied()).into(),
+            &|_, _| None,
+        );
         rewriter.replace(region.params.iter().copied().zip(args.iter().copied()));
         rewriter.run(region.scope);
-        values.iter().map(|value| rewriter.current(value.id())).collect()
+        values
+            .iter()
+            .map(|value| rewriter.current(value.id()))
+            .collect()
     }
 }
 
 impl<'b, 'r> Rewriter<'b, 'r> {
     fn new(b: &'b Builder, live: Rc<Live>, rule: Rule<'r>) -> Self {
-        Self { b, live, rule, replaced: IdMap::default(), uses: Uses::default(), changed: false }
+        Self {
+            b,
+            live,
+            rule,
+            replaced: IdMap::default(),
+            uses: Uses::default(),
+            changed: false,
+        }
     }
 
     fn current(&self, value: Value) -> Expr<'b> {
@@ -95,13 +115,17 @@ impl<'b, 'r> Rewriter<'b, 'r> {
     }
 
     fn replace(&mut self, pairs: impl IntoIterator<Item = (Value, Expr<'b>)>) {
-        pairs.into_iter().for_each(|(old, new)| self.replaced[old] = Some(new.id()));
+        pairs
+            .into_iter()
+            .for_each(|(old, new)| self.replaced[old] = Some(new.id()));
     }
 
     fn finish(mut self, outputs: &mut [Port]) -> bool {
         self.b.allow_for(self.live.node_count());
         self.run(Scope::ROOT);
-        outputs.iter_mut().for_each(|port| port.value = self.current(port.value).id());
+        outputs
+            .iter_mut()
+            .for_each(|port| port.value = self.current(port.value).id());
         self.changed
     }
 
@@ -117,7 +141,11 @@ impl<'b, 'r> Rewriter<'b, 'r> {
         let applied = self.b.applied(id);
         let node = &applied.node;
         self.b.set_origin(node.origin.clone());
-        let inputs: Vec<_> = node.inputs.iter().map(|&input| self.current(input)).collect();
+        let inputs: Vec<_> = node
+            .inputs
+            .iter()
+            .map(|&input| self.current(input))
+            .collect();
         let kept = |&position: &usize| node.regions.is_empty() || self.live.keeps(id, position);
         let kept: Vec<usize> = (0..node.outputs.len()).filter(kept).collect();
         let mut outputs = match node.op {
@@ -126,15 +154,21 @@ impl<'b, 'r> Rewriter<'b, 'r> {
             _ if node.scope == Scope::ROOT && inputs == applied.inputs() => applied.outputs(),
             _ => self.b.emit_all(node.op.clone(), &inputs),
         };
-        let old: Vec<Value> = kept.iter().map(|&position| node.outputs[position]).collect();
+        let old: Vec<Value> = kept
+            .iter()
+            .map(|&position| node.outputs[position])
+            .collect();
         // A node that fails to build again stands for all its outputs.
         outputs.resize(old.len(), outputs[0]);
         self.hand_over_uses(&old, &outputs);
-        let rebuilt = outputs.iter().find_map(|output| output.def().filter(|def| def.id >= id));
+        let rebuilt = outputs
+            .iter()
+            .find_map(|output| output.def().filter(|def| def.id >= id));
         if let Some(rebuilt) = rebuilt.or_else(|| outputs[0].def())
             && let Some(proposed) = (self.rule)(&rebuilt, &self.uses)
         {
-            let swaps: FxHashMap<_, _> = rebuilt.node.outputs.iter().copied().zip(proposed).collect();
+            let swaps: FxHashMap<_, _> =
+                rebuilt.node.outputs.iter().copied().zip(proposed).collect();
             let before = outputs.clone();
             outputs
                 .iter_mut()
@@ -156,26 +190,53 @@ impl<'b, 'r> Rewriter<'b, 'r> {
         }
     }
 
-    fn results(&mut self, region: &Region, positions: impl Iterator<Item = usize>) -> Vec<Expr<'b>> {
+    fn results(
+        &mut self,
+        region: &Region,
+        positions: impl Iterator<Item = usize>,
+    ) -> Vec<Expr<'b>> {
         self.run(region.scope);
-        positions.map(|position| self.current(region.results[position])).collect()
+        positions
+            .map(|position| self.current(region.results[position]))
+            .collect()
     }
 
-    fn rebuild_branch(&mut self, regions: &[Region], condition: Expr<'b>, kept: &[usize]) -> Vec<Expr<'b>> {
+    fn rebuild_branch(
+        &mut self,
+        regions: &[Region],
+        condition: Expr<'b>,
+        kept: &[usize],
+    ) -> Vec<Expr<'b>> {
         let b = self.b;
-        b.branch(condition, |taken| self.results(&regions[usize::from(!taken)], kept.iter().copied()))
+        b.branch(condition, |taken| {
+            self.results(&regions[usize::from(!taken)], kept.iter().copied())
+        })
     }
 
-    fn rebuild_loop(&mut self, body: &Region, inputs: &[Expr<'b>], kept: &[usize]) -> Vec<Expr<'b>> {
-        let carried: Vec<usize> =
-            kept.iter().copied().filter(|position| 2 + position < inputs.len()).collect();
-        let initial: Vec<_> = carried.iter().map(|position| inputs[2 + position]).collect();
+    fn rebuild_loop(
+        &mut self,
+        body: &Region,
+        inputs: &[Expr<'b>],
+        kept: &[usize],
+    ) -> Vec<Expr<'b>> {
+        let carried: Vec<usize> = kept
+            .iter()
+            .copied()
+            .filter(|position| 2 + position < inputs.len())
+            .collect();
+        let initial: Vec<_> = carried
+            .iter()
+            .map(|position| inputs[2 + position])
+            .collect();
         let b = self.b;
         b.repeat(inputs[0], inputs[1], &initial, |step, values| {
             self.replace([(body.params[0], step)]);
             let params = carried.iter().map(|position| body.params[1 + position]);
             self.replace(params.zip(values.iter().copied()));
-            self.results(body, std::iter::once(0).chain(kept.iter().map(|position| 1 + position)))
+            self.results(
+                body,
+                std::iter::once(0).chain(kept.iter().map(|position| 1 + position)),
+            )
         })
     }
 }

@@ -34,8 +34,11 @@ impl Onnx {
     }
 
     fn layout(&self, data_name: Option<&str>) -> (Vec<Piece>, Vec<Piece>) {
-        let (mut graph, mut data, mut end) =
-            (vec![Piece::Bytes(self.graph.encode_to_vec())], Vec::new(), 0usize);
+        let (mut graph, mut data, mut end) = (
+            vec![Piece::Bytes(self.graph.encode_to_vec())],
+            Vec::new(),
+            0usize,
+        );
         for (name, tensor) in &self.initializers {
             let mut proto = TensorProto {
                 dims: tensor.shape().iter().map(|&size| size as i64).collect(),
@@ -55,14 +58,22 @@ impl Onnx {
                         ("offset", offset.to_string()),
                         ("length", length.to_string()),
                     ];
-                    proto.external_data =
-                        entries.map(|(key, value)| StringStringEntryProto { key: key.into(), value }).into();
+                    proto.external_data = entries
+                        .map(|(key, value)| StringStringEntryProto {
+                            key: key.into(),
+                            value,
+                        })
+                        .into();
                     proto.data_location = 1;
                     data.extend([Piece::Bytes(vec![0; padding]), elements]);
                     end = offset.saturating_add(length);
                     vec![Piece::Bytes(proto.encode_to_vec())]
                 }
-                _ => Piece::nest(proto.encode_to_vec(), field::TENSOR_RAW_DATA, vec![elements]),
+                _ => Piece::nest(
+                    proto.encode_to_vec(),
+                    field::TENSOR_RAW_DATA,
+                    vec![elements],
+                ),
             };
             graph.extend(Piece::nest(Vec::new(), field::GRAPH_INITIALIZER, body));
         }
@@ -83,6 +94,9 @@ impl Onnx {
                 .map(|(domain, version)| OperatorSetIdProto { domain, version })
                 .collect(),
         };
-        (Piece::nest(model.encode_to_vec(), field::MODEL_GRAPH, graph), data)
+        (
+            Piece::nest(model.encode_to_vec(), field::MODEL_GRAPH, graph),
+            data,
+        )
     }
 }

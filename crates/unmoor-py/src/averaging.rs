@@ -33,18 +33,28 @@ pub mod averaging {
         }
 
         /// Adds an update, or says why not.
-        fn add(&self, py: Python<'_>, update: Vec<Array<'_>>, weight: f64) -> PyResult<Option<String>> {
+        fn add(
+            &self,
+            py: Python<'_>,
+            update: Vec<Array<'_>>,
+            weight: f64,
+        ) -> PyResult<Option<String>> {
             let tensors = update.iter().map(|array| match array {
-                Array::F32(array) => {
-                    Ok(Tensor { shape: array.shape(), values: Values::F32(array.as_slice()?) })
-                }
-                Array::F64(array) => {
-                    Ok(Tensor { shape: array.shape(), values: Values::F64(array.as_slice()?) })
-                }
+                Array::F32(array) => Ok(Tensor {
+                    shape: array.shape(),
+                    values: Values::F32(array.as_slice()?),
+                }),
+                Array::F64(array) => Ok(Tensor {
+                    shape: array.shape(),
+                    values: Values::F64(array.as_slice()?),
+                }),
             });
             let tensors = tensors.collect::<PyResult<Vec<_>>>()?;
             let added = py.detach(|| Some(self.0.lock().ok()?.as_mut()?.add(&tensors, weight)));
-            Ok(added.ok_or_else(finished)?.err().map(|rejected| rejected.to_string()))
+            Ok(added
+                .ok_or_else(finished)?
+                .err()
+                .map(|rejected| rejected.to_string()))
         }
 
         /// Writes the mean, if there was any update.
@@ -54,7 +64,8 @@ pub mod averaging {
                 Room::F64(array) => Ok(Output::F64(array.as_slice_mut()?)),
             });
             let outputs = outputs.collect::<PyResult<Vec<_>>>()?;
-            py.detach(|| Some(self.0.lock().ok()?.take()?.finish(outputs))).ok_or_else(finished)
+            py.detach(|| Some(self.0.lock().ok()?.take()?.finish(outputs)))
+                .ok_or_else(finished)
         }
     }
 

@@ -14,8 +14,15 @@ pub mod files {
     use crate::options::extract;
 
     fn to_json(converted: &unmoor::Converted) -> String {
-        let unmoor::Converted { inputs, outputs, opset, warnings, .. } = converted;
-        json!({"inputs": inputs, "outputs": outputs, "opset": opset, "warnings": warnings}).to_string()
+        let unmoor::Converted {
+            inputs,
+            outputs,
+            opset,
+            warnings,
+            ..
+        } = converted;
+        json!({"inputs": inputs, "outputs": outputs, "opset": opset, "warnings": warnings})
+            .to_string()
     }
 
     #[pyfunction]
@@ -25,14 +32,20 @@ pub mod files {
         options: &Bound<'_, PyDict>,
     ) -> PyResult<(String, Vec<PathBuf>)> {
         let (py, options) = (options.py(), extract(options)?);
-        let converted = py.detach(|| unmoor::convert(model, output, &options)).map_err(raise)?;
+        let converted = py
+            .detach(|| unmoor::convert(model, output, &options))
+            .map_err(raise)?;
         Ok((to_json(&converted), converted.files))
     }
 
     #[pyfunction]
     fn inspect(model: PathBuf, options: &Bound<'_, PyDict>) -> PyResult<String> {
         let (py, options) = (options.py(), extract(options)?);
-        Ok(json!(py.detach(|| unmoor::inspect(model, &options)).map_err(raise)?).to_string())
+        Ok(json!(
+            py.detach(|| unmoor::inspect(model, &options))
+                .map_err(raise)?
+        )
+        .to_string())
     }
 
     #[pyfunction]

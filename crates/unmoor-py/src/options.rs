@@ -31,13 +31,19 @@ fn set(options: &mut Options, key: &str, value: &Bound<'_, PyAny>) -> PyResult<(
         };
     }
     match key {
-        "inputs" => options.inputs = Input::parse_list(&value.extract::<String>()?).map_err(raise)?,
+        "inputs" => {
+            options.inputs = Input::parse_list(&value.extract::<String>()?).map_err(raise)?
+        }
         "to" => {
             options.target = match &*value.extract::<String>()? {
                 "onnx" => Target::Onnx,
                 "saved-model" => Target::SavedModel,
                 "keras" => Target::Keras,
-                _ => return Err(PyTypeError::new_err("pass 'onnx', 'saved-model' or 'keras'")),
+                _ => {
+                    return Err(PyTypeError::new_err(
+                        "pass 'onnx', 'saved-model' or 'keras'",
+                    ));
+                }
             }
         }
         _ => same_name!(

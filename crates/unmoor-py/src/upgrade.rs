@@ -25,7 +25,10 @@ pub mod upgrade {
         let parts = py
             .detach(|| unmoor::keras_parts(&path, data.map(Vec::from), &options, supplied))
             .map_err(raise)?;
-        let members = parts.members.iter().map(|(name, blob)| (name, PyBytes::new(py, blob)));
+        let members = parts
+            .members
+            .iter()
+            .map(|(name, blob)| (name, PyBytes::new(py, blob)));
         let arrays = parts
             .arrays
             .into_iter()

@@ -24,7 +24,11 @@ pub struct Inputs<'g> {
 impl<'g> Inputs<'g> {
     /// Every edge, with a control input as one from the first output.
     pub fn edges(&self) -> impl Iterator<Item = Edge<'g>> {
-        let control = self.control.iter().map(|&node| Edge { node, group: None, index: 0 });
+        let control = self.control.iter().map(|&node| Edge {
+            node,
+            group: None,
+            index: 0,
+        });
         self.data.iter().flatten().copied().chain(control)
     }
 }
@@ -67,12 +71,18 @@ pub struct Body<'g> {
 
 /// `name:2` as the node's name and the output's number, which is 0 if it is left out.
 pub fn split_tensor_name(name: &str) -> (&str, usize) {
-    name.rsplit_once(':').and_then(|(node, index)| Some((node, index.parse().ok()?))).unwrap_or((name, 0))
+    name.rsplit_once(':')
+        .and_then(|(node, index)| Some((node, index.parse().ok()?)))
+        .unwrap_or((name, 0))
 }
 
 impl<'g> Body<'g> {
     pub fn new(nodes: &'g [NodeDef], arguments: impl IntoIterator<Item = &'g str>) -> Self {
-        let names: Vec<&str> = nodes.iter().map(|node| &*node.name).chain(arguments).collect();
+        let names: Vec<&str> = nodes
+            .iter()
+            .map(|node| &*node.name)
+            .chain(arguments)
+            .collect();
         let mut body = Self {
             nodes,
             inputs: Vec::new(),
@@ -80,7 +90,10 @@ impl<'g> Body<'g> {
             positions: names.iter().copied().zip(0..).collect(),
         };
         let inputs = |node: &'g NodeDef| {
-            let mut inputs = Inputs { data: Vec::with_capacity(node.input.len()), control: Vec::new() };
+            let mut inputs = Inputs {
+                data: Vec::with_capacity(node.input.len()),
+                control: Vec::new(),
+            };
             for name in &node.input {
                 match name.strip_prefix('^') {
                     Some(name) => inputs.control.extend(body.position(name)),
@@ -101,13 +114,21 @@ impl<'g> Body<'g> {
     /// The edge for `node`, `node:1` or `node:group:1`.
     pub fn edge(&self, name: &'g str) -> Option<Edge<'g>> {
         let (rest, index) = split_tensor_name(name);
-        let (node, group) = rest.split_once(':').map_or((rest, None), |(node, group)| (node, Some(group)));
-        Some(Edge { node: self.position(node)?, group, index })
+        let (node, group) = rest
+            .split_once(':')
+            .map_or((rest, None), |(node, group)| (node, Some(group)));
+        Some(Edge {
+            node: self.position(node)?,
+            group,
+            index,
+        })
     }
 
     /// A node's op, without the prefix that marks the variant for references. Empty for an argument.
     pub fn op(&self, node: usize) -> &'g str {
-        self.nodes.get(node).map_or("", |node| node.op.strip_prefix("Ref").unwrap_or(&node.op))
+        self.nodes
+            .get(node)
+            .map_or("", |node| node.op.strip_prefix("Ref").unwrap_or(&node.op))
     }
 
     pub fn role(&self, node: usize) -> Role {
@@ -125,7 +146,10 @@ impl<'g> Body<'g> {
     /// Follows first inputs back for as long as the role is one of these.
     pub fn behind(&self, mut edge: Edge<'g>, roles: &[Role]) -> Edge<'g> {
         for _ in 0..self.nodes.len().min(1000) {
-            match self.input(edge.node, 0).filter(|_| roles.contains(&self.role(edge.node))) {
+            match self
+                .input(edge.node, 0)
+                .filter(|_| roles.contains(&self.role(edge.node)))
+            {
                 Some(input) => edge = input,
                 None => break,
             }

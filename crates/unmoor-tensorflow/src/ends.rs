@@ -74,7 +74,13 @@ impl End {
     pub fn tensor(name: &str) -> Self {
         let (node, index) = split_tensor_name(name);
         let name = format!("{node}:{index}");
-        Self { graph_name: name.clone(), name, node: node.to_owned(), index, ..Self::default() }
+        Self {
+            graph_name: name.clone(),
+            name,
+            node: node.to_owned(),
+            index,
+            ..Self::default()
+        }
     }
 
     fn is_same_tensor(&self, other: &End) -> bool {
@@ -84,7 +90,11 @@ impl End {
 
 /// What Python calls a function's result.
 pub fn result_name(position: usize) -> String {
-    if position == 0 { "Identity:0".to_owned() } else { format!("Identity_{position}:0") }
+    if position == 0 {
+        "Identity:0".to_owned()
+    } else {
+        format!("Identity_{position}:0")
+    }
 }
 
 /// Whether a signature is one that users call.
@@ -95,30 +105,45 @@ pub fn is_public(key: &str) -> bool {
 /// The tensors of one side of a signature, sorted by key. A sparse or ragged one has several.
 pub fn signature_ends(entries: &[TensorInfoEntry]) -> Vec<End> {
     let end = |key: String, name: &str, info: Option<&TensorInfo>| {
-        let declared = info
-            .map(|info| (DataType(info.dtype), info.tensor_shape.as_ref().and_then(|shape| shape.sizes())));
-        End { name: key, declared, ..End::tensor(name) }
+        let declared = info.map(|info| {
+            (
+                DataType(info.dtype),
+                info.tensor_shape.as_ref().and_then(|shape| shape.sizes()),
+            )
+        });
+        End {
+            name: key,
+            declared,
+            ..End::tensor(name)
+        }
     };
-    let ends =
-        |TensorInfoEntry { key, value }: &TensorInfoEntry| match (&value.coo_sparse, &value.composite_tensor)
-        {
-            (Some(sparse), _) => {
-                let parts = [
-                    ("indices", &sparse.indices_tensor_name),
-                    ("values", &sparse.values_tensor_name),
-                    ("dense_shape", &sparse.dense_shape_tensor_name),
-                ];
-                parts.map(|(part, name)| end(format!("{key}/{part}"), name, None)).into()
-            }
-            (_, Some(composite)) => composite
-                .components
-                .iter()
-                .zip(0..)
-                .map(|(part, at)| end(format!("{key}/{at}"), &part.name, Some(part)))
-                .collect(),
-            _ => vec![end(key.clone(), &value.name, Some(value))],
-        };
-    entries.iter().sorted_by_key(|entry| &entry.key).flat_map(ends).collect()
+    let ends = |TensorInfoEntry { key, value }: &TensorInfoEntry| match (
+        &value.coo_sparse,
+        &value.composite_tensor,
+    ) {
+        (Some(sparse), _) => {
+            let parts = [
+                ("indices", &sparse.indices_tensor_name),
+                ("values", &sparse.values_tensor_name),
+                ("dense_shape", &sparse.dense_shape_tensor_name),
+            ];
+            parts
+                .map(|(part, name)| end(format!("{key}/{part}"), name, None))
+                .into()
+        }
+        (_, Some(composite)) => composite
+            .components
+            .iter()
+            .zip(0..)
+            .map(|(part, at)| end(format!("{key}/{at}"), &part.name, Some(part)))
+            .collect(),
+        _ => vec![end(key.clone(), &value.name, Some(value))],
+    };
+    entries
+        .iter()
+        .sorted_by_key(|entry| &entry.key)
+        .flat_map(ends)
+        .collect()
 }
 
 fn choose_signature<'g>(
@@ -134,7 +159,10 @@ fn choose_signature<'g>(
     let keys = || signatures.iter().map(|entry| &*entry.key);
     let advice = || format!("Pass --signature_def with one of: {}.", list_names(keys()));
     let wanted = request.signature.as_deref().unwrap_or("serving_default");
-    match (signatures.iter().find(|entry| entry.key == wanted), &signatures[..]) {
+    match (
+        signatures.iter().find(|entry| entry.key == wanted),
+        &signatures[..],
+    ) {
         (Some(entry), _) => Ok(Some(&entry.value)),
         _ if request.signature.is_some() => {
             let advice = if signatures.is_empty() {
@@ -142,8 +170,12 @@ fn choose_signature<'g>(
             } else {
                 suggest(wanted, keys()) + &advice()
             };
-            Err(Finding::new(Code::UnknownName, format!("the model has no signature '{wanted}'"), advice)
-                .at("--signature_def"))
+            Err(Finding::new(
+                Code::UnknownName,
+                format!("the model has no signature '{wanted}'"),
+                advice,
+            )
+            .at("--signature_def"))
         }
         (_, [only]) => Ok(Some(&only.value)),
         _ if signatures.is_empty() || !request.outputs.is_empty() => Ok(None),
@@ -156,11 +188,26 @@ fn choose_signature<'g>(
 }
 
 /// The end that a name typed by the user stands for.
-fn resolve(name: &str, option: &str, keyed: &[End], graph: &Body, library: &Library) -> Result<End, Finding> {
+fn resolve(
+    name: &str,
+    option: &str,
+    keyed: &[End],
+    graph: &Body,
+    library: &Library,
+) -> Result<End, Finding> {
     let tensor = End::tensor(name);
     let is_same = |end: &&End| end.is_same_tensor(&tensor) || end.graph_name == tensor.name;
-    let by_tensor = || keyed.iter().find(is_same).map(|end| End { name: tensor.name.clone(), ..end.clone() });
-    let by_key = keyed.iter().find(|end| end.name == name).cloned().or_else(by_tensor);
+    let by_tensor = || {
+        keyed.iter().find(is_same).map(|end| End {
+            name: tensor.name.clone(),
+            ..end.clone()
+        })
+    };
+    let by_key = keyed
+        .iter()
+        .find(|end| end.name == name)
+        .cloned()
+        .or_else(by_tensor);
     let exists = || graph.position(&tensor.node).is_some() || library.has_node(&tensor.node);
     by_key
         .or_else(|| exists().then(|| tensor.clone()))
@@ -173,10 +220,18 @@ fn resolve(name: &str, option: &str, keyed: &[End], graph: &Body, library: &Libr
             };
             let close = suggest(
                 &tensor.node,
-                keyed.iter().map(|end| &*end.name).chain(graph.nodes.iter().map(|node| &*node.name)),
+                keyed
+                    .iter()
+                    .map(|end| &*end.name)
+                    .chain(graph.nodes.iter().map(|node| &*node.name)),
             );
             let advice = format!("{close}Likely ones are: {likely}.");
-            Finding::new(Code::UnknownName, format!("the model has no tensor '{name}'"), advice).at(option)
+            Finding::new(
+                Code::UnknownName,
+                format!("the model has no tensor '{name}'"),
+                advice,
+            )
+            .at(option)
         })
 }
 
@@ -187,18 +242,27 @@ pub fn choose(
     request: &Request,
 ) -> Result<Ends, Finding> {
     let signature = choose_signature(meta_graph, request)?;
-    let (mut keyed_inputs, mut keyed_outputs) =
-        signature.map(|s| (signature_ends(&s.inputs), signature_ends(&s.outputs))).unwrap_or_default();
-    if let Some(end) =
-        keyed_inputs.iter().chain(&keyed_outputs).find(|end| graph.position(&end.node).is_none())
+    let (mut keyed_inputs, mut keyed_outputs) = signature
+        .map(|s| (signature_ends(&s.inputs), signature_ends(&s.outputs)))
+        .unwrap_or_default();
+    if let Some(end) = keyed_inputs
+        .iter()
+        .chain(&keyed_outputs)
+        .find(|end| graph.position(&end.node).is_none())
     {
-        let cause =
-            format!("the signature names the tensor '{}:{}', which is not in the graph", end.node, end.index);
-        return Err(Finding::new(Code::EmptyGraph, cause, guess::EXPORT_INSIDE_GRAPH).at(&end.name));
+        let cause = format!(
+            "the signature names the tensor '{}:{}', which is not in the graph",
+            end.node, end.index
+        );
+        return Err(
+            Finding::new(Code::EmptyGraph, cause, guess::EXPORT_INSIDE_GRAPH).at(&end.name),
+        );
     }
 
     if !meta_graph.object_graph_def.is_empty() {
-        keyed_inputs.iter_mut().for_each(|end| end.graph_name = format!("{}:0", end.name));
+        keyed_inputs
+            .iter_mut()
+            .for_each(|end| end.graph_name = format!("{}:0", end.name));
         keyed_outputs
             .iter_mut()
             .enumerate()
@@ -211,10 +275,17 @@ pub fn choose(
             ..resolve(&feed.name, "--inputs", &keyed_inputs, graph, library)?
         })
     };
-    let mut inputs = request.inputs.iter().map(given).collect::<Result<Vec<_>, Finding>>()?;
+    let mut inputs = request
+        .inputs
+        .iter()
+        .map(given)
+        .collect::<Result<Vec<_>, Finding>>()?;
     let is_cut = !inputs.is_empty() || !request.outputs.is_empty();
     let is_open = signature.is_none() && inputs.is_empty();
-    inputs.extend(keyed_inputs.iter().map(|end| End { is_optional: is_cut, ..end.clone() }));
+    inputs.extend(keyed_inputs.iter().map(|end| End {
+        is_optional: is_cut,
+        ..end.clone()
+    }));
     for name in &request.ignore_default {
         inputs.push(End {
             is_optional: true,
@@ -226,7 +297,10 @@ pub fn choose(
         inputs.retain(|end| !end.is_same_tensor(&defaulted));
     }
     // Two keys can name one tensor. It is fed under the first.
-    let mut inputs = inputs.into_iter().unique_by(|end| (end.node.clone(), end.index)).collect_vec();
+    let mut inputs = inputs
+        .into_iter()
+        .unique_by(|end| (end.node.clone(), end.index))
+        .collect_vec();
 
     let is_guess = request.outputs.is_empty() && signature.is_none();
     let mut outputs = match &request.outputs[..] {
@@ -237,16 +311,27 @@ pub fn choose(
             .map(|name| resolve(name, "--outputs", &keyed_outputs, graph, library))
             .try_collect()?,
     };
-    let callers = match outputs.iter().all(|end| graph.position(&end.node).is_some()) {
+    let callers = match outputs
+        .iter()
+        .all(|end| graph.position(&end.node).is_some())
+    {
         true => Vec::new(),
         false if signature.is_some() => keyed_outputs,
         false => guess::outputs(graph, &[])?,
     };
     if request.graph_names {
-        inputs.iter_mut().chain(&mut outputs).for_each(|end| end.name = end.graph_name.clone());
+        inputs
+            .iter_mut()
+            .chain(&mut outputs)
+            .for_each(|end| end.name = end.graph_name.clone());
     }
-    let outputs = outputs.into_iter().unique_by(|end| end.name.clone()).collect_vec();
-    outputs.iter().try_for_each(|output| check_computed(output, &inputs, graph))?;
+    let outputs = outputs
+        .into_iter()
+        .unique_by(|end| end.name.clone())
+        .collect_vec();
+    outputs
+        .iter()
+        .try_for_each(|output| check_computed(output, &inputs, graph))?;
     if outputs.is_empty() {
         let advice = "Name the outputs with --outputs, or save the model again with a signature.";
         return Err(Finding::new(
@@ -255,11 +340,19 @@ pub fn choose(
             advice,
         ));
     }
-    Ok(Ends { inputs, outputs, callers, is_open, is_guess })
+    Ok(Ends {
+        inputs,
+        outputs,
+        callers,
+        is_open,
+        is_guess,
+    })
 }
 
 fn check_computed(output: &End, inputs: &[End], graph: &Body) -> Result<(), Finding> {
-    let Some(node) = graph.position(&output.node) else { return Ok(()) };
+    let Some(node) = graph.position(&output.node) else {
+        return Ok(());
+    };
     let is_placeholder = matches!(graph.op(node), "Placeholder" | "PlaceholderV2");
     if !is_placeholder || inputs.iter().any(|input| input.node == output.node) {
         return Ok(());
@@ -268,7 +361,9 @@ fn check_computed(output: &End, inputs: &[End], graph: &Body) -> Result<(), Find
         "the output is the placeholder '{}': something that is fed, not something that the model computes",
         output.node
     );
-    let advice =
-        format!("Pass --outputs with a computed tensor. Likely ones are: {}.", likely::output_names(graph));
+    let advice = format!(
+        "Pass --outputs with a computed tensor. Likely ones are: {}.",
+        likely::output_names(graph)
+    );
     Err(Finding::new(Code::OutputIsPlaceholder, cause, advice).at(&output.name))
 }

@@ -5,8 +5,7 @@ use unmoor_model::{Code, Finding};
 use crate::body::{Body, Edge, Role};
 use crate::ends::End;
 
-pub const EXPORT_INSIDE_GRAPH: &str =
-    "Export from the graph that holds the model: in TensorFlow 1, inside `with model.graph.as_default():`.";
+pub const EXPORT_INSIDE_GRAPH: &str = "Export from the graph that holds the model: in TensorFlow 1, inside `with model.graph.as_default():`.";
 
 /// How many outputs there may be beyond the first of each node, which only states their number.
 const MAX_EXTRA_OUTPUTS: usize = 1 << 16;
@@ -83,7 +82,8 @@ fn is_machinery(name: &str, op: &str) -> bool {
 
 pub fn inputs(graph: &Body) -> Vec<End> {
     let is_input = |op: &str| {
-        matches!(op, "Placeholder" | "PlaceholderV2" | "IteratorGetNext") || op.starts_with("QueueDequeue")
+        matches!(op, "Placeholder" | "PlaceholderV2" | "IteratorGetNext")
+            || op.starts_with("QueueDequeue")
     };
     graph
         .nodes
@@ -97,7 +97,11 @@ pub fn inputs(graph: &Body) -> Vec<End> {
 pub fn spread(marked: &mut [bool], next: &[Vec<usize>]) {
     let mut pending: Vec<usize> = (0..marked.len()).filter(|&node| marked[node]).collect();
     while let Some(node) = pending.pop() {
-        pending.extend(next[node].iter().filter(|&&other| !std::mem::replace(&mut marked[other], true)));
+        pending.extend(
+            next[node]
+                .iter()
+                .filter(|&&other| !std::mem::replace(&mut marked[other], true)),
+        );
     }
 }
 
@@ -106,10 +110,17 @@ pub fn consumers_and_machinery(graph: &Body) -> (Vec<Vec<usize>>, Vec<bool>) {
     let count = graph.nodes.len();
     let mut consumers = vec![Vec::new(); count];
     for node in 0..count {
-        graph.inputs[node].data.iter().flatten().for_each(|edge| consumers[edge.node].push(node));
+        graph.inputs[node]
+            .data
+            .iter()
+            .flatten()
+            .for_each(|edge| consumers[edge.node].push(node));
     }
-    let mut machinery: Vec<bool> =
-        graph.nodes.iter().map(|node| is_machinery(&node.name, &node.op)).collect();
+    let mut machinery: Vec<bool> = graph
+        .nodes
+        .iter()
+        .map(|node| is_machinery(&node.name, &node.op))
+        .collect();
     spread(&mut machinery, &consumers);
     (consumers, machinery)
 }
@@ -126,7 +137,16 @@ pub fn outputs(graph: &Body, fed: &[End]) -> Result<Vec<End>, Finding> {
             .for_each(|edge| first_is_used[edge.node] = true);
     }
     let is_result = |node: usize| {
-        let source = graph.behind(Edge { node, group: None, index: 0 }, &[Role::Identity]).node;
+        let source = graph
+            .behind(
+                Edge {
+                    node,
+                    group: None,
+                    index: 0,
+                },
+                &[Role::Identity],
+            )
+            .node;
         let is_plumbing = matches!(
             graph.op(source),
             "Switch"
@@ -150,19 +170,31 @@ pub fn outputs(graph: &Body, fed: &[End]) -> Result<Vec<End>, Finding> {
             && !graph.op(node).contains("Table")
             || graph.op(node) == "LookupTableFindV2"
     };
-    let is_unused =
-        |node: usize| !first_is_used[node] && consumers[node].iter().all(|&consumer| machinery[consumer]);
-    let mut leaves: Vec<usize> = (0..count).filter(|&node| is_unused(node) && is_result(node)).collect();
+    let is_unused = |node: usize| {
+        !first_is_used[node] && consumers[node].iter().all(|&consumer| machinery[consumer])
+    };
+    let mut leaves: Vec<usize> = (0..count)
+        .filter(|&node| is_unused(node) && is_result(node))
+        .collect();
     if leaves.is_empty() {
         leaves = (0..count)
-            .filter(|&node| graph.role(node) == Role::Exit && !machinery[node] && consumers[node].is_empty())
+            .filter(|&node| {
+                graph.role(node) == Role::Exit && !machinery[node] && consumers[node].is_empty()
+            })
             .collect();
     }
 
     // What only feeds machinery is a setting of it, such as a learning rate, unless it follows from an input.
     let mut downstream = vec![false; count];
-    let starts = if fed.is_empty() { inputs(graph) } else { fed.to_vec() };
-    starts.iter().filter_map(|end| graph.position(&end.node)).for_each(|node| downstream[node] = true);
+    let starts = if fed.is_empty() {
+        inputs(graph)
+    } else {
+        fed.to_vec()
+    };
+    starts
+        .iter()
+        .filter_map(|end| graph.position(&end.node))
+        .for_each(|node| downstream[node] = true);
     spread(&mut downstream, &consumers);
     if leaves.iter().any(|&node| downstream[node]) {
         leaves.retain(|&node| downstream[node] || fed.is_empty() && consumers[node].is_empty());
@@ -170,18 +202,35 @@ pub fn outputs(graph: &Body, fed: &[End]) -> Result<Vec<End>, Finding> {
 
     let tensors = |node: usize| {
         let def = &graph.nodes[node];
-        let listed = ["num_split", "num", "num_partitions", "N"].iter().find_map(|name| def.attr(name)?.i);
-        let typed =
-            ["Tout", "T"].iter().find_map(|name| Some(def.attr(name)?.list.as_ref()?.r#type.len() as i64));
-        let most = if FAN_OUT.contains(&&*def.op) { listed.or(typed).unwrap_or(4) } else { 1 };
-        (0..most)
-            .map(move |index| End { is_optional: index > 0, ..End::tensor(&format!("{}:{index}", def.name)) })
+        let listed = ["num_split", "num", "num_partitions", "N"]
+            .iter()
+            .find_map(|name| def.attr(name)?.i);
+        let typed = ["Tout", "T"]
+            .iter()
+            .find_map(|name| Some(def.attr(name)?.list.as_ref()?.r#type.len() as i64));
+        let most = if FAN_OUT.contains(&&*def.op) {
+            listed.or(typed).unwrap_or(4)
+        } else {
+            1
+        };
+        (0..most).map(move |index| End {
+            is_optional: index > 0,
+            ..End::tensor(&format!("{}:{index}", def.name))
+        })
     };
     let most = leaves.len() + MAX_EXTRA_OUTPUTS;
-    let outputs: Vec<_> = leaves.into_iter().flat_map(tensors).take(most + 1).collect();
+    let outputs: Vec<_> = leaves
+        .into_iter()
+        .flat_map(tensors)
+        .take(most + 1)
+        .collect();
     if outputs.len() > most {
         let cause = format!("the graph has over {most} tensors that nothing consumes");
-        return Err(Finding::new(Code::TooLarge, cause, "Name the outputs with --outputs."));
+        return Err(Finding::new(
+            Code::TooLarge,
+            cause,
+            "Name the outputs with --outputs.",
+        ));
     }
     Ok(outputs)
 }

@@ -33,7 +33,9 @@ pub struct Found {
 
 /// The number and the content of a message's first field, if that is length-delimited. The content may be cut.
 fn first_field(mut bytes: &[u8]) -> Option<(u32, &[u8], &[u8])> {
-    let (number, WireType::LengthDelimited) = decode_key(&mut bytes).ok()? else { return None };
+    let (number, WireType::LengthDelimited) = decode_key(&mut bytes).ok()? else {
+        return None;
+    };
     let length = decode_varint(&mut bytes).ok()?.min(bytes.len() as u64);
     let (content, rest) = bytes.split_at(length as usize);
     Some((number, content, rest))
@@ -42,7 +44,10 @@ fn first_field(mut bytes: &[u8]) -> Option<(u32, &[u8], &[u8])> {
 /// Whether the bytes begin as a node does: with a name, and then an op.
 fn is_node(bytes: &[u8]) -> bool {
     let is_op = |(number, op, _): (u32, &[u8], &[u8])| {
-        number == 2 && op.iter().all(|&b| b.is_ascii_alphanumeric() || b"_>".contains(&b))
+        number == 2
+            && op
+                .iter()
+                .all(|&b| b.is_ascii_alphanumeric() || b"_>".contains(&b))
     };
     matches!(first_field(bytes), Some((1, name, rest)) if !name.is_empty() && name.iter().all(u8::is_ascii_graphic) && (rest.is_empty() || first_field(rest).is_some_and(is_op)))
 }
@@ -62,7 +67,8 @@ fn sniff(bytes: &[u8]) -> Option<Format> {
             let is_info = info.is_empty() || matches!(first_field(info), Some((1..=6, ..)));
             !is_node(info)
                 && is_info
-                && (matches!(first_field(rest), Some((2, ..))) || rest.is_empty() && info.len() > 16)
+                && (matches!(first_field(rest), Some((2, ..)))
+                    || rest.is_empty() && info.len() > 16)
         }
         Some((2, graph, _)) => matches!(first_field(graph), Some((1, node, _)) if is_node(node)),
         _ => false,
@@ -77,23 +83,38 @@ fn sniff(bytes: &[u8]) -> Option<Format> {
         _ if is_meta_graph(bytes) => Some(Format::MetaGraph),
         // A graph with no nodes holds only its versions, and perhaps an empty library.
         Some((2 | 4, ..)) if bytes.len() < 32 => {
-            unmoor_formats::proto::tensorflow::GraphDef::decode(bytes).ok().map(|_| Format::GraphDef)
+            unmoor_formats::proto::tensorflow::GraphDef::decode(bytes)
+                .ok()
+                .map(|_| Format::GraphDef)
         }
         _ => None,
     }
 }
 
 fn found(file: &Location) -> Result<Option<Found>> {
-    Ok(sniff(&file.read()?).map(|format| Found { format, file: file.clone(), weights: None }))
+    Ok(sniff(&file.read()?).map(|format| Found {
+        format,
+        file: file.clone(),
+        weights: None,
+    }))
 }
 
 /// A file whose name says what it is. If its content does not agree, reading it will tell why.
 fn named(folder: &Location, name: &str, format: Format) -> Option<Found> {
-    folder.child(name).filter(Location::is_file).map(|file| Found { format, file, weights: None })
+    folder
+        .child(name)
+        .filter(Location::is_file)
+        .map(|file| Found {
+            format,
+            file,
+            weights: None,
+        })
 }
 
 fn saved_model_in(folder: &Location) -> Option<Found> {
-    ["saved_model.pb", "saved_model.pbtxt"].iter().find_map(|name| named(folder, name, Format::SavedModel))
+    ["saved_model.pb", "saved_model.pbtxt"]
+        .iter()
+        .find_map(|name| named(folder, name, Format::SavedModel))
 }
 
 /// The last number in a name: a checkpoint's step.
@@ -117,44 +138,71 @@ fn checkpoint(folder: &Location, prefix: &str) -> Result<Option<Found>> {
             && (is_part || entry.location.read().is_ok_and(|bytes| is_table(&bytes)))
     };
     let own = named(folder, &format!("{prefix}.meta"), Format::MetaGraph);
-    let Some(weights) = entries.iter().rfind(is_weights) else { return Ok(own) };
-    let shared = entries
-        .iter()
-        .find(|entry| entry.name.ends_with(".meta") && series(prefix_of(&entry.name)) == series(prefix));
+    let Some(weights) = entries.iter().rfind(is_weights) else {
+        return Ok(own);
+    };
+    let shared = entries.iter().find(|entry| {
+        entry.name.ends_with(".meta") && series(prefix_of(&entry.name)) == series(prefix)
+    });
     let shared = shared.map(|entry| (Format::MetaGraph, &entry.location));
     let (format, file) = shared.unwrap_or((Format::Checkpoint, &weights.location));
-    Ok(own.or(Some(Found { format, file: file.clone(), weights: Some(prefix.to_owned()) })))
+    Ok(own.or(Some(Found {
+        format,
+        file: file.clone(),
+        weights: Some(prefix.to_owned()),
+    })))
 }
 
 /// The prefix that a folder's `checkpoint` file names. Only its last part counts: the rest may be a path on the
 /// author's disk.
 pub(crate) fn latest_prefix(folder: &Location) -> Option<String> {
     let state: CheckpointState = decode(folder.child("checkpoint")?.read().ok()?.bytes()).ok()?;
-    state.model_checkpoint_path.rsplit(['/', '\\']).next().map(str::to_owned)
+    state
+        .model_checkpoint_path
+        .rsplit(['/', '\\'])
+        .next()
+        .map(str::to_owned)
 }
 
 /// The model that a file belongs to, or that a checkpoint's prefix names.
 pub fn recognise(file: &Location) -> Result<Option<Found>> {
     let (folder, name) = (file.parent(), file.name());
     let own = if file.is_file() { found(file)? } else { None };
-    if own.as_ref().is_some_and(|own| own.format != Format::Checkpoint) || !folder.is_folder() {
+    if own
+        .as_ref()
+        .is_some_and(|own| own.format != Format::Checkpoint)
+        || !folder.is_folder()
+    {
         return Ok(own);
     }
-    let is_part =
-        |folder: &Location| ["variables", "assets", "assets.extra"].contains(&&*folder.name().to_lowercase());
-    let is_side_file = ["saved_model.pb", "saved_model.pbtxt", "keras_metadata.pb", "fingerprint.pb"]
-        .contains(&&*name.to_lowercase());
+    let is_part = |folder: &Location| {
+        ["variables", "assets", "assets.extra"].contains(&&*folder.name().to_lowercase())
+    };
+    let is_side_file = [
+        "saved_model.pb",
+        "saved_model.pbtxt",
+        "keras_metadata.pb",
+        "fingerprint.pb",
+    ]
+    .contains(&&*name.to_lowercase());
     let owner = match folder {
-        _ if is_part(&folder) && (file.is_file() || name == "variables") => saved_model_in(&folder.parent()),
-        _ if file.is_file() && is_side_file || file.is_folder() && is_part(file) => saved_model_in(&folder),
+        _ if is_part(&folder) && (file.is_file() || name == "variables") => {
+            saved_model_in(&folder.parent())
+        }
+        _ if file.is_file() && is_side_file || file.is_folder() && is_part(file) => {
+            saved_model_in(&folder)
+        }
         _ => None,
     };
     match latest_prefix(&folder).filter(|_| name == "checkpoint") {
         _ if owner.is_some() => Ok(owner),
         Some(prefix) => checkpoint(&folder, &prefix),
-        None => {
-            Ok(checkpoint(&folder, prefix_of(&name))?.or(own.map(|own| Found { weights: Some(name), ..own })))
-        }
+        None => Ok(
+            checkpoint(&folder, prefix_of(&name))?.or(own.map(|own| Found {
+                weights: Some(name),
+                ..own
+            })),
+        ),
     }
 }
 
@@ -163,8 +211,14 @@ pub fn models_in(folder: &Location) -> Result<Vec<Found>> {
     if let Some(saved_model) = saved_model_in(folder) {
         return Ok(vec![saved_model]);
     }
-    let latest = latest_prefix(folder).map(|prefix| checkpoint(folder, &prefix)).transpose()?.flatten();
-    if let Some(latest) = latest.as_ref().filter(|latest| latest.format == Format::MetaGraph) {
+    let latest = latest_prefix(folder)
+        .map(|prefix| checkpoint(folder, &prefix))
+        .transpose()?
+        .flatten();
+    if let Some(latest) = latest
+        .as_ref()
+        .filter(|latest| latest.format == Format::MetaGraph)
+    {
         return Ok(vec![latest.clone()]);
     }
     let files = folder
@@ -176,13 +230,26 @@ pub fn models_in(folder: &Location) -> Result<Vec<Found>> {
     let mut models: Vec<Found> = readable.into_iter().flatten().flatten().collect();
     // A training folder holds the graph in several forms, and the fuller ones come first.
     let Some(best) = models.iter().map(|model| model.format as u8).min() else {
-        return unreadable.into_iter().find_map(Result::err).map_or(Ok(Vec::new()), Err);
+        return unreadable
+            .into_iter()
+            .find_map(Result::err)
+            .map_or(Ok(Vec::new()), Err);
     };
     models.retain(|model| model.format as u8 == best);
-    let steps: Option<Vec<_>> = models.iter().map(|model| step(prefix_of(&model.file.name()))).collect();
-    let series =
-        |model: &Found| prefix_of(&model.file.name()).rsplit_once('-').map(|(series, _)| series.to_owned());
-    if let Some(steps) = steps.filter(|_| models.iter().all(|model| series(model) == series(&models[0]))) {
+    let steps: Option<Vec<_>> = models
+        .iter()
+        .map(|model| step(prefix_of(&model.file.name())))
+        .collect();
+    let series = |model: &Found| {
+        prefix_of(&model.file.name())
+            .rsplit_once('-')
+            .map(|(series, _)| series.to_owned())
+    };
+    if let Some(steps) = steps.filter(|_| {
+        models
+            .iter()
+            .all(|model| series(model) == series(&models[0]))
+    }) {
         models = models
             .into_iter()
             .zip(steps)

@@ -93,7 +93,12 @@ fn post_order(
             Some(false) => return Err(cycle(item)),
             None => {
                 pending.push((item, true));
-                pending.extend(dependencies(item)?.into_iter().rev().map(|dependency| (dependency, false)));
+                pending.extend(
+                    dependencies(item)?
+                        .into_iter()
+                        .rev()
+                        .map(|dependency| (dependency, false)),
+                );
             }
         }
         is_done[item] = Some(is_leaving);
@@ -105,7 +110,11 @@ fn post_order(
 pub fn plan<'g>(body: &Body<'g>, roots: &[usize]) -> Result<Vec<Step<'g>>, Finding> {
     let is_back_edge = |node: usize| body.role(node) == Role::NextIteration;
     let (mut all_roots, mut needed) = (roots.to_vec(), IdMap::<usize, bool>::default());
-    let mut pending = if body.has(Role::NextIteration) { roots.to_vec() } else { Vec::new() };
+    let mut pending = if body.has(Role::NextIteration) {
+        roots.to_vec()
+    } else {
+        Vec::new()
+    };
     while let Some(node) = pending.pop() {
         if !std::mem::replace(&mut needed[node], true) {
             pending.extend(body.inputs[node].edges().map(|edge| edge.node));
@@ -113,16 +122,29 @@ pub fn plan<'g>(body: &Body<'g>, roots: &[usize]) -> Result<Vec<Step<'g>>, Findi
         }
     }
     let forward = |node: usize| {
-        Ok(body.inputs[node].edges().map(|edge| edge.node).filter(|&input| !is_back_edge(input)).collect())
+        Ok(body.inputs[node]
+            .edges()
+            .map(|edge| edge.node)
+            .filter(|&input| !is_back_edge(input))
+            .collect())
     };
-    let order = post_order(all_roots, forward, |node| malformed(body, node, "the node depends on itself"))?;
-    if !order.iter().any(|&node| matches!(body.role(node), Role::Merge | Role::Exit | Role::Switch)) {
+    let order = post_order(all_roots, forward, |node| {
+        malformed(body, node, "the node depends on itself")
+    })?;
+    if !order
+        .iter()
+        .any(|&node| matches!(body.role(node), Role::Merge | Role::Exit | Role::Switch))
+    {
         return Ok(order.into_iter().map(Step::Node).collect());
     }
 
     let mut planner = Planner {
         body,
-        contexts: vec![Context { construct: Construct::Top, parent: 0, depth: 0 }],
+        contexts: vec![Context {
+            construct: Construct::Top,
+            parent: 0,
+            depth: 0,
+        }],
         known_contexts: FxHashMap::default(),
         context_of: vec![0; body.inputs.len()],
         linked: FxHashMap::default(),
@@ -139,7 +161,9 @@ pub fn plan<'g>(body: &Body<'g>, roots: &[usize]) -> Result<Vec<Step<'g>>, Findi
 impl<'g> Planner<'_, 'g> {
     fn is_loop_merge(&self, node: usize) -> bool {
         self.body.role(node) == Role::Merge
-            && self.body.inputs[node].edges().any(|edge| self.body.role(edge.node) == Role::NextIteration)
+            && self.body.inputs[node]
+                .edges()
+                .any(|edge| self.body.role(edge.node) == Role::NextIteration)
     }
 
     /// The context in which an edge's value arrives.
@@ -148,7 +172,10 @@ impl<'g> Planner<'_, 'g> {
         let construct = match (body.role(edge.node), body.input(edge.node, 1)) {
             (Role::Switch, Some(condition)) if body.role(condition.node) != Role::LoopCond => {
                 let taken = edge.index == 1 || edge.group == Some("output_true");
-                Construct::Side(body.behind(condition, &[Role::Identity, Role::Switch, Role::Enter]), taken)
+                Construct::Side(
+                    body.behind(condition, &[Role::Identity, Role::Switch, Role::Enter]),
+                    taken,
+                )
             }
             (Role::Enter, _) => Construct::Frame(
                 body.nodes[edge.node]
@@ -158,10 +185,24 @@ impl<'g> Planner<'_, 'g> {
             ),
             _ => return parent,
         };
-        let key = (if matches!(construct, Construct::Frame(_)) { 0 } else { parent }, construct);
-        let context = *self.known_contexts.entry(key).or_insert(self.contexts.len());
+        let key = (
+            if matches!(construct, Construct::Frame(_)) {
+                0
+            } else {
+                parent
+            },
+            construct,
+        );
+        let context = *self
+            .known_contexts
+            .entry(key)
+            .or_insert(self.contexts.len());
         if context == self.contexts.len() {
-            self.contexts.push(Context { construct, parent, depth: self.contexts[parent].depth + 1 });
+            self.contexts.push(Context {
+                construct,
+                parent,
+                depth: self.contexts[parent].depth + 1,
+            });
         }
         context
     }
@@ -178,9 +219,13 @@ impl<'g> Planner<'_, 'g> {
     /// Works out a node's context from its inputs'.
     fn place(&mut self, node: usize) -> Result<(), Finding> {
         let (body, mut deepest) = (self.body, 0);
-        for edge in body.inputs[node].edges().filter(|edge| body.role(edge.node) != Role::NextIteration) {
+        for edge in body.inputs[node]
+            .edges()
+            .filter(|edge| body.role(edge.node) != Role::NextIteration)
+        {
             let context = self.arrival(edge);
-            deepest = std::cmp::max_by_key(context, deepest, |&context| self.contexts[context].depth);
+            deepest =
+                std::cmp::max_by_key(context, deepest, |&context| self.contexts[context].depth);
             for depth in 1..=self.contexts[context].depth {
                 let (own, inputs) = (self.leader((node, depth)), self.leader((edge.node, depth)));
                 if own != inputs {
@@ -203,7 +248,9 @@ impl<'g> Planner<'_, 'g> {
 
     /// The condition of a branch's Merge, with its true and its false input.
     fn sides_of(&mut self, merge: usize) -> Option<(Edge<'g>, [Edge<'g>; 2])> {
-        let [Ok(first), Ok(second)] = self.body.inputs[merge].data[..] else { return None };
+        let [Ok(first), Ok(second)] = self.body.inputs[merge].data[..] else {
+            return None;
+        };
         let depth = self.contexts[self.context_of[merge]].depth + 1;
         let sides = [first, second].map(|edge| {
             let context = self.arrival(edge);
@@ -213,22 +260,34 @@ impl<'g> Planner<'_, 'g> {
         });
         // A side that is just a constant may have lost its control input when the graph was frozen.
         let (condition, first_is_true) = match sides {
-            [Some(Construct::Side(one, taken)), Some(Construct::Side(other, also))]
-                if one == other && taken != also =>
-            {
-                (one, taken)
-            }
+            [
+                Some(Construct::Side(one, taken)),
+                Some(Construct::Side(other, also)),
+            ] if one == other && taken != also => (one, taken),
             [Some(Construct::Side(condition, taken)), None] => (condition, taken),
             [None, Some(Construct::Side(condition, taken))] => (condition, !taken),
             _ => return None,
         };
-        Some((condition, if first_is_true { [first, second] } else { [second, first] }))
+        Some((
+            condition,
+            if first_is_true {
+                [first, second]
+            } else {
+                [second, first]
+            },
+        ))
     }
 
     /// Files a Merge, an Exit or a LoopCond under its construct.
     fn group(&mut self, node: usize) -> Result<(), Finding> {
         let (body, context) = (self.body, self.context_of[node]);
-        let stray = || malformed(body, node, "this control flow is not that of tf.cond or tf.while_loop");
+        let stray = || {
+            malformed(
+                body,
+                node,
+                "this control flow is not that of tf.cond or tf.while_loop",
+            )
+        };
         let unit = match body.role(node) {
             Role::Exit => Unit::Loop(self.arrival(body.input(node, 0).ok_or_else(stray)?)),
             Role::LoopCond => Unit::Loop(context),
@@ -240,7 +299,8 @@ impl<'g> Planner<'_, 'g> {
             _ => return Ok(()),
         };
         let position = *self.known_units.entry(unit).or_insert(self.units.len());
-        self.units.extend((position == self.units.len()).then_some((unit, Vec::new())));
+        self.units
+            .extend((position == self.units.len()).then_some((unit, Vec::new())));
         self.units[position].1.push(node);
         if body.role(node) == Role::Exit || matches!(unit, Unit::Branch(..)) {
             self.unit_of.insert(node, position);
@@ -262,21 +322,34 @@ impl<'g> Planner<'_, 'g> {
                 match planner.contexts[planner.context_of[node]].depth.cmp(&depth) {
                     std::cmp::Ordering::Less => outside.push(node),
                     std::cmp::Ordering::Greater => {
-                        return Err(malformed(body, node, "the node is used outside its branch or loop"));
+                        return Err(malformed(
+                            body,
+                            node,
+                            "the node is used outside its branch or loop",
+                        ));
                     }
                     // The loop itself supplies these.
                     _ if planner.is_loop_merge(node) => {}
-                    _ => units.push(planner.unit_of.get(&node).map_or(node, |unit| body.inputs.len() + unit)),
+                    _ => units.push(
+                        planner
+                            .unit_of
+                            .get(&node)
+                            .map_or(node, |unit| body.inputs.len() + unit),
+                    ),
                 }
             }
             Ok(units)
         };
         let roots = units(self, roots)?;
         let dependencies = |id: usize| {
-            let tangled = || Finding::invalid("the sides of the graph's branches and loops are tangled");
+            let tangled =
+                || Finding::invalid("the sides of the graph's branches and loops are tangled");
             self.steps_left = self.steps_left.checked_sub(1).ok_or_else(tangled)?;
             let mut needs = Vec::new();
-            match id.checked_sub(body.inputs.len()).map(|position| self.units[position].clone()) {
+            match id
+                .checked_sub(body.inputs.len())
+                .map(|position| self.units[position].clone())
+            {
                 None => {
                     let inputs = body.inputs[id].edges().map(|edge| edge.node);
                     needs.extend(inputs.filter(|&input| body.role(input) != Role::LoopCond));
@@ -293,7 +366,10 @@ impl<'g> Planner<'_, 'g> {
         let order = post_order(roots, dependencies, |_| {
             Finding::invalid("a branch or loop depends on its own result")
         })?;
-        Ok(order.into_iter().map(|id| steps.remove(&id).unwrap_or(Step::Node(id))).collect())
+        Ok(order
+            .into_iter()
+            .map(|id| steps.remove(&id).unwrap_or(Step::Node(id)))
+            .collect())
     }
 
     fn branch(
@@ -303,18 +379,27 @@ impl<'g> Planner<'_, 'g> {
         depth: usize,
         needs: &mut Vec<usize>,
     ) -> Result<Step<'g>, Finding> {
-        let merges: Vec<_> =
-            merges.into_iter().filter_map(|merge| Some((merge, self.sides_of(merge)?.1))).collect();
+        let merges: Vec<_> = merges
+            .into_iter()
+            .filter_map(|merge| Some((merge, self.sides_of(merge)?.1)))
+            .collect();
         needs.push(condition.node);
         let mut side = |side: usize| {
             self.schedule(
-                &merges.iter().map(|(_, inputs)| inputs[side].node).collect::<Vec<_>>(),
+                &merges
+                    .iter()
+                    .map(|(_, inputs)| inputs[side].node)
+                    .collect::<Vec<_>>(),
                 depth,
                 needs,
             )
         };
         let sides = [side(0)?, side(1)?];
-        Ok(Step::Branch(Branch { condition, merges, sides }))
+        Ok(Step::Branch(Branch {
+            condition,
+            merges,
+            sides,
+        }))
     }
 
     fn repetition(
@@ -324,20 +409,30 @@ impl<'g> Planner<'_, 'g> {
         needs: &mut Vec<usize>,
     ) -> Result<Step<'g>, Finding> {
         let body = self.body;
-        let with_role = |role: Role| members.iter().copied().filter(move |&node| body.role(node) == role);
+        let with_role = |role: Role| {
+            members
+                .iter()
+                .copied()
+                .filter(move |&node| body.role(node) == role)
+        };
         let parts = || {
             let merge = |merge: usize| {
                 let mut inputs = [body.input(merge, 0)?, body.input(merge, 1)?];
                 inputs.sort_by_key(|edge| body.role(edge.node) == Role::NextIteration);
                 Some((merge, inputs[0], inputs[1]))
             };
-            let merges = with_role(Role::Merge).map(merge).collect::<Option<Vec<_>>>()?;
+            let merges = with_role(Role::Merge)
+                .map(merge)
+                .collect::<Option<Vec<_>>>()?;
             let positions: FxHashMap<_, _> = merges.iter().map(|merge| merge.0).zip(0..).collect();
             let exit = |exit: usize| {
                 Some((
                     exit,
-                    *positions
-                        .get(&body.behind(body.input(exit, 0)?, &[Role::Switch, Role::Identity]).node)?,
+                    *positions.get(
+                        &body
+                            .behind(body.input(exit, 0)?, &[Role::Switch, Role::Identity])
+                            .node,
+                    )?,
                 ))
             };
             Some((
@@ -346,12 +441,24 @@ impl<'g> Planner<'_, 'g> {
                 body.input(with_role(Role::LoopCond).next()?, 0)?,
             ))
         };
-        let (merges, exits, condition) =
-            parts().ok_or_else(|| malformed(body, members[0], "this loop is not that of tf.while_loop"))?;
+        let (merges, exits, condition) = parts()
+            .ok_or_else(|| malformed(body, members[0], "this loop is not that of tf.while_loop"))?;
         needs.extend(merges.iter().map(|(_, first, _)| first.node));
         let test = self.schedule(&[condition.node], depth, needs)?;
-        let body =
-            self.schedule(&merges.iter().map(|(_, _, next)| next.node).collect::<Vec<_>>(), depth, needs)?;
-        Ok(Step::Loop(Loop { merges, exits, condition, test, body }))
+        let body = self.schedule(
+            &merges
+                .iter()
+                .map(|(_, _, next)| next.node)
+                .collect::<Vec<_>>(),
+            depth,
+            needs,
+        )?;
+        Ok(Step::Loop(Loop {
+            merges,
+            exits,
+            condition,
+            test,
+            body,
+        }))
     }
 }

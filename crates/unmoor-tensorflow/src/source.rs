@@ -27,24 +27,37 @@ impl Source {
         let meta_graphs = match found.format {
             Format::SavedModel => decode::<SavedModel>(blob.bytes()).map(|model| model.meta_graphs),
             Format::MetaGraph => decode(blob.bytes()).map(|meta_graph| vec![meta_graph]),
-            Format::GraphDef => {
-                decode(blob.bytes()).map(|graph_def| vec![MetaGraphDef { graph_def, ..Default::default() }])
-            }
+            Format::GraphDef => decode(blob.bytes()).map(|graph_def| {
+                vec![MetaGraphDef {
+                    graph_def,
+                    ..Default::default()
+                }]
+            }),
             Format::Checkpoint => Ok(Vec::new()),
         };
         let meta_graphs = match meta_graphs {
-            Ok(none) if none.is_empty() && found.format != Format::Checkpoint || blob.is_empty() => {
+            Ok(none)
+                if none.is_empty() && found.format != Format::Checkpoint || blob.is_empty() =>
+            {
                 Err("it holds no graph".to_owned())
             }
             decoded => decoded,
         };
         let cut_short = |cause| {
-            unmoor_formats::Error::damaged(&found.file, format!("the file is cut short or corrupt: {cause}"))
+            unmoor_formats::Error::damaged(
+                &found.file,
+                format!("the file is cut short or corrupt: {cause}"),
+            )
         };
         let meta_graphs = meta_graphs.map_err(cut_short)?;
 
         let checkpoint = checkpoint_of(&found)?;
-        Ok(Self { found, blob, meta_graphs, checkpoint })
+        Ok(Self {
+            found,
+            blob,
+            meta_graphs,
+            checkpoint,
+        })
     }
 
     /// What the main file holds.
@@ -54,8 +67,11 @@ impl Source {
 
     /// The files that were opened, the main one first.
     pub fn files(&self) -> impl Iterator<Item = &Location> {
-        std::iter::once(&self.found.file)
-            .chain(self.checkpoint.iter().flat_map(|checkpoint| &checkpoint.files))
+        std::iter::once(&self.found.file).chain(
+            self.checkpoint
+                .iter()
+                .flat_map(|checkpoint| &checkpoint.files),
+        )
     }
 
     /// Checks the weights that were read so far against their checksums.
@@ -66,13 +82,20 @@ impl Source {
     /// The meta graph with these tags; with none given, the only one or the one for serving.
     pub(crate) fn meta_graph(&self, tags: Option<&[String]>) -> Result<&MetaGraphDef, Finding> {
         let has = |wanted: &[String]| {
-            self.meta_graphs
-                .iter()
-                .find(|graph| graph.meta_info_def.tags.iter().sorted().eq(wanted.iter().sorted().dedup()))
+            self.meta_graphs.iter().find(|graph| {
+                graph
+                    .meta_info_def
+                    .tags
+                    .iter()
+                    .sorted()
+                    .eq(wanted.iter().sorted().dedup())
+            })
         };
         let choices = || {
             list_names(
-                self.meta_graphs.iter().map(|graph| format!("'{}'", graph.meta_info_def.tags.join(","))),
+                self.meta_graphs
+                    .iter()
+                    .map(|graph| format!("'{}'", graph.meta_info_def.tags.join(","))),
             )
         };
         let advice = || format!("Pass --tag with one of: {}.", choices());
@@ -106,14 +129,18 @@ fn checkpoint_of(found: &Found) -> unmoor_formats::Result<Option<Checkpoint>> {
     let (folder, name) = (found.file.parent(), found.file.name());
     let own = prefix_of(&name);
     match (found.format, &found.weights) {
-        (Format::SavedModel, _) => {
-            folder.child("variables").map_or(Ok(None), |folder| Checkpoint::open(&folder, "variables"))
-        }
+        (Format::SavedModel, _) => folder
+            .child("variables")
+            .map_or(Ok(None), |folder| Checkpoint::open(&folder, "variables")),
         (Format::GraphDef, _) => Ok(None),
         (_, Some(prefix)) => Checkpoint::open(&folder, prefix),
         (Format::Checkpoint, None) => Checkpoint::open(&folder, own),
         (Format::MetaGraph, None) => {
-            let beside = if own == name { None } else { Checkpoint::open(&folder, own)? };
+            let beside = if own == name {
+                None
+            } else {
+                Checkpoint::open(&folder, own)?
+            };
             // A meta graph that was exported on its own, or renamed, goes with the folder's checkpoint.
             match sole_prefix(&folder, own).filter(|_| beside.is_none()) {
                 Some(prefix) => Checkpoint::open(&folder, &prefix),
@@ -126,10 +153,10 @@ fn checkpoint_of(found: &Found) -> unmoor_formats::Result<Option<Checkpoint>> {
 /// The prefix of the checkpoint that a meta graph without one of its own must mean. A graph that was saved at
 /// one step never borrows the weights of another.
 fn sole_prefix(folder: &Location, own: &str) -> Option<String> {
-    let entries = folder
-        .list()
-        .ok()
-        .filter(|_| own.rsplit_once('-').is_none_or(|(_, step)| step.parse::<u64>().is_err()))?;
+    let entries = folder.list().ok().filter(|_| {
+        own.rsplit_once('-')
+            .is_none_or(|(_, step)| step.parse::<u64>().is_err())
+    })?;
     let has_graph = |prefix: &str| folder.child(&format!("{prefix}.meta")).is_some();
     let indexed = entries
         .iter()
@@ -137,5 +164,7 @@ fn sole_prefix(folder: &Location, own: &str) -> Option<String> {
         .exactly_one()
         .ok()
         .map(str::to_owned);
-    latest_prefix(folder).or(indexed).filter(|prefix| !has_graph(prefix) || prefix.starts_with(own))
+    latest_prefix(folder)
+        .or(indexed)
+        .filter(|prefix| !has_graph(prefix) || prefix.starts_with(own))
 }

@@ -6,7 +6,9 @@ use unmoor_onnx::Onnx;
 
 use crate::error::{Refusal, guarded};
 use crate::sources::Source;
-use crate::{Error, Finding, Options, Severity, Target, TensorInfo, graph_output, keras_output, open, ports};
+use crate::{
+    Error, Finding, Options, Severity, Target, TensorInfo, graph_output, keras_output, open, ports,
+};
 
 /// What [`convert`] wrote.
 #[derive(Clone, Debug)]
@@ -55,8 +57,16 @@ pub fn convert(
         }
         options.onnx_settings()?;
         let source = open::open(model, options)?;
-        let data = (options.target == Target::Onnx).then(|| output.with_file_name(data_name(output)));
-        for path in [Some(output), data.as_deref(), options.frozen_graph.as_deref()].into_iter().flatten() {
+        let data =
+            (options.target == Target::Onnx).then(|| output.with_file_name(data_name(output)));
+        for path in [
+            Some(output),
+            data.as_deref(),
+            options.frozen_graph.as_deref(),
+        ]
+        .into_iter()
+        .flatten()
+        {
             check_is_no_input(path, model, &*source)?;
         }
         if options.target == Target::Keras {
@@ -74,7 +84,10 @@ pub fn convert(
 /// assert!(bytes.len() > 1000 && converted.files.is_empty());
 /// # Ok::<(), unmoor::Error>(())
 /// ```
-pub fn to_onnx_bytes(model: impl AsRef<Path>, options: &Options) -> Result<(Vec<u8>, Converted), Error> {
+pub fn to_onnx_bytes(
+    model: impl AsRef<Path>,
+    options: &Options,
+) -> Result<(Vec<u8>, Converted), Error> {
     let path = model.as_ref();
     guarded(path, || {
         let source = open::open(path, options)?;
@@ -93,13 +106,20 @@ fn serialise(source: &dyn Source, options: &Options) -> Result<(Vec<u8>, Convert
     let (mut model, mut warnings) = prepare(imported, options)?;
     let onnx = to_onnx(&mut model, options, &mut warnings)?;
     let too_large = || {
-        unmoor_model::Finding::new(Code::TooLarge, "the model is over 2 GB", "Convert it to a file.")
-            .at(&source.files()[0])
+        unmoor_model::Finding::new(
+            Code::TooLarge,
+            "the model is over 2 GB",
+            "Convert it to a file.",
+        )
+        .at(&source.files()[0])
     };
     let bytes = Piece::join(&onnx.single_file().ok_or_else(too_large)?);
     warnings.extend(weights.check_finite());
     source.verify()?;
-    Ok((bytes, Converted::of(&model, onnx.opset().try_into().ok(), Vec::new(), warnings)))
+    Ok((
+        bytes,
+        Converted::of(&model, onnx.opset().try_into().ok(), Vec::new(), warnings),
+    ))
 }
 
 impl Converted {
@@ -110,7 +130,13 @@ impl Converted {
         warnings: Vec<unmoor_model::Finding>,
     ) -> Self {
         let [inputs, outputs] = TensorInfo::of_model(model);
-        Self { inputs, outputs, opset, files, warnings: Finding::all(Severity::Warning, warnings) }
+        Self {
+            inputs,
+            outputs,
+            opset,
+            files,
+            warnings: Finding::all(Severity::Warning, warnings),
+        }
     }
 }
 
@@ -121,20 +147,30 @@ fn write(source: &dyn Source, output: &Path, options: &Options) -> Result<Conver
     let (mut graphs, mut staged, mut files, mut opset) =
         (Vec::new(), Vec::new(), vec![output.to_owned()], None);
     graphs.extend(
-        options.frozen_graph.as_ref().map(|path| graph_output::frozen_graph(&mut model, path)).transpose()?,
+        options
+            .frozen_graph
+            .as_ref()
+            .map(|path| graph_output::frozen_graph(&mut model, path))
+            .transpose()?,
     );
     if options.target == Target::SavedModel {
         graphs.push(graph_output::saved_model(&mut model, output)?);
     } else {
         let onnx = to_onnx(&mut model, options, &mut warnings)?;
         staged = stage(&onnx, output, options, &mut warnings)?;
-        (files, opset) =
-            (staged.iter().map(|(path, _)| path.clone()).collect(), onnx.opset().try_into().ok());
+        (files, opset) = (
+            staged.iter().map(|(path, _)| path.clone()).collect(),
+            onnx.opset().try_into().ok(),
+        );
     }
     warnings.extend(weights.check_finite());
     source.verify()?;
     // The weights first, so that the model never names a file that is not there.
-    staged.into_iter().rev().try_for_each(|(_, file)| file.commit()).map_err(cannot_write)?;
+    staged
+        .into_iter()
+        .rev()
+        .try_for_each(|(_, file)| file.commit())
+        .map_err(cannot_write)?;
     for mut graph in graphs {
         warnings.append(&mut graph.warnings);
         graph.commit()?;
@@ -148,7 +184,12 @@ pub(crate) fn prepare(
     imported: Imported,
     options: &Options,
 ) -> Result<(Model, Vec<unmoor_model::Finding>), Refusal> {
-    let Imported { mut model, mut warnings, hint, .. } = imported;
+    let Imported {
+        mut model,
+        mut warnings,
+        hint,
+        ..
+    } = imported;
     let refusals = model.refusals();
     if !refusals.is_empty() {
         return Err(Refusal(refusals.into_iter().chain(hint).collect()));
@@ -182,10 +223,19 @@ pub(crate) fn check_is_no_input(
     given: &Path,
     source: &dyn Source,
 ) -> Result<(), unmoor_model::Finding> {
-    let Ok(target) = output.canonicalize() else { return Ok(()) };
+    let Ok(target) = output.canonicalize() else {
+        return Ok(());
+    };
     let files = source.files();
-    let mut inputs = files.iter().filter_map(|file| file.disk_path()).chain([given]);
-    if inputs.any(|input| input.canonicalize().is_ok_and(|input| input.starts_with(&target))) {
+    let mut inputs = files
+        .iter()
+        .filter_map(|file| file.disk_path())
+        .chain([given]);
+    if inputs.any(|input| {
+        input
+            .canonicalize()
+            .is_ok_and(|input| input.starts_with(&target))
+    }) {
         return Err(unmoor_model::Finding::new(
             Code::CannotWrite,
             "this would replace the model itself",
@@ -198,7 +248,10 @@ pub(crate) fn check_is_no_input(
 
 /// The name of the second file, for weights that do not go into the model's own.
 fn data_name(output: &Path) -> String {
-    format!("{}.data", output.file_name().unwrap_or_default().to_string_lossy())
+    format!(
+        "{}.data",
+        output.file_name().unwrap_or_default().to_string_lossy()
+    )
 }
 
 /// Writes the files beside their places, the model first.
@@ -209,25 +262,39 @@ fn stage(
     warnings: &mut Vec<unmoor_model::Finding>,
 ) -> Result<Vec<(PathBuf, Staged)>, Refusal> {
     let write = |path: &Path, pieces: &[_]| {
-        Staged::write(path, pieces).map(|staged| (path.to_owned(), staged)).map_err(cannot_write)
+        Staged::write(path, pieces)
+            .map(|staged| (path.to_owned(), staged))
+            .map_err(cannot_write)
     };
     if let Some(pieces) = onnx.single_file().filter(|_| !options.external_data) {
         return Ok(vec![write(output, &pieces)?]);
     }
     if options.external_data
-        && output.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("zip"))
+        && output
+            .extension()
+            .is_some_and(|extension| extension.eq_ignore_ascii_case("zip"))
     {
         // Scripts written for tf2onnx look for this name.
         let (model, data) = onnx.with_external_data("weights.data");
-        let archive = Staged::write_zip(output, &[("__MODEL_PROTO.onnx", &model), ("weights.data", &data)]);
+        let archive = Staged::write_zip(
+            output,
+            &[("__MODEL_PROTO.onnx", &model), ("weights.data", &data)],
+        );
         return Ok(vec![(output.to_owned(), archive.map_err(cannot_write)?)]);
     }
     let name = data_name(output);
     let (model, data) = onnx.with_external_data(&name);
     let cause = format!("the weights are in a second file, {name}");
     warnings.push(
-        unmoor_model::Finding::new(Code::ExternalData, cause, "Keep it beside the model, under that name.")
-            .at(output.display()),
+        unmoor_model::Finding::new(
+            Code::ExternalData,
+            cause,
+            "Keep it beside the model, under that name.",
+        )
+        .at(output.display()),
     );
-    Ok(vec![write(output, &model)?, write(&output.with_file_name(name), &data)?])
+    Ok(vec![
+        write(output, &model)?,
+        write(&output.with_file_name(name), &data)?,
+    ])
 }

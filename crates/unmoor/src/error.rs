@@ -32,7 +32,12 @@ pub struct Finding {
 
 impl Finding {
     pub(crate) fn all(severity: Severity, findings: Vec<unmoor_model::Finding>) -> Vec<Self> {
-        let public = |unmoor_model::Finding { code, place, cause, advice }| Self {
+        let public = |unmoor_model::Finding {
+                          code,
+                          place,
+                          cause,
+                          advice,
+                      }| Self {
             code: code.text(),
             severity,
             place,
@@ -45,7 +50,11 @@ impl Finding {
 
 impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "[{}] {}: {}. {}", self.code, self.place, self.cause, self.advice)
+        write!(
+            f,
+            "[{}] {}: {}. {}",
+            self.code, self.place, self.cause, self.advice
+        )
     }
 }
 
@@ -67,7 +76,14 @@ impl Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.iter().map(Finding::to_string).collect::<Vec<_>>().join("\n"))
+        f.write_str(
+            &self
+                .0
+                .iter()
+                .map(Finding::to_string)
+                .collect::<Vec<_>>()
+                .join("\n"),
+        )
     }
 }
 
@@ -105,7 +121,9 @@ pub(crate) fn guarded<T: Send>(
         .at(place.display())
     };
     let result = std::thread::scope(|scope| {
-        let worker = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work);
+        let worker = std::thread::Builder::new()
+            .stack_size(STACK_BYTES)
+            .spawn_scoped(scope, work);
         worker
             .map_err(|error| fault(&error.to_string()))?
             .join()

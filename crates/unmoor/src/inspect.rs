@@ -106,21 +106,36 @@ fn declared(tensors: Vec<Declared>) -> Vec<TensorInfo> {
 /// ```
 pub fn inspect(model: impl AsRef<Path>, options: &Options) -> Result<Report, Error> {
     let model = model.as_ref();
-    guarded(model, || Ok(examine(&*open::open(model, options)?, options).0))
+    guarded(model, || {
+        Ok(examine(&*open::open(model, options)?, options).0)
+    })
 }
 
 /// The report, and the blocks of the model if it could be imported at all.
 pub(crate) fn examine(source: &dyn Source, options: &Options) -> (Report, Vec<Block>) {
-    let (summary, imported) = (source.summary(options), source.import(options).map_err(Refusal::from));
-    let (count, bytes) =
-        imported.as_ref().ok().and_then(|imported| imported.parameters).unwrap_or(summary.stored);
-    let blocks = imported.as_ref().map(|imported| imported.model.blocks()).unwrap_or_default();
+    let (summary, imported) = (
+        source.summary(options),
+        source.import(options).map_err(Refusal::from),
+    );
+    let (count, bytes) = imported
+        .as_ref()
+        .ok()
+        .and_then(|imported| imported.parameters)
+        .unwrap_or(summary.stored);
+    let blocks = imported
+        .as_ref()
+        .map(|imported| imported.model.blocks())
+        .unwrap_or_default();
     let (mut ends, mut known_warnings) = (Default::default(), Vec::new());
     let planned = imported.and_then(|imported| {
         ends = TensorInfo::of_model(&imported.model);
         known_warnings.clone_from(&imported.warnings);
         known_warnings.extend(
-            options.check_weights.then(|| imported.model.weights().check_finite()).into_iter().flatten(),
+            options
+                .check_weights
+                .then(|| imported.model.weights().check_finite())
+                .into_iter()
+                .flatten(),
         );
         let (mut model, mut warnings) = convert::prepare(imported, options)?;
         convert::to_onnx(&mut model, options, &mut warnings)?;
@@ -134,19 +149,42 @@ pub(crate) fn examine(source: &dyn Source, options: &Options) -> (Report, Vec<Bl
     known_warnings.retain(|warning| !warnings.contains(warning));
     warnings.append(&mut known_warnings);
 
-    let signature = |unmoor_model::Signature { name, tags, inputs, outputs }| Signature {
+    let signature = |unmoor_model::Signature {
+                         name,
+                         tags,
+                         inputs,
+                         outputs,
+                     }| Signature {
         name,
         tags,
         inputs: declared(inputs),
         outputs: declared(outputs),
     };
     let candidates = |likely: Vec<Likely>| {
-        likely.into_iter().map(|Likely { name, reason, needs }| Candidate { name, reason, needs }).collect()
+        likely
+            .into_iter()
+            .map(
+                |Likely {
+                     name,
+                     reason,
+                     needs,
+                 }| Candidate {
+                    name,
+                    reason,
+                    needs,
+                },
+            )
+            .collect()
     };
-    let ([inputs, outputs], [likely_inputs, likely_outputs]) = (ends, summary.likely.map(candidates));
+    let ([inputs, outputs], [likely_inputs, likely_outputs]) =
+        (ends, summary.likely.map(candidates));
     let report = Report {
         schema: 1,
-        file: source.files().first().map(ToString::to_string).unwrap_or_default(),
+        file: source
+            .files()
+            .first()
+            .map(ToString::to_string)
+            .unwrap_or_default(),
         format: source.format(),
         producer: summary.producer,
         signatures: summary.signatures.into_iter().map(signature).collect(),
@@ -161,7 +199,11 @@ pub(crate) fn examine(source: &dyn Source, options: &Options) -> (Report, Vec<Bl
         likely_outputs,
         ops: summary.op_counts,
         converts: errors.is_empty(),
-        findings: [Finding::all(Severity::Error, errors), Finding::all(Severity::Warning, warnings)].concat(),
+        findings: [
+            Finding::all(Severity::Error, errors),
+            Finding::all(Severity::Warning, warnings),
+        ]
+        .concat(),
     };
     (report, blocks)
 }

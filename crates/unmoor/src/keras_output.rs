@@ -53,31 +53,68 @@ fn as_piece(blob: Blob) -> Vec<Piece> {
     Vec::from_iter(Tensor::from_bytes(DType::U8, vec![blob.len()], blob).map(Piece::Tensor))
 }
 
-pub(crate) fn write(source: Box<dyn Source>, output: &Path, options: &Options) -> Result<Converted, Refusal> {
+pub(crate) fn write(
+    source: Box<dyn Source>,
+    output: &Path,
+    options: &Options,
+) -> Result<Converted, Refusal> {
     let (source, checkpoint) = source.into_keras(options)?;
-    let request = Request { inputs: shaped_inputs(options), outputs: Vec::new() };
-    let (members, warnings, ends) = match source.keras_3_members()?.filter(|_| request.inputs.is_empty()) {
+    let request = Request {
+        inputs: shaped_inputs(options),
+        outputs: Vec::new(),
+    };
+    let (members, warnings, ends) = match source
+        .keras_3_members()?
+        .filter(|_| request.inputs.is_empty())
+    {
         Some(files) => {
             let read = |(name, file): (String, Location)| Ok((name, as_piece(file.read()?)));
-            let members = files.into_iter().map(read).collect::<Result<Vec<_>, Finding>>()?;
-            (members, Vec::new(), source.import(&request).ok().map(|imported| imported.model))
+            let members = files
+                .into_iter()
+                .map(read)
+                .collect::<Result<Vec<_>, Finding>>()?;
+            (
+                members,
+                Vec::new(),
+                source.import(&request).ok().map(|imported| imported.model),
+            )
         }
         None => {
             let (upgraded, ends) = source.upgrade(&request, &Purpose::File).map_err(Refusal)?;
-            (upgraded.members().map_err(|fault| fault.at(output.display()))?, upgraded.warnings, ends)
+            (
+                upgraded
+                    .members()
+                    .map_err(|fault| fault.at(output.display()))?,
+                upgraded.warnings,
+                ends,
+            )
         }
     };
-    let members: Vec<_> = members.iter().map(|(name, pieces)| (&**name, &pieces[..])).collect();
+    let members: Vec<_> = members
+        .iter()
+        .map(|(name, pieces)| (&**name, &pieces[..]))
+        .collect();
     let staged = Staged::write_zip(output, &members).map_err(cannot_write)?;
     verify(checkpoint)?;
     staged.commit().map_err(cannot_write)?;
     let [mut inputs, mut outputs] = ends.as_ref().map(TensorInfo::of_model).unwrap_or_default();
     // A stateful layer keeps its states inside a Keras model.
-    let states = outputs.extract_if(.., |output| output.name.ends_with("/updated")).count();
+    let states = outputs
+        .extract_if(.., |output| output.name.ends_with("/updated"))
+        .count();
     inputs.truncate(inputs.len().saturating_sub(states));
-    inputs.iter_mut().chain(&mut outputs).for_each(|end| end.name = end.name.replace('/', "_"));
+    inputs
+        .iter_mut()
+        .chain(&mut outputs)
+        .for_each(|end| end.name = end.name.replace('/', "_"));
     let warnings = crate::Finding::all(Severity::Warning, warnings);
-    Ok(Converted { inputs, outputs, opset: None, files: vec![output.to_owned()], warnings })
+    Ok(Converted {
+        inputs,
+        outputs,
+        opset: None,
+        files: vec![output.to_owned()],
+        warnings,
+    })
 }
 
 /// What the Python package builds a live model from. It may change in any release.
@@ -103,32 +140,53 @@ pub fn keras_parts(
 ) -> Result<KerasParts, Error> {
     guarded(path, || {
         let source = match bytes {
-            Some(bytes) => {
-                open::open_at(Location::inside(&Location::on_disk(path), "model", bytes.into()), options)?
-            }
+            Some(bytes) => open::open_at(
+                Location::inside(&Location::on_disk(path), "model", bytes.into()),
+                options,
+            )?,
             None => open::open(path, options)?,
         };
         let (source, checkpoint) = source.into_keras(options)?;
         if let Some(files) = source.keras_3_members()? {
-            let members = files.into_iter().map(|(name, file)| Ok((name, file.read()?)));
+            let members = files
+                .into_iter()
+                .map(|(name, file)| Ok((name, file.read()?)));
             return Ok(KerasParts {
                 members: members.collect::<Result<_, Finding>>()?,
                 ..Default::default()
             });
         }
-        let (upgraded, _) = source.upgrade(&Request::default(), &Purpose::Live(supplied)).map_err(Refusal)?;
+        let (upgraded, _) = source
+            .upgrade(&Request::default(), &Purpose::Live(supplied))
+            .map_err(Refusal)?;
         let read = |(path, array): (String, Tensor)| {
             if array.dtype() == DType::Str {
                 let cause = "this weight holds text, which Keras 3 does not allow";
-                return Err(
-                    Finding::new(Code::UnsupportedLayer, cause, "Load the model with tf-keras.").at(path)
-                );
+                return Err(Finding::new(
+                    Code::UnsupportedLayer,
+                    cause,
+                    "Load the model with tf-keras.",
+                )
+                .at(path));
             }
             // NumPy has no bfloat16, and Keras casts what it is given.
-            let array = if array.dtype() == DType::BF16 { array.cast(DType::F32) } else { array };
-            Ok((path, array.dtype().to_string(), array.shape().to_vec(), array.to_bytes()))
+            let array = if array.dtype() == DType::BF16 {
+                array.cast(DType::F32)
+            } else {
+                array
+            };
+            Ok((
+                path,
+                array.dtype().to_string(),
+                array.shape().to_vec(),
+                array.to_bytes(),
+            ))
         };
-        let arrays = upgraded.arrays.into_iter().map(read).collect::<Result<_, _>>()?;
+        let arrays = upgraded
+            .arrays
+            .into_iter()
+            .map(read)
+            .collect::<Result<_, _>>()?;
         verify(checkpoint)?;
         let warnings = crate::Finding::all(Severity::Warning, upgraded.warnings);
         Ok(KerasParts {

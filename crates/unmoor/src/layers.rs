@@ -21,10 +21,18 @@ pub struct Layer {
 
 /// The scopes, with their slashes, that nearly all blocks lie in: the model's own name.
 fn shared_prefix(blocks: &[Block]) -> &str {
-    let names = || blocks.iter().filter(|block| !block.is_input).map(|block| &*block.origin.name);
-    let Some(middle) = names().nth(names().count() / 2) else { return "" };
-    let is_shared =
-        |prefix: &&str| 10 * names().filter(|name| name.starts_with(prefix)).count() >= 9 * names().count();
+    let names = || {
+        blocks
+            .iter()
+            .filter(|block| !block.is_input)
+            .map(|block| &*block.origin.name)
+    };
+    let Some(middle) = names().nth(names().count() / 2) else {
+        return "";
+    };
+    let is_shared = |prefix: &&str| {
+        10 * names().filter(|name| name.starts_with(prefix)).count() >= 9 * names().count()
+    };
     // A scope that holds no further scope is a layer itself.
     let scopes = middle
         .match_indices('/')
@@ -35,15 +43,27 @@ fn shared_prefix(blocks: &[Block]) -> &str {
 
 impl Layer {
     pub(crate) fn of_blocks(blocks: &[Block]) -> Vec<Self> {
-        let (prefix, mut layers, mut positions) =
-            (shared_prefix(blocks), Vec::<(Self, u64)>::new(), HashMap::new());
+        let (prefix, mut layers, mut positions) = (
+            shared_prefix(blocks),
+            Vec::<(Self, u64)>::new(),
+            HashMap::new(),
+        );
         for block in blocks.iter().filter(|block| !block.is_input) {
-            let name = block.origin.name.strip_prefix(prefix).unwrap_or(&block.origin.name);
+            let name = block
+                .origin
+                .name
+                .strip_prefix(prefix)
+                .unwrap_or(&block.origin.name);
             let name = name.split_once('/').map_or(name, |(scope, _)| scope);
             let position = *positions.entry(name).or_insert(layers.len());
             if position == layers.len() {
                 layers.push((
-                    Self { name: name.to_owned(), kind: String::new(), shape: None, parameters: 0 },
+                    Self {
+                        name: name.to_owned(),
+                        kind: String::new(),
+                        shape: None,
+                        parameters: 0,
+                    },
                     0,
                 ));
             }
@@ -59,5 +79,13 @@ impl Layer {
 }
 
 pub(crate) fn shape_of(block: &Block) -> Option<Vec<Dim>> {
-    Some(block.result.shape.as_ref()?.iter().map(|dim| Dim::of_size(dim.known().unwrap_or(-1))).collect())
+    Some(
+        block
+            .result
+            .shape
+            .as_ref()?
+            .iter()
+            .map(|dim| Dim::of_size(dim.known().unwrap_or(-1)))
+            .collect(),
+    )
 }

@@ -22,33 +22,45 @@ enum Candidate {
 
 pub(crate) fn open(path: &Path, options: &Options) -> Result<Box<dyn Source>, Finding> {
     // From inside one of its folders, a SavedModel shows only in the whole path.
-    let is_inside =
-        std::env::current_dir().is_ok_and(|here| here.ends_with("variables") || here.ends_with("assets"));
-    let start =
-        Location::on_disk(std::path::absolute(path).ok().filter(|_| is_inside).unwrap_or(path.to_owned()));
+    let is_inside = std::env::current_dir()
+        .is_ok_and(|here| here.ends_with("variables") || here.ends_with("assets"));
+    let start = Location::on_disk(
+        std::path::absolute(path)
+            .ok()
+            .filter(|_| is_inside)
+            .unwrap_or(path.to_owned()),
+    );
     open_at(start, options)
 }
 
 pub(crate) fn open_at(start: Location, options: &Options) -> Result<Box<dyn Source>, Finding> {
     match open_one(&start, options) {
-        Err(choices) if choices.code == Code::SeveralModels => {
-            Ok(Box::new(Collection { place: start, choices }))
-        }
+        Err(choices) if choices.code == Code::SeveralModels => Ok(Box::new(Collection {
+            place: start,
+            choices,
+        })),
         opened => opened,
     }
 }
 
 fn open_one(start: &Location, options: &Options) -> Result<Box<dyn Source>, Finding> {
-    let mut found = Search { options, places_left: MAX_PLACES }.at(start, 0)?;
+    let mut found = Search {
+        options,
+        places_left: MAX_PLACES,
+    }
+    .at(start, 0)?;
     if found.len() > 1 {
         let file = |candidate: &Candidate| match candidate {
             Candidate::Graph(found) => found.file.clone(),
             Candidate::Open(source) => source.files().swap_remove(0),
         };
         let advice = format!("Pass one of: {}.", list_names(found.iter().map(file)));
-        return Err(
-            Finding::new(Code::SeveralModels, format!("it holds {} models", found.len()), advice).at(start)
-        );
+        return Err(Finding::new(
+            Code::SeveralModels,
+            format!("it holds {} models", found.len()),
+            advice,
+        )
+        .at(start));
     }
     match found.pop().ok_or_else(|| not_a_model(start))? {
         Candidate::Graph(found) => Ok(Box::new(unmoor_tensorflow::Source::open(found)?)),
@@ -105,35 +117,48 @@ impl Search<'_> {
         // What lies beside a model need not be one. Its fault is told only if there is nothing else.
         let (mut found, mut first_fault) = (Vec::new(), None);
         let too_many = || {
-            Finding::new(Code::NotAModel, "it holds too much to search", "Pass the model itself.").at(folder)
+            Finding::new(
+                Code::NotAModel,
+                "it holds too much to search",
+                "Pass the model itself.",
+            )
+            .at(folder)
         };
-        self.places_left = self.places_left.checked_sub(entries.len()).ok_or_else(too_many)?;
+        self.places_left = self
+            .places_left
+            .checked_sub(entries.len())
+            .ok_or_else(too_many)?;
         for entry in entries {
             match self.at(&entry.location, depth + 1) {
                 Ok(mut more) => found.append(&mut more),
                 Err(fault) => first_fault = first_fault.or(Some(fault)),
             }
         }
-        first_fault.filter(|_| found.is_empty()).map_or(Ok(found), Err)
+        first_fault
+            .filter(|_| found.is_empty())
+            .map_or(Ok(found), Err)
     }
 }
 
 /// Says what a file is instead, where its first bytes tell.
 fn not_a_model(place: &Location) -> Finding {
-    const USUAL: &str =
-        "Pass a SavedModel, a frozen graph, a checkpoint, a Keras file or a Stable Baselines agent.";
+    const USUAL: &str = "Pass a SavedModel, a frozen graph, a checkpoint, a Keras file or a Stable Baselines agent.";
     let bytes = place.read().ok();
     let (cause, advice) = match bytes.as_deref() {
         None => ("this folder holds no model", USUAL),
         Some([]) => ("the file is empty", "Copy, download or export it again."),
-        Some([b'P', b'K', ..] | [0x1f, 0x8b, ..]) => ("this archive holds no model that unmoor reads", USUAL),
-        Some([_, _, _, _, b'T', b'F', b'L', b'3', ..]) => {
-            ("this is a TensorFlow Lite file", "Convert the model that it was made from.")
+        Some([b'P', b'K', ..] | [0x1f, 0x8b, ..]) => {
+            ("this archive holds no model that unmoor reads", USUAL)
         }
+        Some([_, _, _, _, b'T', b'F', b'L', b'3', ..]) => (
+            "this is a TensorFlow Lite file",
+            "Convert the model that it was made from.",
+        ),
         Some([8, 3..=20, ..]) => ("this looks like an ONNX file already", USUAL),
-        Some(text) if text.trim_ascii_start().starts_with(b"<") => {
-            ("this is a web page or XML", "If it was downloaded, fetch the raw file.")
-        }
+        Some(text) if text.trim_ascii_start().starts_with(b"<") => (
+            "this is a web page or XML",
+            "If it was downloaded, fetch the raw file.",
+        ),
         Some(_) => ("this is no model that unmoor reads", USUAL),
     };
     Finding::new(Code::NotAModel, cause, advice).at(place)

@@ -100,7 +100,10 @@ pub struct Input {
 impl Input {
     /// An input with the model's own shape.
     pub fn new(name: impl Into<String>) -> Self {
-        Self { name: name.into(), shape: None }
+        Self {
+            name: name.into(),
+            shape: None,
+        }
     }
 
     /// Reads a list as `--inputs` takes it. An open size is `-1`, `?` or `None`.
@@ -141,11 +144,24 @@ impl Input {
             return (!item.contains(']')).then(|| Self::new(item));
         };
         let size = |size: &str| match size.trim() {
-            open if ["-1", "?", "none"].iter().any(|word| open.eq_ignore_ascii_case(word)) => Some(None),
+            open if ["-1", "?", "none"]
+                .iter()
+                .any(|word| open.eq_ignore_ascii_case(word)) =>
+            {
+                Some(None)
+            }
             number => number.parse().ok().map(Some),
         };
-        let shape = rest.strip_suffix(']')?.trim().split_terminator(',').map(size).collect::<Option<_>>()?;
-        (!name.is_empty()).then(|| Self { name: name.trim_end().into(), shape: Some(shape) })
+        let shape = rest
+            .strip_suffix(']')?
+            .trim()
+            .split_terminator(',')
+            .map(size)
+            .collect::<Option<_>>()?;
+        (!name.is_empty()).then(|| Self {
+            name: name.trim_end().into(),
+            shape: Some(shape),
+        })
     }
 }
 
@@ -154,11 +170,16 @@ impl Options {
         let size = |size: &Option<u64>| size.map_or(-1, |size| size.try_into().unwrap_or(i64::MAX));
         let feed = |input: &Input| Feed {
             name: input.name.clone(),
-            shape: input.shape.as_ref().map(|shape| shape.iter().map(size).collect()),
+            shape: input
+                .shape
+                .as_ref()
+                .map(|shape| shape.iter().map(size).collect()),
         };
         let custom = |op: &String| {
             op.split_once(':')
-                .map_or((op.clone(), CUSTOM_DOMAIN.into()), |(op, domain)| (op.into(), domain.into()))
+                .map_or((op.clone(), CUSTOM_DOMAIN.into()), |(op, domain)| {
+                    (op.into(), domain.into())
+                })
         };
         Request {
             tags: self.tags.clone(),
@@ -185,9 +206,16 @@ impl Options {
             )
             .at("--opset"));
         }
-        let extra_opsets =
-            self.extra_opsets.iter().map(|(domain, version)| (domain.clone(), i64::from(*version))).collect();
-        Ok(unmoor_onnx::Settings { opset, extra_opsets, float16: self.float16 })
+        let extra_opsets = self
+            .extra_opsets
+            .iter()
+            .map(|(domain, version)| (domain.clone(), i64::from(*version)))
+            .collect();
+        Ok(unmoor_onnx::Settings {
+            opset,
+            extra_opsets,
+            float16: self.float16,
+        })
     }
 }
 
@@ -197,14 +225,23 @@ mod tests {
 
     #[test]
     fn shapes_are_read_as_people_type_them() {
-        let shapes =
-            |list| Input::parse_list(list).unwrap().into_iter().map(|input| input.shape).collect::<Vec<_>>();
+        let shapes = |list| {
+            Input::parse_list(list)
+                .unwrap()
+                .into_iter()
+                .map(|input| input.shape)
+                .collect::<Vec<_>>()
+        };
         assert_eq!(
             shapes(" a [None, ?,3,] , b[], c:1,"),
             [Some(vec![None, None, Some(3)]), Some(vec![]), None]
         );
         for bad in ["a[1", "a[x]", "[1]", "a[-2]", "a]", "a[1]b"] {
-            assert_eq!(Input::parse_list(bad).unwrap_err().findings()[0].code, "invalid-option", "{bad}");
+            assert_eq!(
+                Input::parse_list(bad).unwrap_err().findings()[0].code,
+                "invalid-option",
+                "{bad}"
+            );
         }
     }
 }

@@ -8,38 +8,63 @@ const CHANNELS_FIRST: [usize; 4] = [0, 3, 1, 2];
 
 /// Applies the options. The warnings are the result.
 pub(crate) fn adjust(model: &mut Model, options: &Options) -> Result<Vec<Finding>, Finding> {
-    let find = |model: &Model, ports: &[Port], renamed: &[String], names: &[String], option: &str| {
-        let mut positions = names
-            .iter()
-            .map(|name| image(model, ports, renamed, name).map_err(|finding| finding.at(option)))
-            .collect::<Result<Vec<_>, _>>()?;
-        positions.sort_unstable();
-        positions.dedup();
-        Ok::<_, Finding>(positions)
-    };
-    for position in
-        find(model, &model.inputs, &options.rename_inputs, &options.inputs_as_nchw, "--inputs-as-nchw")?
-    {
+    let find =
+        |model: &Model, ports: &[Port], renamed: &[String], names: &[String], option: &str| {
+            let mut positions = names
+                .iter()
+                .map(|name| {
+                    image(model, ports, renamed, name).map_err(|finding| finding.at(option))
+                })
+                .collect::<Result<Vec<_>, _>>()?;
+            positions.sort_unstable();
+            positions.dedup();
+            Ok::<_, Finding>(positions)
+        };
+    for position in find(
+        model,
+        &model.inputs,
+        &options.rename_inputs,
+        &options.inputs_as_nchw,
+        "--inputs-as-nchw",
+    )? {
         model.transpose_input(position, &CHANNELS_FIRST);
     }
-    for position in
-        find(model, &model.outputs, &options.rename_outputs, &options.outputs_as_nchw, "--outputs-as-nchw")?
-    {
+    for position in find(
+        model,
+        &model.outputs,
+        &options.rename_outputs,
+        &options.outputs_as_nchw,
+        "--outputs-as-nchw",
+    )? {
         let output = model.builder.expr(model.outputs[position].value);
         model.builder.set_origin(output.origin());
         model.outputs[position].value = output.transpose(&CHANNELS_FIRST).id();
     }
     rename(&mut model.inputs, &options.rename_inputs, "--rename-inputs")?;
-    rename(&mut model.outputs, &options.rename_outputs, "--rename-outputs")?;
+    rename(
+        &mut model.outputs,
+        &options.rename_outputs,
+        "--rename-outputs",
+    )?;
 
     // A signature may use one key on both sides. ONNX has one name for each value.
     let is_taken = |output: &&mut Port| {
-        model.inputs.iter().any(|input| input.name == output.name && input.value != output.value)
+        model
+            .inputs
+            .iter()
+            .any(|input| input.name == output.name && input.value != output.value)
     };
     let renamed = model.outputs.iter_mut().filter(is_taken).map(|output| {
-        let cause = format!("an input has this name too, so the output is called '{}_output'", output.name);
-        let warning = Finding::new(Code::RenamedOutput, cause, "Choose another name with --rename-outputs.")
-            .at(&output.name);
+        let cause = format!(
+            "an input has this name too, so the output is called '{}_output'",
+            output.name
+        );
+        let warning = Finding::new(
+            Code::RenamedOutput,
+            cause,
+            "Choose another name with --rename-outputs.",
+        )
+        .at(&output.name);
         output.name += "_output";
         warning
     });
@@ -59,7 +84,11 @@ fn image(model: &Model, ports: &[Port], renamed: &[String], name: &str) -> Resul
             Finding::new(
                 Code::UnknownName,
                 format!("'{name}' is not among them"),
-                format!("{}They are: {}.", suggest(name, names()), list_names(names())),
+                format!(
+                    "{}They are: {}.",
+                    suggest(name, names()),
+                    list_names(names())
+                ),
             )
         })?;
     match model.builder.expr(ports[position].value).rank() {
@@ -86,6 +115,9 @@ fn rename(ports: &mut [Port], names: &[String], option: &str) -> Result<(), Find
         )
         .at(option));
     }
-    ports.iter_mut().zip(names).for_each(|(port, name)| port.name.clone_from(name));
+    ports
+        .iter_mut()
+        .zip(names)
+        .for_each(|(port, name)| port.name.clone_from(name));
     Ok(())
 }

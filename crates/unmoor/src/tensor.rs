@@ -38,17 +38,26 @@ impl TensorInfo {
     pub(crate) fn of_model(model: &unmoor_model::Model) -> [Vec<Self>; 2] {
         let names = model.size_names();
         let dim = |&dim: &unmoor_graph::Dim| {
-            names.of(dim).map_or(Dim::of_size(dim.known().unwrap_or(-1)), Dim::Named)
+            names
+                .of(dim)
+                .map_or(Dim::of_size(dim.known().unwrap_or(-1)), Dim::Named)
         };
         let info = |port: &unmoor_model::Port| {
             let fact = model.builder.expr(port.value).fact();
-            let shape = fact.shape.as_ref().map(|shape| shape.iter().map(dim).collect());
+            let shape = fact
+                .shape
+                .as_ref()
+                .map(|shape| shape.iter().map(dim).collect());
             let dtype = if fact.kind == unmoor_graph::Kind::Refused {
                 "unknown".to_owned()
             } else {
                 fact.dtype.to_string()
             };
-            Self { name: port.name.clone(), dtype, shape }
+            Self {
+                name: port.name.clone(),
+                dtype,
+                shape,
+            }
         };
         [&model.inputs, &model.outputs].map(|ports| ports.iter().map(info).collect())
     }
@@ -68,7 +77,15 @@ impl fmt::Display for TensorInfo {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}: {} ", self.name, self.dtype)?;
         match &self.shape {
-            Some(shape) => write!(f, "[{}]", shape.iter().map(Dim::to_string).collect::<Vec<_>>().join(", ")),
+            Some(shape) => write!(
+                f,
+                "[{}]",
+                shape
+                    .iter()
+                    .map(Dim::to_string)
+                    .collect::<Vec<_>>()
+                    .join(", ")
+            ),
             None => f.write_str("(any shape)"),
         }
     }

@@ -9,8 +9,12 @@ use unmoor_formats::proto::tensorflow::*;
 
 use super::{change_list, edge, pick};
 
-static OPS: LazyLock<Vec<&str>> =
-    LazyLock::new(|| unmoor::supported_ops().into_iter().flat_map(|(_, ops)| ops).collect());
+static OPS: LazyLock<Vec<&str>> = LazyLock::new(|| {
+    unmoor::supported_ops()
+        .into_iter()
+        .flat_map(|(_, ops)| ops)
+        .collect()
+});
 /// Float32, int32, uint8, string, complex64, int64, bool and float16.
 const DATA_TYPES: [i32; 8] = [1, 3, 4, 7, 8, 9, 10, 19];
 
@@ -18,7 +22,8 @@ pub fn change(rng: &mut Rng, name: &str, bytes: &[u8]) -> Option<Vec<u8>> {
     let bytes = bytes.to_vec().into();
     if name.starts_with("saved_model.pb") {
         let mut model: SavedModel = decode(bytes).ok()?;
-        change_graph(rng, &mut model.meta_graphs.first_mut()?.graph_def).map(|()| model.encode_to_vec())
+        change_graph(rng, &mut model.meta_graphs.first_mut()?.graph_def)
+            .map(|()| model.encode_to_vec())
     } else if name.ends_with(".meta") {
         let mut meta_graph: MetaGraphDef = decode(bytes).ok()?;
         change_graph(rng, &mut meta_graph.graph_def).map(|()| meta_graph.encode_to_vec())
@@ -68,9 +73,16 @@ fn change_shape(rng: &mut Rng, shape: &mut TensorShapeProto) {
 }
 
 fn change_tensor(rng: &mut Rng, tensor: &mut TensorProto) -> Option<()> {
-    let old = tensor.constant(&Default::default()).ok().map(|constant| constant.tensor);
-    let mut ints = old.filter(|old| old.len() < 100).map(|old| old.ints()).unwrap_or_default();
-    let (number, mut tensor_shape, mut dtype) = (edge(rng), tensor.tensor_shape.clone(), tensor.dtype);
+    let old = tensor
+        .constant(&Default::default())
+        .ok()
+        .map(|constant| constant.tensor);
+    let mut ints = old
+        .filter(|old| old.len() < 100)
+        .map(|old| old.ints())
+        .unwrap_or_default();
+    let (number, mut tensor_shape, mut dtype) =
+        (edge(rng), tensor.tensor_shape.clone(), tensor.dtype);
     match rng.u8(..8) {
         0 => dtype = rng.choice(DATA_TYPES)?,
         1..=3 => {
@@ -79,12 +91,19 @@ fn change_tensor(rng: &mut Rng, tensor: &mut TensorProto) -> Option<()> {
         }
         _ => *pick(rng, &mut ints)? = number,
     }
-    *tensor = TensorProto { dtype, tensor_shape, ..TensorProto::default() };
+    *tensor = TensorProto {
+        dtype,
+        tensor_shape,
+        ..TensorProto::default()
+    };
     match dtype {
         1 => tensor.float_val = ints.into_iter().map(|int| int as f32).collect(),
         9 => tensor.int64_val = ints,
         _ => {
-            tensor.int_val = ints.into_iter().map(|int| int.clamp(-1 << 31, i32::MAX.into()) as i32).collect()
+            tensor.int_val = ints
+                .into_iter()
+                .map(|int| int.clamp(-1 << 31, i32::MAX.into()) as i32)
+                .collect()
         }
     }
     Some(())
@@ -93,19 +112,31 @@ fn change_tensor(rng: &mut Rng, tensor: &mut TensorProto) -> Option<()> {
 fn change_attribute(rng: &mut Rng, value: &mut AttrValue) -> Option<()> {
     let number = edge(rng);
     match value {
-        AttrValue { tensor: Some(tensor), .. } => change_tensor(rng, tensor)?,
-        AttrValue { shape: Some(shape), .. } => change_shape(rng, shape),
-        AttrValue { list: Some(list), .. } => match pick(rng, &mut list.shape) {
+        AttrValue {
+            tensor: Some(tensor),
+            ..
+        } => change_tensor(rng, tensor)?,
+        AttrValue {
+            shape: Some(shape), ..
+        } => change_shape(rng, shape),
+        AttrValue {
+            list: Some(list), ..
+        } => match pick(rng, &mut list.shape) {
             Some(shape) => change_shape(rng, shape),
             None => change_list(rng, &mut list.i, number),
         },
-        AttrValue { r#type: Some(data_type), .. } => *data_type = rng.choice(DATA_TYPES)?,
+        AttrValue {
+            r#type: Some(data_type),
+            ..
+        } => *data_type = rng.choice(DATA_TYPES)?,
         AttrValue { b: Some(truth), .. } => *truth = !*truth,
         AttrValue { f: Some(float), .. } => *float = number as f32,
         AttrValue { s: Some(text), .. } => {
             let (mut bytes, letter) = (text.to_vec(), *rng.choice(b"abN.,->\xc3")?);
             change_list(rng, &mut bytes, letter);
-            *text = rng.choice([bytes, "NCHW".into(), "SAME".into(), "EXPLICIT".into()])?.into();
+            *text = rng
+                .choice([bytes, "NCHW".into(), "SAME".into(), "EXPLICIT".into()])?
+                .into();
         }
         _ => value.i = Some(number),
     }

@@ -58,7 +58,11 @@ pub fn change(rng: &mut Rng, text: &[u8]) -> Option<Vec<u8>> {
 
 pub fn change_metadata(rng: &mut Rng, bytes: &[u8]) -> Option<Vec<u8>> {
     let mut metadata = Metadata::decode(bytes).ok()?;
-    let node = if rng.bool() { metadata.nodes.first_mut()? } else { pick(rng, &mut metadata.nodes)? };
+    let node = if rng.bool() {
+        metadata.nodes.first_mut()?
+    } else {
+        pick(rng, &mut metadata.nodes)?
+    };
     node.json = change(rng, &node.json)?;
     Some(metadata.encode_to_vec())
 }

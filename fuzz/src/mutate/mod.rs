@@ -8,8 +8,24 @@ use fastrand::Rng;
 use crate::{KERAS_METADATA, bundle};
 
 /// Numbers at which sizes, axes and counts go wrong.
-const EDGES: [i64; 16] =
-    [0, 0, 1, 1, -1, -1, 2, 3, -3, 5, 65, 1 << 16, i32::MAX as i64, 1 << 40, i64::MAX, i64::MIN];
+const EDGES: [i64; 16] = [
+    0,
+    0,
+    1,
+    1,
+    -1,
+    -1,
+    2,
+    3,
+    -3,
+    5,
+    65,
+    1 << 16,
+    i32::MAX as i64,
+    1 << 40,
+    i64::MAX,
+    i64::MIN,
+];
 
 fn edge(rng: &mut Rng) -> i64 {
     EDGES[rng.usize(..EDGES.len())]
@@ -32,8 +48,12 @@ fn change_list<T: Clone>(rng: &mut Rng, items: &mut Vec<T>, new: T) {
 
 fn change_bundle(rng: &mut Rng, input: &[u8]) -> Option<Vec<u8>> {
     let mut files = bundle::split(input);
-    let is_structured = |name: &str| name == "data" || name.ends_with(".json") && name != "metadata.json";
-    let position = files.iter().position(|(name, _)| is_structured(name)).unwrap_or(0);
+    let is_structured =
+        |name: &str| name == "data" || name.ends_with(".json") && name != "metadata.json";
+    let position = files
+        .iter()
+        .position(|(name, _)| is_structured(name))
+        .unwrap_or(0);
     let (name, bytes) = files.get_mut(position)?;
     *bytes = match &**name {
         KERAS_METADATA => json::change_metadata(rng, bytes)?,
@@ -46,7 +66,9 @@ fn change_bundle(rng: &mut Rng, input: &[u8]) -> Option<Vec<u8>> {
 /// A mutator for libFuzzer. One time in five, and for what is no bundle, it leaves the work to libFuzzer's own.
 pub fn mutate(data: &mut [u8], size: usize, max_size: usize, seed: u32) -> usize {
     let mut rng = Rng::with_seed(seed.into());
-    let changed = (rng.u8(..5) > 0).then(|| change_bundle(&mut rng, &data[..size])).flatten();
+    let changed = (rng.u8(..5) > 0)
+        .then(|| change_bundle(&mut rng, &data[..size]))
+        .flatten();
     match changed.filter(|changed| changed.len() <= max_size) {
         Some(changed) => {
             data[..changed.len()].copy_from_slice(&changed);

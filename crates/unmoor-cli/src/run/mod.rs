@@ -53,7 +53,9 @@ type Named = Vec<(String, Tensor)>;
 
 pub fn run(args: &Run, terminal: &Terminal, out: &mut impl Write) -> Result<(), Failure> {
     let options = args.part.options()?;
-    let (bytes, model) = terminal.during("Converting", || unmoor::to_onnx_bytes(&args.model, &options))?;
+    let (bytes, model) = terminal.during("Converting", || {
+        unmoor::to_onnx_bytes(&args.model, &options)
+    })?;
     terminal.tell(model.warnings.iter().map(Message::from));
     let mut session = runtime::Session::open(&bytes)?;
     drop(bytes);
@@ -92,7 +94,10 @@ pub fn run(args: &Run, terminal: &Terminal, out: &mut impl Write) -> Result<(), 
 /// How two tensors differ, and whether that is within the tolerance.
 fn difference(args: &Run, got: &Tensor, wanted: &Tensor) -> (String, bool) {
     if got.shape() != wanted.shape() {
-        return (format!("shape {:?}, expected {:?}", got.shape(), wanted.shape()), false);
+        return (
+            format!("shape {:?}, expected {:?}", got.shape(), wanted.shape()),
+            false,
+        );
     }
     if got.dtype() == DType::Str
         || wanted.dtype() == DType::Str
@@ -104,11 +109,17 @@ fn difference(args: &Run, got: &Tensor, wanted: &Tensor) -> (String, bool) {
         } else {
             is_text == [true; 2] && got.strings() == wanted.strings()
         };
-        return (if is_equal { "equal" } else { "other values" }.to_owned(), is_equal);
+        return (
+            if is_equal { "equal" } else { "other values" }.to_owned(),
+            is_equal,
+        );
     }
     let (mut worst, mut is_close) = (0.0f64, true);
-    for (got, wanted) in
-        got.floats().into_iter().zip(wanted.floats()).filter(|(a, b)| a != b && !(a.is_nan() && b.is_nan()))
+    for (got, wanted) in got
+        .floats()
+        .into_iter()
+        .zip(wanted.floats())
+        .filter(|(a, b)| a != b && !(a.is_nan() && b.is_nan()))
     {
         let error = Some((got - wanted).abs()).filter(|error| error.is_finite());
         worst = worst.max(error.unwrap_or(f64::INFINITY));
@@ -128,14 +139,17 @@ fn compare(
     for (position, wanted) in values::by_name(path, declared, "out_")? {
         let (name, got) = &outputs[position];
         let (how, is_close) = difference(args, got, &wanted);
-        report += &format!("{} {}: {how}\n", if is_close { "ok      " } else { "MISMATCH" }, plain(name));
+        report += &format!(
+            "{} {}: {how}\n",
+            if is_close { "ok      " } else { "MISMATCH" },
+            plain(name)
+        );
         differing.extend((!is_close).then_some(&**name));
     }
     // A reader that has gone must not hide a mismatch.
     let reported = out.write_all(report.as_bytes());
     let cause = format!("the outputs differ from those in {}", path.display());
-    let advice =
-        "Check that the inputs are those that were recorded, and that the model is in inference mode.";
+    let advice = "Check that the inputs are those that were recorded, and that the model is in inference mode.";
     if differing.is_empty() {
         Ok(reported?)
     } else {

@@ -20,17 +20,27 @@ fn in_python_package(python: &str) -> Option<PathBuf> {
         .output()
         .ok()
         .filter(|output| output.status.success())?;
-    let files =
-        std::fs::read_dir(PathBuf::from(String::from_utf8(output.stdout).ok()?.trim_end()).join("capi"))
-            .ok()?;
+    let files = std::fs::read_dir(
+        PathBuf::from(String::from_utf8(output.stdout).ok()?.trim_end()).join("capi"),
+    )
+    .ok()?;
     let is_library = |name: &str| name.starts_with("libonnxruntime.") || name == "onnxruntime.dll";
-    files.flatten().find(|file| is_library(&file.file_name().to_string_lossy())).map(|file| file.path())
+    files
+        .flatten()
+        .find(|file| is_library(&file.file_name().to_string_lossy()))
+        .map(|file| file.path())
 }
 
 fn load() -> Result<ort::environment::Environment, Message> {
     let advice = "Run `pip install onnxruntime`, or set ORT_DYLIB_PATH to its shared library.";
-    let named = std::env::var_os("ORT_DYLIB_PATH").filter(|path| !path.is_empty()).map(PathBuf::from);
-    let path = named.or_else(|| ["python3", "python"].into_iter().find_map(in_python_package));
+    let named = std::env::var_os("ORT_DYLIB_PATH")
+        .filter(|path| !path.is_empty())
+        .map(PathBuf::from);
+    let path = named.or_else(|| {
+        ["python3", "python"]
+            .into_iter()
+            .find_map(in_python_package)
+    });
     let path = path.ok_or_else(|| {
         Message::error(
             "no-runtime",
@@ -40,7 +50,12 @@ fn load() -> Result<ort::environment::Environment, Message> {
         )
     })?;
     let environment = ort::init_from(&path).map_err(|error| {
-        Message::error("no-runtime", &path.display().to_string(), &error.to_string(), advice)
+        Message::error(
+            "no-runtime",
+            &path.display().to_string(),
+            &error.to_string(),
+            advice,
+        )
     })?;
     environment.with_telemetry(false).build().map_err(failed)
 }
@@ -72,11 +87,20 @@ impl Session {
 
     /// What the model takes for an input.
     pub fn input(&self, name: &str) -> Option<Wanted> {
-        let wanted = |value_type, is_required| Some(Wanted { dtype: dtype_of(value_type)?, is_required });
+        let wanted = |value_type, is_required| {
+            Some(Wanted {
+                dtype: dtype_of(value_type)?,
+                is_required,
+            })
+        };
         match self.0.inputs().iter().find(|input| input.name() == name) {
             Some(input) => wanted(input.dtype(), true),
             None => wanted(
-                self.0.overridable_initializers().iter().find(|input| input.name() == name)?.dtype(),
+                self.0
+                    .overridable_initializers()
+                    .iter()
+                    .find(|input| input.name() == name)?
+                    .dtype(),
                 false,
             ),
         }
@@ -91,7 +115,12 @@ impl Session {
         let output = |(position, info): (usize, &TensorInfo)| {
             Ok((info.name.clone(), from_runtime(&outputs[position])?))
         };
-        declared.iter().enumerate().map(output).collect::<ort::Result<_>>().map_err(failed)
+        declared
+            .iter()
+            .enumerate()
+            .map(output)
+            .collect::<ort::Result<_>>()
+            .map_err(failed)
     }
 }
 

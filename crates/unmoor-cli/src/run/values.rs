@@ -20,7 +20,12 @@ const MAX_DRAWN: usize = 1 << 28;
 
 fn invalid(place: impl ToString, cause: impl ToString) -> Message {
     let advice = "Give each input as --input NAME=FILE.npy or NAME=JSON; `unmoor inspect` shows names, types and shapes.";
-    Message::error("invalid-value", &place.to_string(), &cause.to_string(), advice)
+    Message::error(
+        "invalid-value",
+        &place.to_string(),
+        &cause.to_string(),
+        advice,
+    )
 }
 
 /// Nested lists of numbers, booleans or strings.
@@ -35,7 +40,9 @@ fn from_json(value: &Value) -> Option<Tensor> {
         level = rows.into_iter().flatten().collect();
     }
     let all = || level.iter();
-    let ints = all().map(|item| item.as_i64().or(item.as_bool().map(i64::from))).collect::<Option<Vec<_>>>();
+    let ints = all()
+        .map(|item| item.as_i64().or(item.as_bool().map(i64::from)))
+        .collect::<Option<Vec<_>>>();
     let floats = || {
         all()
             .map(|item| item.as_f64())
@@ -58,8 +65,12 @@ fn from_json(value: &Value) -> Option<Tensor> {
 
 /// The tensors in JSON: an object of them, or one with no name.
 fn parse_json(place: &str, text: &[u8]) -> Result<Named> {
-    let json = serde_json::from_slice(text)
-        .map_err(|error| invalid(place, format!("this is no file of arrays, and no JSON: {error}")))?;
+    let json = serde_json::from_slice(text).map_err(|error| {
+        invalid(
+            place,
+            format!("this is no file of arrays, and no JSON: {error}"),
+        )
+    })?;
     let entries = match json {
         Value::Object(entries) => entries.into_iter().collect(),
         sole => vec![(String::new(), sole)],
@@ -67,26 +78,34 @@ fn parse_json(place: &str, text: &[u8]) -> Result<Named> {
     let tensor = |(name, value)| {
         Ok((
             name,
-            from_json(&value)
-                .ok_or_else(|| invalid(place, "the lists are uneven, or mix strings and numbers"))?,
+            from_json(&value).ok_or_else(|| {
+                invalid(place, "the lists are uneven, or mix strings and numbers")
+            })?,
         ))
     };
     entries.into_iter().map(tensor).collect()
 }
 
 fn read(path: &Path) -> Result<Named> {
-    let (place, failed) =
-        (path.display().to_string(), |error: unmoor_formats::Error| invalid(error.place(), &error));
+    let (place, failed) = (
+        path.display().to_string(),
+        |error: unmoor_formats::Error| invalid(error.place(), &error),
+    );
     let blob = Location::on_disk(path).read().map_err(failed)?;
     match &blob[..] {
         [b'P', b'K', ..] => npy::read_archive(&place, &blob).map_err(failed),
-        bytes if npy::is_npy(bytes) => Ok(vec![(String::new(), npy::read(&place, &blob).map_err(failed)?)]),
+        bytes if npy::is_npy(bytes) => Ok(vec![(
+            String::new(),
+            npy::read(&place, &blob).map_err(failed)?,
+        )]),
         text => parse_json(&place, text),
     }
 }
 
 fn position(name: &str, declared: &[TensorInfo]) -> Option<usize> {
-    declared.iter().position(|info| info.name == name || info.name.strip_suffix(":0") == Some(name))
+    declared
+        .iter()
+        .position(|info| info.name == name || info.name.strip_suffix(":0") == Some(name))
 }
 
 fn unknown(place: &str, declared: &[TensorInfo]) -> Message {
@@ -96,7 +115,12 @@ fn unknown(place: &str, declared: &[TensorInfo]) -> Message {
         unmoor_model::suggest(place, names.iter().copied()),
         unmoor_model::list_names(&names)
     );
-    Message::error("unknown-name", place, "this does not name a tensor of the model", &advice)
+    Message::error(
+        "unknown-name",
+        place,
+        "this does not name a tensor of the model",
+        &advice,
+    )
 }
 
 /// Gives each tensor the position of the one that it is for. It may go by name, or by `{prefix}0`, `{prefix}1`, ….
@@ -111,17 +135,30 @@ fn assign(
     for (name, tensor) in tensors {
         let numbered = |prefix: &str| name.strip_prefix(prefix)?.parse::<usize>().ok();
         match position(&name, declared)
-            .or(numbered(prefix).or(numbered("arr_")).filter(|&at| at < declared.len()))
+            .or(numbered(prefix)
+                .or(numbered("arr_"))
+                .filter(|&at| at < declared.len()))
             .or(is_sole.then_some(0))
         {
             Some(position) => assigned.push((position, tensor)),
             // One file may hold both the inputs and the outputs in this way.
             None if !prefix.is_empty()
-                && ["in_", "out_"].into_iter().any(|other| other != prefix && numbered(other).is_some()) => {}
-            None => return Err(unknown(if name.is_empty() { place } else { &name }, declared)),
+                && ["in_", "out_"]
+                    .into_iter()
+                    .any(|other| other != prefix && numbered(other).is_some()) => {}
+            None => {
+                return Err(unknown(
+                    if name.is_empty() { place } else { &name },
+                    declared,
+                ));
+            }
         }
     }
-    if assigned.is_empty() { Err(unknown(place, declared)) } else { Ok(assigned) }
+    if assigned.is_empty() {
+        Err(unknown(place, declared))
+    } else {
+        Ok(assigned)
+    }
 }
 
 pub fn by_name(path: &Path, declared: &[TensorInfo], prefix: &str) -> Result<Vec<(usize, Tensor)>> {
@@ -130,8 +167,9 @@ pub fn by_name(path: &Path, declared: &[TensorInfo], prefix: &str) -> Result<Vec
 
 /// The tensors that one `--input` gives.
 fn given(argument: &str, declared: &[TensorInfo]) -> Result<Vec<(usize, Tensor)>> {
-    let is_json =
-        |text: &str| serde_json::from_str::<Value>(text).is_ok() || text.trim_start().starts_with(['[', '{']);
+    let is_json = |text: &str| {
+        serde_json::from_str::<Value>(text).is_ok() || text.trim_start().starts_with(['[', '{'])
+    };
     let load = |text: &str| {
         if is_json(text) && !Path::new(text).is_file() {
             parse_json(argument, text.as_bytes())
@@ -139,13 +177,16 @@ fn given(argument: &str, declared: &[TensorInfo]) -> Result<Vec<(usize, Tensor)>
             read(Path::new(text))
         }
     };
-    let Some((name, value)) =
-        argument.split_once('=').filter(|_| !Path::new(argument).is_file() && !is_json(argument))
+    let Some((name, value)) = argument
+        .split_once('=')
+        .filter(|_| !Path::new(argument).is_file() && !is_json(argument))
     else {
         return assign(argument, load(argument)?, declared, "in_");
     };
-    let (at, mut tensors) =
-        (position(name.trim(), declared).ok_or_else(|| unknown(name, declared))?, load(value.trim())?);
+    let (at, mut tensors) = (
+        position(name.trim(), declared).ok_or_else(|| unknown(name, declared))?,
+        load(value.trim())?,
+    );
     if tensors.len() > 1 {
         tensors.retain(|(key, _)| position(key, declared) == Some(at));
     }
@@ -157,19 +198,24 @@ fn given(argument: &str, declared: &[TensorInfo]) -> Result<Vec<(usize, Tensor)>
 
 /// The tensor in the input's type, if it has its shape and loses no more than digits of a float.
 fn fitted(tensor: Tensor, info: &TensorInfo, dtype: DType) -> Result<Tensor> {
-    let fits = |(dim, &size): (&Dim, &usize)| !matches!(dim, Dim::Fixed(fixed) if *fixed != size as u64);
-    let has_shape = info
-        .shape
-        .as_ref()
-        .is_none_or(|dims| dims.len() == tensor.shape().len() && dims.iter().zip(tensor.shape()).all(fits));
-    let cast = ((tensor.dtype() == DType::Str) == (dtype == DType::Str)).then(|| tensor.cast(dtype));
+    let fits =
+        |(dim, &size): (&Dim, &usize)| !matches!(dim, Dim::Fixed(fixed) if *fixed != size as u64);
+    let has_shape = info.shape.as_ref().is_none_or(|dims| {
+        dims.len() == tensor.shape().len() && dims.iter().zip(tensor.shape()).all(fits)
+    });
+    let cast =
+        ((tensor.dtype() == DType::Str) == (dtype == DType::Str)).then(|| tensor.cast(dtype));
     let exact = cast.filter(|cast| {
         cast.dtype().is_float() || cast.dtype() == DType::Str || cast.floats() == tensor.floats()
     });
     exact.filter(|_| has_shape).ok_or_else(|| {
         invalid(
             &info.name,
-            format!("the value is {} {:?}, and the model takes {info}", tensor.dtype(), tensor.shape()),
+            format!(
+                "the value is {} {:?}, and the model takes {info}",
+                tensor.dtype(),
+                tensor.shape()
+            ),
         )
     })
 }
@@ -184,13 +230,19 @@ fn drawn(info: &TensorInfo, dtype: DType, rng: &mut fastrand::Rng) -> Result<Ten
             32
         }
     };
-    let shape: Vec<usize> =
-        info.shape.as_ref().map_or(vec![1], |dims| dims.iter().enumerate().map(size).collect());
+    let shape: Vec<usize> = info
+        .shape
+        .as_ref()
+        .map_or(vec![1], |dims| dims.iter().enumerate().map(size).collect());
     let count = unmoor_graph::element_count(&shape)
         .filter(|&count| count <= MAX_DRAWN)
         .ok_or_else(|| invalid(&info.name, "it is too large to draw"))?;
     let tensor = match dtype {
-        DType::Str => Tensor::from_strings((0..count).map(|_| rng.lowercase().to_string().into()).collect()),
+        DType::Str => Tensor::from_strings(
+            (0..count)
+                .map(|_| rng.lowercase().to_string().into())
+                .collect(),
+        ),
         float if float.is_float() => {
             Tensor::from_floats(float, &(0..count).map(|_| rng.f64()).collect::<Vec<_>>())
         }
@@ -210,17 +262,24 @@ pub fn inputs(
 ) -> Result<Named> {
     let (mut values, mut rng) = (vec![None; declared.len()], fastrand::Rng::with_seed(0));
     for argument in arguments {
-        given(argument, declared)?.into_iter().for_each(|(position, tensor)| values[position] = Some(tensor));
+        given(argument, declared)?
+            .into_iter()
+            .for_each(|(position, tensor)| values[position] = Some(tensor));
     }
     let mut inputs = Vec::new();
     for (info, value) in declared.iter().zip(values) {
-        let Some(Wanted { dtype, is_required }) = session.input(&info.name) else { continue };
+        let Some(Wanted { dtype, is_required }) = session.input(&info.name) else {
+            continue;
+        };
         let tensor = match value {
             Some(tensor) => fitted(tensor, info, dtype)?,
             None if !is_required => continue,
             None if random => drawn(info, dtype, &mut rng)?,
             None => {
-                return Err(invalid(&info.name, format!("there is no value for {info}, and no --random")));
+                return Err(invalid(
+                    &info.name,
+                    format!("there is no value for {info}, and no --random"),
+                ));
             }
         };
         inputs.push((info.name.clone(), tensor));
@@ -230,23 +289,44 @@ pub fn inputs(
 
 /// Nested lists, or the first elements of a large tensor.
 pub fn show(tensor: &Tensor) -> String {
-    let first = tensor.reshape(&[tensor.len()]).slice(0, 0, tensor.len().min(MAX_SHOWN), 1);
+    let first = tensor
+        .reshape(&[tensor.len()])
+        .slice(0, 0, tensor.len().min(MAX_SHOWN), 1);
     let mut items: Vec<String> = match first.dtype() {
-        DType::Str => {
-            first.strings().iter().map(|text| plain(Value::from(String::from_utf8_lossy(text)))).collect()
-        }
-        DType::Bool => first.ints().into_iter().map(|truth| (truth != 0).to_string()).collect(),
-        DType::F64 => first.floats().into_iter().map(|float| format!("{float:?}")).collect(),
-        float if float.is_float() => {
-            first.floats().into_iter().map(|float| format!("{:?}", float as f32)).collect()
-        }
+        DType::Str => first
+            .strings()
+            .iter()
+            .map(|text| plain(Value::from(String::from_utf8_lossy(text))))
+            .collect(),
+        DType::Bool => first
+            .ints()
+            .into_iter()
+            .map(|truth| (truth != 0).to_string())
+            .collect(),
+        DType::F64 => first
+            .floats()
+            .into_iter()
+            .map(|float| format!("{float:?}"))
+            .collect(),
+        float if float.is_float() => first
+            .floats()
+            .into_iter()
+            .map(|float| format!("{:?}", float as f32))
+            .collect(),
         _ => first.wide_ints().iter().map(i128::to_string).collect(),
     };
     if tensor.len() > MAX_SHOWN {
-        return format!("[{}, …] (--save keeps all {})", items[..10].join(", "), tensor.len());
+        return format!(
+            "[{}, …] (--save keeps all {})",
+            items[..10].join(", "),
+            tensor.len()
+        );
     }
     for &size in tensor.shape().iter().rev().filter(|_| !tensor.is_empty()) {
-        items = items.chunks(size).map(|row| format!("[{}]", row.join(", "))).collect();
+        items = items
+            .chunks(size)
+            .map(|row| format!("[{}]", row.join(", ")))
+            .collect();
     }
     items.pop().unwrap_or_else(|| "[]".to_owned())
 }

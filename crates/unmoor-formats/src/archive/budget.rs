@@ -38,6 +38,10 @@ impl Budget {
 
     /// A stream does not state its size, so the part that was read must keep the ratio too.
     pub fn check_pace(packed: usize, unpacked: u64) -> io::Result<()> {
-        if unpacked > allowance(packed) { Err(exceeded()) } else { Ok(()) }
+        if unpacked > allowance(packed) {
+            Err(exceeded())
+        } else {
+            Ok(())
+        }
     }
 }

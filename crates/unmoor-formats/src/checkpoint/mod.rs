@@ -44,21 +44,30 @@ pub struct Checkpoint {
 /// The name before `-00000-of-00002`, with the two numbers.
 fn split_shard(name: &str) -> Option<(&str, usize, usize)> {
     let (rest, count) = name.rsplit_once("-of-")?;
-    let (stem, index) = rest.rsplit_once('-').filter(|(_, index)| index.len() == 5)?;
+    let (stem, index) = rest
+        .rsplit_once('-')
+        .filter(|(_, index)| index.len() == 5)?;
     Some((stem, index.parse().ok()?, count.parse().ok()?))
 }
 
 /// The prefix of the checkpoint that a file of this name would belong to.
 pub fn prefix_of(name: &str) -> &str {
     let stem = split_shard(name).map_or(name, |(stem, ..)| stem);
-    let is_suffix =
-        |suffix: &str| ["meta", "index", "data"].iter().any(|known| suffix.eq_ignore_ascii_case(known));
-    stem.rsplit_once('.').filter(|(_, suffix)| is_suffix(suffix)).map_or(stem, |(prefix, _)| prefix)
+    let is_suffix = |suffix: &str| {
+        ["meta", "index", "data"]
+            .iter()
+            .any(|known| suffix.eq_ignore_ascii_case(known))
+    };
+    stem.rsplit_once('.')
+        .filter(|(_, suffix)| is_suffix(suffix))
+        .map_or(stem, |(prefix, _)| prefix)
 }
 
 fn shard(folder: &Location, stem: &str, index: usize, count: usize) -> Result<Location> {
     let name = format!("{stem}-{index:05}-of-{count:05}");
-    folder.child(&name).ok_or_else(|| Error::MissingShard { place: format!("{folder}/{name}") })
+    folder.child(&name).ok_or_else(|| Error::MissingShard {
+        place: format!("{folder}/{name}"),
+    })
 }
 
 impl Checkpoint {
@@ -70,17 +79,24 @@ impl Checkpoint {
         let entries = folder.list()?;
         let shards = |stem: &str| {
             let count = |Entry { name, .. }: &Entry| {
-                split_shard(name).filter(|shard| shard.0 == stem).map(|shard| shard.2)
+                split_shard(name)
+                    .filter(|shard| shard.0 == stem)
+                    .map(|shard| shard.2)
             };
             entries.iter().find_map(count)
         };
         if shards(&format!("{prefix}.data")).is_some() {
-            return Err(Error::MissingShard { place: format!("{folder}/{prefix}.index") });
+            return Err(Error::MissingShard {
+                place: format!("{folder}/{prefix}.index"),
+            });
         }
-        let files = match (shards(prefix), folder.child(prefix).filter(Location::is_file)) {
-            (Some(count), _) => {
-                (0..count).map(|index| shard(folder, prefix, index, count)).collect::<Result<_>>()?
-            }
+        let files = match (
+            shards(prefix),
+            folder.child(prefix).filter(Location::is_file),
+        ) {
+            (Some(count), _) => (0..count)
+                .map(|index| shard(folder, prefix, index, count))
+                .collect::<Result<_>>()?,
             (None, Some(file)) => vec![file],
             (None, None) => return Ok(None),
         };
@@ -89,10 +105,15 @@ impl Checkpoint {
 
     /// Checks every tensor that was read against its checksum.
     pub fn verify(&self) -> Result<()> {
-        match self.checksummed.iter().find(|(stored, ..)| stored.was_read() && !stored.is_intact()) {
-            Some((_, key, file)) => {
-                Err(Error::damaged(&self.files[*file], format!("'{key}' fails its checksum")))
-            }
+        match self
+            .checksummed
+            .iter()
+            .find(|(stored, ..)| stored.was_read() && !stored.is_intact())
+        {
+            Some((_, key, file)) => Err(Error::damaged(
+                &self.files[*file],
+                format!("'{key}' fails its checksum"),
+            )),
             None => Ok(()),
         }
     }
@@ -105,8 +126,9 @@ impl Variable {
         }
         let ranges = slice.extent.iter().zip(&self.shape).map(|(extent, &size)| {
             let start = usize::try_from(extent.start).ok()?;
-            let end =
-                extent.length.map_or(Some(size), |length| start.checked_add(length.try_into().ok()?))?;
+            let end = extent.length.map_or(Some(size), |length| {
+                start.checked_add(length.try_into().ok()?)
+            })?;
             (start <= end && end <= size).then_some(start..end)
         });
         ranges.collect()
@@ -132,9 +154,13 @@ impl Variable {
             Some((clipped, tensor))
         };
         let mut slices: Vec<_> = self.slices.iter().filter_map(clip).collect();
-        slices.sort_by_key(|(bounds, _)| bounds.iter().map(|range| range.start).collect::<Vec<_>>());
+        slices
+            .sort_by_key(|(bounds, _)| bounds.iter().map(|range| range.start).collect::<Vec<_>>());
         let tensor = assemble(&slices, bounds, 0).filter(|_| bounds.len() == self.shape.len())?;
-        Some(Constant { tensor, complex: self.data_type.complex_part().is_some() })
+        Some(Constant {
+            tensor,
+            complex: self.data_type.complex_part().is_some(),
+        })
     }
 }
 
@@ -145,11 +171,18 @@ fn assemble(slices: &[(Bounds, Tensor)], bounds: &Bounds, axis: usize) -> Option
     }
     let (mut parts, mut end) = (Vec::new(), bounds.get(axis)?.start);
     for group in slices.chunk_by(|a, b| a.0[axis] == b.0[axis]) {
-        end = Some(&group[0].0[axis]).filter(|range| range.start == end)?.end;
+        end = Some(&group[0].0[axis])
+            .filter(|range| range.start == end)?
+            .end;
         parts.push(assemble(group, bounds, axis + 1)?);
     }
-    (end == bounds[axis].end)
-        .then(|| if parts.len() == 1 { parts.remove(0) } else { Tensor::concat(&parts, axis) })
+    (end == bounds[axis].end).then(|| {
+        if parts.len() == 1 {
+            parts.remove(0)
+        } else {
+            Tensor::concat(&parts, axis)
+        }
+    })
 }
 
 #[cfg(test)]
@@ -175,12 +208,23 @@ mod tests {
     #[test]
     fn slices_join_across_their_seams_and_a_gap_is_noticed() {
         let whole = Tensor::from_ints(DType::I32, 0..12).reshape(&[3, 4]);
-        let columns =
-            |range: Range<usize>| (vec![0..3, range.clone()], whole.slice(1, range.start, range.len(), 1));
+        let columns = |range: Range<usize>| {
+            (
+                vec![0..3, range.clone()],
+                whole.slice(1, range.start, range.len(), 1),
+            )
+        };
         let slices = vec![columns(3..4), columns(0..1), columns(1..3)];
-        let mut variable = Variable { data_type: DType::I32.into(), shape: vec![3, 4], slices };
+        let mut variable = Variable {
+            data_type: DType::I32.into(),
+            shape: vec![3, 4],
+            slices,
+        };
         assert_eq!(variable.read(&variable.whole()).unwrap().tensor, whole);
-        assert_eq!(variable.read(&vec![1..2, 2..4]).unwrap().tensor.ints(), [6, 7]);
+        assert_eq!(
+            variable.read(&vec![1..2, 2..4]).unwrap().tensor.ints(),
+            [6, 7]
+        );
         variable.slices.pop();
         assert!(variable.read(&variable.whole()).is_none());
     }

@@ -32,7 +32,11 @@ pub fn encode(rows: &[(&[u8], Vec<u8>)]) -> Vec<u8> {
     let mut file = Vec::new();
     let data = append_block(&mut file, rows);
     let last_key = rows.last().map_or(&[][..], |(key, _)| key);
-    let mut footer = [append_block(&mut file, &[]), append_block(&mut file, &[(last_key, data)])].concat();
+    let mut footer = [
+        append_block(&mut file, &[]),
+        append_block(&mut file, &[(last_key, data)]),
+    ]
+    .concat();
     footer.resize(FOOTER - MAGIC.len(), 0);
     [&file, &footer, &MAGIC[..]].concat()
 }
@@ -42,13 +46,22 @@ fn append_block(file: &mut Vec<u8>, rows: &[(&[u8], Vec<u8>)]) -> Vec<u8> {
     let (start, mut restarts) = (file.len(), Vec::new());
     for (key, value) in rows {
         restarts.push(file.len() - start);
-        [0, key.len(), value.len()].into_iter().for_each(|length| encode_varint(length as u64, file));
+        [0, key.len(), value.len()]
+            .into_iter()
+            .for_each(|length| encode_varint(length as u64, file));
         file.extend([key, &value[..]].concat());
     }
     restarts.resize(rows.len().max(1), 0);
-    file.extend(restarts.iter().chain([&restarts.len()]).flat_map(|&number| (number as u32).to_le_bytes()));
+    file.extend(
+        restarts
+            .iter()
+            .chain([&restarts.len()])
+            .flat_map(|&number| (number as u32).to_le_bytes()),
+    );
     let mut handle = Vec::new();
-    [start, file.len() - start].into_iter().for_each(|number| encode_varint(number as u64, &mut handle));
+    [start, file.len() - start]
+        .into_iter()
+        .for_each(|number| encode_varint(number as u64, &mut handle));
     let uncompressed = 0;
     file.push(uncompressed);
     file.extend(mask(crc32c::crc32c(&file[start..])).to_le_bytes());
@@ -57,7 +70,9 @@ fn append_block(file: &mut Vec<u8>, rows: &[(&[u8], Vec<u8>)]) -> Vec<u8> {
 
 pub fn rows(file: &Bytes) -> Result<Vec<Row>, &'static str> {
     if !is_table(file) {
-        return Err("it does not end as a checkpoint table does, so it is cut short or is no checkpoint");
+        return Err(
+            "it does not end as a checkpoint table does, so it is cut short or is no checkpoint",
+        );
     }
     all_rows(file).ok_or("a block of its table is malformed or fails its checksum")
 }
@@ -96,7 +111,10 @@ fn block(file: &Bytes, (offset, size): (usize, usize)) -> Option<Bytes> {
     match body.split_off(size)[0] {
         0 => Some(body),
         1 if snap::raw::decompress_len(&body).ok()? <= size * MAX_EXPANSION => {
-            snap::raw::Decoder::new().decompress_vec(&body).ok().map(Bytes::from)
+            snap::raw::Decoder::new()
+                .decompress_vec(&body)
+                .ok()
+                .map(Bytes::from)
         }
         _ => None,
     }
@@ -104,13 +122,27 @@ fn block(file: &Bytes, (offset, size): (usize, usize)) -> Option<Bytes> {
 
 fn block_rows(mut block: Bytes) -> Option<Vec<Row>> {
     let restarts = u32::from_le_bytes(*block.last_chunk()?) as usize;
-    block.truncate(block.len().checked_sub(restarts.checked_add(1)?.checked_mul(4)?)?);
+    block.truncate(
+        block
+            .len()
+            .checked_sub(restarts.checked_add(1)?.checked_mul(4)?)?,
+    );
     let (mut rows, mut key_bytes_left) = (Vec::<Row>::new(), block.len() * MAX_SHARING);
     while !block.is_empty() {
-        let (shared, unshared, length) = (varint(&mut block)?, varint(&mut block)?, varint(&mut block)?);
+        let (shared, unshared, length) = (
+            varint(&mut block)?,
+            varint(&mut block)?,
+            varint(&mut block)?,
+        );
         let previous = rows.last().map(|(key, _)| &key[..]);
-        let key = [previous.unwrap_or_default().get(..shared)?, &take(&mut block, unshared)?].concat();
-        key_bytes_left = key_bytes_left.checked_sub(key.len()).filter(|_| previous < Some(&key))?;
+        let key = [
+            previous.unwrap_or_default().get(..shared)?,
+            &take(&mut block, unshared)?,
+        ]
+        .concat();
+        key_bytes_left = key_bytes_left
+            .checked_sub(key.len())
+            .filter(|_| previous < Some(&key))?;
         rows.push((key, take(&mut block, length)?));
     }
     Some(rows)

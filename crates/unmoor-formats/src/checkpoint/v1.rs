@@ -13,7 +13,10 @@ pub(super) fn read(files: Vec<Location>) -> Result<Checkpoint> {
     for file in &files {
         add_table(&mut checkpoint, &file.read()?).map_err(|cause| Error::damaged(file, cause))?;
     }
-    Ok(Checkpoint { files, ..checkpoint })
+    Ok(Checkpoint {
+        files,
+        ..checkpoint
+    })
 }
 
 fn add_table(checkpoint: &mut Checkpoint, file: &Blob) -> std::result::Result<(), String> {
@@ -24,16 +27,29 @@ fn add_table(checkpoint: &mut Checkpoint, file: &Blob) -> std::result::Result<()
                 .shape
                 .stored_sizes()
                 .ok_or_else(|| format!("'{}' has an invalid shape", listed.name))?;
-            let variable = Variable { data_type: DataType(listed.r#type), shape, slices: Vec::new() };
+            let variable = Variable {
+                data_type: DataType(listed.r#type),
+                shape,
+                slices: Vec::new(),
+            };
             checkpoint.variables.entry(listed.name).or_insert(variable);
         }
         let Some(slice) = row.data else { continue };
         let misfit = || format!("a slice of '{}' does not fit it", slice.name);
-        let variable = checkpoint.variables.get_mut(&slice.name).ok_or_else(misfit)?;
+        let variable = checkpoint
+            .variables
+            .get_mut(&slice.name)
+            .ok_or_else(misfit)?;
         let bounds = variable.bounds(&slice.slice).ok_or_else(misfit)?;
         let shape: Vec<_> = bounds.iter().map(|range| range.len()).collect();
         if Constant::layout(variable.data_type, shape.clone()).is_ok() {
-            variable.slices.push((bounds, slice.data.constant_as(variable.data_type, shape, file)?.tensor));
+            variable.slices.push((
+                bounds,
+                slice
+                    .data
+                    .constant_as(variable.data_type, shape, file)?
+                    .tensor,
+            ));
         }
     }
     Ok(())

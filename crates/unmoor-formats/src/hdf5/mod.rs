@@ -34,9 +34,15 @@ pub struct Hdf5 {
 }
 
 /// Runs a step of the decoder, which bytes from anywhere must not bring down.
-fn decoded<T, E: Display>(place: &str, step: impl FnOnce() -> std::result::Result<T, E>) -> Result<T> {
-    let damaged = |cause: &dyn Display| Error::damaged(place, format!("the HDF5 file is corrupt: {cause}"));
-    catch_unwind(AssertUnwindSafe(step)).map_err(|_| damaged(&"it makes no sense"))?.map_err(|e| damaged(&e))
+fn decoded<T, E: Display>(
+    place: &str,
+    step: impl FnOnce() -> std::result::Result<T, E>,
+) -> Result<T> {
+    let damaged =
+        |cause: &dyn Display| Error::damaged(place, format!("the HDF5 file is corrupt: {cause}"));
+    catch_unwind(AssertUnwindSafe(step))
+        .map_err(|_| damaged(&"it makes no sense"))?
+        .map_err(|e| damaged(&e))
 }
 
 impl Hdf5 {
@@ -47,17 +53,22 @@ impl Hdf5 {
             return Ok(None);
         }
         let place = place.to_string();
-        let file = decoded(&place, || Hdf5File::from_owner(blob.bytes(), OpenOptions::default()))?;
+        let file = decoded(&place, || {
+            Hdf5File::from_owner(blob.bytes(), OpenOptions::default())
+        })?;
         let (length, expected) = (blob.len() as u64, file.superblock().eof_address);
         if length < expected {
-            let cause = format!("the HDF5 file is cut short: it has {length} of its {expected} bytes");
+            let cause =
+                format!("the HDF5 file is cut short: it has {length} of its {expected} bytes");
             return Err(Error::damaged(place, cause));
         }
         let mut pending = vec![(String::new(), 0, decoded(&place, || file.root_group())?)];
-        let (mut groups, mut datasets, mut seen) = (BTreeMap::new(), BTreeMap::new(), HashSet::new());
+        let (mut groups, mut datasets, mut seen) =
+            (BTreeMap::new(), BTreeMap::new(), HashSet::new());
         while let Some((path, depth, group)) = pending.pop() {
             if depth > MAX_DEPTH || !seen.insert(group.address()) {
-                let cause = format!("the HDF5 file's groups form a loop, or nest over {MAX_DEPTH} deep");
+                let cause =
+                    format!("the HDF5 file's groups form a loop, or nest over {MAX_DEPTH} deep");
                 return Err(Error::damaged(place, cause));
             }
             let below = |name: &str| match &*path {
@@ -66,23 +77,39 @@ impl Hdf5 {
             };
             let (children, arrays) = decoded(&place, || group.members())?;
             datasets.extend(arrays.into_iter().map(|array| (below(array.name()), array)));
-            let wanted = children.into_iter().filter(|child| depth > 0 || !skipped.contains(&child.name()));
+            let wanted = children
+                .into_iter()
+                .filter(|child| depth > 0 || !skipped.contains(&child.name()));
             pending.extend(wanted.map(|child| (below(child.name()), depth + 1, child)));
             groups.insert(path, group);
         }
-        let opened = Self { place, blob, file, groups, datasets };
+        let opened = Self {
+            place,
+            blob,
+            file,
+            groups,
+            datasets,
+        };
         opened.check_size()?;
         opened.blob.release(0..opened.blob.len());
         Ok(Some(opened))
     }
 
     fn check_size(&self) -> Result<()> {
-        let sizes = self.datasets.values().map(|dataset| dataset.raw_byte_len().unwrap_or(usize::MAX));
-        if sizes.fold(0, usize::saturating_add) <= FREE_BYTES.max(self.blob.len().saturating_mul(MAX_RATIO)) {
+        let sizes = self
+            .datasets
+            .values()
+            .map(|dataset| dataset.raw_byte_len().unwrap_or(usize::MAX));
+        if sizes.fold(0, usize::saturating_add)
+            <= FREE_BYTES.max(self.blob.len().saturating_mul(MAX_RATIO))
+        {
             return Ok(());
         }
         let cause = format!("the arrays come to over {MAX_RATIO} times the size of the file");
-        Err(Error::TooLarge { place: self.place.clone(), cause })
+        Err(Error::TooLarge {
+            place: self.place.clone(),
+            cause,
+        })
     }
 
     /// Whether there is such a group.
@@ -92,7 +119,9 @@ impl Hdf5 {
 
     /// Whether a group has a backslash in its name, as some that were written on Windows do.
     pub fn has_backslashes(&self) -> bool {
-        self.groups.values().any(|group| group.name().contains('\\'))
+        self.groups
+            .values()
+            .any(|group| group.name().contains('\\'))
     }
 
     /// The paths of all arrays, sorted.
@@ -102,7 +131,9 @@ impl Hdf5 {
 
     /// The attributes of a group that are texts or lists of texts. An empty list of any type is one.
     pub fn texts(&self, group: &str) -> Result<BTreeMap<String, Vec<String>>> {
-        let Some(group) = self.groups.get(group) else { return Ok(BTreeMap::new()) };
+        let Some(group) = self.groups.get(group) else {
+            return Ok(BTreeMap::new());
+        };
         let mut texts = BTreeMap::new();
         for attribute in decoded(&self.place, || group.attributes())? {
             let list = match attribute.datatype {
@@ -119,31 +150,43 @@ impl Hdf5 {
 
     /// An array, still mapped unless it is stored in chunks. `None` if there is no such array of numbers or texts.
     pub fn array(&self, path: &str) -> Result<Option<Tensor>> {
-        let Some(dataset) = self.datasets.get(path) else { return Ok(None) };
-        if matches!(dataset.dtype(), Datatype::String { .. } | Datatype::VarLen { .. }) {
+        let Some(dataset) = self.datasets.get(path) else {
+            return Ok(None);
+        };
+        if matches!(
+            dataset.dtype(),
+            Datatype::String { .. } | Datatype::VarLen { .. }
+        ) {
             let texts = decoded(&self.place, || dataset.read_strings())?;
-            return Ok(Some(Tensor::from_strings(texts.into_iter().map(Into::into).collect())));
+            return Ok(Some(Tensor::from_strings(
+                texts.into_iter().map(Into::into).collect(),
+            )));
         }
-        let Some((dtype, order)) = element_type(dataset) else { return Ok(None) };
+        let Some((dtype, order)) = element_type(dataset) else {
+            return Ok(None);
+        };
         let damaged = |cause| Error::damaged(&self.place, format!("the array '{path}' {cause}"));
-        let header = decoded(&self.place, || self.file.get_or_parse_header(dataset.address()))?;
+        let header = decoded(&self.place, || {
+            self.file.get_or_parse_header(dataset.address())
+        })?;
         let mut stored = None;
         for message in &header.messages {
             match message {
                 HdfMessage::ExternalFiles(_) => return Err(damaged("lies in another file")),
                 HdfMessage::DataLayout(message) => {
                     if let DataLayout::Contiguous { address, size } = message.layout {
-                        stored =
-                            Some((address, size)).filter(|_| size > 0 && order == ByteOrder::LittleEndian);
+                        stored = Some((address, size))
+                            .filter(|_| size > 0 && order == ByteOrder::LittleEndian);
                     }
                 }
                 _ => {}
             }
         }
         let bytes = match stored {
-            Some((address, size)) => {
-                self.blob.part(address, size).ok_or_else(|| damaged("is not in the file"))?
-            }
+            Some((address, size)) => self
+                .blob
+                .part(address, size)
+                .ok_or_else(|| damaged("is not in the file"))?,
             None => {
                 let mut bytes = decoded(&self.place, || dataset.read_raw_bytes())?;
                 if order == ByteOrder::BigEndian {
@@ -153,19 +196,31 @@ impl Hdf5 {
             }
         };
         let shape = dataset.shape().iter().map(|&size| size as usize).collect();
-        Tensor::from_bytes(dtype, shape, bytes).map(Some).ok_or_else(|| damaged("does not fill its shape"))
+        Tensor::from_bytes(dtype, shape, bytes)
+            .map(Some)
+            .ok_or_else(|| damaged("does not fill its shape"))
     }
 }
 
 fn element_type(dataset: &Dataset) -> Option<(DType, ByteOrder)> {
     use DType::*;
-    let of_width = |types: &[DType], size: usize| types.iter().copied().find(|dtype| dtype.width() == size);
+    let of_width =
+        |types: &[DType], size: usize| types.iter().copied().find(|dtype| dtype.width() == size);
     match *dataset.dtype() {
-        Datatype::FloatingPoint { size, byte_order, .. } => {
-            Some((of_width(&[F16, F32, F64], size as usize)?, byte_order))
-        }
-        Datatype::FixedPoint { size, signed, byte_order, .. } => {
-            let types = if signed { [I8, I16, I32, I64] } else { [U8, U16, U32, U64] };
+        Datatype::FloatingPoint {
+            size, byte_order, ..
+        } => Some((of_width(&[F16, F32, F64], size as usize)?, byte_order)),
+        Datatype::FixedPoint {
+            size,
+            signed,
+            byte_order,
+            ..
+        } => {
+            let types = if signed {
+                [I8, I16, I32, I64]
+            } else {
+                [U8, U16, U32, U64]
+            };
             Some((of_width(&types, size as usize)?, byte_order))
         }
         // HDF5 has no bfloat16, so h5py stores it as raw bytes.

@@ -15,22 +15,38 @@ pub(super) struct Draft {
 }
 
 fn beside<T>(folder: &Path, make: impl FnMut(&Path) -> io::Result<T>) -> io::Result<(T, TempPath)> {
-    Builder::new().prefix(PREFIX).make_in(folder, make).map(NamedTempFile::into_parts)
+    Builder::new()
+        .prefix(PREFIX)
+        .make_in(folder, make)
+        .map(NamedTempFile::into_parts)
 }
 
 impl Draft {
     pub fn new_in(folder: &Path) -> io::Result<Self> {
         if let Some(file) = unnamed::create(folder) {
-            return Ok(Self { file, hidden_name: None });
+            return Ok(Self {
+                file,
+                hidden_name: None,
+            });
         }
         let (file, name) = beside(folder, |path| File::create_new(path))?;
-        Ok(Self { file, hidden_name: Some(name) })
+        Ok(Self {
+            file,
+            hidden_name: Some(name),
+        })
     }
 
     /// Moves it to `path` on the same disk, in place of any file there.
     pub fn name(self, path: &Path) -> io::Result<()> {
-        let link = || beside(super::make_parent(path)?, |name| unnamed::link(&self.file, name));
-        Ok(self.hidden_name.map_or_else(|| link().map(|((), name)| name), Ok)?.persist(path)?)
+        let link = || {
+            beside(super::make_parent(path)?, |name| {
+                unnamed::link(&self.file, name)
+            })
+        };
+        Ok(self
+            .hidden_name
+            .map_or_else(|| link().map(|((), name)| name), Ok)?
+            .persist(path)?)
     }
 }
 
@@ -54,7 +70,13 @@ mod unnamed {
     }
 
     pub fn link(file: &File, name: &Path) -> io::Result<()> {
-        Ok(linkat(CWD, path_of(file), CWD, name, AtFlags::SYMLINK_FOLLOW)?)
+        Ok(linkat(
+            CWD,
+            path_of(file),
+            CWD,
+            name,
+            AtFlags::SYMLINK_FOLLOW,
+        )?)
     }
 }
 

@@ -26,8 +26,16 @@ impl StagedFolder {
     pub fn new(path: &Path) -> Result<Self> {
         let destination = fs::canonicalize(path).unwrap_or_else(|_| path.components().collect());
         let is_empty = fs::read_dir(&destination).is_ok_and(|mut entries| entries.next().is_none());
-        let home = if is_empty { Ok(&*destination) } else { make_parent(&destination) };
-        Ok(Self { home: home.map_err(failed_at(path))?.to_owned(), files: Vec::new(), destination })
+        let home = if is_empty {
+            Ok(&*destination)
+        } else {
+            make_parent(&destination)
+        };
+        Ok(Self {
+            home: home.map_err(failed_at(path))?.to_owned(),
+            files: Vec::new(),
+            destination,
+        })
     }
 
     /// Writes a file, by its path in the folder.
@@ -36,13 +44,23 @@ impl StagedFolder {
     }
 
     /// The same, giving the CRC-32C of each piece. Large tensors are not computed a second time for it.
-    pub(crate) fn write_with_checksums(&mut self, name: &str, pieces: &[Piece]) -> Result<Vec<u32>> {
+    pub(crate) fn write_with_checksums(
+        &mut self,
+        name: &str,
+        pieces: &[Piece],
+    ) -> Result<Vec<u32>> {
         let blocks = Mutex::new(BTreeMap::new());
         self.write_watched(name, pieces, &|offset, bytes| {
             let summary = (crc32c::crc32c(bytes), bytes.len());
-            blocks.lock().unwrap_or_else(PoisonError::into_inner).insert(offset, summary);
+            blocks
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .insert(offset, summary);
         })?;
-        let (blocks, mut end) = (blocks.into_inner().unwrap_or_else(PoisonError::into_inner), 0);
+        let (blocks, mut end) = (
+            blocks.into_inner().unwrap_or_else(PoisonError::into_inner),
+            0,
+        );
         let checksum = |piece: &Piece| {
             let start = end;
             end += piece.size() as u64;
@@ -57,9 +75,10 @@ impl StagedFolder {
     }
 
     fn write_watched(&mut self, name: &str, pieces: &[Piece], watch: Watcher) -> Result<()> {
-        let draft =
-            Draft::new_in(&self.home).and_then(|draft| fill(&draft.file, pieces, watch).map(|()| draft));
-        self.files.push((name.into(), draft.map_err(failed_at(&self.destination))?));
+        let draft = Draft::new_in(&self.home)
+            .and_then(|draft| fill(&draft.file, pieces, watch).map(|()| draft));
+        self.files
+            .push((name.into(), draft.map_err(failed_at(&self.destination))?));
         Ok(())
     }
 
@@ -71,7 +90,9 @@ impl StagedFolder {
 
     fn swap(self) -> io::Result<()> {
         // It holds the new folder, and for a moment the one that it replaces.
-        let stage = tempfile::Builder::new().prefix(PREFIX).tempdir_in(&self.home)?;
+        let stage = tempfile::Builder::new()
+            .prefix(PREFIX)
+            .tempdir_in(&self.home)?;
         let [new, old] = ["new", "old"].map(|name| stage.path().join(name));
         let (fills, mut entries) = (self.home == self.destination, Vec::new());
         let replaces = !fills && self.destination.is_dir();
@@ -104,7 +125,9 @@ impl StagedFolder {
 fn move_all(names: &[PathBuf], from: &Path, to: &Path) -> io::Result<()> {
     names.iter().enumerate().try_for_each(|(moved, name)| {
         fs::rename(from.join(name), to.join(name)).inspect_err(|_| {
-            names[..moved].iter().for_each(|name| _ = fs::rename(to.join(name), from.join(name)));
+            names[..moved]
+                .iter()
+                .for_each(|name| _ = fs::rename(to.join(name), from.join(name)));
         })
     })
 }

@@ -37,7 +37,14 @@ pub(super) struct Machine<'a> {
 impl<'a> Machine<'a> {
     pub fn new(blob: &'a Blob) -> Self {
         let (nodes, suspended) = (Vec::new(), Vec::new());
-        Self { blob, position: 0, start: 0, nodes, frame: Frame::default(), suspended }
+        Self {
+            blob,
+            position: 0,
+            start: 0,
+            nodes,
+            frame: Frame::default(),
+            suspended,
+        }
     }
 
     /// Runs to the end, and gives the root.
@@ -61,7 +68,11 @@ impl<'a> Machine<'a> {
             }
             roots.push(result);
             if !has_header(&self.blob[self.position..]) {
-                return Ok(if roots.len() == 1 { result } else { self.add(Node::List(roots)) });
+                return Ok(if roots.len() == 1 {
+                    result
+                } else {
+                    self.add(Node::List(roots))
+                });
             }
             self.frame = Frame::default();
         }
@@ -78,7 +89,13 @@ impl<'a> Machine<'a> {
             memo.try_reserve(room),
         ];
         grown.iter().any(Result::is_err)
-            || self.nodes.len().max(stack.len()).max(marks.len()).max(memo.len()) > MAX_OBJECTS
+            || self
+                .nodes
+                .len()
+                .max(stack.len())
+                .max(marks.len())
+                .max(memo.len())
+                > MAX_OBJECTS
     }
 
     fn step(&mut self, opcode: u8) -> Step {
@@ -93,8 +110,12 @@ impl<'a> Machine<'a> {
             0x8b => long(&self.counted(4)?),
             b'F' => Node::Float(text::parse(self.line()?).ok_or(BAD_NUMBER)?),
             b'G' => Node::Float(f64::from_be_bytes(self.fixed()?)),
-            b'S' => Node::Bytes(owned(text::quoted(self.line()?).ok_or("a string is malformed")?)),
-            b'V' => Node::Text(owned(text::escaped(self.line()?).ok_or("a string is malformed")?)),
+            b'S' => Node::Bytes(owned(
+                text::quoted(self.line()?).ok_or("a string is malformed")?,
+            )),
+            b'V' => Node::Text(owned(
+                text::escaped(self.line()?).ok_or("a string is malformed")?,
+            )),
             b'U' | b'C' => Node::Bytes(self.counted(1)?),
             b'T' | b'B' => Node::Bytes(self.counted(4)?),
             0x8e | 0x96 => Node::Bytes(self.counted(8)?),
@@ -114,7 +135,12 @@ impl<'a> Machine<'a> {
             b'R' | 0x81 | 0x92 => {
                 let ids = self.pop_last(if opcode == 0x92 { 3 } else { 2 })?;
                 let (callable, arguments, items) = (ids[0], ids[1], ids[2..].to_vec());
-                Node::Object(Box::new(Object { callable, arguments, items, ..Object::default() }))
+                Node::Object(Box::new(Object {
+                    callable,
+                    arguments,
+                    items,
+                    ..Object::default()
+                }))
             }
             // INST and OBJ, the classes of Python 2.
             b'i' | b'o' => {
@@ -125,7 +151,11 @@ impl<'a> Machine<'a> {
                     _ => ids.remove(0),
                 };
                 let arguments = self.add(Node::Tuple(ids));
-                Node::Object(Box::new(Object { callable, arguments, ..Object::default() }))
+                Node::Object(Box::new(Object {
+                    callable,
+                    arguments,
+                    ..Object::default()
+                }))
             }
             // Persistent ids, extension codes and out-of-band buffers.
             b'P' => self.line().map(|_| Node::Opaque)?,
@@ -147,7 +177,9 @@ impl<'a> Machine<'a> {
             // A frame only helps a reader to buffer.
             0x95 => _ = self.unsigned(8)?,
             b'(' => self.frame.marks.push(self.frame.stack.len()),
-            b'0' if self.frame.marks.last() == Some(&self.frame.stack.len()) => _ = self.frame.marks.pop(),
+            b'0' if self.frame.marks.last() == Some(&self.frame.stack.len()) => {
+                _ = self.frame.marks.pop()
+            }
             b'0' => _ = self.pop()?,
             b'1' => _ = self.pop_marked()?,
             b'2' => self.frame.stack.push(self.top()?),
@@ -160,17 +192,31 @@ impl<'a> Machine<'a> {
             }
             b'g' | b'h' | b'j' => {
                 let key = self.memo_key(opcode == b'g', opcode == b'h')?;
-                self.frame.stack.push(*self.frame.memo.get(&key).ok_or("a reference leads nowhere")?);
+                self.frame.stack.push(
+                    *self
+                        .frame
+                        .memo
+                        .get(&key)
+                        .ok_or("a reference leads nowhere")?,
+                );
             }
             b'a' | b'e' | 0x90 => {
-                let ids = if opcode == b'a' { self.pop_last(1)? } else { self.pop_marked()? };
+                let ids = if opcode == b'a' {
+                    self.pop_last(1)?
+                } else {
+                    self.pop_marked()?
+                };
                 match self.top_mut()? {
                     Node::List(items) => items.extend(ids),
                     _ => self.top_object()?.items.extend(ids),
                 }
             }
             b's' | b'u' => {
-                let ids = pairs(if opcode == b's' { self.pop_last(2)? } else { self.pop_marked()? })?;
+                let ids = pairs(if opcode == b's' {
+                    self.pop_last(2)?
+                } else {
+                    self.pop_marked()?
+                })?;
                 match self.top_mut()? {
                     Node::Dict(entries) => entries.extend(ids),
                     _ => self.top_object()?.entries.extend(ids),
@@ -185,11 +231,20 @@ impl<'a> Machine<'a> {
     fn build(&mut self) -> Step {
         let state = self.pop()?;
         // dill sets the state of classes and functions too, which tells nothing that we read.
-        let Ok(object) = self.top_object() else { return self.top().map(|_| ()) };
+        let Ok(object) = self.top_object() else {
+            return self.top().map(|_| ());
+        };
         object.state = Some(state);
-        match (Value { nodes: &self.nodes, id: self.top()? }).joblib_trailer()? {
+        match (Value {
+            nodes: &self.nodes,
+            id: self.top()?,
+        })
+        .joblib_trailer()?
+        {
             Trailer::None => {}
-            Trailer::Pickle if self.suspended.len() >= MAX_NESTING => return Err("arrays nest too deep"),
+            Trailer::Pickle if self.suspended.len() >= MAX_NESTING => {
+                return Err("arrays nest too deep");
+            }
             Trailer::Pickle => self.suspended.push(std::mem::take(&mut self.frame)),
             Trailer::Elements { padded, length } => {
                 if padded {
@@ -208,14 +263,19 @@ impl<'a> Machine<'a> {
     }
 
     fn global(&mut self) -> Step<Node> {
-        let mut name = || self.line().map(|line| self.add(Node::Text(owned(line.to_vec()))));
+        let mut name = || {
+            self.line()
+                .map(|line| self.add(Node::Text(owned(line.to_vec()))))
+        };
         Ok(Node::Global(name()?, name()?))
     }
 
     fn memo_key(&mut self, is_text: bool, is_short: bool) -> Step<usize> {
         match is_text {
             true => text::parse(self.line()?).ok_or(BAD_NUMBER),
-            false => self.unsigned(if is_short { 1 } else { 4 }).map(|key| key as usize),
+            false => self
+                .unsigned(if is_short { 1 } else { 4 })
+                .map(|key| key as usize),
         }
     }
 
@@ -240,13 +300,24 @@ impl<'a> Machine<'a> {
     }
 
     fn pop_last(&mut self, count: usize) -> Step<Vec<Id>> {
-        let start = self.frame.stack.len().checked_sub(count).ok_or(EMPTY_STACK)?;
+        let start = self
+            .frame
+            .stack
+            .len()
+            .checked_sub(count)
+            .ok_or(EMPTY_STACK)?;
         Ok(self.frame.stack.drain(start..).collect())
     }
 
     fn pop_marked(&mut self) -> Step<Vec<Id>> {
         let mark = self.frame.marks.pop().ok_or(EMPTY_STACK)?;
-        self.pop_last(self.frame.stack.len().checked_sub(mark).ok_or(EMPTY_STACK)?)
+        self.pop_last(
+            self.frame
+                .stack
+                .len()
+                .checked_sub(mark)
+                .ok_or(EMPTY_STACK)?,
+        )
     }
 
     fn read(&mut self, length: usize) -> Step<&'a [u8]> {
@@ -260,12 +331,18 @@ impl<'a> Machine<'a> {
     }
 
     fn unsigned(&mut self, width: usize) -> Step<u64> {
-        Ok(self.read(width)?.iter().rfold(0, |number, &byte| number << 8 | u64::from(byte)))
+        Ok(self
+            .read(width)?
+            .iter()
+            .rfold(0, |number, &byte| number << 8 | u64::from(byte)))
     }
 
     /// The next bytes, without a copy.
     fn take(&mut self, length: u64) -> Step<Box<Blob>> {
-        let part = self.blob.part(self.position as u64, length).ok_or(CUT_SHORT)?;
+        let part = self
+            .blob
+            .part(self.position as u64, length)
+            .ok_or(CUT_SHORT)?;
         self.position += part.len();
         Ok(Box::new(part))
     }
@@ -276,7 +353,10 @@ impl<'a> Machine<'a> {
     }
 
     fn line(&mut self) -> Step<&'a [u8]> {
-        let length = self.blob[self.position..].iter().position(|&byte| byte == b'\n').ok_or(CUT_SHORT)?;
+        let length = self.blob[self.position..]
+            .iter()
+            .position(|&byte| byte == b'\n')
+            .ok_or(CUT_SHORT)?;
         let line = &self.read(length + 1)?[..length];
         Ok(line.strip_suffix(b"\r").unwrap_or(line))
     }
@@ -287,14 +367,25 @@ fn owned(bytes: Vec<u8>) -> Box<Blob> {
 }
 
 fn pairs(ids: Vec<Id>) -> Step<Vec<Id>> {
-    ids.len().is_multiple_of(2).then_some(ids).ok_or("a key lacks its value")
+    ids.len()
+        .is_multiple_of(2)
+        .then_some(ids)
+        .ok_or("a key lacks its value")
 }
 
 /// A little-endian integer in two's complement.
 fn long(bytes: &[u8]) -> Node {
-    let sign = if bytes.last().is_some_and(|&byte| byte >= 0x80) { -1 } else { 0 };
+    let sign = if bytes.last().is_some_and(|&byte| byte >= 0x80) {
+        -1
+    } else {
+        0
+    };
     match bytes.len() {
-        0..=8 => Node::Int(bytes.iter().rfold(sign, |number, &byte| number << 8 | i64::from(byte))),
+        0..=8 => Node::Int(
+            bytes
+                .iter()
+                .rfold(sign, |number, &byte| number << 8 | i64::from(byte)),
+        ),
         _ => Node::Opaque,
     }
 }

@@ -80,18 +80,25 @@ impl Pickle {
                 ),
             }),
             Ok(root) if has_header(blob) || blob[machine.position..].trim_ascii().is_empty() => {
-                Ok(Some(Self { nodes: machine.nodes, root }))
+                Ok(Some(Self {
+                    nodes: machine.nodes,
+                    root,
+                }))
             }
-            Err(cause) if has_header(blob) => {
-                Err(Error::damaged(place, format!("the pickle breaks at byte {}: {cause}", machine.start)))
-            }
+            Err(cause) if has_header(blob) => Err(Error::damaged(
+                place,
+                format!("the pickle breaks at byte {}: {cause}", machine.start),
+            )),
             _ => Ok(None),
         }
     }
 
     /// The object that was pickled.
     pub fn root(&self) -> Value<'_> {
-        Value { nodes: &self.nodes, id: self.root }
+        Value {
+            nodes: &self.nodes,
+            id: self.root,
+        }
     }
 
     /// The dotted names of the classes and functions that it refers to, in the order of the file.
@@ -117,7 +124,11 @@ impl<'p> Value<'p> {
     }
 
     fn object(self) -> Option<&'p Object> {
-        if let Node::Object(object) = self.node() { Some(object) } else { None }
+        if let Node::Object(object) = self.node() {
+            Some(object)
+        } else {
+            None
+        }
     }
 
     fn state(self) -> Option<Self> {
@@ -149,7 +160,9 @@ impl<'p> Value<'p> {
 
     /// Its value, if it is a whole number that is not negative.
     pub fn size(self) -> Option<usize> {
-        self.number().filter(|number| *number >= 0.0 && number.fract() == 0.0).map(|number| number as usize)
+        self.number()
+            .filter(|number| *number >= 0.0 && number.fract() == 0.0)
+            .map(|number| number as usize)
     }
 
     /// Its text, if it is a string of Python 2 or 3 that is short enough to be a name.
@@ -164,14 +177,27 @@ impl<'p> Value<'p> {
     /// for so many bytes is not decoded, since many objects can share it.
     fn bytes(self, expected: usize) -> Option<Blob> {
         let inner = match self.class().as_deref() {
-            Some("builtins.bytes" | "__builtin__.bytes" | "builtins.bytearray" | "__builtin__.bytearray") => {
-                let Some(argument) = self.argument(0) else { return Some(Blob::default()) };
+            Some(
+                "builtins.bytes"
+                | "__builtin__.bytes"
+                | "builtins.bytearray"
+                | "__builtin__.bytearray",
+            ) => {
+                let Some(argument) = self.argument(0) else {
+                    return Some(Blob::default());
+                };
                 argument
             }
             _ => self,
         };
         let is_encoded = inner.class().as_deref() == Some("_codecs.encode");
-        match (if is_encoded { inner.argument(0)? } else { inner }).node() {
+        match (if is_encoded {
+            inner.argument(0)?
+        } else {
+            inner
+        })
+        .node()
+        {
             Node::Bytes(bytes) => Some((**bytes).clone()),
             Node::Text(text) if self.object().is_some() && text.len() / 2 <= expected => {
                 text::latin1(text).map(Blob::from)
@@ -182,14 +208,23 @@ impl<'p> Value<'p> {
 
     /// The dotted name of the class or function that it refers to.
     pub fn global(self) -> Option<String> {
-        let Node::Global(module, name) = *self.node() else { return None };
-        Some(format!("{}.{}", self.at(module).name()?, self.at(name).name()?))
+        let Node::Global(module, name) = *self.node() else {
+            return None;
+        };
+        Some(format!(
+            "{}.{}",
+            self.at(module).name()?,
+            self.at(name).name()?
+        ))
     }
 
     /// The dotted name of its class, or of the function that would have made it.
     pub fn class(self) -> Option<String> {
         let callable = self.at(self.object()?.callable).global()?;
-        match callable.strip_prefix("copyreg.").or(callable.strip_prefix("copy_reg.")) {
+        match callable
+            .strip_prefix("copyreg.")
+            .or(callable.strip_prefix("copy_reg."))
+        {
             Some("_reconstructor" | "__newobj__") => self.argument(0)?.global(),
             _ => Some(callable),
         }
@@ -202,23 +237,32 @@ impl<'p> Value<'p> {
 
     /// Its elements, if it is a tuple, a list or a set.
     pub fn items(self) -> Option<impl ExactSizeIterator<Item = Self>> {
-        let (Node::Tuple(ids) | Node::List(ids)) = self.node() else { return None };
+        let (Node::Tuple(ids) | Node::List(ids)) = self.node() else {
+            return None;
+        };
         Some(ids.iter().map(move |&id| self.at(id)))
     }
 
     /// Its keys and values in order, if it is a dict, or its attributes, if it is a plain object.
-    pub fn entries(self) -> Option<impl DoubleEndedIterator<Item = (Self, Self)> + ExactSizeIterator> {
+    pub fn entries(
+        self,
+    ) -> Option<impl DoubleEndedIterator<Item = (Self, Self)> + ExactSizeIterator> {
         let ids = match (self.node(), self.state().map(Self::node)) {
             (Node::Object(object), _) if !object.entries.is_empty() => &object.entries,
             (Node::Dict(ids), _) | (_, Some(Node::Dict(ids))) => ids,
             _ => return None,
         };
-        Some(ids.chunks_exact(2).map(move |pair| (self.at(pair[0]), self.at(pair[1]))))
+        Some(
+            ids.chunks_exact(2)
+                .map(move |pair| (self.at(pair[0]), self.at(pair[1]))),
+        )
     }
 
     /// The value of one key or attribute.
     pub fn get(self, name: &str) -> Option<Self> {
-        self.entries()?.rfind(|(key, _)| key.name() == Some(name)).map(|(_, value)| value)
+        self.entries()?
+            .rfind(|(key, _)| key.name() == Some(name))
+            .map(|(_, value)| value)
     }
 
     /// What it is, in a few words.
@@ -230,9 +274,9 @@ impl<'p> Value<'p> {
             Node::Text(_) | Node::Bytes(_) => "a string".into(),
             Node::Global(..) => "a reference to a class or function".into(),
             Node::Object(_) if self.array().is_some() => "a NumPy array".into(),
-            Node::Object(_) => {
-                self.class().map_or("an object".into(), |class| format!("a {}", class.escape_debug()))
-            }
+            Node::Object(_) => self.class().map_or("an object".into(), |class| {
+                format!("a {}", class.escape_debug())
+            }),
             _ => "a plain value".into(),
         }
     }

@@ -25,7 +25,12 @@ impl Payload {
     pub fn blob(&self) -> Blob {
         match &self.pieces[..] {
             [whole] => whole.clone(),
-            pieces => pieces.iter().map(|piece| &piece[..]).collect::<Vec<_>>().concat().into(),
+            pieces => pieces
+                .iter()
+                .map(|piece| &piece[..])
+                .collect::<Vec<_>>()
+                .concat()
+                .into(),
         }
     }
 }
@@ -44,7 +49,8 @@ enum Key {
 impl Pickle {
     /// The model files that it holds, the outermost first.
     pub fn payloads(&self) -> Vec<Payload> {
-        let (mut found, mut steps, mut seen) = (Vec::new(), Vec::new(), vec![false; self.nodes.len()]);
+        let (mut found, mut steps, mut seen) =
+            (Vec::new(), Vec::new(), vec![false; self.nodes.len()]);
         let mut decoded = HashMap::new();
         // The tuples that carry arguments and state are plumbing: their positions mean nothing to a user.
         let mut queue = VecDeque::from([(self.root, None, false)]);
@@ -56,7 +62,11 @@ impl Pickle {
                     steps.extend(key.map(|key| Step { before, key }));
                     queue.push_back((
                         id,
-                        if is_plumbing { before } else { Some(steps.len() - 1) },
+                        if is_plumbing {
+                            before
+                        } else {
+                            Some(steps.len() - 1)
+                        },
                         is_plumbing,
                     ));
                 }
@@ -82,15 +92,27 @@ impl Pickle {
                     continue;
                 }
             };
-            items.iter().enumerate().for_each(|(position, &id)| visit(id, Some(Key::Position(position))));
-            entries.chunks_exact(2).for_each(|pair| visit(pair[1], Some(Key::Entry(pair[0]))));
+            items
+                .iter()
+                .enumerate()
+                .for_each(|(position, &id)| visit(id, Some(Key::Position(position))));
+            entries
+                .chunks_exact(2)
+                .for_each(|pair| visit(pair[1], Some(Key::Entry(pair[0]))));
         }
         let mut uses = HashMap::new();
         let name = |(step, pieces)| {
             let path = self.root().path(&steps, step);
-            match *uses.entry(path.clone()).and_modify(|count| *count += 1).or_insert(1) {
+            match *uses
+                .entry(path.clone())
+                .and_modify(|count| *count += 1)
+                .or_insert(1)
+            {
                 1 => Payload { path, pieces },
-                count => Payload { path: format!("{path}#{count}"), pieces },
+                count => Payload {
+                    path: format!("{path}#{count}"),
+                    pieces,
+                },
             }
         };
         found.into_iter().map(name).collect()
@@ -119,7 +141,12 @@ impl Value<'_> {
         // so that its damage is told.
         let mut seen = HashSet::new();
         let distinct = items.iter().map(leaf).filter(|piece| seen.insert(piece.id));
-        let blob = |piece: Self| decoded.entry(piece.id).or_insert_with(|| decode(piece)).clone();
+        let blob = |piece: Self| {
+            decoded
+                .entry(piece.id)
+                .or_insert_with(|| decode(piece))
+                .clone()
+        };
         Some(distinct.map(blob).map(Option::unwrap_or_default).collect())
     }
 
@@ -132,27 +159,39 @@ impl Value<'_> {
                 _ => "_".into(),
             },
         };
-        let mut labels: Vec<_> =
-            std::iter::successors(last, |&step| steps[step].before).take(MAX_KEYS).map(label).collect();
+        let mut labels: Vec<_> = std::iter::successors(last, |&step| steps[step].before)
+            .take(MAX_KEYS)
+            .map(label)
+            .collect();
         labels.reverse();
-        if labels.is_empty() { "model".into() } else { labels.join(".") }
+        if labels.is_empty() {
+            "model".into()
+        } else {
+            labels.join(".")
+        }
     }
 }
 
 fn model_file(node: &Node) -> Option<Blob> {
     let is_hdf5 = |bytes: &[u8]| bytes.starts_with(b"\x89HDF\r\n\x1a\n");
-    let is_container = |bytes: &[u8]| is_hdf5(bytes) || archive::is_zip(bytes) || archive::is_tar(bytes);
+    let is_container =
+        |bytes: &[u8]| is_hdf5(bytes) || archive::is_zip(bytes) || archive::is_tar(bytes);
     let blob = match node {
         Node::Bytes(bytes) if is_container(bytes) => (**bytes).clone(),
         // Before protocol 3, bytes are spelt as Latin-1 text.
         Node::Text(text) if text.len() >= HEAD => {
-            let bytes = std::iter::successors(text::latin1_byte(text), |(_, rest)| text::latin1_byte(rest));
+            let bytes =
+                std::iter::successors(text::latin1_byte(text), |(_, rest)| text::latin1_byte(rest));
             let head: Vec<u8> = bytes.take(HEAD).map(|(byte, _)| byte).collect();
             is_container(&head).then(|| text::latin1(text))??.into()
         }
         _ => return None,
     };
-    let is_model = |name: &String| ["config.json", "saved_model.pb"].iter().any(|file| name.ends_with(file));
+    let is_model = |name: &String| {
+        ["config.json", "saved_model.pb"]
+            .iter()
+            .any(|file| name.ends_with(file))
+    };
     // An archive that cannot be listed is kept, so that its damage is told.
     (is_hdf5(&blob) || archive::member_names(&blob).is_none_or(|names| names.iter().any(is_model)))
         .then_some(blob)

@@ -59,7 +59,9 @@ pub(super) fn escaped(mut line: &[u8]) -> Option<Vec<u8>> {
 
 /// The bytes of a string as Python 2's `repr` writes it.
 pub(super) fn quoted(line: &[u8]) -> Option<Vec<u8>> {
-    let [b'\'' | b'"', inner @ .., b'\'' | b'"'] = line else { return None };
+    let [b'\'' | b'"', inner @ .., b'\'' | b'"'] = line else {
+        return None;
+    };
     let (mut bytes, mut rest) = (Vec::new(), inner);
     while let Some(&byte) = rest.split_off_first() {
         bytes.push(match byte {

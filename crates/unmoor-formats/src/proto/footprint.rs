@@ -67,4 +67,15 @@ macro_rules! within_the_ratio {
     ($($type:ty),*) => {$(impl Footprint for $type {})*};
 }
 
-within_the_ratio!(bool, i32, i64, u32, u64, f32, f64, String, Bytes, super::tensorflow::Any);
+within_the_ratio!(
+    bool,
+    i32,
+    i64,
+    u32,
+    u64,
+    f32,
+    f64,
+    String,
+    Bytes,
+    super::tensorflow::Any
+);

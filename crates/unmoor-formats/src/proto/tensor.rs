@@ -53,11 +53,18 @@ impl DataType {
 
     pub(super) fn number(name: &str) -> Option<i32> {
         let name = name.strip_prefix("DT_")?.trim_end_matches("_REF");
-        Some(DATA_TYPES.iter().position(|(known, _)| *known == name).unwrap_or(0) as i32)
+        Some(
+            DATA_TYPES
+                .iter()
+                .position(|(known, _)| *known == name)
+                .unwrap_or(0) as i32,
+        )
     }
 
     fn row(self) -> Option<(&'static str, Option<DType>)> {
-        DATA_TYPES.get(usize::try_from(self.0 % REFERENCE).ok()?).copied()
+        DATA_TYPES
+            .get(usize::try_from(self.0 % REFERENCE).ok()?)
+            .copied()
     }
 
     /// Our type for it, if it is a plain one.
@@ -77,7 +84,12 @@ impl DataType {
 
 impl From<DType> for DataType {
     fn from(dtype: DType) -> Self {
-        Self(DATA_TYPES.iter().position(|(_, plain)| *plain == Some(dtype)).unwrap_or(0) as i32)
+        Self(
+            DATA_TYPES
+                .iter()
+                .position(|(_, plain)| *plain == Some(dtype))
+                .unwrap_or(0) as i32,
+        )
     }
 }
 
@@ -116,7 +128,9 @@ impl Constant {
     ) -> Result<(DType, Vec<usize>, bool), String> {
         let part = data_type.complex_part();
         shape.extend(part.map(|_| 2));
-        let dtype = part.or(data_type.plain()).ok_or_else(|| format!("ONNX has no {data_type} tensors"))?;
+        let dtype = part
+            .or(data_type.plain())
+            .ok_or_else(|| format!("ONNX has no {data_type} tensors"))?;
         Ok((dtype, shape, part.is_some()))
     }
 }
@@ -124,34 +138,58 @@ impl Constant {
 impl TensorProto {
     /// The type and shape of a tensor, without its elements.
     pub fn outline(tensor: &Tensor) -> Self {
-        let tensor_shape =
-            TensorShapeProto::of(Some(tensor.shape().iter().map(|&size| size as i64).collect()));
-        Self { dtype: DataType::from(tensor.dtype()).0, tensor_shape, ..Self::default() }
+        let tensor_shape = TensorShapeProto::of(Some(
+            tensor.shape().iter().map(|&size| size as i64).collect(),
+        ));
+        Self {
+            dtype: DataType::from(tensor.dtype()).0,
+            tensor_shape,
+            ..Self::default()
+        }
     }
 
     /// Encodes a tensor, with its elements in memory.
     pub fn of(tensor: &Tensor) -> Self {
         match tensor.dtype() {
-            DType::Str => Self { string_val: tensor.strings().to_vec(), ..Self::outline(tensor) },
-            _ => Self { tensor_content: tensor.to_bytes().into(), ..Self::outline(tensor) },
+            DType::Str => Self {
+                string_val: tensor.strings().to_vec(),
+                ..Self::outline(tensor)
+            },
+            _ => Self {
+                tensor_content: tensor.to_bytes().into(),
+                ..Self::outline(tensor)
+            },
         }
     }
 
     /// Decodes the tensor. `file` is what the message was decoded from.
     pub fn constant(&self, file: &Blob) -> Result<Constant, String> {
-        let shape = self.tensor_shape.stored_sizes().ok_or("the tensor's shape is invalid")?;
+        let shape = self
+            .tensor_shape
+            .stored_sizes()
+            .ok_or("the tensor's shape is invalid")?;
         self.constant_as(DataType(self.dtype), shape, file)
     }
 
     /// The tensor as what it repeats, if it makes up too many elements for [`constant`](Self::constant).
     pub fn repetition(&self) -> Option<Repetition> {
-        let shape = self.tensor_shape.stored_sizes().filter(|_| self.tensor_content.is_empty())?;
+        let shape = self
+            .tensor_shape
+            .stored_sizes()
+            .filter(|_| self.tensor_content.is_empty())?;
         let count = Some(shape.iter().product::<usize>()).filter(|&count| count > MAX_PADDED)?;
         let (dtype, element, complex) = Constant::layout(DataType(self.dtype), Vec::new()).ok()?;
-        let (listed, parts) = (self.listed(dtype, complex), element.iter().product::<usize>());
-        let given = Some((listed.len() / parts).max(1)).filter(|given| count > given + MAX_PADDED)?;
+        let (listed, parts) = (
+            self.listed(dtype, complex),
+            element.iter().product::<usize>(),
+        );
+        let given =
+            Some((listed.len() / parts).max(1)).filter(|given| count > given + MAX_PADDED)?;
         let tensor = fill(listed, &[vec![given], element].concat(), parts)?;
-        Some(Repetition { listed: Constant { tensor, complex }, shape })
+        Some(Repetition {
+            listed: Constant { tensor, complex },
+            shape,
+        })
     }
 
     pub(crate) fn constant_as(
@@ -162,24 +200,46 @@ impl TensorProto {
     ) -> Result<Constant, String> {
         let (dtype, shape, complex) = Constant::layout(data_type, shape)?;
         let tensor = if self.tensor_content.is_empty() {
-            fill(self.listed(dtype, complex), &shape, if complex { 2 } else { 1 })
+            fill(
+                self.listed(dtype, complex),
+                &shape,
+                if complex { 2 } else { 1 },
+            )
         } else {
             Tensor::from_bytes(dtype, shape, file.adopt(self.tensor_content.clone()))
         };
-        Ok(Constant { tensor: tensor.ok_or("the tensor's data does not fit its shape")?, complex })
+        Ok(Constant {
+            tensor: tensor.ok_or("the tensor's data does not fit its shape")?,
+            complex,
+        })
     }
 
     fn listed(&self, dtype: DType, complex: bool) -> Tensor {
-        let raw = |bytes: Vec<u8>| Tensor::from_bytes(dtype, vec![bytes.len() / dtype.width()], bytes);
-        let singles = if complex { &self.scomplex_val } else { &self.float_val };
+        let raw =
+            |bytes: Vec<u8>| Tensor::from_bytes(dtype, vec![bytes.len() / dtype.width()], bytes);
+        let singles = if complex {
+            &self.scomplex_val
+        } else {
+            &self.float_val
+        };
         let listed = match dtype {
-            DType::F32 => raw(singles.iter().flat_map(|value| value.to_le_bytes()).collect()),
-            DType::F16 | DType::BF16 => {
-                raw(self.half_val.iter().flat_map(|&bits| (bits as u16).to_le_bytes()).collect())
-            }
-            DType::F64 => {
-                Some(Tensor::from_floats(dtype, if complex { &self.dcomplex_val } else { &self.double_val }))
-            }
+            DType::F32 => raw(singles
+                .iter()
+                .flat_map(|value| value.to_le_bytes())
+                .collect()),
+            DType::F16 | DType::BF16 => raw(self
+                .half_val
+                .iter()
+                .flat_map(|&bits| (bits as u16).to_le_bytes())
+                .collect()),
+            DType::F64 => Some(Tensor::from_floats(
+                dtype,
+                if complex {
+                    &self.dcomplex_val
+                } else {
+                    &self.double_val
+                },
+            )),
             DType::Str => Some(Tensor::from_strings(self.string_val.clone())),
             DType::Bool => Some(Tensor::from_ints(dtype, self.bool_val.iter().copied())),
             DType::I64 => Some(Tensor::from_ints(dtype, self.int64_val.iter().copied())),
@@ -195,7 +255,8 @@ impl TensorProto {
 fn fill(listed: Tensor, shape: &[usize], parts: usize) -> Option<Tensor> {
     let (given, wanted) = (listed.len(), shape.iter().product::<usize>());
     if given >= wanted {
-        return (given == wanted || wanted == 0).then(|| listed.slice(0, 0, wanted, 1).reshape(shape));
+        return (given == wanted || wanted == 0)
+            .then(|| listed.slice(0, 0, wanted, 1).reshape(shape));
     }
     if given % parts != 0 || wanted / parts > (given / parts).max(1) + MAX_PADDED {
         return None;
@@ -203,11 +264,19 @@ fn fill(listed: Tensor, shape: &[usize], parts: usize) -> Option<Tensor> {
     if given == 0 {
         return Some(Tensor::zeros(listed.dtype(), shape));
     }
-    let repeats = |count: usize| listed.slice(0, given - parts, parts, 1).broadcast(&[count / parts, parts]);
+    let repeats = |count: usize| {
+        listed
+            .slice(0, given - parts, parts, 1)
+            .broadcast(&[count / parts, parts])
+    };
     let tail = || repeats(wanted - given).reshape(&[wanted - given]);
     Some(
-        if given == parts { repeats(wanted) } else { Tensor::concat(&[listed.clone(), tail()], 0) }
-            .reshape(shape),
+        if given == parts {
+            repeats(wanted)
+        } else {
+            Tensor::concat(&[listed.clone(), tail()], 0)
+        }
+        .reshape(shape),
     )
 }
 
@@ -226,7 +295,10 @@ mod tests {
             decode("dtype: DT_INT32 tensor_shape { dim { size: 4 } } int_val: [1, 2]").unwrap(),
             [1., 2., 2., 2.]
         );
-        assert_eq!(decode("dtype: DT_FLOAT tensor_shape { dim { size: 2 } }").unwrap(), [0., 0.]);
+        assert_eq!(
+            decode("dtype: DT_FLOAT tensor_shape { dim { size: 2 } }").unwrap(),
+            [0., 0.]
+        );
         assert_eq!(decode("dtype: DT_HALF half_val: 15360").unwrap(), [1.]);
     }
 
@@ -234,6 +306,8 @@ mod tests {
     fn data_that_does_not_fit_is_an_error() {
         assert!(decode("dtype: DT_FLOAT tensor_content: 'abc'").is_err());
         assert!(decode("dtype: DT_FLOAT float_val: [1, 2]").is_err());
-        assert!(decode("dtype: DT_FLOAT tensor_shape { dim { size: 4611686018427387904 } }").is_err());
+        assert!(
+            decode("dtype: DT_FLOAT tensor_shape { dim { size: 4611686018427387904 } }").is_err()
+        );
     }
 }

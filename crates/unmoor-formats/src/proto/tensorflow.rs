@@ -281,9 +281,9 @@ impl Fields for Any {
     fn read_field(&mut self, name: &[u8], text: &mut Reader) -> Result<(), String> {
         match name {
             b"value" => self.value.read(text),
-            _ if name.ends_with(b".AssetFileDef") => {
-                text.encoded::<AssetFileDef>().map(|value| self.value = value)
-            }
+            _ if name.ends_with(b".AssetFileDef") => text
+                .encoded::<AssetFileDef>()
+                .map(|value| self.value = value),
             _ => text.skip_value(),
         }
     }
@@ -291,7 +291,11 @@ impl Fields for Any {
 
 impl NodeDef {
     pub fn attr(&self, name: &str) -> Option<&AttrValue> {
-        self.attr.iter().rev().find(|entry| entry.key == name).map(|entry| &entry.value)
+        self.attr
+            .iter()
+            .rev()
+            .find(|entry| entry.key == name)
+            .map(|entry| &entry.value)
     }
 }
 
@@ -337,7 +341,11 @@ impl TensorShapeProto {
     pub fn of(sizes: Option<Vec<i64>>) -> Self {
         Self {
             unknown_rank: sizes.is_none(),
-            dim: sizes.into_iter().flatten().map(|size| ShapeDim { size }).collect(),
+            dim: sizes
+                .into_iter()
+                .flatten()
+                .map(|size| ShapeDim { size })
+                .collect(),
         }
     }
 
@@ -348,8 +356,11 @@ impl TensorShapeProto {
 
     /// The sizes of a stored tensor, unless they are unknown or absurd.
     pub fn stored_sizes(&self) -> Option<Vec<usize>> {
-        let sizes: Vec<usize> =
-            self.sizes()?.into_iter().map(|size| size.try_into().ok()).collect::<Option<_>>()?;
+        let sizes: Vec<usize> = self
+            .sizes()?
+            .into_iter()
+            .map(|size| size.try_into().ok())
+            .collect::<Option<_>>()?;
         unmoor_graph::element_count(&sizes)
             .filter(|_| sizes.len() < unmoor_graph::Fact::MAX_RANK)
             .map(|_| sizes)

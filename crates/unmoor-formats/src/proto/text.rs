@@ -30,7 +30,10 @@ pub fn first_text_field(bytes: &[u8]) -> Option<&[u8]> {
 pub fn parse<M: Fields>(bytes: &[u8]) -> Read<M> {
     let (mut message, mut text) = (M::default(), Reader::new(bytes));
     text.fields(&mut message, None).map_err(|cause| {
-        let line = 1 + bytes[..bytes.len() - text.rest.len()].iter().filter(|&&byte| byte == b'\n').count();
+        let line = 1 + bytes[..bytes.len() - text.rest.len()]
+            .iter()
+            .filter(|&&byte| byte == b'\n')
+            .count();
         format!("line {line}: {cause}")
     })?;
     Ok(message)
@@ -53,13 +56,21 @@ impl Fields for Ignored {
 
 impl<'a> Reader<'a> {
     fn new(bytes: &'a [u8]) -> Self {
-        Self { rest: bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(bytes), depth: 0 }
+        Self {
+            rest: bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(bytes),
+            depth: 0,
+        }
     }
 
     fn take_while(&mut self, limit: usize, wanted: impl Fn(u8) -> bool) -> &'a [u8] {
         let taken;
-        (taken, self.rest) =
-            self.rest.split_at(self.rest.iter().take(limit).take_while(|&&b| wanted(b)).count());
+        (taken, self.rest) = self.rest.split_at(
+            self.rest
+                .iter()
+                .take(limit)
+                .take_while(|&&b| wanted(b))
+                .count(),
+        );
         taken
     }
 
@@ -86,7 +97,9 @@ impl<'a> Reader<'a> {
 
     fn word(&mut self) -> &'a [u8] {
         self.peek();
-        self.take_while(usize::MAX, |byte| byte.is_ascii_alphanumeric() || b"_.+-".contains(&byte))
+        self.take_while(usize::MAX, |byte| {
+            byte.is_ascii_alphanumeric() || b"_.+-".contains(&byte)
+        })
     }
 
     fn scalar<T>(&mut self, what: &str, parse: impl Fn(&str) -> Option<T>) -> Read<T> {
@@ -100,7 +113,13 @@ impl<'a> Reader<'a> {
         while self.peek() != close {
             // The type of an `Any` stands in brackets, in place of a name.
             let name = match self.eat(b'[') {
-                true => (self.take_while(usize::MAX, |byte| byte != b']'), self.eat(b']')).0,
+                true => {
+                    (
+                        self.take_while(usize::MAX, |byte| byte != b']'),
+                        self.eat(b']'),
+                    )
+                        .0
+                }
                 false => self.word(),
             };
             if name.is_empty() {
@@ -151,9 +170,9 @@ impl<'a> Reader<'a> {
         while let Some(quote @ (b'"' | b'\'')) = self.peek() {
             self.eat(quote);
             loop {
-                bytes.extend(
-                    self.take_while(usize::MAX, |byte| byte != quote && byte != b'\\' && byte != b'\n'),
-                );
+                bytes.extend(self.take_while(usize::MAX, |byte| {
+                    byte != quote && byte != b'\\' && byte != b'\n'
+                }));
                 match self.rest.split_off_first() {
                     Some(b'\\') => self.escape(&mut bytes)?,
                     Some(&byte) if byte == quote => break,
@@ -181,11 +200,16 @@ impl<'a> Reader<'a> {
         match *self.rest.split_off_first().ok_or_else(invalid)? {
             b'x' | b'X' => out.push(self.number(16, 2).ok_or_else(invalid)? as u8),
             letter @ (b'u' | b'U') => {
-                let code = self.number(16, if letter == b'u' { 4 } else { 8 }).and_then(char::from_u32);
+                let code = self
+                    .number(16, if letter == b'u' { 4 } else { 8 })
+                    .and_then(char::from_u32);
                 out.extend(code.ok_or_else(invalid)?.to_string().bytes());
             }
             letter => {
-                let known = b"abfnrtv\\'\"?".iter().position(|&known| known == letter).ok_or_else(invalid)?;
+                let known = b"abfnrtv\\'\"?"
+                    .iter()
+                    .position(|&known| known == letter)
+                    .ok_or_else(invalid)?;
                 out.push(b"\x07\x08\x0c\n\r\t\x0b\\'\"?"[known]);
             }
         }
@@ -195,7 +219,9 @@ impl<'a> Reader<'a> {
 
 impl<M: Fields> FromText for M {
     fn read(&mut self, text: &mut Reader) -> Read {
-        let Some((_, close)) = [(b'{', b'}'), (b'<', b'>')].into_iter().find(|&(open, _)| text.eat(open))
+        let Some((_, close)) = [(b'{', b'}'), (b'<', b'>')]
+            .into_iter()
+            .find(|&(open, _)| text.eat(open))
         else {
             return text.expected("'{'");
         };
@@ -267,14 +293,26 @@ mod tests {
         let node = &parse::<GraphDef>(text.as_bytes()).unwrap().node[0];
         assert_eq!((&*node.name, node.input.join("+")), ("abc\n", "x+y".into()));
         let list = node.attr("v").unwrap().list.as_ref().unwrap();
-        assert_eq!((&list.f[..], &list.r#type[..]), (&[f32::NEG_INFINITY, 1.5][..], &[9][..]));
+        assert_eq!(
+            (&list.f[..], &list.r#type[..]),
+            (&[f32::NEG_INFINITY, 1.5][..], &[9][..])
+        );
     }
 
     #[test]
     fn names_the_line_of_a_fault() {
         let fault = |text: &str| parse::<GraphDef>(text.as_bytes()).unwrap_err();
-        assert_eq!(fault("node {\n name: 'a'\n"), "line 3: expected a field name, but the text ends");
-        assert_eq!(fault("node { name: 5 }"), "line 1: expected a string, found '5'");
-        assert_eq!(fault(&"a {".repeat(100_000)), "line 1: messages nest over 100 deep");
+        assert_eq!(
+            fault("node {\n name: 'a'\n"),
+            "line 3: expected a field name, but the text ends"
+        );
+        assert_eq!(
+            fault("node { name: 5 }"),
+            "line 1: expected a string, found '5'"
+        );
+        assert_eq!(
+            fault(&"a {".repeat(100_000)),
+            "line 1: messages nest over 100 deep"
+        );
     }
 }

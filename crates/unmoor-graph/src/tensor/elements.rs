@@ -6,11 +6,24 @@ use super::Tensor;
 use crate::DType::{self, *};
 
 fn decode<const WIDTH: usize, T>(bytes: &[u8], read: impl Fn([u8; WIDTH]) -> T) -> Vec<T> {
-    bytes.as_chunks().0.iter().map(|&element| read(element)).collect()
+    bytes
+        .as_chunks()
+        .0
+        .iter()
+        .map(|&element| read(element))
+        .collect()
 }
 
-fn encode<const WIDTH: usize, T: Copy>(numbers: &[T], out: &mut [u8], write: impl Fn(T) -> [u8; WIDTH]) {
-    out.as_chunks_mut().0.iter_mut().zip(numbers).for_each(|(element, &number)| *element = write(number));
+fn encode<const WIDTH: usize, T: Copy>(
+    numbers: &[T],
+    out: &mut [u8],
+    write: impl Fn(T) -> [u8; WIDTH],
+) {
+    out.as_chunks_mut()
+        .0
+        .iter_mut()
+        .zip(numbers)
+        .for_each(|(element, &number)| *element = write(number));
 }
 
 fn read_floats(dtype: DType, bytes: &[u8]) -> Vec<f64> {
@@ -19,7 +32,10 @@ fn read_floats(dtype: DType, bytes: &[u8]) -> Vec<f64> {
         BF16 => decode(bytes, |b| bf16::from_le_bytes(b).to_f64()),
         F32 => decode(bytes, |b| f32::from_le_bytes(b).into()),
         F64 => decode(bytes, f64::from_le_bytes),
-        _ => read_ints(dtype, bytes).into_iter().map(|int| int as f64).collect(),
+        _ => read_ints(dtype, bytes)
+            .into_iter()
+            .map(|int| int as f64)
+            .collect(),
     }
 }
 
@@ -34,7 +50,10 @@ fn read_ints(dtype: DType, bytes: &[u8]) -> Vec<i128> {
         U16 => decode(bytes, |b| u16::from_le_bytes(b).into()),
         U32 => decode(bytes, |b| u32::from_le_bytes(b).into()),
         U64 => decode(bytes, |b| u64::from_le_bytes(b).into()),
-        F16 | BF16 | F32 | F64 => read_floats(dtype, bytes).into_iter().map(|float| float as i128).collect(),
+        F16 | BF16 | F32 | F64 => read_floats(dtype, bytes)
+            .into_iter()
+            .map(|float| float as i128)
+            .collect(),
     }
 }
 
@@ -45,7 +64,11 @@ fn write_floats(dtype: DType, floats: &[f64], out: &mut [u8]) {
         BF16 => encode(floats, out, |x| bf16::from_f32(x as f32).to_le_bytes()),
         F32 => encode(floats, out, |x| (x as f32).to_le_bytes()),
         F64 => encode(floats, out, f64::to_le_bytes),
-        _ => write_ints(dtype, &floats.iter().map(|&x| x as i128).collect::<Vec<_>>(), out),
+        _ => write_ints(
+            dtype,
+            &floats.iter().map(|&x| x as i128).collect::<Vec<_>>(),
+            out,
+        ),
     }
 }
 
@@ -56,15 +79,20 @@ fn write_ints(dtype: DType, ints: &[i128], out: &mut [u8]) {
         I16 | U16 => encode(ints, out, |x| (x as u16).to_le_bytes()),
         I32 | U32 => encode(ints, out, |x| (x as u32).to_le_bytes()),
         I64 | U64 => encode(ints, out, |x| (x as u64).to_le_bytes()),
-        F16 | BF16 | F32 | F64 => {
-            write_floats(dtype, &ints.iter().map(|&x| x as f64).collect::<Vec<_>>(), out)
-        }
+        F16 | BF16 | F32 | F64 => write_floats(
+            dtype,
+            &ints.iter().map(|&x| x as f64).collect::<Vec<_>>(),
+            out,
+        ),
     }
 }
 
 pub(super) fn convert(from: DType, bytes: &[u8], to: DType, out: &mut [u8]) {
     const BATCH: usize = 4096;
-    for (bytes, out) in bytes.chunks(BATCH * from.width()).zip(out.chunks_mut(BATCH * to.width())) {
+    for (bytes, out) in bytes
+        .chunks(BATCH * from.width())
+        .zip(out.chunks_mut(BATCH * to.width()))
+    {
         match from.is_float() {
             true => write_floats(to, &read_floats(from, bytes), out),
             false => write_ints(to, &read_ints(from, bytes), out),
@@ -109,14 +137,21 @@ impl Tensor {
 
     /// The elements as integers, saturated to 64 bits.
     pub fn ints(&self) -> Vec<i64> {
-        self.wide_ints().into_iter().map(|int| int.clamp(i64::MIN.into(), i64::MAX.into()) as i64).collect()
+        self.wide_ints()
+            .into_iter()
+            .map(|int| int.clamp(i64::MIN.into(), i64::MAX.into()) as i64)
+            .collect()
     }
 
     /// Whether every element of a numeric tensor passes a test. Stops at the first block that fails.
     pub fn all(&self, test: impl Fn(f64) -> bool) -> bool {
         let passes = |range| {
-            self.lend(range, &mut Vec::new(), |bytes| read_floats(self.dtype, bytes).into_iter().all(&test))
+            self.lend(range, &mut Vec::new(), |bytes| {
+                read_floats(self.dtype, bytes).into_iter().all(&test)
+            })
         };
-        self.dtype != Str && passes(0..self.len().min(4)) && (self.len() <= 4 || self.blocks().all(passes))
+        self.dtype != Str
+            && passes(0..self.len().min(4))
+            && (self.len() <= 4 || self.blocks().all(passes))
     }
 }

@@ -34,13 +34,17 @@ pub struct Tensor {
 
 /// The number of elements of a shape, unless it is absurd.
 pub fn element_count(shape: &[usize]) -> Option<usize> {
-    let bound = shape.iter().try_fold(1usize, |count, &size| count.checked_mul(size.max(1)))?;
+    let bound = shape
+        .iter()
+        .try_fold(1usize, |count, &size| count.checked_mul(size.max(1)))?;
     (bound <= isize::MAX as usize / 16).then(|| shape.iter().product())
 }
 
 /// How many elements apart the neighbours along each axis lie.
 pub fn row_major_strides(shape: &[usize]) -> Vec<usize> {
-    (1..=shape.len()).map(|axis| shape[axis..].iter().product()).collect()
+    (1..=shape.len())
+        .map(|axis| shape[axis..].iter().product())
+        .collect()
 }
 
 impl Tensor {
@@ -48,7 +52,11 @@ impl Tensor {
     pub fn from_stored(dtype: DType, shape: Vec<usize>, stored: Arc<Stored>) -> Option<Self> {
         let fits = dtype != DType::Str && element_count(&shape)? * dtype.width() == stored.len();
         stored.dtype.get_or_init(|| dtype);
-        fits.then(|| Self { dtype, shape, recipe: Arc::new(Recipe::Stored(stored)) })
+        fits.then(|| Self {
+            dtype,
+            shape,
+            recipe: Arc::new(Recipe::Stored(stored)),
+        })
     }
 
     /// The same, for bytes that have no checksum.
@@ -58,17 +66,29 @@ impl Tensor {
 
     /// A vector of strings.
     pub fn from_strings(strings: Vec<Bytes>) -> Self {
-        Self { dtype: DType::Str, shape: vec![strings.len()], recipe: Arc::new(Recipe::Strings(strings)) }
+        Self {
+            dtype: DType::Str,
+            shape: vec![strings.len()],
+            recipe: Arc::new(Recipe::Strings(strings)),
+        }
     }
 
     fn owned(dtype: DType, shape: Vec<usize>, bytes: Vec<u8>) -> Self {
         let stored = Stored::new(bytes.into(), None);
         stored.dtype.get_or_init(|| dtype);
-        Self { dtype, shape, recipe: Arc::new(Recipe::Stored(stored)) }
+        Self {
+            dtype,
+            shape,
+            recipe: Arc::new(Recipe::Stored(stored)),
+        }
     }
 
     fn pending(dtype: DType, shape: Vec<usize>, recipe: Recipe) -> Self {
-        let tensor = Self { dtype, shape, recipe: Arc::new(recipe) };
+        let tensor = Self {
+            dtype,
+            shape,
+            recipe: Arc::new(recipe),
+        };
         if tensor.len() <= SMALL || tensor.recipe.steps() > MAX_STEPS {
             return Self::owned(dtype, tensor.shape.clone(), tensor.to_bytes());
         }
@@ -110,8 +130,15 @@ impl Tensor {
 
     /// The same elements in another shape of the same size.
     pub fn reshape(&self, shape: &[usize]) -> Self {
-        assert_eq!(shape.iter().product::<usize>(), self.len(), "a reshape keeps the size");
-        Self { shape: shape.to_vec(), ..self.clone() }
+        assert_eq!(
+            shape.iter().product::<usize>(),
+            self.len(),
+            "a reshape keeps the size"
+        );
+        Self {
+            shape: shape.to_vec(),
+            ..self.clone()
+        }
     }
 
     /// Axis `i` of the result is axis `order[i]` of this tensor.
@@ -150,10 +177,19 @@ impl Tensor {
     /// The elements at these row-major positions, as a vector.
     pub fn pick(&self, positions: &[usize]) -> Self {
         if self.dtype == DType::Str {
-            return Self::from_strings(positions.iter().map(|&at| self.strings()[at].clone()).collect());
+            return Self::from_strings(
+                positions
+                    .iter()
+                    .map(|&at| self.strings()[at].clone())
+                    .collect(),
+            );
         }
         let (bytes, width) = (self.to_bytes(), self.dtype.width());
-        let picked = positions.iter().flat_map(|&at| &bytes[at * width..][..width]).copied().collect();
+        let picked = positions
+            .iter()
+            .flat_map(|&at| &bytes[at * width..][..width])
+            .copied()
+            .collect();
         Self::owned(self.dtype, vec![positions.len()], picked)
     }
 
@@ -167,10 +203,21 @@ impl Tensor {
 
     /// Multiplies a float32 tensor by one factor for each position along `axis`.
     pub fn scale(&self, axis: usize, factors: &[f64]) -> Self {
-        assert!(self.dtype == DType::F32 && factors.len() == self.shape[axis], "one factor for each slice");
+        assert!(
+            self.dtype == DType::F32 && factors.len() == self.shape[axis],
+            "one factor for each slice"
+        );
         let factors = factors.iter().map(|&factor| factor as f32).collect();
         let run = self.shape[axis + 1..].iter().product();
-        Self::pending(self.dtype, self.shape.clone(), Recipe::Scaled { base: self.clone(), factors, run })
+        Self::pending(
+            self.dtype,
+            self.shape.clone(),
+            Recipe::Scaled {
+                base: self.clone(),
+                factors,
+                run,
+            },
+        )
     }
 
     /// Joins tensors that agree in everything but `axis`.
@@ -180,12 +227,19 @@ impl Tensor {
         let run = |part: &Tensor| part.shape[axis..].iter().product::<usize>();
         if parts[0].dtype == DType::Str {
             let rows = 0..shape[..axis].iter().product();
-            let row =
-                |row| parts.iter().flat_map(move |part| &part.strings()[row * run(part)..][..run(part)]);
+            let row = |row| {
+                parts
+                    .iter()
+                    .flat_map(move |part| &part.strings()[row * run(part)..][..run(part)])
+            };
             return Self::from_strings(rows.flat_map(row).cloned().collect()).reshape(&shape);
         }
         let parts: Vec<_> = parts.iter().map(|part| (part.clone(), run(part))).collect();
-        let steps = 1 + parts.iter().map(|(part, _)| part.recipe.steps()).max().unwrap_or(0);
+        let steps = 1 + parts
+            .iter()
+            .map(|(part, _)| part.recipe.steps())
+            .max()
+            .unwrap_or(0);
         Self::pending(parts[0].0.dtype, shape, Recipe::Joined { parts, steps })
     }
 

@@ -31,7 +31,12 @@ impl Tile {
 
 impl From<Range<usize>> for Tile {
     fn from(range: Range<usize>) -> Self {
-        Self { start: range.start, run: range.len(), step: range.len(), count: 1 }
+        Self {
+            start: range.start,
+            run: range.len(),
+            step: range.len(),
+            count: 1,
+        }
     }
 }
 
@@ -69,28 +74,44 @@ impl Recipe {
 impl Tensor {
     /// Ranges of elements that cover the tensor, each cheap to [`lend`](Self::lend) on its own.
     pub fn blocks(&self) -> impl Iterator<Item = Range<usize>> + use<> {
-        let (length, size) = (self.len(), (BLOCK_BYTES / self.dtype.width()).next_multiple_of(self.grain()));
-        (0..length).step_by(size).map(move |start| start..length.min(start + size))
+        let (length, size) = (
+            self.len(),
+            (BLOCK_BYTES / self.dtype.width()).next_multiple_of(self.grain()),
+        );
+        (0..length)
+            .step_by(size)
+            .map(move |start| start..length.min(start + size))
     }
 
     /// Parts that cover the tensor, for a writer that can seek. Each block of a large transposed tensor would
     /// read from all of its pages, so that is cut both ways.
     pub fn tiles(&self) -> Vec<Tile> {
-        let Some(step) = self.scattered_row_length() else { return self.blocks().map(Tile::from).collect() };
+        let Some(step) = self.scattered_row_length() else {
+            return self.blocks().map(Tile::from).collect();
+        };
         let rows = self.len() / step;
         let height = rows.min(TILE.0.max(TILE.0 * TILE.1 / step));
         let width = TILE.0 * TILE.1 / height;
         let tile = |top: usize, left: usize| match height.min(rows - top) {
             count if width >= step => Tile::from(top * step..(top + count) * step),
-            count => Tile { start: top * step + left, run: width.min(step - left), step, count },
+            count => Tile {
+                start: top * step + left,
+                run: width.min(step - left),
+                step,
+                count,
+            },
         };
         let lefts = (0..step).step_by(width);
-        lefts.flat_map(|left| (0..rows).step_by(height).map(move |top| tile(top, left))).collect()
+        lefts
+            .flat_map(|left| (0..rows).step_by(height).map(move |top| tile(top, left)))
+            .collect()
     }
 
     fn scattered_row_length(&self) -> Option<usize> {
         match &*self.recipe {
-            Recipe::View(base, view) if base.recipe.steps() == 0 && self.byte_len() > MAX_RESIDENT => {
+            Recipe::View(base, view)
+                if base.recipe.steps() == 0 && self.byte_len() > MAX_RESIDENT =>
+            {
                 Some(view.plan().row_length()).filter(|&length| length > 1)
             }
             Recipe::Cast(base) | Recipe::Scaled { base, .. } => base.scattered_row_length(),
@@ -106,20 +127,28 @@ impl Tensor {
         mut borrower: impl FnMut(usize, &[u8]) -> Result<(), E>,
     ) -> Result<(), E> {
         if tile.count == 1 {
-            return self
-                .lend(tile.start..tile.start + tile.run, scratch, |bytes| borrower(tile.start, bytes));
+            return self.lend(tile.start..tile.start + tile.run, scratch, |bytes| {
+                borrower(tile.start, bytes)
+            });
         }
         let run = tile.run * self.dtype.width();
         scratch.resize(scratch.len().max(tile.count * run), 0);
         self.read_tile(tile, &mut scratch[..tile.count * run]);
-        tile.starts().zip(scratch.chunks(run)).try_for_each(|(start, bytes)| borrower(start, bytes))
+        tile.starts()
+            .zip(scratch.chunks(run))
+            .try_for_each(|(start, bytes)| borrower(start, bytes))
     }
 
     fn read_tile(&self, tile: Tile, out: &mut [u8]) {
         match &*self.recipe {
             Recipe::View(base, view) => {
                 let (top, left) = (tile.start / tile.step, tile.start % tile.step);
-                read_window(base, &view.plan(), (top..top + tile.count, left..left + tile.run), out);
+                read_window(
+                    base,
+                    &view.plan(),
+                    (top..top + tile.count, left..left + tile.run),
+                    out,
+                );
             }
             Recipe::Cast(base) => {
                 let mut bytes = vec![0; tile.count * tile.run * base.dtype.width()];
@@ -128,7 +157,9 @@ impl Tensor {
             }
             Recipe::Scaled { base, factors, run } => {
                 base.read_tile(tile, out);
-                let runs = tile.starts().zip(out.as_chunks_mut().0.chunks_mut(tile.run));
+                let runs = tile
+                    .starts()
+                    .zip(out.as_chunks_mut().0.chunks_mut(tile.run));
                 runs.for_each(|(start, elements)| scale(elements, start, factors, *run));
             }
             _ => unreachable!("only a view is cut both ways"),
@@ -182,7 +213,9 @@ impl Tensor {
         match &*self.recipe {
             _ if range.is_empty() => {}
             Recipe::Strings(_) => {}
-            Recipe::Stored(_) => self.lend(range, &mut Vec::new(), |bytes| out.copy_from_slice(bytes)),
+            Recipe::Stored(_) => {
+                self.lend(range, &mut Vec::new(), |bytes| out.copy_from_slice(bytes))
+            }
             Recipe::View(base, view) => read_view(base, view, range, out),
             Recipe::Cast(base) => {
                 base.lend(range, &mut Vec::new(), |bytes| {
@@ -204,7 +237,12 @@ fn read_view(base: &Tensor, view: &Strided, range: Range<usize>, out: &mut [u8])
     let rows = range.start / row..range.end.div_ceil(row);
     if rows.len() * row != range.len() {
         let mut whole_rows = vec![0; rows.len() * row * width];
-        read_view(base, view, rows.start * row..rows.end * row, &mut whole_rows);
+        read_view(
+            base,
+            view,
+            rows.start * row..rows.end * row,
+            &mut whole_rows,
+        );
         return out.copy_from_slice(&whole_rows[range.start % row * width..][..out.len()]);
     }
     read_window(base, &plan, (rows, 0..row), out);
@@ -224,7 +262,9 @@ fn read_window(base: &Tensor, plan: &Plan, window: (Range<usize>, Range<usize>),
             let (bytes, mut touched) = stored.lend_sparsely();
             copy((bytes, 0), Some(&mut touched));
         }
-        _ => base.lend(span.clone(), &mut Vec::new(), |bytes| copy((bytes, span.start), None)),
+        _ => base.lend(span.clone(), &mut Vec::new(), |bytes| {
+            copy((bytes, span.start), None)
+        }),
     }
 }
 
@@ -236,11 +276,17 @@ fn scale(mut elements: &mut [[u8; 4]], mut position: usize, factors: &[f32], run
     let period = if run == 1 { factors.len() } else { run };
     while !elements.is_empty() {
         let stretch;
-        (stretch, elements) = elements.split_at_mut((period - position % period).min(elements.len()));
+        (stretch, elements) =
+            elements.split_at_mut((period - position % period).min(elements.len()));
         let factors = &factors[position / run % factors.len()..];
         match run {
-            1 => stretch.iter_mut().zip(factors).for_each(|(element, &factor)| times(element, factor)),
-            _ => stretch.iter_mut().for_each(|element| times(element, factors[0])),
+            1 => stretch
+                .iter_mut()
+                .zip(factors)
+                .for_each(|(element, &factor)| times(element, factor)),
+            _ => stretch
+                .iter_mut()
+                .for_each(|element| times(element, factors[0])),
         }
         position += stretch.len();
     }
@@ -251,14 +297,16 @@ fn read_joined(parts: &[(Tensor, usize)], range: Range<usize>, width: usize, out
     let mut column = 0;
     for (part, run) in parts {
         // How many of the first `end` elements come from this part.
-        let before =
-            |end: usize| end / row_length * run + (end % row_length).saturating_sub(column).min(*run);
+        let before = |end: usize| {
+            end / row_length * run + (end % row_length).saturating_sub(column).min(*run)
+        };
         let wanted = before(range.start)..before(range.end);
         part.lend(wanted.clone(), &mut Vec::new(), |mut bytes| {
             let mut position = wanted.start;
             while !bytes.is_empty() {
                 let stretch;
-                (stretch, bytes) = bytes.split_at(((run - position % run) * width).min(bytes.len()));
+                (stretch, bytes) =
+                    bytes.split_at(((run - position % run) * width).min(bytes.len()));
                 let target = position / run * row_length + column + position % run - range.start;
                 out[target * width..][..stretch.len()].copy_from_slice(stretch);
                 position += stretch.len() / width;

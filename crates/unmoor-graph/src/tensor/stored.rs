@@ -83,9 +83,17 @@ fn is_finite(dtype: Option<&DType>, bytes: &[u8]) -> bool {
 impl Stored {
     /// Wraps bytes without reading them.
     pub fn new(blob: Blob, expected_crc32c: Option<u32>) -> Arc<Self> {
-        let pieces = (0..blob.len().div_ceil(PIECE)).map(|_| Piece::default()).collect();
+        let pieces = (0..blob.len().div_ceil(PIECE))
+            .map(|_| Piece::default())
+            .collect();
         let was_read = AtomicBool::new(false);
-        Arc::new(Self { blob, expected: expected_crc32c, dtype: OnceLock::new(), pieces, was_read })
+        Arc::new(Self {
+            blob,
+            expected: expected_crc32c,
+            dtype: OnceLock::new(),
+            pieces,
+            was_read,
+        })
     }
 
     pub(super) fn len(&self) -> usize {
@@ -112,7 +120,9 @@ impl Stored {
         let covered = (range.start.div_ceil(PIECE)..self.pieces.len())
             .take_while(|&index| self.piece(index).end <= range.end);
         let claim = |&index: &usize| !self.pieces[index].is_claimed.swap(true, Ordering::Relaxed);
-        covered.filter(claim).for_each(|index| _ = self.examine(index));
+        covered
+            .filter(claim)
+            .for_each(|index| _ = self.examine(index));
         let result = borrower(&self.blob[range.clone()]);
         self.blob.release(range);
         result
@@ -121,14 +131,28 @@ impl Stored {
     /// Lends all bytes for scattered reads. They are examined later, in order.
     pub(super) fn lend_sparsely(&self) -> (&[u8], Touched<'_>) {
         self.was_read.store(true, Ordering::Relaxed);
-        (&self.blob, Touched { blob: &self.blob, span: 0..0, mapped: 0 })
+        (
+            &self.blob,
+            Touched {
+                blob: &self.blob,
+                span: 0..0,
+                mapped: 0,
+            },
+        )
     }
 
     /// Every piece. Reads only what was not read before.
     fn examined(&self) -> impl Iterator<Item = (Examined, usize)> {
         (0..self.pieces.len()).map(|index| {
             let unread = || self.lend(self.piece(index), |_| self.examine(index));
-            (self.pieces[index].examined.get().copied().unwrap_or_else(unread), self.piece(index).len())
+            (
+                self.pieces[index]
+                    .examined
+                    .get()
+                    .copied()
+                    .unwrap_or_else(unread),
+                self.piece(index).len(),
+            )
         })
     }
 
@@ -139,8 +163,11 @@ impl Stored {
 
     /// Whether the bytes have their checksum.
     pub fn is_intact(&self) -> bool {
-        let checksums = self.examined().map(|(piece, length)| (piece.checksum, length));
-        self.expected.is_none_or(|expected| join_crc32c(checksums) == expected)
+        let checksums = self
+            .examined()
+            .map(|(piece, length)| (piece.checksum, length));
+        self.expected
+            .is_none_or(|expected| join_crc32c(checksums) == expected)
     }
 
     pub(super) fn is_finite(&self) -> bool {

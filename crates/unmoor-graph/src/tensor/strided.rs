@@ -23,7 +23,15 @@ pub(super) struct Strided {
 impl Strided {
     pub fn whole(shape: &[usize]) -> Self {
         let axes = shape.iter().zip(row_major_strides(shape));
-        Self { offset: 0, axes: axes.map(|(&size, stride)| Axis { size, stride: stride as isize }).collect() }
+        Self {
+            offset: 0,
+            axes: axes
+                .map(|(&size, stride)| Axis {
+                    size,
+                    stride: stride as isize,
+                })
+                .collect(),
+        }
     }
 
     pub fn shape(&self) -> Vec<usize> {
@@ -37,17 +45,26 @@ impl Strided {
             1 => Some(Axis { size, stride: 0 }),
             _ => long.next().filter(|axis| axis.size == size),
         };
-        Some(Self { offset: self.offset, axes: shape.iter().map(axis).collect::<Option<_>>()? })
+        Some(Self {
+            offset: self.offset,
+            axes: shape.iter().map(axis).collect::<Option<_>>()?,
+        })
     }
 
     pub fn permute(self, order: &[usize]) -> Self {
-        Self { axes: order.iter().map(|&axis| self.axes[axis]).collect(), ..self }
+        Self {
+            axes: order.iter().map(|&axis| self.axes[axis]).collect(),
+            ..self
+        }
     }
 
     pub fn slice(mut self, axis: usize, start: usize, count: usize, step: isize) -> Self {
         let stride = self.axes[axis].stride;
         self.offset += start as isize * stride;
-        self.axes[axis] = Axis { size: count, stride: if count > 1 { stride * step } else { 0 } };
+        self.axes[axis] = Axis {
+            size: count,
+            stride: if count > 1 { stride * step } else { 0 },
+        };
         self
     }
 
@@ -65,12 +82,19 @@ impl Strided {
         for &axis in self.axes.iter().filter(|axis| axis.size != 1) {
             match merged.last_mut() {
                 Some(outer) if outer.stride == axis.stride * axis.size as isize => {
-                    *outer = Axis { size: outer.size * axis.size, stride: axis.stride };
+                    *outer = Axis {
+                        size: outer.size * axis.size,
+                        stride: axis.stride,
+                    };
                 }
                 _ => merged.push(axis),
             }
         }
-        if merged.is_empty() { vec![Axis { size: 1, stride: 1 }] } else { merged }
+        if merged.is_empty() {
+            vec![Axis { size: 1, stride: 1 }]
+        } else {
+            merged
+        }
     }
 
     pub fn is_all_of(&self, count: usize) -> bool {
@@ -80,17 +104,26 @@ impl Strided {
     /// The position of every element in the base.
     pub fn positions(&self) -> Vec<usize> {
         let count = self.axes.iter().map(|axis| axis.size).product();
-        offsets(&self.axes, 0..count).into_iter().map(|offset| (self.offset + offset) as usize).collect()
+        offsets(&self.axes, 0..count)
+            .into_iter()
+            .map(|offset| (self.offset + offset) as usize)
+            .collect()
     }
 
     /// The same window, split at the axis along which the base is read most densely.
     pub fn plan(&self) -> Plan {
         let mut outer = self.merged();
-        let density = |&position: &usize| (outer[position].stride == 0, outer[position].stride.abs());
+        let density =
+            |&position: &usize| (outer[position].stride == 0, outer[position].stride.abs());
         let dense = (0..outer.len()).rev().min_by_key(density).unwrap_or(0);
         let inner = outer.split_off(dense + 1);
         let dense = outer.remove(dense);
-        Plan { offset: self.offset, outer, dense, inner }
+        Plan {
+            offset: self.offset,
+            outer,
+            dense,
+            inner,
+        }
     }
 }
 
@@ -101,7 +134,10 @@ fn offsets(axes: &[Axis], range: Range<usize>) -> Vec<isize> {
         None => return vec![0],
         Some(split) => split,
     };
-    let lines = offsets(outer, range.start / last.size..range.end.div_ceil(last.size));
+    let lines = offsets(
+        outer,
+        range.start / last.size..range.end.div_ceil(last.size),
+    );
     let (mut all, mut along) = (Vec::with_capacity(range.len()), range.start % last.size);
     for line in lines {
         let end = last.size.min(along + range.len() - all.len());
@@ -147,7 +183,11 @@ impl Plan {
 
     /// The part of the base that these rows touch.
     pub fn span(&self, rows: Range<usize>) -> Range<usize> {
-        let reach = || self.inner.iter().map(|axis| (axis.size as isize - 1) * axis.stride);
+        let reach = || {
+            self.inner
+                .iter()
+                .map(|axis| (axis.size as isize - 1) * axis.stride)
+        };
         let (mut low, mut high) = (isize::MAX, 0);
         for (first, count) in self.stretches(rows) {
             let last = first + (count as isize - 1) * self.dense.stride;
@@ -167,9 +207,16 @@ impl Plan {
         out: &mut [u8],
         mut touched: Option<&mut Touched>,
     ) {
-        let (source, mut out) = (source.as_chunks::<WIDTH>().0, out.as_chunks_mut::<WIDTH>().0);
+        let (source, mut out) = (
+            source.as_chunks::<WIDTH>().0,
+            out.as_chunks_mut::<WIDTH>().0,
+        );
         let (columns, stride) = (offsets(&self.inner, columns), self.dense.stride);
-        let band = if touched.is_some() { BAND } else { columns.len() };
+        let band = if touched.is_some() {
+            BAND
+        } else {
+            columns.len()
+        };
         for (first, count) in self.stretches(rows) {
             let first = first - start as isize;
             let target;
@@ -178,13 +225,24 @@ impl Plan {
                 if stride == 1 && columns.len() == 1 {
                     target.copy_from_slice(&source[(first + columns[0]) as usize..][..count]);
                 } else {
-                    let lines = Lines { source, first, stride, columns: band_columns };
+                    let lines = Lines {
+                        source,
+                        first,
+                        stride,
+                        columns: band_columns,
+                    };
                     lines.copy_rows(count, &mut target[index * band..], columns.len());
                 }
                 if let Some(touched) = &mut touched {
                     for column in band_columns {
-                        let (first, last) = (first + column, first + column + (count as isize - 1) * stride);
-                        touched.add(first.min(last) as usize * WIDTH..(first.max(last) as usize + 1) * WIDTH);
+                        let (first, last) = (
+                            first + column,
+                            first + column + (count as isize - 1) * stride,
+                        );
+                        touched.add(
+                            first.min(last) as usize * WIDTH
+                                ..(first.max(last) as usize + 1) * WIDTH,
+                        );
                     }
                 }
             }

@@ -12,14 +12,28 @@ struct Plain {
 
 impl Plain {
     fn at(&self, index: &[usize]) -> f64 {
-        self.values[index.iter().zip(row_major_strides(&self.shape)).map(|(i, s)| i * s).sum::<usize>()]
+        self.values[index
+            .iter()
+            .zip(row_major_strides(&self.shape))
+            .map(|(i, s)| i * s)
+            .sum::<usize>()]
     }
 
     fn build(shape: Vec<usize>, value: impl Fn(Vec<usize>) -> f64) -> Self {
         let strides = row_major_strides(&shape);
-        let index =
-            |flat: usize| strides.iter().zip(&shape).map(|(stride, size)| flat / stride % size).collect();
-        Self { values: (0..shape.iter().product()).map(|flat| value(index(flat))).collect(), shape }
+        let index = |flat: usize| {
+            strides
+                .iter()
+                .zip(&shape)
+                .map(|(stride, size)| flat / stride % size)
+                .collect()
+        };
+        Self {
+            values: (0..shape.iter().product())
+                .map(|flat| value(index(flat)))
+                .collect(),
+            shape,
+        }
     }
 }
 
@@ -36,7 +50,10 @@ fn step(tensor: &Tensor, plain: &Plain, kind: u8, axis: usize, amount: usize) ->
             let mut order = [0, 1, 2];
             order.swap(axis, amount % 3);
             let swapped = |index: &[usize]| order.map(|axis| index[axis]).to_vec();
-            (tensor.permute(&order), Plain::build(swapped(&shape), |index| plain.at(&swapped(&index))))
+            (
+                tensor.permute(&order),
+                Plain::build(swapped(&shape), |index| plain.at(&swapped(&index))),
+            )
         }
         1 => {
             let stride = 1 + amount % 2;
@@ -60,11 +77,20 @@ fn step(tensor: &Tensor, plain: &Plain, kind: u8, axis: usize, amount: usize) ->
                 moved(shape, &|i| i % size),
             )
         }
-        4 => (tensor.slice(axis, 0, 1, 1).broadcast(&shape), moved(shape, &|_| 0)),
+        4 => (
+            tensor.slice(axis, 0, 1, 1).broadcast(&shape),
+            moved(shape, &|_| 0),
+        ),
         5 => (tensor.cast(DType::F64).cast(DType::F32), plain.clone()),
         _ => {
             shape.rotate_left(1);
-            (tensor.reshape(&shape), Plain { shape, values: plain.values.clone() })
+            (
+                tensor.reshape(&shape),
+                Plain {
+                    shape,
+                    values: plain.values.clone(),
+                },
+            )
         }
     }
 }
@@ -97,14 +123,20 @@ fn the_tiles_of_a_large_permuted_tensor_cover_it() {
     let stored = Tensor::from_bytes(
         DType::I32,
         vec![3_600_000],
-        (0..3_600_000).flat_map(i32::to_le_bytes).collect::<Vec<_>>(),
+        (0..3_600_000)
+            .flat_map(i32::to_le_bytes)
+            .collect::<Vec<_>>(),
     )
     .unwrap();
-    for (shape, order) in
-        [([1, 3000, 1200], [0, 2, 1]), ([9, 250, 1600], [2, 1, 0]), ([900, 40, 100], [1, 0, 2])]
-    {
+    for (shape, order) in [
+        ([1, 3000, 1200], [0, 2, 1]),
+        ([9, 250, 1600], [2, 1, 0]),
+        ([900, 40, 100], [1, 0, 2]),
+    ] {
         let permuted = stored.reshape(&shape).permute(&order);
-        let factors: Vec<_> = (0..shape[order[1]]).map(|at| [1.0, -1.0, 2.0][at % 3]).collect();
+        let factors: Vec<_> = (0..shape[order[1]])
+            .map(|at| [1.0, -1.0, 2.0][at % 3])
+            .collect();
         let tensor = permuted.cast(DType::F32).scale(1, &factors);
         let (strides, mut seen) = (row_major_strides(&shape), vec![0u8; tensor.len()]);
         let mut check = |start: usize, bytes: &[u8]| {
@@ -112,7 +144,10 @@ fn the_tiles_of_a_large_permuted_tensor_cover_it() {
                 let [rows, columns] = [shape[order[1]], shape[order[2]]];
                 let (i, j, k) = (at / columns / rows, at / columns % rows, at % columns);
                 let source = i * strides[order[0]] + j * strides[order[1]] + k * strides[order[2]];
-                assert_eq!(f32::from_le_bytes(element), source as f32 * factors[j] as f32);
+                assert_eq!(
+                    f32::from_le_bytes(element),
+                    source as f32 * factors[j] as f32
+                );
                 seen[at] += 1;
             }
             Ok::<_, ()>(())
@@ -144,23 +179,45 @@ fn a_checksum_covers_bytes_that_were_read_and_bytes_that_were_not() {
 
 #[test]
 fn one_number_that_is_not_finite_is_found_anywhere() {
-    for (dtype, large) in
-        [(DType::F16, 65504.0), (DType::BF16, 3e38), (DType::F32, 3e38), (DType::F64, f64::MAX)]
-    {
+    for (dtype, large) in [
+        (DType::F16, 65504.0),
+        (DType::BF16, 3e38),
+        (DType::F32, 3e38),
+        (DType::F64, f64::MAX),
+    ] {
         let numbers = [large, -large, 0.0, -1.0, 1e-7, -large, large];
         assert!(Tensor::from_floats(dtype, &numbers).is_made_of_finite());
-        for (at, odd) in (0..7).flat_map(|at| [f64::NAN, f64::INFINITY, -f64::INFINITY].map(|odd| (at, odd)))
+        for (at, odd) in
+            (0..7).flat_map(|at| [f64::NAN, f64::INFINITY, -f64::INFINITY].map(|odd| (at, odd)))
         {
             let mut spoilt = numbers;
             spoilt[at] = odd;
-            assert!(!Tensor::from_floats(dtype, &spoilt).is_made_of_finite(), "{odd} at {at} of {dtype}");
+            assert!(
+                !Tensor::from_floats(dtype, &spoilt).is_made_of_finite(),
+                "{odd} at {at} of {dtype}"
+            );
         }
     }
 }
 
 #[test]
 fn casts_truncate_floats_and_wrap_integers() {
-    assert_eq!(Tensor::from_floats(DType::F32, &[-1.7, 2.9]).cast(DType::I32).ints(), [-1, 2]);
-    assert_eq!(Tensor::from_ints(DType::I32, [-1, 300]).cast(DType::U8).ints(), [255, 44]);
-    assert_eq!(Tensor::from_floats(DType::F32, &[0.0, 0.5]).cast(DType::Bool).ints(), [0, 1]);
+    assert_eq!(
+        Tensor::from_floats(DType::F32, &[-1.7, 2.9])
+            .cast(DType::I32)
+            .ints(),
+        [-1, 2]
+    );
+    assert_eq!(
+        Tensor::from_ints(DType::I32, [-1, 300])
+            .cast(DType::U8)
+            .ints(),
+        [255, 44]
+    );
+    assert_eq!(
+        Tensor::from_floats(DType::F32, &[0.0, 0.5])
+            .cast(DType::Bool)
+            .ints(),
+        [0, 1]
+    );
 }

@@ -14,8 +14,11 @@ pub(super) struct Lines<'a, const WIDTH: usize> {
 impl<const WIDTH: usize> Lines<'_, WIDTH> {
     /// Writes `count` rows that lie `pitch` apart. Whole squares move full cache lines on both sides.
     pub fn copy_rows(&self, count: usize, target: &mut [[u8; WIDTH]], pitch: usize) {
-        let squares: &[[isize; SIDE]] =
-            if self.stride == 1 && count >= SIDE { self.columns.as_chunks().0 } else { &[] };
+        let squares: &[[isize; SIDE]] = if self.stride == 1 && count >= SIDE {
+            self.columns.as_chunks().0
+        } else {
+            &[]
+        };
         for (index, square) in squares.iter().enumerate() {
             let mut lines = [self.source; SIDE];
             for (line, column) in lines.iter_mut().zip(square) {
@@ -26,10 +29,17 @@ impl<const WIDTH: usize> Lines<'_, WIDTH> {
             for top in (0..count).step_by(SIDE).map(|top| top.min(count - SIDE)) {
                 for column in ahead {
                     prefetch(
-                        self.source.as_ptr().wrapping_offset(self.first + column + (top + SIDE) as isize - 1),
+                        self.source
+                            .as_ptr()
+                            .wrapping_offset(self.first + column + (top + SIDE) as isize - 1),
                     );
                 }
-                transpose(&lines, top, &mut target[top * pitch + index * SIDE..], pitch);
+                transpose(
+                    &lines,
+                    top,
+                    &mut target[top * pitch + index * SIDE..],
+                    pitch,
+                );
             }
         }
         let done = squares.len() * SIDE;
@@ -103,7 +113,8 @@ mod avx2 {
                 let mut columns = [_mm256_setzero_si256(); 8];
                 for (column, line) in columns.iter_mut().zip(&lines[left..]) {
                     // SAFETY: 8 elements of 4 bytes are one vector.
-                    *column = unsafe { _mm256_loadu_si256(line[from + top..][..8].as_ptr().cast()) };
+                    *column =
+                        unsafe { _mm256_loadu_si256(line[from + top..][..8].as_ptr().cast()) };
                 }
                 for (at, row) in eight_by_eight(columns).into_iter().enumerate() {
                     let elements = &mut target[(top + at) * pitch + left..][..8];
@@ -120,10 +131,17 @@ mod avx2 {
     fn eight_by_eight([a, b, c, d, e, f, g, h]: [__m256i; 8]) -> [__m256i; 8] {
         let singles = |x, y| (_mm256_unpacklo_epi32(x, y), _mm256_unpackhi_epi32(x, y));
         let pairs = |x, y| (_mm256_unpacklo_epi64(x, y), _mm256_unpackhi_epi64(x, y));
-        let halves =
-            |x, y| (_mm256_permute2x128_si256::<0x20>(x, y), _mm256_permute2x128_si256::<0x31>(x, y));
+        let halves = |x, y| {
+            (
+                _mm256_permute2x128_si256::<0x20>(x, y),
+                _mm256_permute2x128_si256::<0x31>(x, y),
+            )
+        };
         let (ab, cd, ef, gh) = (singles(a, b), singles(c, d), singles(e, f), singles(g, h));
-        let (abcd, efgh) = ((pairs(ab.0, cd.0), pairs(ab.1, cd.1)), (pairs(ef.0, gh.0), pairs(ef.1, gh.1)));
+        let (abcd, efgh) = (
+            (pairs(ab.0, cd.0), pairs(ab.1, cd.1)),
+            (pairs(ef.0, gh.0), pairs(ef.1, gh.1)),
+        );
         let ((r0, r4), (r1, r5)) = (halves(abcd.0.0, efgh.0.0), halves(abcd.0.1, efgh.0.1));
         let ((r2, r6), (r3, r7)) = (halves(abcd.1.0, efgh.1.0), halves(abcd.1.1, efgh.1.1));
         [r0, r1, r2, r3, r4, r5, r6, r7]
@@ -143,7 +161,14 @@ mod tests {
             let mut target = vec![[0; 4]; 19 * SIDE];
             way(&lines.each_ref().map(|line| &line[..]), 0, &mut target, 19);
             for (at, &got) in target.iter().enumerate() {
-                assert_eq!(got, if at % 19 < SIDE { element(at % 19, at / 19) } else { [0; 4] });
+                assert_eq!(
+                    got,
+                    if at % 19 < SIDE {
+                        element(at % 19, at / 19)
+                    } else {
+                        [0; 4]
+                    }
+                );
             }
         }
     }

@@ -9,18 +9,25 @@ const FREE_OBJECTS: usize = 200_000;
 /// Parses JSON that may hold `NaN` and `Infinity`, and unwraps Keras's tuples and arrays.
 pub fn parse(text: &[u8]) -> serde_json::Result<Value> {
     let text = text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text);
-    if text.iter().filter(|&&byte| byte == b'{').count() > FREE_OBJECTS + text.len() / BYTES_PER_OBJECT {
+    if text.iter().filter(|&&byte| byte == b'{').count()
+        > FREE_OBJECTS + text.len() / BYTES_PER_OBJECT
+    {
         let cause = format!("it holds more than one object for each {BYTES_PER_OBJECT} bytes");
         return Err(serde_json::Error::io(std::io::Error::other(cause)));
     }
-    let mut json = serde_json::from_slice(text).or_else(|_| serde_json::from_slice(&quote_specials(text)))?;
+    let mut json =
+        serde_json::from_slice(text).or_else(|_| serde_json::from_slice(&quote_specials(text)))?;
     unwrap_containers(&mut json);
     Ok(json)
 }
 
 /// The object that a file of any kind holds, if it does. `json.dump(model.to_json(), file)` wraps it in a string.
 pub fn parse_object(bytes: &[u8]) -> Option<Value> {
-    match bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes).trim_ascii_start() {
+    match bytes
+        .strip_prefix(b"\xef\xbb\xbf")
+        .unwrap_or(bytes)
+        .trim_ascii_start()
+    {
         [b'{', ..] => parse(bytes).ok(),
         [b'"', b'{', ..] => parse(parse(bytes).ok()?.as_str()?.as_bytes()).ok(),
         _ => None,
@@ -33,8 +40,12 @@ pub const SPECIALS: [&str; 3] = ["NaN", "Infinity", "-Infinity"];
 fn quote_specials(mut text: &[u8]) -> Vec<u8> {
     let (mut quoted, mut in_string) = (Vec::with_capacity(text.len()), false);
     while let Some(&byte) = text.first() {
-        let special = SPECIALS.iter().find(|word| !in_string && text.starts_with(word.as_bytes()));
-        let length = special.map_or(if byte == b'\\' { text.len().min(2) } else { 1 }, |word| word.len());
+        let special = SPECIALS
+            .iter()
+            .find(|word| !in_string && text.starts_with(word.as_bytes()));
+        let length = special.map_or(if byte == b'\\' { text.len().min(2) } else { 1 }, |word| {
+            word.len()
+        });
         let quote = special.map(|_| b'"');
         quoted.extend(quote.iter().chain(&text[..length]).chain(&quote));
         in_string ^= byte == b'"';
@@ -44,13 +55,20 @@ fn quote_specials(mut text: &[u8]) -> Vec<u8> {
 }
 
 fn unwrap_containers(json: &mut Value) {
-    let content = match json.get("class_name").or(json.get("type")).and_then(Value::as_str) {
+    let content = match json
+        .get("class_name")
+        .or(json.get("type"))
+        .and_then(Value::as_str)
+    {
         Some("__tuple__" | "TensorShape") => ["/items", "/config/value", "/config"].as_slice(),
         Some("__numpy__" | "__tensor__" | "__bytes__") => &["/config/value"],
         Some("ndarray") => &["/value"],
         _ => &[],
     };
-    if let Some(inner) = content.iter().find_map(|path| json.pointer_mut(path).map(Value::take)) {
+    if let Some(inner) = content
+        .iter()
+        .find_map(|path| json.pointer_mut(path).map(Value::take))
+    {
         *json = inner;
     }
     match json {
@@ -62,22 +80,36 @@ fn unwrap_containers(json: &mut Value) {
 
 /// A number, which may be one of those that JSON lacks.
 pub fn number(json: &Value) -> Option<f64> {
-    json.as_f64().or_else(|| json.as_str().filter(|text| SPECIALS.contains(text))?.parse().ok())
+    json.as_f64().or_else(|| {
+        json.as_str()
+            .filter(|text| SPECIALS.contains(text))?
+            .parse()
+            .ok()
+    })
 }
 
 /// An integer, which may be written as a float.
 pub fn integer(json: &Value) -> Option<i64> {
-    json.as_i64().or_else(|| json.as_f64().filter(|float| float.fract() == 0.0).map(|float| float as i64))
+    json.as_i64().or_else(|| {
+        json.as_f64()
+            .filter(|float| float.fract() == 0.0)
+            .map(|float| float as i64)
+    })
 }
 
 /// The scalars in nested lists, in order.
 pub fn leaves(json: &Value) -> Vec<&Value> {
-    json.as_array().map_or_else(|| vec![json], |items| items.iter().flat_map(leaves).collect())
+    json.as_array().map_or_else(
+        || vec![json],
+        |items| items.iter().flat_map(leaves).collect(),
+    )
 }
 
 /// The shape of nested lists, by their first elements.
 pub fn shape(json: &Value) -> Vec<usize> {
-    std::iter::successors(json.as_array(), |items| items.first()?.as_array()).map(Vec::len).collect()
+    std::iter::successors(json.as_array(), |items| items.first()?.as_array())
+        .map(Vec::len)
+        .collect()
 }
 
 #[cfg(test)]
@@ -86,7 +118,9 @@ mod tests {
 
     #[test]
     fn pythons_numbers_are_read_and_strings_are_left_alone() {
-        let json = parse(br#"[-Infinity, "a \" NaN", {"class_name": "__tuple__", "items": [NaN]}]"#).unwrap();
+        let json =
+            parse(br#"[-Infinity, "a \" NaN", {"class_name": "__tuple__", "items": [NaN]}]"#)
+                .unwrap();
         assert_eq!(number(&json[0]), Some(f64::NEG_INFINITY));
         assert_eq!(json[1], "a \" NaN");
         assert!(number(&json[2][0]).unwrap().is_nan());

@@ -96,7 +96,9 @@ impl Layer {
 
     /// A yes-or-no option.
     pub fn flag(&self, key: &str, default: bool) -> bool {
-        self.option(key).map_or(default, |value| value.as_bool().unwrap_or(value.as_f64() != Some(0.0)))
+        self.option(key).map_or(default, |value| {
+            value.as_bool().unwrap_or(value.as_f64() != Some(0.0))
+        })
     }
 
     /// The class without its `1D`, `2D` or `3D`, and that number or 0.
@@ -105,7 +107,10 @@ impl Layer {
         let transposed = ["Conv1DTranspose", "Conv2DTranspose", "Conv3DTranspose"];
         match transposed.iter().position(|&class| class == self.class) {
             Some(at) => ("ConvTranspose", at + 1),
-            None => [("1D", 1), ("2D", 2), ("3D", 3)].into_iter().find_map(split).unwrap_or((&self.class, 0)),
+            None => [("1D", 1), ("2D", 2), ("3D", 3)]
+                .into_iter()
+                .find_map(split)
+                .unwrap_or((&self.class, 0)),
         }
     }
 
@@ -127,23 +132,36 @@ impl Layer {
 
     /// This layer and all inside it, each before its own.
     pub fn descendants(&self) -> Vec<&Layer> {
-        std::iter::once(self).chain(self.inner.iter().flat_map(Layer::descendants)).collect()
+        std::iter::once(self)
+            .chain(self.inner.iter().flat_map(Layer::descendants))
+            .collect()
     }
 }
 
 fn malformed(cause: impl std::fmt::Display) -> Finding {
     let cause = format!("the architecture is malformed: {cause}");
-    Finding::new(Code::DamagedFile, cause, "Copy the model again, or save it again.")
+    Finding::new(
+        Code::DamagedFile,
+        cause,
+        "Copy the model again, or save it again.",
+    )
 }
 
 /// The version behind an architecture that states none: Keras 3's `to_json` does not.
 pub fn likely_version(architecture: &Value) -> Version {
-    if architecture["module"].is_string() { Version(3, 15) } else { Version(2, 0) }
+    if architecture["module"].is_string() {
+        Version(3, 15)
+    } else {
+        Version(2, 0)
+    }
 }
 
 fn provider(json: &Value, class: &str, options: &Map<String, Value>) -> Provider {
     let module = json["module"].as_str().unwrap_or("keras");
-    let is_keras = matches!(module.split('.').next(), Some("keras" | "tf_keras" | "tensorflow"));
+    let is_keras = matches!(
+        module.split('.').next(),
+        Some("keras" | "tf_keras" | "tensorflow")
+    );
     // An HDF5 file names no module, and these names are popular for layers of one's own.
     let telltale = match class {
         "Attention" | "AdditiveAttention" => Some("use_scale"),
@@ -153,15 +171,19 @@ fn provider(json: &Value, class: &str, options: &Map<String, Value>) -> Provider
         "StochasticDepth" => Some("drop_path_rate"),
         _ => None,
     };
-    let is_registered = json["registered_name"].as_str().is_some_and(|name| name.contains('>'));
+    let is_registered = json["registered_name"]
+        .as_str()
+        .is_some_and(|name| name.contains('>'));
     match class {
         "CustomScaleLayer" if is_keras => Provider::Layers,
-        _ if !is_keras || is_registered || telltale.is_some_and(|key| !options.contains_key(key)) => {
+        _ if !is_keras
+            || is_registered
+            || telltale.is_some_and(|key| !options.contains_key(key)) =>
+        {
             Provider::User
         }
-        "TFOpLambda" | "SlicingOpLambda" | "TensorFlowOpLayer" | "InstanceMethod" | "InstanceProperty" => {
-            Provider::TensorFlow
-        }
+        "TFOpLambda" | "SlicingOpLambda" | "TensorFlowOpLayer" | "InstanceMethod"
+        | "InstanceProperty" => Provider::TensorFlow,
         _ if module.split('.').any(|part| part == "ops") => Provider::KerasOps,
         // In HDF5, Keras 3 tells an op from a layer only by what its config lacks.
         _ if json["inbound_nodes"][0]["args"].is_array()
@@ -178,14 +200,23 @@ fn provider(json: &Value, class: &str, options: &Map<String, Value>) -> Provider
 /// In a `.keras` file of Keras 2, a shared layer that is first met in a nested model lacks its number there.
 pub fn unite_shared(model: &mut Layer) {
     let identity = |layer: &Layer| (layer.name.clone(), layer.class.clone());
-    let layers = model.descendants().into_iter().filter(|layer| layer.names_module);
+    let layers = model
+        .descendants()
+        .into_iter()
+        .filter(|layer| layer.names_module);
     let alike = layers.into_group_map_by(|layer| identity(layer));
     let lacking = alike.into_iter().filter_map(|(identity, copies)| {
         let (first, later) = copies.split_first()?;
-        let id = later.iter().map(|copy| copy.shared_id).all_equal_value().ok()??;
+        let id = later
+            .iter()
+            .map(|copy| copy.shared_id)
+            .all_equal_value()
+            .ok()??;
         // The objects among the options, such as initialisers, have the same fault.
-        let is_alike =
-            first.options.iter().all(|(key, own)| own.is_object() || later[0].options.get(key) == Some(own));
+        let is_alike = first
+            .options
+            .iter()
+            .all(|(key, own)| own.is_object() || later[0].options.get(key) == Some(own));
         (first.shared_id.is_none() && is_alike).then_some((identity, id))
     });
     let lacking: HashMap<_, _> = lacking.collect();
@@ -196,19 +227,45 @@ pub fn unite_shared(model: &mut Layer) {
 
 /// Describes a layer or a model from its `{"class_name": …, "config": …}`.
 pub fn describe(json: &Value, version: Version) -> Result<Layer> {
-    const NESTED: [&str; 7] =
-        ["layers", "layer", "backward_layer", "cell", "cells", "input_layers", "output_layers"];
-    let class = json["class_name"].as_str().ok_or_else(|| malformed("a layer has no class"))?;
-    let class = if class == "Custom>CustomScaleLayer" { "CustomScaleLayer" } else { class };
+    const NESTED: [&str; 7] = [
+        "layers",
+        "layer",
+        "backward_layer",
+        "cell",
+        "cells",
+        "input_layers",
+        "output_layers",
+    ];
+    let class = json["class_name"]
+        .as_str()
+        .ok_or_else(|| malformed("a layer has no class"))?;
+    let class = if class == "Custom>CustomScaleLayer" {
+        "CustomScaleLayer"
+    } else {
+        class
+    };
     let config = &json["config"];
-    let own = config.as_object().into_iter().flatten().filter(|(key, _)| !NESTED.contains(&key.as_str()));
-    let options: Map<_, _> = own.map(|(key, value)| (key.clone(), value.clone())).collect();
-    let name = json["name"].as_str().or(config["name"].as_str()).unwrap_or(class);
+    let own = config
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter(|(key, _)| !NESTED.contains(&key.as_str()));
+    let options: Map<_, _> = own
+        .map(|(key, value)| (key.clone(), value.clone()))
+        .collect();
+    let name = json["name"]
+        .as_str()
+        .or(config["name"].as_str())
+        .unwrap_or(class);
     let is_model = ["Functional", "Model", "Sequential"].contains(&class);
     let mut layer = Layer {
         names_module: json["module"].is_string(),
         shared_id: json["shared_object_id"].as_u64(),
-        saved: if is_model { Value::Null } else { config.clone() },
+        saved: if is_model {
+            Value::Null
+        } else {
+            config.clone()
+        },
         built_for: json["build_config"].clone(),
         ..Layer::new(name, class, provider(json, class, &options), options)
     };
@@ -224,22 +281,32 @@ pub fn describe(json: &Value, version: Version) -> Result<Layer> {
         return Ok(layer);
     }
     // Before 2.2.3, a Sequential's config was its list of layers.
-    let listed = config.as_array().or(config["layers"].as_array()).or(config["cells"].as_array());
+    let listed = config
+        .as_array()
+        .or(config["layers"].as_array())
+        .or(config["cells"].as_array());
     let wrapped = ["layer", "backward_layer", "cell"]
         .map(|key| &config[key])
         .into_iter()
         .filter(|json| json.is_object());
     let inner = listed.into_iter().flatten().chain(wrapped);
-    layer.inner = inner.map(|json| describe(json, version)).collect::<Result<_>>()?;
+    layer.inner = inner
+        .map(|json| describe(json, version))
+        .collect::<Result<_>>()?;
     match &*layer.class {
         "Functional" => layer.network = Some(network::functional(config, &layer.inner)?),
         "Sequential" | "Pipeline" => {
-            let built_for = config.get("build_input_shape").or(json["build_config"].get("input_shape"));
+            let built_for = config
+                .get("build_input_shape")
+                .or(json["build_config"].get("input_shape"));
             layer.network = Some(network::sequential(&mut layer.inner, built_for));
         }
         "Bidirectional" if layer.inner.len() == 1 && !layer.inner[0].holds("Bidirectional") => {
             let mut backward = layer.inner[0].clone();
-            backward.options.insert("go_backwards".into(), (!backward.flag("go_backwards", false)).into());
+            backward.options.insert(
+                "go_backwards".into(),
+                (!backward.flag("go_backwards", false)).into(),
+            );
             layer.inner.push(backward);
         }
         _ => {}
@@ -248,7 +315,10 @@ pub fn describe(json: &Value, version: Version) -> Result<Layer> {
         for (half, name) in layer.inner.iter_mut().zip(["forward", "backward"]) {
             (half.name, half.shared_id) = (name.into(), None);
             half.inner.iter_mut().for_each(|cell| cell.shared_id = None);
-            half.options.insert("zero_output_for_mask".into(), half.flag("return_sequences", false).into());
+            half.options.insert(
+                "zero_output_for_mask".into(),
+                half.flag("return_sequences", false).into(),
+            );
         }
     }
     Ok(layer)

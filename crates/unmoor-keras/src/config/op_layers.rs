@@ -10,11 +10,13 @@ pub fn name_function(layer: &mut Layer) {
     if let Some(name) = options.remove("attr_name") {
         options.insert("function".into(), name);
     }
-    let Some(node) = options.remove("node_def") else { return };
+    let Some(node) = options.remove("node_def") else {
+        return;
+    };
     options.insert("function".into(), node["op"].clone());
     for (key, attribute) in node["attr"].as_object().into_iter().flatten() {
-        let is_implied =
-            key.starts_with(['T', '_']) && key != "Truncate" || ["N", "SrcT", "Index"].contains(&&**key);
+        let is_implied = key.starts_with(['T', '_']) && key != "Truncate"
+            || ["N", "SrcT", "Index"].contains(&&**key);
         if !is_implied {
             options.insert(key.clone(), attribute_value(attribute));
         }
@@ -24,9 +26,14 @@ pub fn name_function(layer: &mut Layer) {
 /// An `AttrValue` in protobuf's JSON, which spells 64-bit integers as strings.
 fn attribute_value(attribute: &Value) -> Value {
     let integer = |json: &Value| {
-        json.as_str().and_then(|text| text.parse::<i64>().ok()).map_or(json.clone(), Value::from)
+        json.as_str()
+            .and_then(|text| text.parse::<i64>().ok())
+            .map_or(json.clone(), Value::from)
     };
-    match attribute.as_object().and_then(|fields| fields.iter().next()) {
+    match attribute
+        .as_object()
+        .and_then(|fields| fields.iter().next())
+    {
         Some((kind, value)) if kind == "list" => attribute_value(value),
         Some((_, Value::Array(items))) => items.iter().map(integer).collect(),
         Some((_, value)) => integer(value),

@@ -62,19 +62,35 @@ fn from_keras_1(layer: &mut Layer) {
         layer.options.remove("input_dim");
     }
     let options = &mut layer.options;
-    let size =
-        ["nb_row", "nb_col", "kernel_dim1", "kernel_dim2", "kernel_dim3"].map(|key| options.remove(key));
+    let size = [
+        "nb_row",
+        "nb_col",
+        "kernel_dim1",
+        "kernel_dim2",
+        "kernel_dim3",
+    ]
+    .map(|key| options.remove(key));
     if size.iter().any(Option::is_some) {
         options.insert("kernel_size".into(), size.into_iter().flatten().collect());
     }
     if let Some(ordering) = options.remove("dim_ordering") {
         options.insert(
             "data_format".into(),
-            json!(if ordering == "th" { "channels_first" } else { "channels_last" }),
+            json!(if ordering == "th" {
+                "channels_first"
+            } else {
+                "channels_last"
+            }),
         );
     }
-    for training_only in ["init", "inner_init", "forget_bias_init", "consume_less", "dropout_W", "dropout_U"]
-    {
+    for training_only in [
+        "init",
+        "inner_init",
+        "forget_bias_init",
+        "consume_less",
+        "dropout_W",
+        "dropout_U",
+    ] {
         options.remove(training_only);
     }
     // The other modes of BatchNormalization use the statistics of each batch, and stay to be refused.

@@ -23,12 +23,19 @@ impl Layout {
             "channels_last" => false,
             _ => return Err(c.invalid("data_format")),
         };
-        Ok(Self { axes: Some(c.layer.family().1).filter(|&axes| axes > 0).unwrap_or(2), is_first })
+        Ok(Self {
+            axes: Some(c.layer.family().1)
+                .filter(|&axes| axes > 0)
+                .unwrap_or(2),
+            is_first,
+        })
     }
 
     /// The spatial axes of a batch of images.
     pub fn spatial(self) -> Vec<i64> {
-        (0..self.axes as i64).map(|axis| axis + 1 + i64::from(self.is_first)).collect()
+        (0..self.axes as i64)
+            .map(|axis| axis + 1 + i64::from(self.is_first))
+            .collect()
     }
 
     /// Brings the channels first.
@@ -54,7 +61,11 @@ pub fn sliding(c: &Call, size: &[i64], strides: Vec<i64>) -> Result<Sliding> {
         "full" => Padding::Explicit((0..size.len()).map(|axis| [reach(axis); 2]).collect()),
         _ => return Err(c.invalid("padding")),
     };
-    Ok(Sliding { strides, dilations, padding })
+    Ok(Sliding {
+        strides,
+        dilations,
+        padding,
+    })
 }
 
 /// What all convolutions have.
@@ -70,26 +81,42 @@ impl<'c, 'a, 'b> Convolution<'c, 'a, 'b> {
         let layout = Layout::of(c)?;
         let size = c.sizes("kernel_size", layout.axes, None)?;
         let sliding = sliding(c, &size, c.sizes("strides", layout.axes, Some(1))?)?;
-        Ok(Self { c, layout, size, sliding })
+        Ok(Self {
+            c,
+            layout,
+            size,
+            sliding,
+        })
     }
 
     /// A kernel whose last two axes have these sizes, with those axes swapped and brought first.
     pub fn kernel(&self, name: &str, channels: [i64; 2]) -> Result<Expr<'b>> {
-        Ok(swapped_first(self.c.weight(name, &[&self.size[..], &channels].concat())?))
+        Ok(swapped_first(
+            self.c.weight(name, &[&self.size[..], &channels].concat())?,
+        ))
     }
 
     /// Runs `convolve` on channels-first images, with any further batch axes merged into one, and finishes.
     fn around(&self, convolve: impl FnOnce(Expr<'b>) -> Result<Expr<'b>>) -> Result<Expr<'b>> {
         let (c, x) = (self.c, self.c.float()?);
         let batch_axes = x.known_rank()? as i64 - self.layout.axes as i64 - 1;
-        let images =
-            if batch_axes > 1 { x.reshape_as(&[c.b.int(-1), x.sizes(batch_axes, i64::MAX)]) } else { x };
+        let images = if batch_axes > 1 {
+            x.reshape_as(&[c.b.int(-1), x.sizes(batch_axes, i64::MAX)])
+        } else {
+            x
+        };
         let y = convolve(self.layout.first(images))?;
         let bias = c.weight_if("use_bias", "bias", &[size_or_any(y, 1)])?;
-        let y = self.layout.restore(bias.map_or(y, |bias| y + bias.trailing_axes(self.layout.axes)));
+        let y = self
+            .layout
+            .restore(bias.map_or(y, |bias| y + bias.trailing_axes(self.layout.axes)));
         activated(
             c,
-            if batch_axes > 1 { y.reshape_as(&[x.sizes(0, batch_axes), y.sizes(1, i64::MAX)]) } else { y },
+            if batch_axes > 1 {
+                y.reshape_as(&[x.sizes(0, batch_axes), y.sizes(1, i64::MAX)])
+            } else {
+                y
+            },
         )
     }
 }
@@ -103,47 +130,81 @@ pub fn plain<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let (conv, groups) = (Convolution::of(c)?, c.sizes("groups", 1, Some(1))?[0]);
     conv.around(|x| {
         let channels = x.known_size(1).map_or(-1, |channels| channels / groups);
-        x.conv(conv.kernel("kernel", [channels, c.size("filters")?])?, groups, &conv.sliding)
+        x.conv(
+            conv.kernel("kernel", [channels, c.size("filters")?])?,
+            groups,
+            &conv.sliding,
+        )
     })
 }
 
 /// DepthwiseConv and SeparableConv. Keras 2 lets both take `groups`, and makes nothing of it.
 pub fn depthwise<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
-    let (conv, multiplier) =
-        (Convolution::of(c.ignoring("groups"))?, c.sizes("depth_multiplier", 1, Some(1))?[0]);
-    let (is_separable, ones) = (c.layer.family().0 == "SeparableConv", vec![1; conv.layout.axes]);
+    let (conv, multiplier) = (
+        Convolution::of(c.ignoring("groups"))?,
+        c.sizes("depth_multiplier", 1, Some(1))?[0],
+    );
+    let (is_separable, ones) = (
+        c.layer.family().0 == "SeparableConv",
+        vec![1; conv.layout.axes],
+    );
     conv.around(|x| {
-        let name = if is_separable { "depthwise_kernel" } else { "kernel" };
-        let kernel = c.weight(name, &[&conv.size[..], &[size_or_any(x, 1), multiplier]].concat())?;
+        let name = if is_separable {
+            "depthwise_kernel"
+        } else {
+            "kernel"
+        };
+        let kernel = c.weight(
+            name,
+            &[&conv.size[..], &[size_or_any(x, 1), multiplier]].concat(),
+        )?;
         let groups = size_or_any(kernel, -2);
         let kernel = kernel.reshape_to(&[&conv.size[..], &[1, groups * multiplier]].concat());
         let y = x.conv(swapped_first(kernel), groups, &conv.sliding)?;
         if !is_separable {
             return Ok(y);
         }
-        let pointwise =
-            c.weight("pointwise_kernel", &[&ones[..], &[groups * multiplier, c.size("filters")?]].concat())?;
+        let pointwise = c.weight(
+            "pointwise_kernel",
+            &[&ones[..], &[groups * multiplier, c.size("filters")?]].concat(),
+        )?;
         y.conv(
             swapped_first(pointwise),
             1,
-            &Sliding { strides: ones.clone(), dilations: ones.clone(), padding: Padding::Valid },
+            &Sliding {
+                strides: ones.clone(),
+                dilations: ones.clone(),
+                padding: Padding::Valid,
+            },
         )
     })
 }
 
 pub fn transposed<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let conv = Convolution::of(c.ignoring("groups"))?;
-    let extra = c
-        .ints("output_padding")?
-        .map(|extra| if extra.len() == 1 { extra.repeat(conv.layout.axes) } else { extra });
-    if extra.as_ref().is_some_and(|extra| extra.len() != conv.layout.axes) {
+    let extra = c.ints("output_padding")?.map(|extra| {
+        if extra.len() == 1 {
+            extra.repeat(conv.layout.axes)
+        } else {
+            extra
+        }
+    });
+    if extra
+        .as_ref()
+        .is_some_and(|extra| extra.len() != conv.layout.axes)
+    {
         return Err(c.invalid("output_padding"));
     }
     conv.around(|x| {
         let size = |axis: usize| {
-            let (stride, reach) =
-                (conv.sliding.strides[axis], (conv.size[axis] - 1) * conv.sliding.dilations[axis] + 1);
-            let beyond = match (&conv.sliding.padding, extra.as_ref().map(|extra| extra[axis])) {
+            let (stride, reach) = (
+                conv.sliding.strides[axis],
+                (conv.size[axis] - 1) * conv.sliding.dilations[axis] + 1,
+            );
+            let beyond = match (
+                &conv.sliding.padding,
+                extra.as_ref().map(|extra| extra[axis]),
+            ) {
                 (Padding::Valid, None) => (reach - stride).max(0),
                 (Padding::Valid, Some(extra)) => reach + extra - stride,
                 (Padding::Same, None) => 0,
@@ -169,8 +230,13 @@ pub fn locally_connected<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
         return Err(c.invalid("implementation"));
     }
     let (Layout { axes, is_first }, x) = (conv.layout, conv.layout.first(c.float()?));
-    let patches = c.b.stack(&x.shifted_views(&conv.size, &conv.sliding, 0.0)?, if is_first { 2 } else { 1 });
-    let sizes = (0..axes as i64 + 2).map(|axis| patches.known_size(axis + 1)).collect::<Option<Vec<_>>>();
+    let patches = c.b.stack(
+        &x.shifted_views(&conv.size, &conv.sliding, 0.0)?,
+        if is_first { 2 } else { 1 },
+    );
+    let sizes = (0..axes as i64 + 2)
+        .map(|axis| patches.known_size(axis + 1))
+        .collect::<Option<Vec<_>>>();
     let sizes = sizes.ok_or_else(|| Finding::invalid("the size of the input must be fixed"))?;
     let (features, positions) = (sizes[0] * sizes[1], sizes[2..].iter().product());
     let kernel = c.weight("kernel", &[positions, features, filters])?;
@@ -179,9 +245,14 @@ pub fn locally_connected<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
         .transpose(&[2, 0, 1])
         .matmul(kernel);
     let shape = [&sizes[2..], &[filters]].concat();
-    let mut y = y.transpose(&[1, 0, 2]).reshape_as(&[x.size(0), c.b.ints(&shape)]);
+    let mut y = y
+        .transpose(&[1, 0, 2])
+        .reshape_as(&[x.size(0), c.b.ints(&shape)]);
     y = if is_first { y.move_axis(-1, 1) } else { y };
     // For channels first, Keras gives the bias the other shape without moving its elements.
     let bias = c.weight_if("use_bias", "bias", &shape)?;
-    activated(c, bias.map_or(y, |bias| y + bias.reshape(y.sizes(1, i64::MAX))))
+    activated(
+        c,
+        bias.map_or(y, |bias| y + bias.reshape(y.sizes(1, i64::MAX))),
+    )
 }

@@ -11,16 +11,27 @@ use crate::import::{Call, Flow};
 
 /// Whether any, or else all, of the truths along the last axis hold.
 pub fn along_features(truths: Expr, any: bool) -> Expr {
-    truths.cast(DType::Bool).reduce(if any { Reduction::Max } else { Reduction::Min }, &[-1], false)
+    truths.cast(DType::Bool).reduce(
+        if any { Reduction::Max } else { Reduction::Min },
+        &[-1],
+        false,
+    )
 }
 
 pub fn masking<'b>(c: &Call<'_, 'b>) -> Result<Vec<Flow<'b>>> {
     let x = c.x()?;
     let mask = along_features(!x.equal(c.number("mask_value", 0.0)?), true);
-    Ok(vec![Flow { value: x * mask.unsqueeze(&[-1]).cast(x.dtype()), mask: Some(mask) }])
+    Ok(vec![Flow {
+        value: x * mask.unsqueeze(&[-1]).cast(x.dtype()),
+        mask: Some(mask),
+    }])
 }
 
-fn as_mask<'b>(c: &Call<'_, 'b>, given: &Argument<Flow<'b>>, key: &str) -> Result<Option<Expr<'b>>> {
+fn as_mask<'b>(
+    c: &Call<'_, 'b>,
+    given: &Argument<Flow<'b>>,
+    key: &str,
+) -> Result<Option<Expr<'b>>> {
     Ok(match given {
         Argument::Plain(json) if json::leaves(json).into_iter().all(Value::is_null) => None,
         Argument::Plain(json) => Some(c.array(json, DType::F32).ok_or_else(|| c.invalid(key))?),
@@ -30,7 +41,8 @@ fn as_mask<'b>(c: &Call<'_, 'b>, given: &Argument<Flow<'b>>, key: &str) -> Resul
 
 /// The mask that an argument is, which may be a constant, in its own dtype: Softmax tells 0.3 from 1.
 pub fn given_uncast<'b>(c: &Call<'_, 'b>, position: usize, key: &str) -> Result<Option<Expr<'b>>> {
-    c.argument(position, key).map_or(Ok(None), |given| as_mask(c, given, key))
+    c.argument(position, key)
+        .map_or(Ok(None), |given| as_mask(c, given, key))
 }
 
 /// The same, as truths.
@@ -47,7 +59,9 @@ pub fn masked_inputs<'b>(c: &Call<'_, 'b>, position: usize) -> Result<Vec<Flow<'
         masks => masks.map(Argument::items).unwrap_or_default(),
     };
     for (input, mask) in inputs.iter_mut().zip(masks) {
-        input.mask = as_mask(c, &mask, "mask")?.map(|mask| mask.cast(DType::Bool)).or(input.mask);
+        input.mask = as_mask(c, &mask, "mask")?
+            .map(|mask| mask.cast(DType::Bool))
+            .or(input.mask);
     }
     Ok(inputs)
 }

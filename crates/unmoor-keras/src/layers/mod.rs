@@ -50,7 +50,10 @@ impl Rule {
             Rule::KeepsMask(build) => (build, true),
             Rule::KeepsMaskInKeras3(build) => (build, c.version.is_keras_3()),
         };
-        Ok(vec![Flow { value: build(c)?, mask: if keeps_mask { c.input()?.mask } else { None } }])
+        Ok(vec![Flow {
+            value: build(c)?,
+            mask: if keeps_mask { c.input()?.mask } else { None },
+        }])
     }
 }
 
@@ -65,22 +68,24 @@ fn built_in(layer: &Layer) -> Option<Rule> {
     Some(match layer.family() {
         ("Functional" | "Sequential" | "Pipeline", 0) => General(basic::model),
         ("TimeDistributed", 0) => General(basic::time_distributed),
-        ("SpectralNormalization", 0) => {
-            DropsMask(|c| Ok(c.ignoring("power_iterations").delegate(c.wrapped()?, c.node)[0].value))
-        }
+        ("SpectralNormalization", 0) => DropsMask(|c| {
+            Ok(c.ignoring("power_iterations")
+                .delegate(c.wrapped()?, c.node)[0]
+                .value)
+        }),
         ("InputLayer", 0) => KeepsMask(|c| c.ignoring("optional").x()),
         ("Identity", 0) => KeepsMaskInKeras3(|c| c.x()),
         ("ActivityRegularization", 0) => KeepsMask(|c| c.ignoring("l1 l2").x()),
-        ("Dropout" | "AlphaDropout" | "GaussianDropout" | "GaussianNoise", 0) | ("SpatialDropout", 1..) => {
-            KeepsMask(basic::noise)
-        }
+        ("Dropout" | "AlphaDropout" | "GaussianDropout" | "GaussianNoise", 0)
+        | ("SpatialDropout", 1..) => KeepsMask(basic::noise),
         ("StochasticDepth", 0) => DropsMask(basic::noise),
         ("Dense", 0) => KeepsMask(basic::dense),
         ("EinsumDense", 0) => DropsMask(basic::einsum_dense),
         ("Embedding" | "ReversibleEmbedding", 0) => General(basic::embedding),
         ("Masking", 0) => General(masks::masking),
         ("LayerScale", 0) => DropsMask(|c| {
-            Ok(c.ignoring("init_values").float()? * c.weight("gamma", &[c.size("projection_dim")?])?)
+            Ok(c.ignoring("init_values").float()?
+                * c.weight("gamma", &[c.size("projection_dim")?])?)
         }),
 
         ("Activation", 0) => KeepsMask(|c| activation::activated(c, c.x()?)),
@@ -130,9 +135,8 @@ fn built_in(layer: &Layer) -> Option<Rule> {
         ("AutoContrast", 0) => DropsMask(image::auto_contrast),
         (class, 0) if is_among(class, AUGMENTATIONS) => DropsMask(image::augmentation),
 
-        ("SimpleRNN" | "GRU" | "LSTM" | "CuDNNGRU" | "CuDNNLSTM" | "RNN", 0) | ("ConvLSTM", 1..) => {
-            General(recurrent::layer)
-        }
+        ("SimpleRNN" | "GRU" | "LSTM" | "CuDNNGRU" | "CuDNNLSTM" | "RNN", 0)
+        | ("ConvLSTM", 1..) => General(recurrent::layer),
         ("SimpleRNNCell" | "GRUCell" | "LSTMCell" | "StackedRNNCells", 0) => {
             DropsMask(|c| Err(c.unsupported("a cell is converted only inside an RNN layer")))
         }
@@ -159,7 +163,9 @@ fn reason_to_refuse(layer: &Layer) -> Option<&'static str> {
         }
         "MaxNumBoundingBoxes" => "it works on labels, for training",
         "RandomFourierFeatures" => "it is an experimental layer that Keras has dropped",
-        "DenseFeatures" | "SequenceFeatures" | "FeatureSpace" => "it takes feature columns, not tensors",
+        "DenseFeatures" | "SequenceFeatures" | "FeatureSpace" => {
+            "it takes feature columns, not tensors"
+        }
         "Merge" | "Highway" | "MaxoutDense" | "SReLU" | "ParametricSoftplus" | "Deconv" => {
             "it ended with Keras 1"
         }
@@ -172,23 +178,37 @@ fn reason_to_refuse(layer: &Layer) -> Option<&'static str> {
 
 /// The finding for something whose code is not in the file, or must not be run.
 fn custom_code(what: impl std::fmt::Display) -> Finding {
-    Finding::new(Code::CustomCode, format!("{what} Python code, which unmoor never runs"), EXPORT_INSTEAD)
+    Finding::new(
+        Code::CustomCode,
+        format!("{what} Python code, which unmoor never runs"),
+        EXPORT_INSTEAD,
+    )
 }
 
 /// The rule for a layer. A finding names its layer in the cause, so that each is listed.
 pub fn rule(layer: &Layer) -> Result<Rule> {
     let (name, class) = (&layer.name, &layer.class);
     let unsupported = |cause| Finding::new(Code::UnsupportedLayer, cause, EXPORT_INSTEAD);
-    let custom = || custom_code(format_args!("'{name}' is of the class {class}, and so needs"));
+    let custom = || {
+        custom_code(format_args!(
+            "'{name}' is of the class {class}, and so needs"
+        ))
+    };
     match layer.provider {
         Provider::User => Err(custom()),
         Provider::Layers => built_in(layer).ok_or_else(|| {
-            reason_to_refuse(layer)
-                .map_or_else(custom, |reason| unsupported(format!("'{name}' cannot be converted: {reason}")))
+            reason_to_refuse(layer).map_or_else(custom, |reason| {
+                unsupported(format!("'{name}' cannot be converted: {reason}"))
+            })
         }),
         Provider::KerasOps | Provider::TensorFlow => ops::rule(layer).ok_or_else(|| {
-            let function = layer.option("function").and_then(|function| function.as_str()).unwrap_or(class);
-            unsupported(format!("'{name}' applies {function}, which unmoor converts only from a SavedModel"))
+            let function = layer
+                .option("function")
+                .and_then(|function| function.as_str())
+                .unwrap_or(class);
+            unsupported(format!(
+                "'{name}' applies {function}, which unmoor converts only from a SavedModel"
+            ))
         }),
     }
 }

@@ -16,7 +16,8 @@ const MAX_WIDTH: i64 = 64;
 
 /// How Keras is to take a step, or "" if it is left out.
 fn step<'a>(c: &Call<'a, '_>, key: &str) -> Result<&'a str> {
-    c.text(key, "").map_err(|_| custom_code(format_args!("the {key} of '{}' is", c.layer.name)))
+    c.text(key, "")
+        .map_err(|_| custom_code(format_args!("the {key} of '{}' is", c.layer.name)))
 }
 
 fn standardised<'b>(c: &Call<'_, 'b>, x: Expr<'b>) -> Result<Expr<'b>> {
@@ -33,7 +34,9 @@ fn standardised<'b>(c: &Call<'_, 'b>, x: Expr<'b>) -> Result<Expr<'b>> {
 /// The widths of the n-grams. One number stands for all up to it.
 fn widths(c: &Call) -> Result<Option<Vec<i64>>> {
     match c.ints("ngrams")? {
-        Some(widths) if widths.is_empty() || !widths.iter().all(|width| (1..=MAX_WIDTH).contains(width)) => {
+        Some(widths)
+            if widths.is_empty() || !widths.iter().all(|width| (1..=MAX_WIDTH).contains(width)) =>
+        {
             Err(c.invalid("ngrams"))
         }
         Some(widest) if c.option("ngrams").is_some_and(Value::is_number) => {
@@ -57,18 +60,40 @@ pub fn vectorised<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
     if x.dtype() != DType::Str {
         return Err(Finding::invalid("the layer takes text"));
     }
-    let (x, depth, mode) = (standardised(c, x)?, vocabulary.depth(c)?, c.text("output_mode", "int")?);
-    let length = c.ints("output_sequence_length")?.map(|_| c.size("output_sequence_length")).transpose()?;
-    let (length, dtype) = (length.map(|length| b.int(length)), Vocabulary::count_type(c));
+    let (x, depth, mode) = (
+        standardised(c, x)?,
+        vocabulary.depth(c)?,
+        c.text("output_mode", "int")?,
+    );
+    let length = c
+        .ints("output_sequence_length")?
+        .map(|_| c.size("output_sequence_length"))
+        .transpose()?;
+    let (length, dtype) = (
+        length.map(|length| b.int(length)),
+        Vocabulary::count_type(c),
+    );
     if !is_split {
         let y = encoded(c, vocabulary.indices(c, x)?, depth, "int", dtype)?;
         return Ok(length.map_or(y, |length| y.fit_axis(-1, length)));
     } else if x.known_rank()? > 2 || mode == "one_hot" {
         return Err(c.unsupported("it splits text and gives a result of over two axes"));
     }
-    let mut tokens = if x.rank() == Some(2) { x.squeeze(&[1]) } else { x }.tokens().words();
+    let mut tokens = if x.rank() == Some(2) {
+        x.squeeze(&[1])
+    } else {
+        x
+    }
+    .tokens()
+    .words();
     if let Some(widths) = widths {
-        tokens = tokens.text.ngrams(tokens.lengths(), &widths, &Bytes::from(" "), 0, Default::default());
+        tokens = tokens.text.ngrams(
+            tokens.lengths(),
+            &widths,
+            &Bytes::from(" "),
+            0,
+            Default::default(),
+        );
     }
     let indices = vocabulary.indices(c, tokens.text)?;
     if mode == "int" {

@@ -118,7 +118,11 @@ impl Objects {
         };
         let model = decode::<SavedModel>(blob.bytes()).map_err(|cause| damaged(file, &cause))?;
         let meta_graph = model.meta_graphs.into_iter().next().unwrap_or_default();
-        let encoded = meta_graph.object_graph_def.first().cloned().unwrap_or_default();
+        let encoded = meta_graph
+            .object_graph_def
+            .first()
+            .cloned()
+            .unwrap_or_default();
         let graph = ObjectGraph::decode(encoded).map_err(|cause| damaged(file, &cause))?;
         let inline = graph
             .nodes
@@ -127,18 +131,29 @@ impl Objects {
             .filter_map(|(node, id)| Some((id, node.user_object.as_ref()?.metadata.clone())));
         let mut texts: Vec<_> = inline.filter(|(_, text)| !text.is_empty()).collect();
         if let Some(beside) = folder.child("keras_metadata.pb") {
-            let described =
-                Metadata::decode(beside.read()?.bytes()).map_err(|cause| damaged(&beside, &cause))?;
-            texts.extend(described.nodes.into_iter().map(|node| (node.id, node.metadata)));
+            let described = Metadata::decode(beside.read()?.bytes())
+                .map_err(|cause| damaged(&beside, &cause))?;
+            texts.extend(
+                described
+                    .nodes
+                    .into_iter()
+                    .map(|node| (node.id, node.metadata)),
+            );
         }
         let parse = |(id, text): (Id, String)| {
-            Ok((id, json::parse(text.as_bytes()).map_err(|cause| damaged(&folder, &cause))?))
+            Ok((
+                id,
+                json::parse(text.as_bytes()).map_err(|cause| damaged(&folder, &cause))?,
+            ))
         };
         let metadata: HashMap<_, _> = texts.into_iter().map(parse).collect::<Result<_>>()?;
-        if !metadata.get(&ROOT).is_some_and(|root| root["class_name"].is_string()) {
-            let cause =
-                "this SavedModel does not describe Keras layers: Keras 2's model.save() did not write it";
-            let advice = "Convert it to ONNX, or call it in Keras 3 through keras.layers.TFSMLayer.";
+        if !metadata
+            .get(&ROOT)
+            .is_some_and(|root| root["class_name"].is_string())
+        {
+            let cause = "this SavedModel does not describe Keras layers: Keras 2's model.save() did not write it";
+            let advice =
+                "Convert it to ONNX, or call it in Keras 3 through keras.layers.TFSMLayer.";
             return Err(Finding::new(Code::NotAModel, cause, advice).at(&folder));
         }
         let checkpoint = folder
@@ -146,12 +161,22 @@ impl Objects {
             .map(|folder| Checkpoint::open(&folder, "variables"))
             .transpose()?
             .flatten();
-        let checkpoint = checkpoint
-            .ok_or_else(|| Error::MissingShard { place: format!("{folder}/variables/variables.index") })?;
-        let mut objects = Self { graph, metadata, keys: Keys::default(), meta_graph, blob, checkpoint };
-        let encoded =
-            objects.stored("_CHECKPOINTABLE_OBJECT_GRAPH").and_then(|graph| graph.strings().first().cloned());
-        objects.keys = Keys::decode(encoded.unwrap_or_default()).map_err(|cause| damaged(&folder, &cause))?;
+        let checkpoint = checkpoint.ok_or_else(|| Error::MissingShard {
+            place: format!("{folder}/variables/variables.index"),
+        })?;
+        let mut objects = Self {
+            graph,
+            metadata,
+            keys: Keys::default(),
+            meta_graph,
+            blob,
+            checkpoint,
+        };
+        let encoded = objects
+            .stored("_CHECKPOINTABLE_OBJECT_GRAPH")
+            .and_then(|graph| graph.strings().first().cloned());
+        objects.keys =
+            Keys::decode(encoded.unwrap_or_default()).map_err(|cause| damaged(&folder, &cause))?;
         Ok(objects)
     }
 
@@ -168,12 +193,18 @@ impl Objects {
     }
 
     pub fn child(&self, id: Id, name: &str) -> Option<Id> {
-        self.children(id).iter().find(|child| child.local_name == name).map(|child| child.node_id)
+        self.children(id)
+            .iter()
+            .find(|child| child.local_name == name)
+            .map(|child| child.node_id)
     }
 
     /// The items of the list that an attribute holds.
     pub fn list(&self, id: Id, name: &str) -> impl Iterator<Item = Id> {
-        self.child(id, name).into_iter().flat_map(|list| self.children(list)).map(|item| item.node_id)
+        self.child(id, name)
+            .into_iter()
+            .flat_map(|list| self.children(list))
+            .map(|item| item.node_id)
     }
 
     /// Whether it is a list, a tuple or a dict.
@@ -196,24 +227,50 @@ impl Objects {
 
     fn stored(&self, key: &str) -> Option<Tensor> {
         let variable = self.checkpoint.variables.get(key)?;
-        variable.read(&variable.whole()).map(|constant| constant.tensor)
+        variable
+            .read(&variable.whole())
+            .map(|constant| constant.tensor)
     }
 
     /// A variable's value, or with a suffix such as `-keys` a part of a table.
     pub fn value(&self, id: Id, suffix: &str) -> Option<Tensor> {
         let tensors = &self.keys.nodes.get(usize::try_from(id).ok()?)?.tensors;
-        tensors.iter().find_map(|tensor| self.stored(&format!("{}{suffix}", tensor.checkpoint_key)))
+        tensors
+            .iter()
+            .find_map(|tensor| self.stored(&format!("{}{suffix}", tensor.checkpoint_key)))
     }
 
     /// The constants that a function holds.
     pub fn captured(&self, function: Id) -> Option<Vec<Tensor>> {
-        let name = self.get(function)?.function.as_ref()?.concrete_functions.first()?;
-        let bound =
-            &self.graph.concrete_functions.iter().find(|entry| entry.key == *name)?.value.bound_inputs;
+        let name = self
+            .get(function)?
+            .function
+            .as_ref()?
+            .concrete_functions
+            .first()?;
+        let bound = &self
+            .graph
+            .concrete_functions
+            .iter()
+            .find(|entry| entry.key == *name)?
+            .value
+            .bound_inputs;
         let constant = |&id: &Id| {
             let name = &self.get(id)?.constant.as_ref()?.operation;
-            let node = self.meta_graph.graph_def.node.iter().find(|node| node.name == *name)?;
-            Some(node.attr("value")?.tensor.as_ref()?.constant(&self.blob).ok()?.tensor)
+            let node = self
+                .meta_graph
+                .graph_def
+                .node
+                .iter()
+                .find(|node| node.name == *name)?;
+            Some(
+                node.attr("value")?
+                    .tensor
+                    .as_ref()?
+                    .constant(&self.blob)
+                    .ok()?
+                    .tensor,
+            )
         };
         Some(bound.iter().filter_map(constant).collect())
     }

@@ -4,7 +4,8 @@ use crate::config::Layer;
 use crate::is_among;
 
 const WINDOW: &str = "kernel_size strides padding data_format dilation_rate activation use_bias";
-const SEQUENCE: &str = "return_sequences return_state go_backwards stateful unroll zero_output_for_mask";
+const SEQUENCE: &str =
+    "return_sequences return_state go_backwards stateful unroll zero_output_for_mask";
 const CELL: &str = "activation use_bias dropout recurrent_dropout seed";
 const VOCABULARY: &str =
     "max_tokens output_mode pad_to_max_tokens sparse vocabulary idf_weights vocabulary_size";
@@ -71,9 +72,18 @@ pub fn options_of(layer: &Layer) -> Option<&'static [&'static str]> {
         ("SimpleRNNCell", 0) => &[CELL, "units"],
         ("GRU", 0) => &[SEQUENCE, CELL, "units recurrent_activation reset_after"],
         ("GRUCell", 0) => &[CELL, "units recurrent_activation reset_after"],
-        ("LSTM", 0) => &[SEQUENCE, CELL, "units recurrent_activation unit_forget_bias"],
+        ("LSTM", 0) => &[
+            SEQUENCE,
+            CELL,
+            "units recurrent_activation unit_forget_bias",
+        ],
         ("LSTMCell", 0) => &[CELL, "units recurrent_activation unit_forget_bias"],
-        ("ConvLSTM", 1..) => &[SEQUENCE, CELL, WINDOW, "filters recurrent_activation unit_forget_bias"],
+        ("ConvLSTM", 1..) => &[
+            SEQUENCE,
+            CELL,
+            WINDOW,
+            "filters recurrent_activation unit_forget_bias",
+        ],
         ("Bidirectional", 0) => &["merge_mode"],
         ("Attention", 0) => &["use_scale score_mode dropout seed"],
         ("AdditiveAttention", 0) => &["use_scale dropout seed"],
@@ -83,9 +93,10 @@ pub fn options_of(layer: &Layer) -> Option<&'static [&'static str]> {
 
         ("StringLookup", 0) => &[VOCABULARY, LOOKUP, "encoding"],
         ("IntegerLookup", 0) => &[VOCABULARY, LOOKUP, "vocabulary_dtype"],
-        ("TextVectorization", 0) => {
-            &[VOCABULARY, "standardize split ngrams output_sequence_length ragged encoding"]
-        }
+        ("TextVectorization", 0) => &[
+            VOCABULARY,
+            "standardize split ngrams output_sequence_length ragged encoding",
+        ],
         ("CategoryEncoding", 0) => &["num_tokens output_mode sparse"],
         ("Discretization", 0) => &["bin_boundaries num_bins epsilon output_mode sparse"],
         ("Hashing", 0) => &["num_bins mask_value salt output_mode sparse"],
@@ -102,8 +113,7 @@ pub fn options_of(layer: &Layer) -> Option<&'static [&'static str]> {
 pub const RECURRENT: &str = "RNN SimpleRNN GRU LSTM ConvLSTM CuDNNGRU CuDNNLSTM Bidirectional";
 
 /// Those that Keras 3 lacks, and that are built from others.
-pub const REPLACED: &str =
-    "ThresholdedReLU CuDNNLSTM CuDNNGRU LocallyConnected1D LocallyConnected2D RandomHeight RandomWidth";
+pub const REPLACED: &str = "ThresholdedReLU CuDNNLSTM CuDNNGRU LocallyConnected1D LocallyConnected2D RandomHeight RandomWidth";
 
 /// Those that Keras 3 lacks, and that nothing stands in for.
 pub const GONE: &str = "Merge Highway MaxoutDense SReLU ParametricSoftplus Deconv2D DenseFeatures SequenceFeatures \
@@ -128,7 +138,10 @@ pub fn module_of_op(class: &str) -> &'static str {
         LogSoftmax Sparsemax OneHot Normalize DepthToSpace SpaceToDepth";
     let modules = [
         ("keras.src.ops.nn", NN),
-        ("keras.src.ops.core", "Cast ConvertToTensor Slice StopGradient Unstack"),
+        (
+            "keras.src.ops.core",
+            "Cast ConvertToTensor Slice StopGradient Unstack",
+        ),
         ("keras.src.ops.math", "Erf Erfc Logsumexp Rsqrt"),
         ("keras.src.ops.image", "ExtractPatches Resize"),
         ("keras.src.ops.linalg", "Norm"),

@@ -15,7 +15,9 @@ const PLACE: &str = "compile";
 /// The names of a model's outputs, by which losses and metrics may be given.
 pub fn output_names(model: &Layer) -> Vec<String> {
     let outputs = model.network.iter().flat_map(|network| &network.outputs);
-    outputs.map(|output| model.inner[output.layer].name.clone()).collect()
+    outputs
+        .map(|output| model.inner[output.layer].name.clone())
+        .collect()
 }
 
 fn modern_name(name: &str) -> &str {
@@ -35,7 +37,9 @@ fn modern_name(name: &str) -> &str {
 
 /// Whether the file says that an object is not Keras's own.
 fn is_foreign(json: &Value) -> bool {
-    json["module"].as_str().is_some_and(|module| module != "builtins" && !module.contains("keras"))
+    json["module"]
+        .as_str()
+        .is_some_and(|module| module != "builtins" && !module.contains("keras"))
 }
 
 /// Applies `change` to each loss or metric inside lists and dicts.
@@ -43,9 +47,10 @@ fn each(json: &Value, change: &mut impl FnMut(&Value) -> Value) -> Value {
     match json {
         Value::Null => Value::Null,
         Value::Array(items) => items.iter().map(|item| each(item, change)).collect(),
-        Value::Object(entries) if !entries.contains_key("class_name") => {
-            entries.iter().map(|(key, value)| (key.clone(), each(value, change))).collect()
-        }
+        Value::Object(entries) if !entries.contains_key("class_name") => entries
+            .iter()
+            .map(|(key, value)| (key.clone(), each(value, change)))
+            .collect(),
         _ => change(json),
     }
 }
@@ -62,15 +67,19 @@ impl Outputs<'_> {
     /// Respells what is given for each output.
     fn arranged(&self, json: Value) -> Value {
         let renamed = |key: String| {
-            self.old.iter().position(|old| *old == key).map_or(key, |at| self.new[at].replace('/', "_"))
+            self.old
+                .iter()
+                .position(|old| *old == key)
+                .map_or(key, |at| self.new[at].replace('/', "_"))
         };
         match (json, &self.keys) {
             (Value::Array(items), Some(keys)) if items.len() == keys.len() => {
                 keys.iter().cloned().zip(items).collect()
             }
-            (Value::Object(entries), None) if !entries.contains_key("class_name") => {
-                entries.into_iter().map(|(key, value)| (renamed(key), value)).collect()
-            }
+            (Value::Object(entries), None) if !entries.contains_key("class_name") => entries
+                .into_iter()
+                .map(|(key, value)| (renamed(key), value))
+                .collect(),
             (other, _) => other,
         }
     }
@@ -86,9 +95,13 @@ impl Outputs<'_> {
         };
         match json {
             _ if listed(&json).is_empty() => Value::Null,
-            Value::Object(ref entries) if !entries.contains_key("class_name") => self.arranged(json),
+            Value::Object(ref entries) if !entries.contains_key("class_name") => {
+                self.arranged(json)
+            }
             _ if self.old.is_empty() && !json[0].is_array() => json,
-            _ if self.old.len() == 1 || self.old.is_empty() && json[1].is_null() => listed(&json).into(),
+            _ if self.old.len() == 1 || self.old.is_empty() && json[1].is_null() => {
+                listed(&json).into()
+            }
             Value::Array(items) if items.iter().any(Value::is_array) => {
                 self.arranged(items.iter().map(listed).collect())
             }
@@ -99,22 +112,30 @@ impl Outputs<'_> {
 
 impl Upgrader<'_> {
     fn custom_object(&mut self, json: &Value) -> Value {
-        let class = json["registered_name"].as_str().or(json["class_name"].as_str()).unwrap_or_default();
+        let class = json["registered_name"]
+            .as_str()
+            .or(json["class_name"].as_str())
+            .unwrap_or_default();
         self.need(PLACE, function_name(json).unwrap_or(class));
         function_name(json).map_or_else(|| instance(class, json["config"].clone()), function)
     }
 
     fn loss(&mut self, json: &Value) -> Value {
         let mut json = json.clone();
-        if let Some(reduction) =
-            json.pointer_mut("/config/reduction").filter(|reduction| **reduction == "auto")
+        if let Some(reduction) = json
+            .pointer_mut("/config/reduction")
+            .filter(|reduction| **reduction == "auto")
         {
             *reduction = "sum_over_batch_size".into();
         }
-        let (name, class) =
-            (function_name(&json).map(modern_name), json["class_name"].as_str().unwrap_or_default());
+        let (name, class) = (
+            function_name(&json).map(modern_name),
+            json["class_name"].as_str().unwrap_or_default(),
+        );
         match name {
-            _ if is_foreign(&json) || self.is_supplied(name.unwrap_or(class)) => self.custom_object(&json),
+            _ if is_foreign(&json) || self.is_supplied(name.unwrap_or(class)) => {
+                self.custom_object(&json)
+            }
             Some(name) if is_among(name, LOSS_FUNCTIONS) || is_among(name, LOSSES) => name.into(),
             None if is_among(class, LOSSES) => {
                 let mut config = json["config"].as_object().cloned().unwrap_or_default();
@@ -135,10 +156,14 @@ impl Upgrader<'_> {
                 .min_by_key(|own| own.len());
             *name = own.unwrap_or(name).to_owned();
         }
-        let (name, class) =
-            (function_name(json).map(modern_name), json["class_name"].as_str().unwrap_or_default());
+        let (name, class) = (
+            function_name(json).map(modern_name),
+            json["class_name"].as_str().unwrap_or_default(),
+        );
         match name {
-            _ if is_foreign(json) || self.is_supplied(name.unwrap_or(class)) => self.custom_object(json),
+            _ if is_foreign(json) || self.is_supplied(name.unwrap_or(class)) => {
+                self.custom_object(json)
+            }
             Some(name) if is_among(name, "accuracy acc") || is_among(name, METRICS) => name.into(),
             Some(name) if is_among(name, METRIC_FUNCTIONS) || is_among(name, LOSS_FUNCTIONS) => {
                 let config = json!({"name": name, "fn": function(long_name(name))});
@@ -168,18 +193,30 @@ impl Upgrader<'_> {
         model: &Layer,
         old: &[String],
     ) -> Option<(Value, Optimiser)> {
-        let optimiser = self.optimiser(settings.get("optimizer_config").unwrap_or(&settings["optimizer"]))?;
+        let optimiser = self.optimiser(
+            settings
+                .get("optimizer_config")
+                .unwrap_or(&settings["optimizer"]),
+        )?;
         let keys = model
             .network
             .as_ref()
             .and_then(|network| Some(network.nesting[1].as_object()?.keys().cloned().collect()));
-        let outputs = Outputs { old, new: output_names(model), keys };
+        let outputs = Outputs {
+            old,
+            new: output_names(model),
+            keys,
+        };
         let sole = |json: Value| {
-            json.as_array().and_then(|items| items.iter().exactly_one().ok()).cloned().unwrap_or(json)
+            json.as_array()
+                .and_then(|items| items.iter().exactly_one().ok())
+                .cloned()
+                .unwrap_or(json)
         };
         let loss = sole(outputs.arranged(each(&settings["loss"], &mut |loss| self.loss(loss))));
-        let [metrics, weighted_metrics] = ["metrics", "weighted_metrics"]
-            .map(|key| outputs.metrics(each(&settings[key], &mut |metric| self.metric(metric, old))));
+        let [metrics, weighted_metrics] = ["metrics", "weighted_metrics"].map(|key| {
+            outputs.metrics(each(&settings[key], &mut |metric| self.metric(metric, old)))
+        });
         let config = json!({
             "optimizer": optimiser.config,
             "loss": if loss == json!([]) || loss == json!({}) { Value::Null } else { loss },

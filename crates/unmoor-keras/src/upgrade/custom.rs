@@ -48,15 +48,20 @@ impl Upgrader<'_> {
         if layer.provider == Provider::Layers && (!is_keras || is_overridden) {
             (layer.provider, layer.inner) = (Provider::User, Vec::new());
         }
-        layer.inner.iter_mut().for_each(|inner| self.mark_custom(inner));
+        layer
+            .inner
+            .iter_mut()
+            .for_each(|inner| self.mark_custom(inner));
     }
 
     /// Notes that loading will need an object of this name.
     pub(super) fn need(&mut self, place: &str, name: &str) {
         if matches!(self.purpose, Purpose::File) {
             let cause = format!("the file names '{name:.80}', and does not hold its code");
-            let advice = "Write it for Keras 3, and give it in custom_objects when you load the file.";
-            self.warnings.push(Finding::new(Code::CustomCode, cause, advice).at(place));
+            let advice =
+                "Write it for Keras 3, and give it in custom_objects when you load the file.";
+            self.warnings
+                .push(Finding::new(Code::CustomCode, cause, advice).at(place));
         }
     }
 
@@ -93,7 +98,9 @@ impl Upgrader<'_> {
 
     /// Leaves a Lambda only the name of its function. Bytecode is never passed on.
     pub(super) fn name_lambda(&mut self, layer: &mut Layer) -> Result<()> {
-        let is_bytecode = layer.option("function_type").is_some_and(|kind| kind != "function");
+        let is_bytecode = layer
+            .option("function_type")
+            .is_some_and(|kind| kind != "function");
         let named = layer
             .option("function")
             .and_then(function_name)
@@ -103,14 +110,20 @@ impl Upgrader<'_> {
                 self.need(&super::place(layer), name);
                 Map::from_iter([("function".into(), function(name))])
             }
-            None => self
-                .supplied_function(&layer.name, "its function is Python bytecode, which unmoor never runs")?,
+            None => self.supplied_function(
+                &layer.name,
+                "its function is Python bytecode, which unmoor never runs",
+            )?,
         };
         let is_shape = |json: &&Value| {
-            json.as_array().is_some_and(|all| all.iter().all(|size| size.is_null() || size.is_i64()))
+            json.as_array()
+                .is_some_and(|all| all.iter().all(|size| size.is_null() || size.is_i64()))
         };
         options.extend(
-            layer.option("output_shape").filter(is_shape).map(|shape| ("output_shape".into(), shape.clone())),
+            layer
+                .option("output_shape")
+                .filter(is_shape)
+                .map(|shape| ("output_shape".into(), shape.clone())),
         );
         for key in ["arguments", "trainable", "dtype", "name"] {
             options.extend(layer.options.remove_entry(key));

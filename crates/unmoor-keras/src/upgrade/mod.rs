@@ -85,7 +85,8 @@ impl Upgrader<'_> {
 
     /// Warns that training will not go on as it would have.
     fn warn_of_training(&mut self, place: &str, cause: impl std::fmt::Display, advice: &str) {
-        self.warnings.push(Finding::new(Code::TrainingState, cause, advice).at(place));
+        self.warnings
+            .push(Finding::new(Code::TrainingState, cause, advice).at(place));
     }
 
     fn upgrade(&mut self, layer: &mut Layer) {
@@ -101,7 +102,9 @@ impl Upgrader<'_> {
             _ if layer.network.is_some() => self.rewire(layer),
             Provider::KerasOps => Ok(()),
             Provider::User => self.keep_custom(layer),
-            _ => self.lay_out_weights(layer).and_then(|()| self.respell(layer)),
+            _ => self
+                .lay_out_weights(layer)
+                .and_then(|()| self.respell(layer)),
         };
         match done {
             Ok(()) => layer.inner.iter_mut().for_each(|inner| self.upgrade(inner)),
@@ -114,7 +117,10 @@ impl Upgrader<'_> {
 fn shape_inputs(model: &mut Layer, request: &Request) {
     for (name, shape) in &request.inputs {
         let name = name.strip_suffix(":0").unwrap_or(name);
-        if let (Some(input), Some(shape)) = (model.inner.iter_mut().find(|layer| layer.name == name), shape) {
+        if let (Some(input), Some(shape)) = (
+            model.inner.iter_mut().find(|layer| layer.name == name),
+            shape,
+        ) {
             let sizes = shape.iter().map(|&size| (size >= 0).then_some(size));
             input.options.insert("batch_shape".into(), sizes.collect());
         }
@@ -132,8 +138,10 @@ fn check(
         Err(fault) => (None, vec![fault]),
     };
     faults.extend(imported.iter().flat_map(Model::refusals));
-    let is_stored =
-        model.descendants().iter().any(|layer| layer.weights.as_ref().is_ok_and(|all| !all.is_empty()));
+    let is_stored = model
+        .descendants()
+        .iter()
+        .any(|layer| layer.weights.as_ref().is_ok_and(|all| !all.is_empty()));
     faults.retain(|fault| match fault.code {
         Code::WeightsDoNotFit
         | Code::TooLarge
@@ -143,7 +151,11 @@ fn check(
         Code::UnknownRank => imported.is_none() && is_stored,
         _ => false,
     });
-    if faults.is_empty() { Ok(imported) } else { Err(faults) }
+    if faults.is_empty() {
+        Ok(imported)
+    } else {
+        Err(faults)
+    }
 }
 
 impl Source {
@@ -156,8 +168,13 @@ impl Source {
         let here = |fault: Finding| vec![fault.at(&self.files[0])];
         let (mut model, version) = self.describe().map_err(here)?;
         let warnings = self.theano_warning(&model).into_iter().collect();
-        let mut upgrader =
-            Upgrader { version, purpose, refusals: Vec::new(), warnings, has_moved_weights: false };
+        let mut upgrader = Upgrader {
+            version,
+            purpose,
+            refusals: Vec::new(),
+            warnings,
+            has_moved_weights: false,
+        };
         upgrader.mark_custom(&mut model);
         weights::bind(&mut model, self.store.as_ref(), version).map_err(here)?;
         let ends = check(&model, version, request)?;
@@ -192,7 +209,15 @@ impl Source {
         }
         upgrader.warn_of_emulation(&model);
         let warnings = Finding::merge(upgrader.warnings);
-        Ok((Upgraded { config: write::text(&config), arrays, owners, warnings }, ends))
+        Ok((
+            Upgraded {
+                config: write::text(&config),
+                arrays,
+                owners,
+                warnings,
+            },
+            ends,
+        ))
     }
 
     fn compile_settings(&self) -> Option<&Value> {
@@ -202,26 +227,44 @@ impl Source {
             architecture.get("compile_config"),
             architecture["config"].get("compile_config"),
         ];
-        places.into_iter().flatten().find(|json| json.as_object().is_some_and(|all| !all.is_empty()))
+        places
+            .into_iter()
+            .flatten()
+            .find(|json| json.as_object().is_some_and(|all| !all.is_empty()))
     }
 
     /// The members of a `.keras` archive that Keras 3 wrote, which need no change. `None` for any other model.
     pub fn keras_3_members(&self) -> Result<Option<Vec<(String, Location)>>> {
-        let is_keras_3 = self.version.as_deref().and_then(Version::parse).is_some_and(Version::is_keras_3);
-        let [folder, config, metadata, weights] = &self.files[..] else { return Ok(None) };
+        let is_keras_3 = self
+            .version
+            .as_deref()
+            .and_then(Version::parse)
+            .is_some_and(Version::is_keras_3);
+        let [folder, config, metadata, weights] = &self.files[..] else {
+            return Ok(None);
+        };
         if self.format != Format::Archive || !is_keras_3 || weights.name() != "model.weights.h5" {
             return Ok(None);
         }
         // Keras does not find the weights under such names.
-        if weights::open_hdf5(weights, weights.read()?)?.is_some_and(|file| file.has_backslashes()) {
+        if weights::open_hdf5(weights, weights.read()?)?.is_some_and(|file| file.has_backslashes())
+        {
             return Ok(None);
         }
-        let mut members = Vec::from([config, metadata, weights].map(|file| (file.name(), file.clone())));
-        let mut pending = Vec::from_iter(folder.child("assets").map(|assets| ("assets".to_owned(), assets)));
+        let mut members =
+            Vec::from([config, metadata, weights].map(|file| (file.name(), file.clone())));
+        let mut pending = Vec::from_iter(
+            folder
+                .child("assets")
+                .map(|assets| ("assets".to_owned(), assets)),
+        );
         while let Some((path, place)) = pending.pop() {
             if place.is_folder() {
                 pending.extend(
-                    place.list()?.into_iter().map(|entry| (format!("{path}/{}", entry.name), entry.location)),
+                    place
+                        .list()?
+                        .into_iter()
+                        .map(|entry| (format!("{path}/{}", entry.name), entry.location)),
                 );
             } else {
                 members.push((path, place));
@@ -235,15 +278,25 @@ impl Upgraded {
     /// The members of its `.keras` archive.
     pub fn members(&self) -> Result<Vec<(String, Vec<Piece>)>> {
         let too_large = || {
-            let cause = "a weight holds text, or the model has over 65,000 layers or optimiser variables";
+            let cause =
+                "a weight holds text, or the model has over 65,000 layers or optimiser variables";
             Finding::new(Code::TooLarge, cause, "Load it with unmoor.load_model.")
         };
         let Version(major, minor) = KERAS_3;
         let metadata = json!({"keras_version": format!("{major}.{minor}.0"), "unmoor_version": env!("CARGO_PKG_VERSION")});
         Ok(vec![
-            ("metadata.json".into(), vec![Piece::Bytes(metadata.to_string().into())]),
-            ("config.json".into(), vec![Piece::Bytes(self.config.clone().into())]),
-            ("model.weights.h5".into(), hdf5::write(&self.arrays, &["vars"]).ok_or_else(too_large)?),
+            (
+                "metadata.json".into(),
+                vec![Piece::Bytes(metadata.to_string().into())],
+            ),
+            (
+                "config.json".into(),
+                vec![Piece::Bytes(self.config.clone().into())],
+            ),
+            (
+                "model.weights.h5".into(),
+                hdf5::write(&self.arrays, &["vars"]).ok_or_else(too_large)?,
+            ),
         ])
     }
 }

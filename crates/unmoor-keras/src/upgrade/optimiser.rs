@@ -14,7 +14,8 @@ use crate::is_among;
 use crate::weights::slots;
 
 const PLACE: &str = "optimizer";
-const CLASSES: &str = "Adadelta Adafactor Adagrad Adam AdamW Adamax Ftrl Lamb Lion Muon Nadam RMSprop SGD";
+const CLASSES: &str =
+    "Adadelta Adafactor Adagrad Adam AdamW Adamax Ftrl Lamb Lion Muon Nadam RMSprop SGD";
 /// Options of Keras 2 that change no result.
 const DROPPED: &str = "jit_compile is_legacy_optimizer name schedule_decay adaptive_epsilon";
 
@@ -49,14 +50,30 @@ pub fn trained(model: &Layer) -> Vec<Trained> {
             return;
         }
         let path = layer.shared_id.map_or(path.to_owned(), |id| id.to_string());
-        all.extend((layer.provider == Provider::User).then(|| Trained { path: path.clone(), shape: None }));
-        for slot in slots(layer, KERAS_3).into_iter().filter(|slot| slot.is_trainable) {
-            let shape =
-                layer.weights.as_ref().ok().and_then(|all| Some(all.get(&slot.name)?.shape().to_vec()));
-            all.push(Trained { path: format!("{path}:{}", slot.name), shape });
+        all.extend((layer.provider == Provider::User).then(|| Trained {
+            path: path.clone(),
+            shape: None,
+        }));
+        for slot in slots(layer, KERAS_3)
+            .into_iter()
+            .filter(|slot| slot.is_trainable)
+        {
+            let shape = layer
+                .weights
+                .as_ref()
+                .ok()
+                .and_then(|all| Some(all.get(&slot.name)?.shape().to_vec()));
+            all.push(Trained {
+                path: format!("{path}:{}", slot.name),
+                shape,
+            });
         }
         for (at, inner) in layer.inner.iter().enumerate() {
-            let step = if layer.network.is_some() { inner.name.clone() } else { at.to_string() };
+            let step = if layer.network.is_some() {
+                inner.name.clone()
+            } else {
+                at.to_string()
+            };
             walk(inner, &format!("{path}/{step}"), met, all);
         }
     }
@@ -86,14 +103,21 @@ impl Optimiser {
             _ => return None,
         };
         let common = [optional("use_ema"), optional("gradient_accumulation_steps")];
-        Some(common.into_iter().chain(own).filter(|&width| width > 0).collect())
+        Some(
+            common
+                .into_iter()
+                .chain(own)
+                .filter(|&width| width > 0)
+                .collect(),
+        )
     }
 
     /// The product of Nadam's momenta so far, which Keras 2 does not always save.
     fn momentum_product(&self, steps: i64) -> Tensor {
         let beta = self.option("beta_1").as_f64().unwrap_or(0.9);
-        let product =
-            (1..=steps.min(100_000) as i32).map(|step| beta * (1.0 - 0.5 * 0.96f64.powi(step))).product();
+        let product = (1..=steps.min(100_000) as i32)
+            .map(|step| beta * (1.0 - 0.5 * 0.96f64.powi(step)))
+            .product();
         Tensor::from_floats(DType::F32, &[product]).reshape(&[])
     }
 }
@@ -102,9 +126,14 @@ impl Optimiser {
 fn by_slot<'a>(arrays: &'a [Tensor], runs: &[usize], count: usize) -> Vec<Vec<&'a Tensor>> {
     let (mut slots, mut start) = (Vec::new(), 0);
     for &width in runs {
-        slots.extend(
-            (0..width).map(|slot| arrays[start..].iter().skip(slot).step_by(width).take(count).collect()),
-        );
+        slots.extend((0..width).map(|slot| {
+            arrays[start..]
+                .iter()
+                .skip(slot)
+                .step_by(width)
+                .take(count)
+                .collect()
+        }));
         start += width * count;
     }
     slots
@@ -115,14 +144,19 @@ impl Upgrader<'_> {
     fn modernise_legacy(&mut self, class: &str, config: &mut Map<String, Value>) {
         // Keras without TensorFlow's optimisers gave them no name.
         let is_standalone = !config.contains_key("name");
-        let number =
-            |config: &Map<String, Value>, key| config.get(key).and_then(Value::as_f64).unwrap_or(0.0);
-        let (decay, epsilon, momentum) =
-            (number(config, "decay"), number(config, "epsilon"), number(config, "momentum"));
+        let number = |config: &Map<String, Value>, key| {
+            config.get(key).and_then(Value::as_f64).unwrap_or(0.0)
+        };
+        let (decay, epsilon, momentum) = (
+            number(config, "decay"),
+            number(config, "epsilon"),
+            number(config, "momentum"),
+        );
         config.remove("decay");
         if decay > 0.0 && config.get("learning_rate").is_some_and(Value::is_number) {
             let options = json!({"initial_learning_rate": config["learning_rate"], "decay_steps": 1, "decay_rate": decay});
-            config["learning_rate"] = built_in("keras.optimizers.schedules", "InverseTimeDecay", options);
+            config["learning_rate"] =
+                built_in("keras.optimizers.schedules", "InverseTimeDecay", options);
         } else if decay > 0.0 {
             self.warn_of_training(
                 PLACE,
@@ -135,8 +169,12 @@ impl Upgrader<'_> {
             config["epsilon"] = (epsilon * epsilon).into();
         }
         if is_standalone {
-            config.remove("clipnorm").map(|norm| config.insert("global_clipnorm".into(), norm));
-            config.extend((class == "Adagrad").then(|| ("initial_accumulator_value".into(), 0.0.into())));
+            config
+                .remove("clipnorm")
+                .map(|norm| config.insert("global_clipnorm".into(), norm));
+            config.extend(
+                (class == "Adagrad").then(|| ("initial_accumulator_value".into(), 0.0.into())),
+            );
         }
         if class == "Nadam" {
             self.warn_of_training(
@@ -148,7 +186,10 @@ impl Upgrader<'_> {
     }
 
     pub(super) fn optimiser(&mut self, json: &Value) -> Option<Optimiser> {
-        let written = json.as_str().or(json["registered_name"].as_str()).or(json["class_name"].as_str())?;
+        let written = json
+            .as_str()
+            .or(json["registered_name"].as_str())
+            .or(json["class_name"].as_str())?;
         if short(written).starts_with("LossScaleOptimizer") {
             let advice = "Keras 3 adds one when it compiles a model whose policy is mixed_float16.";
             self.warn_of_training(
@@ -156,12 +197,20 @@ impl Upgrader<'_> {
                 "the loss scale is left out, and the optimiser inside it is kept",
                 advice,
             );
-            return self
-                .optimiser(json["config"].get("inner_optimizer").unwrap_or(&json["config"]["optimizer"]));
+            return self.optimiser(
+                json["config"]
+                    .get("inner_optimizer")
+                    .unwrap_or(&json["config"]["optimizer"]),
+            );
         }
         let mut config = json["config"].as_object().cloned().unwrap_or_default();
-        let plain = written.trim_start_matches("Custom>").trim_start_matches("experimentalOptimizer>");
-        let Some(class) = CLASSES.split(' ').find(|class| class.eq_ignore_ascii_case(plain)) else {
+        let plain = written
+            .trim_start_matches("Custom>")
+            .trim_start_matches("experimentalOptimizer>");
+        let Some(class) = CLASSES
+            .split(' ')
+            .find(|class| class.eq_ignore_ascii_case(plain))
+        else {
             self.need(PLACE, written);
             return Some(Optimiser {
                 config: instance(written, config),
@@ -177,12 +226,21 @@ impl Upgrader<'_> {
             false => Generation::Legacy,
         };
         config.retain(|_, value| !value.is_null());
-        config.remove("lr").map(|rate| config.insert("learning_rate".into(), rate));
-        let rate = config.entry("learning_rate").or_insert(json!(if class == "SGD" { 0.01 } else { 0.001 }));
-        let kind =
-            rate["registered_name"].as_str().or(rate["class_name"].as_str()).unwrap_or_default().to_owned();
-        if let Some(options) =
-            rate.get_mut("config").and_then(Value::as_object_mut).filter(|_| is_among(&kind, SCHEDULES))
+        config
+            .remove("lr")
+            .map(|rate| config.insert("learning_rate".into(), rate));
+        let rate = config
+            .entry("learning_rate")
+            .or_insert(json!(if class == "SGD" { 0.01 } else { 0.001 }));
+        let kind = rate["registered_name"]
+            .as_str()
+            .or(rate["class_name"].as_str())
+            .unwrap_or_default()
+            .to_owned();
+        if let Some(options) = rate
+            .get_mut("config")
+            .and_then(Value::as_object_mut)
+            .filter(|_| is_among(&kind, SCHEDULES))
         {
             options.retain(|_, value| !value.is_null());
         }
@@ -251,7 +309,9 @@ fn variables(
     after: &[Trained],
 ) -> Result<Vec<(Option<usize>, Tensor)>, &'static str> {
     const MISFIT: &str = "it does not fit the trainable weights";
-    let runs = optimiser.runs().ok_or("unmoor does not know how this optimiser keeps it")?;
+    let runs = optimiser
+        .runs()
+        .ok_or("unmoor does not know how this optimiser keeps it")?;
     let (width, is_nadam) = (runs.iter().sum::<usize>(), optimiser.class == "Nadam");
     let has_rate = optimiser.option("learning_rate").is_number();
     let steps = state.first().filter(|first| first.shape().is_empty());
@@ -260,7 +320,9 @@ fn variables(
         Generation::Legacy if is_nadam => (2 - state.len() % 2, 0),
         _ => (usize::from(steps.is_some()), 0),
     };
-    let mut arrays = state.get(leading..state.len().saturating_sub(trailing)).ok_or(MISFIT)?;
+    let mut arrays = state
+        .get(leading..state.len().saturating_sub(trailing))
+        .ok_or(MISFIT)?;
     let is_known = before.iter().all(|weight| weight.shape.is_some());
     // Older Adam keeps a third slot that it does not use, and so does SGD without momentum.
     let is_padded = |extra: &[Tensor]| extra.iter().all(|array| array.len() == 1);
@@ -280,29 +342,50 @@ fn variables(
     }
     let count = arrays.len().checked_div(width).unwrap_or(0);
     let is_slot_major = optimiser.generation == Generation::Legacy && optimiser.class != "Ftrl";
-    let slots = by_slot(arrays, &if is_slot_major { vec![1; width] } else { runs.clone() }, count);
+    let slots = by_slot(
+        arrays,
+        &if is_slot_major {
+            vec![1; width]
+        } else {
+            runs.clone()
+        },
+        count,
+    );
     let fits = |slot: &Vec<&Tensor>| {
-        slot.iter().map(|array| Some(array.shape())).eq(before.iter().map(|weight| weight.shape.as_deref()))
+        slot.iter()
+            .map(|array| Some(array.shape()))
+            .eq(before.iter().map(|weight| weight.shape.as_deref()))
     };
-    if count * width != arrays.len() || width > 0 && count == 0 || is_known && !slots.iter().all(fits) {
+    if count * width != arrays.len()
+        || width > 0 && count == 0
+        || is_known && !slots.iter().all(fits)
+    {
         return Err(MISFIT);
     }
     let positions: HashMap<_, _> = before.iter().zip(0..).collect();
     let order = match before == after {
         true => (0..count).collect_vec(),
         false if is_known => after.iter().map(|weight| positions[weight]).collect(),
-        false => return Err("only unmoor.load_model can tell which of it belongs to your own layers"),
+        false => {
+            return Err("only unmoor.load_model can tell which of it belongs to your own layers");
+        }
     };
     let steps = steps.map_or(0, |steps| steps.floats()[0] as i64);
-    let mut variables =
-        vec![(None, Tensor::from_ints(DType::I32, [steps.min(i32::MAX.into())]).reshape(&[]))];
+    let mut variables = vec![(
+        None,
+        Tensor::from_ints(DType::I32, [steps.min(i32::MAX.into())]).reshape(&[]),
+    )];
     let rate = optimiser.option("learning_rate").as_f64();
-    variables.extend(rate.map(|rate| (None, Tensor::from_floats(DType::F32, &[rate]).reshape(&[]))));
+    variables
+        .extend(rate.map(|rate| (None, Tensor::from_floats(DType::F32, &[rate]).reshape(&[]))));
     let mut slots = slots.into_iter();
     for width in runs {
         let run = slots.by_ref().take(width).collect_vec();
-        variables
-            .extend(order.iter().flat_map(|&at| run.iter().map(move |slot| (Some(at), slot[at].clone()))));
+        variables.extend(
+            order
+                .iter()
+                .flat_map(|&at| run.iter().map(move |slot| (Some(at), slot[at].clone()))),
+        );
     }
     variables.extend(is_nadam.then(|| (None, optimiser.momentum_product(steps))));
     Ok(variables)

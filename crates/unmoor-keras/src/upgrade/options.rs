@@ -23,7 +23,11 @@ const LOST_IN_TRAINING: &str = "renorm virtual_batch_size adjustment synchronize
 
 /// The name of the policy in which a layer computes.
 pub fn policy(layer: &Layer) -> String {
-    layer.policy().filter(|policy| policy.contains("float")).unwrap_or("float32").to_owned()
+    layer
+        .policy()
+        .filter(|policy| policy.contains("float"))
+        .unwrap_or("float32")
+        .to_owned()
 }
 
 /// Keras 2's `hard_sigmoid` has the slope 0.2, which is 1.2 times Keras 3's.
@@ -40,21 +44,33 @@ fn old_hard_sigmoid(policy: &str) -> Value {
             json!({"name": "clip", "activation": "hard_sigmoid", "dtype": policy}),
         ),
     ];
-    built_in("keras.layers", "Pipeline", json!({"name": "keras_2_hard_sigmoid", "layers": layers}))
+    built_in(
+        "keras.layers",
+        "Pipeline",
+        json!({"name": "keras_2_hard_sigmoid", "layers": layers}),
+    )
 }
 
 /// Initialisers do nothing once weights are loaded, so any that is not plainly Keras's is left out.
 fn initialiser(json: &Value) -> Option<Value> {
-    let class = json["class_name"].as_str().filter(|class| is_among(class, INITIALISERS))?;
+    let class = json["class_name"]
+        .as_str()
+        .filter(|class| is_among(class, INITIALISERS))?;
     let mut config = json["config"].as_object()?.clone();
     config.retain(|key, value| key != "dtype" && !value.is_null());
-    let is_plain = config.values().all(|value| value.is_number() || value.is_string());
+    let is_plain = config
+        .values()
+        .all(|value| value.is_number() || value.is_string());
     is_plain.then(|| built_in("keras.initializers", class, config))
 }
 
 /// Keras 1's name for the option that regularises or constrains a weight.
 fn modern_key(key: &str, layer: &Layer) -> String {
-    let kernel = if layer.class == "Embedding" { "embeddings" } else { "kernel" };
+    let kernel = if layer.class == "Embedding" {
+        "embeddings"
+    } else {
+        "kernel"
+    };
     match key.split_once('_') {
         Some(("W", rest)) => format!("{kernel}_{rest}"),
         Some(("U", rest)) => format!("recurrent_{rest}"),
@@ -71,11 +87,21 @@ impl Upgrader<'_> {
             return function(name);
         }
         // Keras 1 has the options beside the name.
-        let class = json["class_name"].as_str().or(json["name"].as_str()).unwrap_or_default();
-        let mut config = json.get("config").unwrap_or(json).as_object().cloned().unwrap_or_default();
+        let class = json["class_name"]
+            .as_str()
+            .or(json["name"].as_str())
+            .unwrap_or_default();
+        let mut config = json
+            .get("config")
+            .unwrap_or(json)
+            .as_object()
+            .cloned()
+            .unwrap_or_default();
         if self.version.is_keras_1() {
             config.remove("name");
-            config.remove("m").map(|most| config.insert("max_value".into(), most));
+            config
+                .remove("m")
+                .map(|most| config.insert("max_value".into(), most));
         }
         match class {
             "L1L2Regularizer" | "WeightRegularizer" | "ActivityRegularizer" => {
@@ -95,7 +121,9 @@ impl Upgrader<'_> {
             let mut inner = describe(json, self.version)?;
             self.mark_custom(&mut inner);
             if inner.provider == Provider::Layers && !slots(&inner, self.version).is_empty() {
-                return Err(inexpressible("its activation is a layer with weights of its own"));
+                return Err(inexpressible(
+                    "its activation is a layer with weights of its own",
+                ));
             }
             self.upgrade(&mut inner);
             return Ok(write::config(&inner));
@@ -105,7 +133,9 @@ impl Upgrader<'_> {
         });
         Ok(match name.trim_end_matches("_v2") {
             _ if self.is_supplied(short(name)) => function(name),
-            "hard_sigmoid" if is_keras && !self.version.is_keras_3() => old_hard_sigmoid(&policy(layer)),
+            "hard_sigmoid" if is_keras && !self.version.is_keras_3() => {
+                old_hard_sigmoid(&policy(layer))
+            }
             known if is_keras && is_built_in_activation(known, self.version) => known.into(),
             _ => {
                 self.need(&place(layer), name);
@@ -117,7 +147,13 @@ impl Upgrader<'_> {
     /// Turns what Keras 3 lacks into what it has, and fills in the defaults that have changed.
     fn replace(&mut self, layer: &mut Layer) -> Result<()> {
         let (is_old, place) = (!self.version.is_keras_3(), place(layer));
-        let text = |key| layer.option(key).and_then(Value::as_str).unwrap_or_default().to_lowercase();
+        let text = |key| {
+            layer
+                .option(key)
+                .and_then(Value::as_str)
+                .unwrap_or_default()
+                .to_lowercase()
+        };
         let (padding, interpolation) = (text("padding"), text("interpolation"));
         match layer.family().0 {
             "Lambda" => self.name_lambda(layer)?,
@@ -127,7 +163,8 @@ impl Upgrader<'_> {
                 layer.class = "ReLU".into();
             }
             "RandomHeight" | "RandomWidth" => {
-                let advice = "Its place is kept by an Identity. Use RandomZoom to train with such changes.";
+                let advice =
+                    "Its place is kept by an Identity. Use RandomZoom to train with such changes.";
                 self.warn_of_training(&place, "Keras 3 has dropped this augmentation", advice);
                 layer.options.retain(|key, _| is_among(key, "name dtype"));
                 layer.class = "Identity".into();
@@ -143,26 +180,36 @@ impl Upgrader<'_> {
                 };
                 layer.options.insert("axis".into(), axis.clone());
             }
-            "UpSampling" if interpolation == "bilinear" && self.version < Version(2, 3) => _ = emulate(layer),
+            "UpSampling" if interpolation == "bilinear" && self.version < Version(2, 3) => {
+                _ = emulate(layer)
+            }
             "Discretization" if layer.option("bin_boundaries").is_none() => {
-                return Err(inexpressible("its boundaries were adapted, and are not in its config"));
+                return Err(inexpressible(
+                    "its boundaries were adapted, and are not in its config",
+                ));
             }
             "RandomCrop" if is_old => _ = emulate(layer),
             "TextVectorization" => {
                 for key in ["standardize", "split"] {
-                    if let Some(name) =
-                        layer.option(key).and_then(|json| json["config"].as_str()).map(str::to_owned)
+                    if let Some(name) = layer
+                        .option(key)
+                        .and_then(|json| json["config"].as_str())
+                        .map(str::to_owned)
                     {
                         self.need(&place, &name);
                         layer.options.insert(key.into(), function(&name));
                     }
                 }
             }
-            _ if is_among(&layer.class, GONE) => return Err(inexpressible("Keras 3 has no such layer")),
+            _ if is_among(&layer.class, GONE) => {
+                return Err(inexpressible("Keras 3 has no such layer"));
+            }
             _ => {}
         }
         if padding == "full" || is_among(&interpolation, "area gaussian mitchellcubic") {
-            return Err(inexpressible(format!("Keras 3 has no '{padding}{interpolation}' mode for it")));
+            return Err(inexpressible(format!(
+                "Keras 3 has no '{padding}{interpolation}' mode for it"
+            )));
         } else if !padding.is_empty() {
             layer.options.insert("padding".into(), padding.into());
         }
@@ -187,15 +234,24 @@ impl Upgrader<'_> {
                     None
                 }
                 "initializer" => initialiser(value),
-                "regularizer" => Some(self.penalty(value, &place, "keras.regularizers", REGULARISERS)),
+                "regularizer" => {
+                    Some(self.penalty(value, &place, "keras.regularizers", REGULARISERS))
+                }
                 "constraint" => Some(self.penalty(value, &place, "keras.constraints", CONSTRAINTS)),
                 "activation" if !is_off => Some(self.activation(value, layer)?),
                 _ if is_among(key, "name dtype") => None,
                 _ if is_among(key, "optional ragged quantization_config") && is_off => None,
                 // Some classes without weights do not take it.
-                _ if key == "trainable" => (has_weights && !layer.flag(key, true)).then_some(false.into()),
+                _ if key == "trainable" => {
+                    (has_weights && !layer.flag(key, true)).then_some(false.into())
+                }
                 _ if !is_old || key == EMULATION || is_among(key, &known) => Some(value.clone()),
-                _ if is_off || is_among(key, DROPPED) || is_among(key, "sparse vocabulary_size") => None,
+                _ if is_off
+                    || is_among(key, DROPPED)
+                    || is_among(key, "sparse vocabulary_size") =>
+                {
+                    None
+                }
                 _ if is_among(key, LOST_IN_TRAINING) => {
                     self.warn_of_training(
                         &place,
@@ -213,15 +269,23 @@ impl Upgrader<'_> {
             };
             options.extend(kept.map(|value| (key.to_owned(), value)));
         }
-        if layer.option("dtype").is_some_and(|dtype| dtype["config"].get("mode").is_some()) {
-            return Err(inexpressible("it is quantised, which only a .keras file of Keras 3 records fully"));
+        if layer
+            .option("dtype")
+            .is_some_and(|dtype| dtype["config"].get("mode").is_some())
+        {
+            return Err(inexpressible(
+                "it is quantised, which only a .keras file of Keras 3 records fully",
+            ));
         }
         let keeps_type = is_among(&layer.class, "InputLayer CategoryEncoding");
         let picks_type = is_among(
             &layer.class,
             "StringLookup IntegerLookup TextVectorization Hashing HashedCrossing Discretization",
         );
-        let dtype = layer.policy().filter(|_| keeps_type).map_or_else(|| policy(layer), str::to_owned);
+        let dtype = layer
+            .policy()
+            .filter(|_| keeps_type)
+            .map_or_else(|| policy(layer), str::to_owned);
         options.extend((!picks_type).then(|| ("dtype".into(), dtype.into())));
         if is_among(&layer.name, "forward backward")
             && let Some(name) = layer.option("name").and_then(Value::as_str)

@@ -28,7 +28,12 @@ impl Schedule {
     pub fn of(network: &Network) -> Result<Self> {
         let miswired = |cause| Finding::new(Code::InvalidGraph, cause, "Save the model again.");
         let mut done: HashSet<_> = network.inputs.iter().map(|&input| (input, 0)).collect();
-        let mut pending = network.outputs.iter().rev().map(|output| (call_of(output), false)).collect_vec();
+        let mut pending = network
+            .outputs
+            .iter()
+            .rev()
+            .map(|output| (call_of(output), false))
+            .collect_vec();
         let (mut calls, mut met, mut begun) = (Vec::new(), HashMap::new(), HashSet::new());
         while let Some((call, is_fed)) = pending.pop() {
             if is_fed {
@@ -44,7 +49,12 @@ impl Schedule {
                 let count = met.len();
                 met.entry(call.0).or_insert(count);
                 pending.push((call, true));
-                pending.extend(node.tensors().iter().rev().map(|tensor| (call_of(tensor), false)));
+                pending.extend(
+                    node.tensors()
+                        .iter()
+                        .rev()
+                        .map(|tensor| (call_of(tensor), false)),
+                );
             }
         }
         Ok(Self { calls, met })
@@ -68,35 +78,81 @@ impl Schedule {
                 deepen(call_of(&tensor), depth + 1);
             }
         }
-        (met.into_iter().map(|call| (call, of_calls[&call])).collect(), of_layers)
+        (
+            met.into_iter()
+                .map(|call| (call, of_calls[&call]))
+                .collect(),
+            of_layers,
+        )
     }
 
     /// The calls in the order in which Keras 3 makes them: the deepest first.
     pub fn as_keras_runs(&self, network: &Network) -> Vec<Call> {
         let calls = self.depths(network).0.into_iter();
-        calls.sorted_by_key(|&(_, depth)| Reverse(depth)).map(|(call, _)| call).collect()
+        calls
+            .sorted_by_key(|&(_, depth)| Reverse(depth))
+            .map(|(call, _)| call)
+            .collect()
     }
 }
 
 /// Leaves a model just the layers at these positions, in this order. The others must be unused.
 pub fn rearrange(model: &mut Layer, order: &[usize]) {
-    let Some(network) = &mut model.network else { return };
-    let new: HashMap<_, _> = order.iter().enumerate().map(|(new, &old)| (old, new)).collect();
-    let moved = |tensor: Reference| Reference { layer: new[&tensor.layer], ..tensor };
-    network.nodes =
-        order.iter().map(|&at| network.nodes[at].iter().map(|node| node.map(moved)).collect()).collect();
-    network.inputs.iter_mut().for_each(|input| *input = new[input]);
-    network.outputs.iter_mut().for_each(|output| *output = moved(*output));
-    let kept = model.inner.drain(..).enumerate().filter_map(|(old, layer)| Some((new.get(&old)?, layer)));
-    model.inner = kept.sorted_by_key(|&(new, _)| new).map(|(_, layer)| layer).collect();
+    let Some(network) = &mut model.network else {
+        return;
+    };
+    let new: HashMap<_, _> = order
+        .iter()
+        .enumerate()
+        .map(|(new, &old)| (old, new))
+        .collect();
+    let moved = |tensor: Reference| Reference {
+        layer: new[&tensor.layer],
+        ..tensor
+    };
+    network.nodes = order
+        .iter()
+        .map(|&at| {
+            network.nodes[at]
+                .iter()
+                .map(|node| node.map(moved))
+                .collect()
+        })
+        .collect();
+    network
+        .inputs
+        .iter_mut()
+        .for_each(|input| *input = new[input]);
+    network
+        .outputs
+        .iter_mut()
+        .for_each(|output| *output = moved(*output));
+    let kept = model
+        .inner
+        .drain(..)
+        .enumerate()
+        .filter_map(|(old, layer)| Some((new.get(&old)?, layer)));
+    model.inner = kept
+        .sorted_by_key(|&(new, _)| new)
+        .map(|(_, layer)| layer)
+        .collect();
 }
 
 /// Sorts the layers of each functional model as `model.layers` will list them: the deepest first.
 pub fn sort_as_keras_will(model: &mut Layer) -> Result<()> {
-    if let Some(network) = model.network.as_ref().filter(|_| model.class == "Functional") {
+    if let Some(network) = model
+        .network
+        .as_ref()
+        .filter(|_| model.class == "Functional")
+    {
         let schedule = Schedule::of(network)?;
         let (_, depths) = schedule.depths(network);
-        let key = |at: &usize| (Reverse(*depths.get(at).unwrap_or(&usize::MAX)), schedule.met.get(at));
+        let key = |at: &usize| {
+            (
+                Reverse(*depths.get(at).unwrap_or(&usize::MAX)),
+                schedule.met.get(at),
+            )
+        };
         let order = (0..model.inner.len()).sorted_by_key(key).collect_vec();
         rearrange(model, &order);
     }

@@ -23,11 +23,15 @@ impl Placer<'_> {
     fn custom(&mut self, layer: &Layer, prefix: &str) -> Result<()> {
         match &layer.unnamed {
             Unnamed::Below(old) => {
-                let below = self.stored.range(old.clone()..).take_while(|(path, _)| path.starts_with(old));
+                let below = self
+                    .stored
+                    .range(old.clone()..)
+                    .take_while(|(path, _)| path.starts_with(old));
                 for (_, &(path, array)) in below {
                     let rest = path.split('/').skip(old.matches('/').count()).join("/");
-                    let of_training =
-                        ["optimizer/", "metrics/", "compiled_"].iter().any(|start| rest.starts_with(start));
+                    let of_training = ["optimizer/", "metrics/", "compiled_"]
+                        .iter()
+                        .any(|start| rest.starts_with(start));
                     if !of_training {
                         let rest = rest.replace("_layer_checkpoint_dependencies", "layers");
                         self.arrays.push((format!("{prefix}{rest}"), array.clone()));
@@ -37,9 +41,9 @@ impl Placer<'_> {
             Unnamed::Listed(list) => {
                 let scopes = list.iter().map(|(name, _)| name.rsplit('/').nth(1));
                 if !self.is_live && scopes.flatten().any(|scope| scope != layer.name) {
-                    let cause = "it holds layers, and an HDF5 file does not say under which attributes";
-                    let advice =
-                        "Give its class to unmoor.load_model in custom_objects, and save the result.";
+                    let cause =
+                        "it holds layers, and an HDF5 file does not say under which attributes";
+                    let advice = "Give its class to unmoor.load_model in custom_objects, and save the result.";
                     return Err(Finding::new(Code::CustomCode, cause, advice));
                 }
                 let group = if self.is_live { "@" } else { "vars" };
@@ -65,20 +69,28 @@ impl Placer<'_> {
                 None if is_among(layer.family().0, "LSTM GRU SimpleRNN ConvLSTM") => "cell/".into(),
                 None => String::new(),
             };
-            let at = counts.entry(holder.clone()).and_modify(|count| *count += 1).or_insert(0);
+            let at = counts
+                .entry(holder.clone())
+                .and_modify(|count| *count += 1)
+                .or_insert(0);
             let array = weights
                 .and_then(|all| all.get(&slot.name))
                 .ok_or_else(|| misfit(format!("the file has no {} for it", slot.name)))?;
-            self.arrays.push((format!("{prefix}{holder}vars/{at}"), array.clone()));
+            self.arrays
+                .push((format!("{prefix}{holder}vars/{at}"), array.clone()));
         }
         if let Some(idf) = weights.and_then(|all| all.get("idf_weights")) {
-            let holders = ["", "_lookup_layer/"].into_iter().take(if layer.class == "TextVectorization" {
-                2
-            } else {
-                1
-            });
-            self.arrays
-                .extend(holders.map(|holder| (format!("{prefix}{holder}vars/idf_weights"), idf.clone())));
+            let holders =
+                ["", "_lookup_layer/"]
+                    .into_iter()
+                    .take(if layer.class == "TextVectorization" {
+                        2
+                    } else {
+                        1
+                    });
+            self.arrays.extend(
+                holders.map(|holder| (format!("{prefix}{holder}vars/idf_weights"), idf.clone())),
+            );
         }
         Ok(())
     }
@@ -94,12 +106,19 @@ impl Placer<'_> {
         };
         placed.map_err(|fault| fault.at(place(layer)))?;
         let mut counts = HashMap::new();
-        for (at, inner) in
-            layer.inner.iter().enumerate().filter(|(_, inner)| inner.provider != Provider::KerasOps)
+        for (at, inner) in layer
+            .inner
+            .iter()
+            .enumerate()
+            .filter(|(_, inner)| inner.provider != Provider::KerasOps)
         {
             let mut numbered = |list: &str| {
                 let name = snake_case(&inner.class);
-                match counts.entry(name.clone()).and_modify(|count| *count += 1).or_insert(0) {
+                match counts
+                    .entry(name.clone())
+                    .and_modify(|count| *count += 1)
+                    .or_insert(0)
+                {
                     0 => format!("{list}/{name}"),
                     count => format!("{list}/{name}_{count}"),
                 }
@@ -108,7 +127,12 @@ impl Placer<'_> {
                 "Functional" if self.is_live => format!("@{}", inner.name.replace('/', "_")),
                 "Functional" | "Sequential" | "Pipeline" => numbered("layers"),
                 "StackedRNNCells" => numbered("cells"),
-                "Bidirectional" => if at == 0 { "forward_layer" } else { "backward_layer" }.into(),
+                "Bidirectional" => if at == 0 {
+                    "forward_layer"
+                } else {
+                    "backward_layer"
+                }
+                .into(),
                 "RNN" => "cell".into(),
                 _ => "layer".into(),
             };
@@ -121,10 +145,22 @@ impl Placer<'_> {
 impl Upgrader<'_> {
     /// The weights under the paths at which Keras looks for them. For the Python package, `@NAME` is a layer
     /// by its name, and `@/N` is a weight by its position among all that a layer holds.
-    pub(super) fn place_arrays(&self, model: &Layer, stored: &BTreeMap<String, Tensor>) -> Result<Named> {
-        let stored = stored.iter().map(|(path, array)| (same_path(path), (&**path, array))).collect();
+    pub(super) fn place_arrays(
+        &self,
+        model: &Layer,
+        stored: &BTreeMap<String, Tensor>,
+    ) -> Result<Named> {
+        let stored = stored
+            .iter()
+            .map(|(path, array)| (same_path(path), (&**path, array)))
+            .collect();
         let is_live = matches!(self.purpose, Purpose::Live(_));
-        let mut placer = Placer { is_live, stored, met: HashSet::new(), arrays: Vec::new() };
+        let mut placer = Placer {
+            is_live,
+            stored,
+            met: HashSet::new(),
+            arrays: Vec::new(),
+        };
         placer.place(model, "")?;
         Ok(placer.arrays)
     }

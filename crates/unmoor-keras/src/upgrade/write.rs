@@ -17,7 +17,8 @@ const BARE: &str = "\0bare ";
 
 /// The text of a config.
 pub fn text(config: &Value) -> String {
-    let unquote = |text: String, word| text.replace(&json!(format!("{BARE}{word}")).to_string(), word);
+    let unquote =
+        |text: String, word| text.replace(&json!(format!("{BARE}{word}")).to_string(), word);
     json::SPECIALS.into_iter().fold(config.to_string(), unquote)
 }
 
@@ -26,8 +27,9 @@ fn mark_specials(json: &mut Value) {
         Value::String(text) if json::SPECIALS.contains(&&**text) => text.insert_str(0, BARE),
         Value::Array(items) => items.iter_mut().for_each(mark_specials),
         Value::Object(entries) => {
-            let numbers =
-                entries.iter_mut().filter(|(key, _)| !is_among(key, "name vocabulary mask_token oov_token"));
+            let numbers = entries
+                .iter_mut()
+                .filter(|(key, _)| !is_among(key, "name vocabulary mask_token oov_token"));
             numbers.for_each(|(_, value)| mark_specials(value))
         }
         _ => {}
@@ -37,9 +39,10 @@ fn mark_specials(json: &mut Value) {
 /// Puts tensors into the lists and dicts of `nesting`, in the order in which Keras flattens them.
 fn nested(nesting: &Value, tensors: &mut impl Iterator<Item = Value>) -> Value {
     match nesting {
-        Value::Object(entries) => {
-            entries.iter().map(|(key, inner)| (key.clone(), nested(inner, tensors))).collect()
-        }
+        Value::Object(entries) => entries
+            .iter()
+            .map(|(key, inner)| (key.clone(), nested(inner, tensors)))
+            .collect(),
         Value::Array(items) if !nesting[0].is_string() => {
             items.iter().map(|inner| nested(inner, tensors)).collect()
         }
@@ -63,20 +66,27 @@ struct Tensors<'a> {
 impl Tensors<'_> {
     fn history(&self, tensor: Reference, shift: usize) -> Value {
         let name = self.layers[tensor.layer].name.replace('/', "_");
-        json!([name, tensor.node + self.offsets[tensor.layer] + shift, tensor.output])
+        json!([
+            name,
+            tensor.node + self.offsets[tensor.layer] + shift,
+            tensor.output
+        ])
     }
 
     /// Among the arguments of a layer, constants must be tensors too.
     fn argument(&self, given: &Given, is_operand: bool) -> Value {
         match given {
             Argument::Tensor(tensor) => {
-                let config =
-                    json!({"shape": [], "dtype": "float32", "keras_history": self.history(*tensor, 0)});
+                let config = json!({"shape": [], "dtype": "float32", "keras_history": self.history(*tensor, 0)});
                 json!({"class_name": "__keras_tensor__", "config": config})
             }
-            Argument::List(items) => items.iter().map(|item| self.argument(item, is_operand)).collect(),
+            Argument::List(items) => items
+                .iter()
+                .map(|item| self.argument(item, is_operand))
+                .collect(),
             Argument::Slice(bounds) => {
-                let [start, stop, step] = bounds.each_ref().map(|bound| self.argument(bound, false));
+                let [start, stop, step] =
+                    bounds.each_ref().map(|bound| self.argument(bound, false));
                 json!({"class_name": "__slice__", "config": {"start": start, "stop": stop, "step": step}})
             }
             Argument::Plain(json) if is_operand && !json.is_null() => {
@@ -95,11 +105,17 @@ impl Tensors<'_> {
                 .map(|given| self.argument(given, layer.provider != Provider::KerasOps))
                 .collect_vec();
             if let (Some(keys), Some(first)) = (network.keys.get(&layer.name), args.first_mut()) {
-                let values = first.as_array().cloned().unwrap_or_else(|| vec![first.clone()]);
+                let values = first
+                    .as_array()
+                    .cloned()
+                    .unwrap_or_else(|| vec![first.clone()]);
                 *first = keys.iter().cloned().zip(values).collect();
             }
-            let kwargs: Value =
-                node.named.iter().map(|(key, given)| (key.clone(), self.argument(given, false))).collect();
+            let kwargs: Value = node
+                .named
+                .iter()
+                .map(|(key, given)| (key.clone(), self.argument(given, false)))
+                .collect();
             json!({"args": args, "kwargs": kwargs})
         };
         network.nodes[at].iter().map(call).collect()
@@ -110,7 +126,11 @@ impl Writer {
     fn functional(&mut self, model: &Layer, network: &Network, config: &mut Map<String, Value>) {
         let is_new = model.shared_id.is_none_or(|id| self.written.insert(id));
         let before = (!is_new).then(|| self.earlier_calls.clone());
-        let mut layers = model.inner.iter().map(|inner| self.layer(inner)).collect_vec();
+        let mut layers = model
+            .inner
+            .iter()
+            .map(|inner| self.layer(inner))
+            .collect_vec();
         let offset = |(layer, calls): (&Layer, &Vec<_>)| {
             let count = layer
                 .shared_id
@@ -129,29 +149,57 @@ impl Writer {
             layer["name"] = model.inner[at].name.replace('/', "_").into();
             layer["inbound_nodes"] = tensors.calls(network, at);
         }
-        let mut inputs =
-            network.inputs.iter().map(|&layer| tensors.history(Reference { layer, node: 0, output: 0 }, 0));
+        let mut inputs = network.inputs.iter().map(|&layer| {
+            tensors.history(
+                Reference {
+                    layer,
+                    node: 0,
+                    output: 0,
+                },
+                0,
+            )
+        });
         // Among the outputs, a functional model counts its own making as a call.
-        let shift = |output: &Reference| usize::from(model.inner[output.layer].class == "Functional");
-        let mut outputs = network.outputs.iter().map(|output| tensors.history(*output, shift(output)));
+        let shift =
+            |output: &Reference| usize::from(model.inner[output.layer].class == "Functional");
+        let mut outputs = network
+            .outputs
+            .iter()
+            .map(|output| tensors.history(*output, shift(output)));
         let unlisted = |nesting: &Value| {
-            nesting.as_array().and_then(|items| items.iter().exactly_one().ok()).unwrap_or(nesting).clone()
+            nesting
+                .as_array()
+                .and_then(|items| items.iter().exactly_one().ok())
+                .unwrap_or(nesting)
+                .clone()
         };
         config.extend([
             ("layers".into(), layers.into()),
-            ("input_layers".into(), nested(&unlisted(&network.nesting[0]), &mut inputs)),
-            ("output_layers".into(), nested(&unlisted(&network.nesting[1]), &mut outputs)),
+            (
+                "input_layers".into(),
+                nested(&unlisted(&network.nesting[0]), &mut inputs),
+            ),
+            (
+                "output_layers".into(),
+                nested(&unlisted(&network.nesting[1]), &mut outputs),
+            ),
         ]);
     }
 
     fn layer(&mut self, layer: &Layer) -> Value {
-        let mut config = if layer.network.is_some() { Map::new() } else { layer.options.clone() };
+        let mut config = if layer.network.is_some() {
+            Map::new()
+        } else {
+            layer.options.clone()
+        };
         if layer.provider != Provider::User {
             config.insert("name".into(), layer.name.replace('/', "_").into());
         }
         match (&*layer.class, &layer.network) {
             ("Functional", Some(network)) => {
-                config.extend((!layer.flag("trainable", true)).then(|| ("trainable".into(), false.into())));
+                config.extend(
+                    (!layer.flag("trainable", true)).then(|| ("trainable".into(), false.into())),
+                );
                 self.functional(layer, network, &mut config)
             }
             (_, Some(_)) => {
@@ -161,14 +209,26 @@ impl Writer {
                 };
                 config.insert(
                     "layers".into(),
-                    layer.inner.iter().skip_while(is_shapeless).map(|inner| self.layer(inner)).collect(),
+                    layer
+                        .inner
+                        .iter()
+                        .skip_while(is_shapeless)
+                        .map(|inner| self.layer(inner))
+                        .collect(),
                 );
             }
             ("StackedRNNCells", _) => {
-                _ = config.insert("cells".into(), layer.inner.iter().map(|cell| self.layer(cell)).collect())
+                _ = config.insert(
+                    "cells".into(),
+                    layer.inner.iter().map(|cell| self.layer(cell)).collect(),
+                )
             }
             (class, _) => {
-                let keys = if class == "RNN" { ["cell", ""] } else { ["layer", "backward_layer"] };
+                let keys = if class == "RNN" {
+                    ["cell", ""]
+                } else {
+                    ["layer", "backward_layer"]
+                };
                 config.extend(
                     keys.into_iter()
                         .zip(&layer.inner)
@@ -179,7 +239,9 @@ impl Writer {
         let mut json = match layer.provider {
             Provider::User => instance(&layer.class, config),
             Provider::KerasOps => built_in(module_of_op(&layer.class), &layer.class, config),
-            _ if layer.option(EMULATION).is_some() => instance(&format!("unmoor>{}", layer.class), config),
+            _ if layer.option(EMULATION).is_some() => {
+                instance(&format!("unmoor>{}", layer.class), config)
+            }
             _ => built_in(module_of(&layer.class), &layer.class, config),
         };
         if let Some(id) = layer.shared_id {

@@ -41,15 +41,28 @@ fn wanted(layer: &Layer, route: &[usize], version: Version) -> Vec<Wanted> {
         if !version.is_keras_3() {
             all.sort_by_key(|weight| !weight.is_trainable);
         }
-        all.iter_mut().for_each(|weight| weight.is_trainable = false);
+        all.iter_mut()
+            .for_each(|weight| weight.is_trainable = false);
     }
     all
 }
 
 /// The layer and the weight that a stored name such as `block/dense/kernel:0` speaks of.
 fn stated(name: &str) -> (&str, &str) {
-    let (scope, weight) = name.split(':').next().unwrap_or(name).rsplit_once('/').unwrap_or(("", name));
-    (scope, if weight == "depthwise_kernel" { "kernel" } else { weight })
+    let (scope, weight) = name
+        .split(':')
+        .next()
+        .unwrap_or(name)
+        .rsplit_once('/')
+        .unwrap_or(("", name));
+    (
+        scope,
+        if weight == "depthwise_kernel" {
+            "kernel"
+        } else {
+            weight
+        },
+    )
 }
 
 /// Where each weight lies by its stored name, if all names tell. They outlast a change of `trainable`, which
@@ -57,13 +70,24 @@ fn stated(name: &str) -> (&str, &str) {
 fn by_name(wanted: &[&Wanted], stored: &Named) -> Option<Vec<usize>> {
     let last = |path: &'_ str| path.rsplit('/').next().unwrap_or_default().to_owned();
     let key = |(scope, weight): (&str, &str)| (last(scope), weight.to_owned());
-    let positions = stored.iter().enumerate().map(|(at, (name, _))| (key(stated(name)), at)).into_group_map();
+    let positions = stored
+        .iter()
+        .enumerate()
+        .map(|(at, (name, _))| (key(stated(name)), at))
+        .into_group_map();
     let position = |weight: &&Wanted| {
-        let candidates = positions.get(&key(stated(&format!("{}/{}", weight.layer, weight.name))))?;
-        let fits = |&&at: &&usize| candidates.len() == 1 || stated(&stored[at].0).0.ends_with(&weight.layer);
+        let candidates =
+            positions.get(&key(stated(&format!("{}/{}", weight.layer, weight.name))))?;
+        let fits = |&&at: &&usize| {
+            candidates.len() == 1 || stated(&stored[at].0).0.ends_with(&weight.layer)
+        };
         candidates.iter().filter(fits).exactly_one().ok().copied()
     };
-    wanted.iter().map(position).collect::<Option<Vec<_>>>().filter(|all| all.iter().all_unique())
+    wanted
+        .iter()
+        .map(position)
+        .collect::<Option<Vec<_>>>()
+        .filter(|all| all.iter().all_unique())
 }
 
 fn custom_layers(layer: &mut Layer) -> Vec<&mut Layer> {
@@ -80,16 +104,31 @@ fn hand_out(layer: &mut Layer, rest: Named) {
         // A config may lack the layer's name, which Keras then makes from its class.
         let means = |part: &str, owner: &Layer| match owner.option("name") {
             None if owner.name == owner.class => {
-                part.trim_end_matches(char::is_numeric).trim_end_matches('_') == snake_case(&owner.class)
+                part.trim_end_matches(char::is_numeric)
+                    .trim_end_matches('_')
+                    == snake_case(&owner.class)
             }
             _ => part == owner.name,
         };
-        let owner = |part| owners.iter().positions(|owner| means(part, owner)).exactly_one().ok();
-        let at = if owners.len() == 1 { Some(0) } else { named.0.split('/').find_map(owner) };
+        let owner = |part| {
+            owners
+                .iter()
+                .positions(|owner| means(part, owner))
+                .exactly_one()
+                .ok()
+        };
+        let at = if owners.len() == 1 {
+            Some(0)
+        } else {
+            named.0.split('/').find_map(owner)
+        };
         match at.map(|at| &mut owners[at].unnamed) {
             Some(Unnamed::Listed(list)) => list.push(named),
             _ => {
-                let fault = misfit(format!("the file does not say which layer '{}' belongs to", named.0));
+                let fault = misfit(format!(
+                    "the file does not say which layer '{}' belongs to",
+                    named.0
+                ));
                 return owners.into_iter().for_each(|owner| spoil(owner, &fault));
             }
         }
@@ -97,10 +136,20 @@ fn hand_out(layer: &mut Layer, rest: Named) {
 }
 
 fn bind_layer(layer: &mut Layer, stored: &Named, version: Version) -> Result<()> {
-    let all =
-        wanted(layer, &[], version).into_iter().sorted_by_key(|weight| !weight.is_trainable).collect_vec();
-    let identity = |weight: &Wanted| (weight.shared_id.ok_or(weight.route.clone()), weight.name.clone());
-    let mut distinct = all.iter().unique_by(|weight| identity(weight)).collect_vec();
+    let all = wanted(layer, &[], version)
+        .into_iter()
+        .sorted_by_key(|weight| !weight.is_trainable)
+        .collect_vec();
+    let identity = |weight: &Wanted| {
+        (
+            weight.shared_id.ok_or(weight.route.clone()),
+            weight.name.clone(),
+        )
+    };
+    let mut distinct = all
+        .iter()
+        .unique_by(|weight| identity(weight))
+        .collect_vec();
     // Before TensorFlow 2.1, Normalization did not count.
     if distinct.len() != stored.len() && layer.class == "Normalization" {
         distinct.pop();
@@ -127,16 +176,29 @@ fn bind_layer(layer: &mut Layer, stored: &Named, version: Version) -> Result<()>
     for (weight, &at) in distinct.iter().zip(&positions) {
         let name = stated(&stored[at].0).1;
         if alike.contains(&name) && name != weight.name {
-            return Err(misfit(format!("the file has '{}' where {} belongs", stored[at].0, weight.name)));
+            return Err(misfit(format!(
+                "the file has '{}' where {} belongs",
+                stored[at].0, weight.name
+            )));
         }
     }
     let taken: HashSet<_> = positions.iter().copied().collect();
-    let rest =
-        stored.iter().enumerate().filter(|(at, _)| !taken.contains(at)).map(|(_, named)| named.clone());
+    let rest = stored
+        .iter()
+        .enumerate()
+        .filter(|(at, _)| !taken.contains(at))
+        .map(|(_, named)| named.clone());
     hand_out(layer, rest.collect());
-    let found: HashMap<_, _> = distinct.iter().map(|weight| identity(weight)).zip(positions).collect();
+    let found: HashMap<_, _> = distinct
+        .iter()
+        .map(|weight| identity(weight))
+        .zip(positions)
+        .collect();
     for weight in &all {
-        let owner = weight.route.iter().fold(&mut *layer, |layer, &at| &mut layer.inner[at]);
+        let owner = weight
+            .route
+            .iter()
+            .fold(&mut *layer, |layer, &at| &mut layer.inner[at]);
         if let (Ok(weights), Some(&at)) = (&mut owner.weights, found.get(&identity(weight))) {
             weights.insert(weight.name.clone(), stored[at].1.clone());
         }
@@ -154,17 +216,24 @@ pub fn bind(model: &mut Layer, lists: &[(String, Named)], version: Version) -> R
     };
     let layers = model.inner.iter_mut().filter(has_weights).collect_vec();
     if layers.len() != lists.len() {
-        let lacking = layers.iter().find(|layer| is_by_name && !listed.contains(&*layer.name));
+        let lacking = layers
+            .iter()
+            .find(|layer| is_by_name && !listed.contains(&*layer.name));
         let fault = misfit(format!(
             "{} layers take weights, and the file has them for {}",
             layers.len(),
             lists.len()
         ));
-        return Err(lacking.into_iter().fold(fault, |fault, layer| fault.at(&layer.name)));
+        return Err(lacking
+            .into_iter()
+            .fold(fault, |fault, layer| fault.at(&layer.name)));
     }
     for (layer, (_, stored)) in layers.into_iter().zip(lists) {
         if let Err(fault) = bind_layer(layer, stored, version) {
-            spoil(layer, &fault.at(format_args!("{} ({})", layer.name, layer.class)));
+            spoil(
+                layer,
+                &fault.at(format_args!("{} ({})", layer.name, layer.class)),
+            );
         }
     }
     Ok(())

@@ -20,7 +20,10 @@ const OLD_LAYERS: &str = "_layer_checkpoint_dependencies";
 
 /// A stored path as all versions would spell it.
 pub fn same_path(path: &str) -> String {
-    path.replace(OLD_LAYERS, "layers").split('/').map(|part| part.trim_start_matches('_')).join("/")
+    path.replace(OLD_LAYERS, "layers")
+        .split('/')
+        .map(|part| part.trim_start_matches('_'))
+        .join("/")
 }
 
 /// The arrays of a file, under paths that are the same for all versions.
@@ -37,11 +40,20 @@ pub fn arrays(file: &Hdf5) -> Result<BTreeMap<String, Tensor>> {
 
 /// A class's name as Keras spells it in paths: `Conv2DTranspose` is `conv2d_transpose`, `PReLU` is `p_re_lu`.
 pub fn snake_case(class: &str) -> String {
-    let letters = class.rsplit('>').next().unwrap_or(class).chars().collect_vec();
+    let letters = class
+        .rsplit('>')
+        .next()
+        .unwrap_or(class)
+        .chars()
+        .collect_vec();
     let spell = |(at, letter): (usize, &char)| {
         let is_lower = |at: usize| letters.get(at).is_some_and(char::is_ascii_lowercase);
-        let starts_word = at > 0 && letter.is_ascii_uppercase() && (is_lower(at - 1) || is_lower(at + 1));
-        starts_word.then_some('_').into_iter().chain([letter.to_ascii_lowercase()])
+        let starts_word =
+            at > 0 && letter.is_ascii_uppercase() && (is_lower(at - 1) || is_lower(at + 1));
+        starts_word
+            .then_some('_')
+            .into_iter()
+            .chain([letter.to_ascii_lowercase()])
     };
     letters.iter().enumerate().flat_map(spell).collect()
 }
@@ -49,7 +61,11 @@ pub fn snake_case(class: &str) -> String {
 /// Gives a later copy of a shared layer the weights of the first.
 fn share(first: &Layer, copy: &mut Layer) {
     (copy.weights, copy.unnamed) = (first.weights.clone(), first.unnamed.clone());
-    first.inner.iter().zip(&mut copy.inner).for_each(|(first, copy)| share(first, copy));
+    first
+        .inner
+        .iter()
+        .zip(&mut copy.inner)
+        .for_each(|(first, copy)| share(first, copy));
 }
 
 struct Binder<'a> {
@@ -64,9 +80,17 @@ struct Binder<'a> {
 impl Binder<'_> {
     fn take_below(&mut self, path: &str) -> Vec<(String, Tensor)> {
         let prefix = format!("{path}/");
-        let below = self.arrays.range(prefix.clone()..).map(|(path, _)| path.clone());
-        let paths = below.take_while(|path| path.starts_with(&prefix)).collect_vec();
-        paths.iter().filter_map(|path| self.arrays.remove_entry(path)).collect()
+        let below = self
+            .arrays
+            .range(prefix.clone()..)
+            .map(|(path, _)| path.clone());
+        let paths = below
+            .take_while(|path| path.starts_with(&prefix))
+            .collect_vec();
+        paths
+            .iter()
+            .filter_map(|path| self.arrays.remove_entry(path))
+            .collect()
     }
 
     fn own_weights(&mut self, layer: &Layer, path: &str) -> Result<BTreeMap<String, Tensor>> {
@@ -80,7 +104,10 @@ impl Binder<'_> {
                 }
                 None => path.to_owned(),
             };
-            let position = counts.entry(holder.clone()).and_modify(|count| *count += 1).or_insert(0);
+            let position = counts
+                .entry(holder.clone())
+                .and_modify(|count| *count += 1)
+                .or_insert(0);
             let key = format!("{holder}/vars/{position}");
             let array = self.arrays.remove(&key);
             weights.insert(
@@ -97,10 +124,13 @@ impl Binder<'_> {
             // A TextVectorization has a second copy, in the lookup inside it.
             self.take_below(&format!("{path}/lookup_layer"));
             let file = |path: String| self.assets?.child(&format!("{path}/vocabulary.txt"));
-            if let Some(file) = file(path.into()).or_else(|| file(path.replace("layers", OLD_LAYERS))) {
+            if let Some(file) =
+                file(path.into()).or_else(|| file(path.replace("layers", OLD_LAYERS)))
+            {
                 let text = file.read()?;
-                let lines =
-                    text.split(|&byte| byte == b'\n').map(|line| line.strip_suffix(b"\r").unwrap_or(line));
+                let lines = text
+                    .split(|&byte| byte == b'\n')
+                    .map(|line| line.strip_suffix(b"\r").unwrap_or(line));
                 weights.insert(
                     "vocabulary".into(),
                     Tensor::from_strings(lines.map(|line| line.to_vec().into()).collect()),
@@ -115,8 +145,10 @@ impl Binder<'_> {
     }
 
     fn bind(&mut self, layer: &mut Layer, path: &str) {
-        if let Some(first) =
-            layer.shared_id.and_then(|id| self.shared.get(&id)).filter(|first| first.class == layer.class)
+        if let Some(first) = layer
+            .shared_id
+            .and_then(|id| self.shared.get(&id))
+            .filter(|first| first.class == layer.class)
         {
             return share(first, layer);
         }
@@ -124,29 +156,48 @@ impl Binder<'_> {
         layer.unnamed = Unnamed::Below(format!("{path}/"));
         self.bind_inner(layer, &format!("{path}/"));
         let unused = self.take_below(path);
-        if let Some((unused, _)) = unused.first().filter(|_| is_supported(layer) && layer.weights.is_ok()) {
-            layer.weights =
-                Err(misfit(format!("the file has a weight at '{unused}' that the layer does not take")));
+        if let Some((unused, _)) = unused
+            .first()
+            .filter(|_| is_supported(layer) && layer.weights.is_ok())
+        {
+            layer.weights = Err(misfit(format!(
+                "the file has a weight at '{unused}' that the layer does not take"
+            )));
         }
-        self.shared.extend(layer.shared_id.map(|id| (id, layer.clone())));
+        self.shared
+            .extend(layer.shared_id.map(|id| (id, layer.clone())));
     }
 
     fn bind_inner(&mut self, layer: &mut Layer, prefix: &str) {
         let mut counts = HashMap::new();
-        for (at, inner) in
-            layer.inner.iter_mut().enumerate().filter(|(_, inner)| inner.provider != Provider::KerasOps)
+        for (at, inner) in layer
+            .inner
+            .iter_mut()
+            .enumerate()
+            .filter(|(_, inner)| inner.provider != Provider::KerasOps)
         {
-            let is_counted =
-                self.version.is_keras_3() || inner.shared_id.is_none_or(|id| !self.shared.contains_key(&id));
+            let is_counted = self.version.is_keras_3()
+                || inner
+                    .shared_id
+                    .is_none_or(|id| !self.shared.contains_key(&id));
             let mut numbered = |list: &str| {
                 let name = snake_case(&inner.class);
                 let count: &mut usize = counts.entry(name.clone()).or_default();
-                let suffix = if *count == 0 { String::new() } else { format!("_{count}") };
+                let suffix = if *count == 0 {
+                    String::new()
+                } else {
+                    format!("_{count}")
+                };
                 *count += usize::from(is_counted);
                 format!("{list}/{name}{suffix}")
             };
             let attribute = match &*layer.class {
-                "Bidirectional" => if at == 0 { "forward_layer" } else { "backward_layer" }.into(),
+                "Bidirectional" => if at == 0 {
+                    "forward_layer"
+                } else {
+                    "backward_layer"
+                }
+                .into(),
                 "RNN" => "cell".into(),
                 "StackedRNNCells" => numbered("cells"),
                 _ if layer.network.is_some() => numbered("layers"),
@@ -167,12 +218,17 @@ pub fn bind(
     assets: Option<&Location>,
     version: Version,
 ) -> Result<()> {
-    let mut binder = Binder { arrays: arrays.clone(), assets, version, shared: HashMap::new() };
+    let mut binder = Binder {
+        arrays: arrays.clone(),
+        assets,
+        version,
+        shared: HashMap::new(),
+    };
     binder.bind_inner(model, "");
     match binder.arrays.keys().next() {
-        Some(unused) => {
-            Err(misfit(format!("the file has a weight at '{unused}', and the model has no such layer")))
-        }
+        Some(unused) => Err(misfit(format!(
+            "the file has a weight at '{unused}', and the model has no such layer"
+        ))),
         None => Ok(()),
     }
 }
@@ -181,8 +237,20 @@ pub fn bind(
 mod tests {
     #[test]
     fn classes_are_spelt_as_keras_does() {
-        let classes = ["Conv2DTranspose", "PReLU", "LSTMCell", "ConvLSTM2D", "RMSNormalization"];
-        let paths = ["conv2d_transpose", "p_re_lu", "lstm_cell", "conv_lstm2d", "rms_normalization"];
+        let classes = [
+            "Conv2DTranspose",
+            "PReLU",
+            "LSTMCell",
+            "ConvLSTM2D",
+            "RMSNormalization",
+        ];
+        let paths = [
+            "conv2d_transpose",
+            "p_re_lu",
+            "lstm_cell",
+            "conv_lstm2d",
+            "rms_normalization",
+        ];
         assert_eq!(classes.map(super::snake_case), paths);
     }
 }

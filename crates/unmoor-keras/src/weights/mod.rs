@@ -28,12 +28,19 @@ pub enum Store {
     /// The older layout: a list for each top-level layer that has any.
     Ordered(Vec<(String, Named)>),
     /// The layout of `.keras` and `.weights.h5`: by the path of attributes that leads to each.
-    Paths { arrays: BTreeMap<String, Tensor>, assets: Option<Location> },
+    Paths {
+        arrays: BTreeMap<String, Tensor>,
+        assets: Option<Location>,
+    },
 }
 
 /// The finding for weights that are not those of the architecture.
 pub fn misfit(cause: impl std::fmt::Display) -> Finding {
-    Finding::new(Code::WeightsDoNotFit, cause, "Use the weights that were saved with this architecture.")
+    Finding::new(
+        Code::WeightsDoNotFit,
+        cause,
+        "Use the weights that were saved with this architecture.",
+    )
 }
 
 pub fn open_hdf5(place: &Location, blob: Blob) -> Result<Option<Hdf5>> {
@@ -43,19 +50,28 @@ pub fn open_hdf5(place: &Location, blob: Blob) -> Result<Option<Hdf5>> {
 /// A list of names, which Keras cuts into numbered attributes when it is long.
 pub fn name_list(file: &Hdf5, group: &str, key: &str) -> Result<Option<Vec<String>>> {
     let mut texts = file.texts(group)?;
-    Ok(texts
-        .remove(key)
-        .or_else(|| (0..).map_while(|at| texts.remove(&format!("{key}{at}"))).reduce(|a, b| [a, b].concat())))
+    Ok(texts.remove(key).or_else(|| {
+        (0..)
+            .map_while(|at| texts.remove(&format!("{key}{at}")))
+            .reduce(|a, b| [a, b].concat())
+    }))
 }
 
 impl Store {
     /// The weights in an HDF5 file, if it has them in either layout.
     pub fn in_hdf5(file: Hdf5) -> Result<Option<Self>> {
-        let root = if file.has_group("model_weights") { "model_weights/" } else { "" };
+        let root = if file.has_group("model_weights") {
+            "model_weights/"
+        } else {
+            ""
+        };
         let Some(layers) = name_list(&file, root.trim_end_matches('/'), "layer_names")? else {
             let arrays = by_path::arrays(&file)?;
             let is_keras = !arrays.is_empty() || file.has_group("vars") || file.has_group("layers");
-            return Ok(is_keras.then_some(Self::Paths { arrays, assets: None }));
+            return Ok(is_keras.then_some(Self::Paths {
+                arrays,
+                assets: None,
+            }));
         };
         let (mut lists, mut listed) = (Vec::new(), HashSet::new());
         for layer in layers {
@@ -66,12 +82,18 @@ impl Store {
                     .filter(|part| !part.is_empty())
                     .join("/");
                 if !listed.insert(path.clone()) {
-                    return Err(misfit(format!("the file lists the array '{path}' twice")).at(&layer));
+                    return Err(
+                        misfit(format!("the file lists the array '{path}' twice")).at(&layer)
+                    );
                 }
                 let missing = || {
                     let cause = format!("the array '{path}' is listed, but is not in the file");
-                    Finding::new(Code::MissingWeights, cause, "Copy the model again, or save it again.")
-                        .at(&layer)
+                    Finding::new(
+                        Code::MissingWeights,
+                        cause,
+                        "Copy the model again, or save it again.",
+                    )
+                    .at(&layer)
                 };
                 Ok((name, file.array(&path)?.ok_or_else(missing)?))
             };
@@ -84,7 +106,9 @@ impl Store {
 
     /// The weights in the shards that an index names, and those files. `None` if the JSON is no index.
     pub fn sharded(place: &Location, index: &Value) -> Result<Option<(Self, Vec<Location>)>> {
-        let Some(map) = index["weight_map"].as_object() else { return Ok(None) };
+        let Some(map) = index["weight_map"].as_object() else {
+            return Ok(None);
+        };
         let names = map
             .values()
             .flat_map(crate::config::json::leaves)
@@ -96,14 +120,22 @@ impl Store {
         }
         let (mut arrays, mut shards) = (BTreeMap::new(), Vec::new());
         for name in names {
-            let missing = || Error::MissingShard { place: format!("{}/{name}", place.parent()) };
+            let missing = || Error::MissingShard {
+                place: format!("{}/{name}", place.parent()),
+            };
             let shard = place.parent().child(name).ok_or_else(missing)?;
-            let file =
-                open_hdf5(&shard, shard.read()?)?.ok_or_else(|| Error::damaged(&shard, "it is not HDF5"))?;
+            let file = open_hdf5(&shard, shard.read()?)?
+                .ok_or_else(|| Error::damaged(&shard, "it is not HDF5"))?;
             arrays.append(&mut by_path::arrays(&file)?);
             shards.push(shard);
         }
-        Ok(Some((Self::Paths { arrays, assets: None }, shards)))
+        Ok(Some((
+            Self::Paths {
+                arrays,
+                assets: None,
+            },
+            shards,
+        )))
     }
 
     /// The same, with the folder in which layers keep their vocabularies.
@@ -117,10 +149,15 @@ impl Store {
     /// All arrays, with their names.
     pub fn arrays(&self) -> Vec<(String, &Tensor)> {
         match self {
-            Self::Ordered(lists) => {
-                lists.iter().flat_map(|(_, named)| named).map(|(name, array)| (name.clone(), array)).collect()
-            }
-            Self::Paths { arrays, .. } => arrays.iter().map(|(path, array)| (path.clone(), array)).collect(),
+            Self::Ordered(lists) => lists
+                .iter()
+                .flat_map(|(_, named)| named)
+                .map(|(name, array)| (name.clone(), array))
+                .collect(),
+            Self::Paths { arrays, .. } => arrays
+                .iter()
+                .map(|(path, array)| (path.clone(), array))
+                .collect(),
         }
     }
 }
@@ -128,12 +165,17 @@ impl Store {
 /// The number of elements and of bytes in those of some arrays that are float.
 pub fn size_of<'a>(arrays: impl Iterator<Item = &'a Tensor>) -> (u64, u64) {
     let floats = arrays.filter(|array| array.dtype().is_float());
-    floats.fold((0, 0), |(count, bytes), array| (count + array.len() as u64, bytes + array.byte_len() as u64))
+    floats.fold((0, 0), |(count, bytes), array| {
+        (count + array.len() as u64, bytes + array.byte_len() as u64)
+    })
 }
 
 pub fn for_each_layer(layer: &mut Layer, change: &mut impl FnMut(&mut Layer)) {
     change(layer);
-    layer.inner.iter_mut().for_each(|inner| for_each_layer(inner, change));
+    layer
+        .inner
+        .iter_mut()
+        .for_each(|inner| for_each_layer(inner, change));
 }
 
 /// Makes each use of a weight inside a layer give this finding.
@@ -145,16 +187,25 @@ fn spoil(layer: &mut Layer, fault: &Finding) {
 pub fn bind(model: &mut Layer, store: Option<&Store>, version: Version) -> Result<()> {
     match store {
         Some(Store::Ordered(lists)) if model.network.is_none() => {
-            model.unnamed = Unnamed::Listed(lists.iter().flat_map(|(_, named)| named.clone()).collect())
+            model.unnamed =
+                Unnamed::Listed(lists.iter().flat_map(|(_, named)| named.clone()).collect())
         }
-        Some(Store::Paths { .. }) if model.network.is_none() => model.unnamed = Unnamed::Below(String::new()),
+        Some(Store::Paths { .. }) if model.network.is_none() => {
+            model.unnamed = Unnamed::Below(String::new())
+        }
         Some(Store::Ordered(lists)) => by_order::bind(model, lists, version)?,
-        Some(Store::Paths { arrays, assets }) => by_path::bind(model, arrays, assets.as_ref(), version)?,
+        Some(Store::Paths { arrays, assets }) => {
+            by_path::bind(model, arrays, assets.as_ref(), version)?
+        }
         None => {
             let advice = "Pass the file that model.save_weights() wrote with --weights.";
             spoil(
                 model,
-                &Finding::new(Code::MissingWeights, "the architecture comes without weights", advice),
+                &Finding::new(
+                    Code::MissingWeights,
+                    "the architecture comes without weights",
+                    advice,
+                ),
             );
         }
     }

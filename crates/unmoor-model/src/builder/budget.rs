@@ -34,7 +34,12 @@ pub(super) struct Budget {
 
 /// The elements of a tensor, and the bytes of its strings.
 pub(super) fn bulk(tensor: &Tensor) -> usize {
-    tensor.len() + tensor.strings().iter().map(|string| string.len()).sum::<usize>()
+    tensor.len()
+        + tensor
+            .strings()
+            .iter()
+            .map(|string| string.len())
+            .sum::<usize>()
 }
 
 fn add(counter: &Cell<usize>, amount: usize) {
@@ -73,14 +78,20 @@ impl Builder {
     }
 
     fn too_large(&self) -> Finding {
-        let cause =
-            format!("with its calls and ops written out, the model comes to over {} values", self.limit());
+        let cause = format!(
+            "with its calls and ops written out, the model comes to over {} values",
+            self.limit()
+        );
         Finding::new(Code::TooLarge, cause, "Export a smaller part of the model.")
     }
 
     /// Refuses a model that has grown past the limit.
     pub fn check_size(&self) -> Result<(), Finding> {
-        if self.has_room() { Ok(()) } else { Err(self.too_large()) }
+        if self.has_room() {
+            Ok(())
+        } else {
+            Err(self.too_large())
+        }
     }
 
     /// One refusal for all ops past the limit, so that a rule with a long loop adds nothing more.
@@ -88,16 +99,27 @@ impl Builder {
         if self.has_room() {
             return None;
         }
-        let refusal = self.budget.refusal.get().unwrap_or_else(|| self.refuse(self.too_large()).id());
+        let refusal = self
+            .budget
+            .refusal
+            .get()
+            .unwrap_or_else(|| self.refuse(self.too_large()).id());
         self.budget.refusal.set(Some(refusal));
         Some(self.expr(refusal))
     }
 
     /// Makes constants that cost so many elements, unless the budget is spent: then the runtime is left to
     /// compute them. Arithmetic on shapes is always free.
-    pub(super) fn fold_within_budget<T>(&self, cost: usize, make: impl FnOnce() -> Option<T>) -> Option<T> {
-        let Budget { weights, folded, .. } = &self.budget;
-        let allowed = FREE_ELEMENTS.saturating_add(weights.get().saturating_mul(ELEMENTS_PER_WEIGHT));
+    pub(super) fn fold_within_budget<T>(
+        &self,
+        cost: usize,
+        make: impl FnOnce() -> Option<T>,
+    ) -> Option<T> {
+        let Budget {
+            weights, folded, ..
+        } = &self.budget;
+        let allowed =
+            FREE_ELEMENTS.saturating_add(weights.get().saturating_mul(ELEMENTS_PER_WEIGHT));
         let fits = cost <= Fact::MAX_RANK || folded.get().saturating_add(cost) <= allowed;
         fits.then(make)?.inspect(|_| add(folded, cost))
     }

@@ -8,20 +8,35 @@ use crate::{Applied, Expr};
 
 /// A simpler value that equals the op's sole output.
 pub(super) fn simpler<'b>(op: &Op, x: &[Expr<'b>], outputs: &[Fact]) -> Option<Expr<'b>> {
-    let ([result], [first, ..]) = (outputs, x) else { return None };
+    let ([result], [first, ..]) = (outputs, x) else {
+        return None;
+    };
     let first = *first;
     let keeps_shape = result.shape.is_some() && result.shape == first.fact().shape;
     let own_rule = match op {
-        _ if result.kind == Kind::Tensor && result.known_shape().is_some_and(|shape| shape.contains(&0)) => {
-            let shape = result.known_shape()?.into_iter().map(|size| size as usize).collect_vec();
-            Some(first.builder().constant(Tensor::zeros(result.dtype, &shape)))
+        _ if result.kind == Kind::Tensor
+            && result.known_shape().is_some_and(|shape| shape.contains(&0)) =>
+        {
+            let shape = result
+                .known_shape()?
+                .into_iter()
+                .map(|size| size as usize)
+                .collect_vec();
+            Some(
+                first
+                    .builder()
+                    .constant(Tensor::zeros(result.dtype, &shape)),
+            )
         }
-        Op::Reshape { .. } | Op::Broadcast | Op::Tile | Op::Split { .. } if keeps_shape => Some(first),
+        Op::Reshape { .. } | Op::Broadcast | Op::Tile | Op::Split { .. } if keeps_shape => {
+            Some(first)
+        }
         Op::Squeeze(axes) | Op::Unsqueeze(axes) | Op::Slice(axes) if axes.is_empty() => Some(first),
         Op::Pad(_) if x[1].is_all(0.0) => Some(first),
         Op::Slice(_) if keeps_shape && x[3].is_all(1.0) => Some(first),
         Op::Reduce { .. }
-            if first.rank() == Some(0) || !x[1].is_absent() && x[1].dim(0) == Some(Dim::Known(0)) =>
+            if first.rank() == Some(0)
+                || !x[1].is_absent() && x[1].dim(0) == Some(Dim::Known(0)) =>
         {
             Some(first)
         }
@@ -34,8 +49,12 @@ pub(super) fn simpler<'b>(op: &Op, x: &[Expr<'b>], outputs: &[Fact]) -> Option<E
         Op::Select => select(x, result).or_else(|| unspread(op, x, result)),
         Op::Shape => shape(first),
         Op::Slice(_) => {
-            let is_repeated = |earlier: Applied| earlier.node.op == *op && earlier.inputs()[1..] == x[1..];
-            first.reversal().filter(|_| first.def().is_some_and(is_repeated)).map(|(original, _)| original)
+            let is_repeated =
+                |earlier: Applied| earlier.node.op == *op && earlier.inputs()[1..] == x[1..];
+            first
+                .reversal()
+                .filter(|_| first.def().is_some_and(is_repeated))
+                .map(|(original, _)| original)
         }
         Op::Gather(axis) => gather(first, x[1], *axis, result),
         _ => super::lists::simpler(op, x),
@@ -48,28 +67,38 @@ fn shape(x: Expr) -> Option<Expr> {
     let (b, op) = (x.builder(), x.op()?);
     let size = |dim: Dim| match dim.known() {
         Some(size) => Some(b.int(size)),
-        None => b.input_with(dim).map(|(input, axis)| input.size(axis as i64)),
+        None => b
+            .input_with(dim)
+            .map(|(input, axis)| input.size(axis as i64)),
     };
-    match (x.dims()?.into_iter().map(size).collect::<Option<Vec<_>>>(), op) {
+    match (
+        x.dims()?.into_iter().map(size).collect::<Option<Vec<_>>>(),
+        op,
+    ) {
         (Some(sizes), _) => Some(b.sizes(&sizes)),
-        (_, Op::Transpose(order)) => {
-            Some(x.input(0).shape().gather(b.ints(&order.iter().map(|&a| a as i64).collect_vec()), 0))
-        }
+        (_, Op::Transpose(order)) => Some(
+            x.input(0)
+                .shape()
+                .gather(b.ints(&order.iter().map(|&a| a as i64).collect_vec()), 0),
+        ),
         _ => None,
     }
 }
 
 /// Whether a value is made of sizes, which fit 32 bits as well as 64.
 fn holds_sizes(fact: &Fact) -> bool {
-    fact.sizes.as_ref().is_some_and(|sizes| sizes.iter().all(Option::is_some))
+    fact.sizes
+        .as_ref()
+        .is_some_and(|sizes| sizes.iter().all(Option::is_some))
 }
 
 fn transpose<'b>(x: Expr<'b>, order: &[usize]) -> Option<Expr<'b>> {
     match x.op() {
         _ if order.is_sorted() && x.rank().is_some() => Some(x),
-        Some(Op::Transpose(first)) => {
-            Some(x.input(0).transpose(&order.iter().map(|&axis| first[axis]).collect_vec()))
-        }
+        Some(Op::Transpose(first)) => Some(
+            x.input(0)
+                .transpose(&order.iter().map(|&axis| first[axis]).collect_vec()),
+        ),
         _ => None,
     }
 }
@@ -78,16 +107,24 @@ fn cast(x: Expr, dtype: DType) -> Option<Expr> {
     if x.dtype() == dtype {
         return Some(x);
     }
-    let source = x.op().filter(|op| matches!(op, Op::Cast(_))).map(|_| x.input(0))?;
+    let source = x
+        .op()
+        .filter(|op| matches!(op, Op::Cast(_)))
+        .map(|_| x.input(0))?;
     let lossless = source.dtype().fits_in(x.dtype()) || holds_sizes(&x.fact());
     (lossless && dtype != DType::Str).then(|| source.cast(dtype))
 }
 
 fn concat<'b>(x: &[Expr<'b>], axis: i64) -> Option<Expr<'b>> {
-    let mut filled = x.iter().copied().filter(|part| part.dim(axis) != Some(Dim::Known(0))).collect_vec();
-    let join_sizes = |a: Expr<'b>, c: Expr<'b>| match [a, c]
-        .map(|part| part.constant().filter(|t| t.dtype() == DType::I64 && t.shape().len() == 1))
-    {
+    let mut filled = x
+        .iter()
+        .copied()
+        .filter(|part| part.dim(axis) != Some(Dim::Known(0)))
+        .collect_vec();
+    let join_sizes = |a: Expr<'b>, c: Expr<'b>| match [a, c].map(|part| {
+        part.constant()
+            .filter(|t| t.dtype() == DType::I64 && t.shape().len() == 1)
+    }) {
         [Some(_), Some(_)] if x.len() > 2 => Ok(a.builder().concat(&[a, c], 0)),
         _ => Err((a, c)),
     };
@@ -101,13 +138,22 @@ fn concat<'b>(x: &[Expr<'b>], axis: i64) -> Option<Expr<'b>> {
 /// A constant that turns `from` into `to`: 0 copies a size and -1 takes what is left.
 fn fixed_target(from: Expr, to: &[Dim]) -> Option<(Vec<i64>, bool)> {
     let spell = |(at, &dim): (usize, &Dim)| {
-        dim.known().unwrap_or(if from.dim(at as i64) == Some(dim) { 0 } else { -1 })
+        dim.known().unwrap_or(if from.dim(at as i64) == Some(dim) {
+            0
+        } else {
+            -1
+        })
     };
     let target = to.iter().enumerate().map(spell).collect_vec();
-    let copied =
-        to.iter().zip(&target).filter(|(dim, size)| dim.known().is_none() && **size == 0).collect_vec();
+    let copied = to
+        .iter()
+        .zip(&target)
+        .filter(|(dim, size)| dim.known().is_none() && **size == 0)
+        .collect_vec();
     // What is left is undefined if the rest is empty, as the result of a search often is.
-    let may_be_empty = copied.iter().any(|(dim, _)| from.builder().input_with(**dim).is_none());
+    let may_be_empty = copied
+        .iter()
+        .any(|(dim, _)| from.builder().input_with(**dim).is_none());
     let possible = match target.iter().filter(|&&size| size == -1).count() {
         _ if to.contains(&Dim::Known(0)) => to.iter().all(|dim| dim.known().is_some()),
         0 => true,
@@ -129,7 +175,8 @@ fn reshape<'b>(op: &Op, x: &[Expr<'b>], result: &Fact) -> Option<Expr<'b>> {
         (_, Some(earlier)) if earlier.fact().shape == result.shape => Some(earlier),
         // Only where all stays known: a size that -1 finds again might otherwise lose its name.
         (_, Some(earlier))
-            if earlier.rank().is_some() && to.iter().filter(|d| d.known().is_none()).count() <= 1 =>
+            if earlier.rank().is_some()
+                && to.iter().filter(|d| d.known().is_none()).count() <= 1 =>
         {
             to_fixed(earlier)
         }
@@ -138,7 +185,9 @@ fn reshape<'b>(op: &Op, x: &[Expr<'b>], result: &Fact) -> Option<Expr<'b>> {
         }
         (Op::Reshape { copy: false }, _) => to_fixed(x[0]),
         (Op::Unsqueeze(_), _)
-            if to.len() == 1 && x[0].op() == Some(Op::Gather(0)) && x[0].input(1).constant().is_some() =>
+            if to.len() == 1
+                && x[0].op() == Some(Op::Gather(0))
+                && x[0].input(1).constant().is_some() =>
         {
             Some(x[0].input(0).gather(x[0].input(1).unsqueeze(&[0]), 0))
         }
@@ -149,7 +198,9 @@ fn reshape<'b>(op: &Op, x: &[Expr<'b>], result: &Fact) -> Option<Expr<'b>> {
 fn binary<'b>(kind: Binary, a: Expr<'b>, c: Expr<'b>, result: &Fact) -> Option<Expr<'b>> {
     let (neutral, either_side) = match kind {
         Binary::Min | Binary::Max | Binary::And | Binary::Or if a == c => return Some(a),
-        Binary::Equal | Binary::Less | Binary::LessEqual => return compare_sizes(kind, a, c, result),
+        Binary::Equal | Binary::Less | Binary::LessEqual => {
+            return compare_sizes(kind, a, c, result);
+        }
         Binary::Add | Binary::Or | Binary::Xor => (0.0, true),
         Binary::Mul | Binary::And => (1.0, true),
         Binary::Sub => (0.0, false),
@@ -157,8 +208,11 @@ fn binary<'b>(kind: Binary, a: Expr<'b>, c: Expr<'b>, result: &Fact) -> Option<E
         Binary::Div | Binary::Pow => (1.0, false),
         _ => return None,
     };
-    let survives = |kept: Expr, other: Expr| other.is_all(neutral) && has_shape(kept, other, result);
-    survives(a, c).then_some(a).or_else(|| (either_side && survives(c, a)).then_some(c))
+    let survives =
+        |kept: Expr, other: Expr| other.is_all(neutral) && has_shape(kept, other, result);
+    survives(a, c)
+        .then_some(a)
+        .or_else(|| (either_side && survives(c, a)).then_some(c))
 }
 
 /// Whether `kept` has the shape of the result without being broadcast against `other`.
@@ -175,29 +229,49 @@ fn compare_sizes<'b>(kind: Binary, a: Expr<'b>, c: Expr<'b>, result: &Fact) -> O
         | (Binary::Equal, Dim::Symbol(_), Dim::Known(..0)) => false,
         _ => return None,
     };
-    Some(a.builder().constant(Tensor::from_ints(DType::Bool, [truth]).reshape(&vec![1; result.rank()?])))
+    Some(
+        a.builder()
+            .constant(Tensor::from_ints(DType::Bool, [truth]).reshape(&vec![1; result.rank()?])),
+    )
 }
 
 fn select<'b>(x: &[Expr<'b>], result: &Fact) -> Option<Expr<'b>> {
     if let Some(opposite) = x[0].unary_of(Unary::Not) {
         return Some(opposite.select(x[2], x[1]));
     }
-    let (taken, other) = if x[0].is_all(1.0) { (x[1], x[2]) } else { (x[2], x[1]) };
+    let (taken, other) = if x[0].is_all(1.0) {
+        (x[1], x[2])
+    } else {
+        (x[2], x[1])
+    };
     let is_decided = x[1] == x[2] || x[0].is_all(1.0) || x[0].is_all(0.0);
-    (is_decided && has_shape(taken, x[0], result) && has_shape(taken, other, result)).then_some(taken)
+    (is_decided && has_shape(taken, x[0], result) && has_shape(taken, other, result))
+        .then_some(taken)
 }
 
 /// Drops a repetition that the op's own broadcasting makes needless.
 fn unspread<'b>(op: &Op, x: &[Expr<'b>], result: &Fact) -> Option<Expr<'b>> {
     let (at, compact) = x.iter().enumerate().find_map(|(at, operand)| {
-        let compact =
-            operand.op().filter(|op| matches!(op, Op::Broadcast | Op::Tile)).map(|_| operand.input(0))?;
+        let compact = operand
+            .op()
+            .filter(|op| matches!(op, Op::Broadcast | Op::Tile))
+            .map(|_| operand.input(0))?;
         let (small, large) = (compact.dims()?, operand.dims()?);
-        let only_spreads = small.iter().rev().zip(large.iter().rev()).all(|(s, l)| *s == Dim::ONE || s == l);
-        let covered = x.iter().any(|other| other != operand && other.fact().shape == result.shape);
+        let only_spreads = small
+            .iter()
+            .rev()
+            .zip(large.iter().rev())
+            .all(|(s, l)| *s == Dim::ONE || s == l);
+        let covered = x
+            .iter()
+            .any(|other| other != operand && other.fact().shape == result.shape);
         (only_spreads && covered && result.shape.is_some()).then_some((at, compact))
     })?;
-    Some(compact.builder().emit(op.clone(), &[&x[..at], &[compact], &x[at + 1..]].concat()))
+    Some(
+        compact
+            .builder()
+            .emit(op.clone(), &[&x[..at], &[compact], &x[at + 1..]].concat()),
+    )
 }
 
 fn gather<'b>(x: Expr<'b>, indices: Expr<'b>, axis: i64, result: &Fact) -> Option<Expr<'b>> {
@@ -206,8 +280,11 @@ fn gather<'b>(x: Expr<'b>, indices: Expr<'b>, axis: i64, result: &Fact) -> Optio
         return Some(x);
     }
     // A size is read from the input that has it.
-    if let Some((input, axis)) =
-        result.sizes.as_ref().and(result.element()).and_then(|size| b.input_with(size))
+    if let Some((input, axis)) = result
+        .sizes
+        .as_ref()
+        .and(result.element())
+        .and_then(|size| b.input_with(size))
     {
         let index = b.ints(&[axis as i64]).reshape_to(&vec![1; result.rank()?]);
         let is_already = x.op() == Some(Op::Shape) && x.input(0) == input && indices == index;
@@ -215,7 +292,9 @@ fn gather<'b>(x: Expr<'b>, indices: Expr<'b>, axis: i64, result: &Fact) -> Optio
     }
     let picked = indices.fact().ints()?;
     match x.op()? {
-        Op::Unsqueeze(axes) if axes == [axis] && indices.rank() == Some(0) && matches!(picked[0], 0 | -1) => {
+        Op::Unsqueeze(axes)
+            if axes == [axis] && indices.rank() == Some(0) && matches!(picked[0], 0 | -1) =>
+        {
             Some(x.input(0))
         }
         Op::Gather(0)
@@ -236,13 +315,24 @@ fn in_int64<'b>(op: &Op, x: &[Expr<'b>], result: &Fact) -> Option<Expr<'b>> {
     let data = match op {
         _ if result.dtype != DType::I32 || !holds_sizes(result) => return None,
         Op::Concat(_) | Op::Binary(_) => x.len(),
-        Op::Gather(_) | Op::Slice(_) | Op::Reduce { kind: Reduction::Prod, .. } => 1,
+        Op::Gather(_)
+        | Op::Slice(_)
+        | Op::Reduce {
+            kind: Reduction::Prod,
+            ..
+        } => 1,
         _ if op.is_reshape() => 1,
         _ => return None,
     };
     let is_narrowed = |x: &Expr| x.op() == Some(Op::Cast(DType::I32)) && holds_sizes(&x.fact());
     let widen = |(at, x): (usize, &Expr<'b>)| if at < data { x.cast(DType::I64) } else { *x };
-    let widened =
-        || x[0].builder().emit(op.clone(), &x.iter().enumerate().map(widen).collect_vec()).cast(DType::I32);
-    x[..data].iter().all(|x| is_narrowed(x) || x.constant().is_some()).then(widened)
+    let widened = || {
+        x[0].builder()
+            .emit(op.clone(), &x.iter().enumerate().map(widen).collect_vec())
+            .cast(DType::I32)
+    };
+    x[..data]
+        .iter()
+        .all(|x| is_narrowed(x) || x.constant().is_some())
+        .then(widened)
 }

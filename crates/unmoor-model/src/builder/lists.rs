@@ -11,7 +11,9 @@ const MAX_WRITES: usize = 4096;
 pub(super) fn simpler<'b>(op: &Op, x: &[Expr<'b>]) -> Option<Expr<'b>> {
     let (list, b) = (x[0], x[0].builder());
     match (op, list.op()?) {
-        (Op::ListGet, Op::ListFrom) if list.input(1).is_absent() => Some(list.input(0).gather(x[1], 0)),
+        (Op::ListGet, Op::ListFrom) if list.input(1).is_absent() => {
+            Some(list.input(0).gather(x[1], 0))
+        }
         (Op::ListStack, Op::ListFrom) if list.input(1).is_absent() => Some(list.input(0)),
         (Op::ListLength, Op::ListFrom) if list.input(1).is_absent() => Some(list.input(0).size(0)),
         (Op::ListConcat, Op::ListFrom) if !list.input(1).is_absent() => Some(list.input(0)),
@@ -19,11 +21,18 @@ pub(super) fn simpler<'b>(op: &Op, x: &[Expr<'b>]) -> Option<Expr<'b>> {
         (Op::ListPop, Op::ListPush) => Some(list.input(0)),
         (Op::ListGet, _) => element(&writes(list), x[1].number()? as i64),
         (Op::ListStack | Op::ListConcat, _) => {
-            let (history, length) =
-                (writes(list), length(list).filter(|n| (1..=MAX_WRITES as i64).contains(n))?);
-            let elements =
-                (0..length).map(|position| element(&history, position)).collect::<Option<Vec<_>>>()?;
-            Some(if *op == Op::ListStack { b.stack(&elements, 0) } else { b.concat(&elements, 0) })
+            let (history, length) = (
+                writes(list),
+                length(list).filter(|n| (1..=MAX_WRITES as i64).contains(n))?,
+            );
+            let elements = (0..length)
+                .map(|position| element(&history, position))
+                .collect::<Option<Vec<_>>>()?;
+            Some(if *op == Op::ListStack {
+                b.stack(&elements, 0)
+            } else {
+                b.concat(&elements, 0)
+            })
         }
         _ => None,
     }
@@ -31,7 +40,10 @@ pub(super) fn simpler<'b>(op: &Op, x: &[Expr<'b>]) -> Option<Expr<'b>> {
 
 fn length(list: Expr) -> Option<i64> {
     match list.fact().kind {
-        Kind::List { length: Dim::Known(length), .. } => Some(length),
+        Kind::List {
+            length: Dim::Known(length),
+            ..
+        } => Some(length),
         _ => None,
     }
 }
@@ -43,9 +55,10 @@ fn writes(mut list: Expr) -> History {
     let mut writes = Vec::new();
     while writes.len() < MAX_WRITES {
         let write = match list.op() {
-            Some(Op::ListSet { .. }) => {
-                list.input(1).number().map(|position| (position as i64, list.input(2)))
-            }
+            Some(Op::ListSet { .. }) => list
+                .input(1)
+                .number()
+                .map(|position| (position as i64, list.input(2))),
             Some(Op::ListPush) => length(list.input(0)).map(|position| (position, list.input(1))),
             _ => None,
         };

@@ -69,7 +69,9 @@ pub struct Builder {
 
 impl State {
     fn scope_at(&self, depth: usize) -> Option<Scope> {
-        depth.checked_sub(1).map_or(Some(Scope::ROOT), |at| Some(self.open.get(at)?.scope))
+        depth
+            .checked_sub(1)
+            .map_or(Some(Scope::ROOT), |at| Some(self.open.get(at)?.scope))
     }
 
     fn sees(&self, value: Value) -> bool {
@@ -79,7 +81,9 @@ impl State {
 
     fn note_uses(&mut self, inputs: &[Expr]) {
         for input in inputs {
-            self.weights.get_mut(&input.id()).map(|user| user.get_or_insert_with(|| self.origin.clone()));
+            self.weights
+                .get_mut(&input.id())
+                .map(|user| user.get_or_insert_with(|| self.origin.clone()));
         }
     }
 
@@ -87,7 +91,11 @@ impl State {
     fn place(&self, op: &Op, inputs: &[Value]) -> Scope {
         let mut depth = self.open.len();
         if op.is_hoistable() && !matches!(op, Op::If | Op::Loop) {
-            let needed = inputs.iter().map(|&input| self.graph.scope(input).depth()).max().unwrap_or(0);
+            let needed = inputs
+                .iter()
+                .map(|&input| self.graph.scope(input).depth())
+                .max()
+                .unwrap_or(0);
             depth = self
                 .open
                 .iter()
@@ -132,19 +140,29 @@ impl Builder {
 
     /// Attributes what is built from now on to a node or layer of this name and kind.
     pub fn enter(&self, name: impl Into<String>, kind: impl Into<String>) {
-        self.set_origin(Rc::new(Origin { name: name.into(), kind: kind.into() }));
+        self.set_origin(Rc::new(Origin {
+            name: name.into(),
+            kind: kind.into(),
+        }));
     }
 
     /// Records a warning at the current origin. It is shown if the outputs need `subject`.
     pub fn warn(&self, subject: Expr, warning: Finding) {
         let warning = warning.at_node(&self.origin());
-        self.state.borrow_mut().warnings.push((subject.id(), warning));
+        self.state
+            .borrow_mut()
+            .warnings
+            .push((subject.id(), warning));
     }
 
     /// Takes the recorded warnings whose subjects pass a test.
     pub(crate) fn take_warnings(&self, matters: impl Fn(Value) -> bool) -> Vec<Finding> {
         let warnings = std::mem::take(&mut self.state.borrow_mut().warnings);
-        warnings.into_iter().filter(|(subject, _)| matters(*subject)).map(|(_, warning)| warning).collect()
+        warnings
+            .into_iter()
+            .filter(|(subject, _)| matters(*subject))
+            .map(|(_, warning)| warning)
+            .collect()
     }
 
     fn given(&self, fact: Fact, scope: Scope) -> Expr<'_> {
@@ -155,7 +173,10 @@ impl Builder {
     /// A new input of the model. Negative sizes are unknown.
     pub fn input(&self, dtype: DType, sizes: Option<&[i64]>) -> Expr<'_> {
         let dim = |&size: &i64| self.symbols().or_fresh(Some(Dim::Known(size)));
-        self.input_like(Fact::new(dtype, sizes.map(|sizes| sizes.iter().map(dim).collect())))
+        self.input_like(Fact::new(
+            dtype,
+            sizes.map(|sizes| sizes.iter().map(dim).collect()),
+        ))
     }
 
     /// A new input of the model, with these facts.
@@ -164,29 +185,48 @@ impl Builder {
             return self.refuse(Finding::invalid(cause));
         }
         let input = self.given(fact, Scope::ROOT);
-        for (axis, dim) in
-            input.dims().into_iter().flatten().enumerate().filter(|(_, dim)| dim.known().is_none())
+        for (axis, dim) in input
+            .dims()
+            .into_iter()
+            .flatten()
+            .enumerate()
+            .filter(|(_, dim)| dim.known().is_none())
         {
-            self.state.borrow_mut().input_sizes.entry(dim).or_insert((input.id(), axis));
+            self.state
+                .borrow_mut()
+                .input_sizes
+                .entry(dim)
+                .or_insert((input.id(), axis));
         }
         input
     }
 
     /// Stops reading sizes from an input that is about to be replaced.
     pub(crate) fn forget_input(&self, input: Value) {
-        self.state.borrow_mut().input_sizes.retain(|_, (source, _)| *source != input);
+        self.state
+            .borrow_mut()
+            .input_sizes
+            .retain(|_, (source, _)| *source != input);
     }
 
     /// The input and axis that a size comes from, if it is one of theirs.
     pub fn input_with(&self, size: Dim) -> Option<(Expr<'_>, usize)> {
-        self.state.borrow().input_sizes.get(&size).map(|&(input, axis)| (self.expr(input), axis))
+        self.state
+            .borrow()
+            .input_sizes
+            .get(&size)
+            .map(|&(input, axis)| (self.expr(input), axis))
     }
 
     /// An optional input that is left out.
     pub fn absent(&self) -> Expr<'_> {
         let known = self.state.borrow().absent;
-        let fresh =
-            || self.given(Fact::of(Tensor::zeros(DType::I64, &[0])).with_kind(Kind::Absent), Scope::ROOT);
+        let fresh = || {
+            self.given(
+                Fact::of(Tensor::zeros(DType::I64, &[0])).with_kind(Kind::Absent),
+                Scope::ROOT,
+            )
+        };
         let absent = known.map_or_else(fresh, |absent| self.expr(absent));
         self.state.borrow_mut().absent = Some(absent.id());
         absent
@@ -201,7 +241,11 @@ impl Builder {
             self.budget.allow_for_weight(&tensor);
         }
         if is_weight {
-            self.state.borrow_mut().weights.entry(constant.id()).or_default();
+            self.state
+                .borrow_mut()
+                .weights
+                .entry(constant.id())
+                .or_default();
         }
         constant
     }
@@ -209,8 +253,10 @@ impl Builder {
     /// The weights that were used, oldest first, each with the node or layer that first used it.
     pub(crate) fn weights(&self) -> Vec<(Expr<'_>, Rc<Origin>)> {
         let state = self.state.borrow();
-        let used =
-            state.weights.iter().filter_map(|(&weight, user)| Some((self.expr(weight), user.clone()?)));
+        let used = state
+            .weights
+            .iter()
+            .filter_map(|(&weight, user)| Some((self.expr(weight), user.clone()?)));
         itertools::Itertools::sorted_by_key(used, |(weight, _)| weight.id()).collect()
     }
 
@@ -228,7 +274,9 @@ impl Builder {
             }
             key = key.wrapping_add(1);
         }
-        let added = state.graph.add_given(Fact::of(tensor), Scope::ROOT, state.origin.clone());
+        let added = state
+            .graph
+            .add_given(Fact::of(tensor), Scope::ROOT, state.origin.clone());
         state.constants.insert(key, added);
         self.expr(added)
     }
@@ -279,7 +327,12 @@ impl Builder {
     pub fn refuse_after<'b>(&'b self, finding: Option<Finding>, inputs: &[Expr<'b>]) -> Expr<'b> {
         self.state.borrow_mut().note_uses(inputs);
         let op = Op::Refused(finding.map(|finding| Rc::new(finding.at_node(&self.origin()))));
-        self.add(op, inputs, Vec::new(), vec![Fact::new(DType::F32, None).with_kind(Kind::Refused)])[0]
+        self.add(
+            op,
+            inputs,
+            Vec::new(),
+            vec![Fact::new(DType::F32, None).with_kind(Kind::Refused)],
+        )[0]
     }
 
     fn add<'b>(
@@ -292,9 +345,21 @@ impl Builder {
         let inputs: Vec<Value> = inputs.iter().map(|input| input.id()).collect();
         let mut state = self.state.borrow_mut();
         let (scope, origin) = (state.place(&op, &inputs), state.origin.clone());
-        let outputs =
-            state.graph.add_node(Node { op, inputs, outputs: Vec::new(), regions, scope, origin }, facts);
-        outputs.into_iter().map(|output| self.expr(output)).collect()
+        let outputs = state.graph.add_node(
+            Node {
+                op,
+                inputs,
+                outputs: Vec::new(),
+                regions,
+                scope,
+                origin,
+            },
+            facts,
+        );
+        outputs
+            .into_iter()
+            .map(|output| self.expr(output))
+            .collect()
     }
 
     /// Applies an op that has one output.
@@ -323,15 +388,28 @@ impl Builder {
         }
         let facts: Vec<_> = inputs.iter().map(|input| input.fact()).collect();
         op.count_axes_from_start(&facts);
-        let key = (op, inputs.iter().map(|input| input.id()).collect::<Vec<_>>());
-        let group = key.1.iter().max().map_or(0, |&latest| usize::from(latest) / GROUP);
+        let key = (
+            op,
+            inputs.iter().map(|input| input.id()).collect::<Vec<_>>(),
+        );
+        let group = key
+            .1
+            .iter()
+            .max()
+            .map_or(0, |&latest| usize::from(latest) / GROUP);
         let state = self.state.borrow();
-        let known = state.computed.get(&group).and_then(|computed| computed.get(&key));
+        let known = state
+            .computed
+            .get(&group)
+            .and_then(|computed| computed.get(&key));
         if let Some(outputs) = known.filter(|outputs| outputs.iter().all(|&o| state.sees(o))) {
             let outputs: Vec<_> = outputs.iter().map(|&output| self.expr(output)).collect();
             drop(state);
             self.count_work(outputs.len() / 8);
-            if outputs[0].def().is_some_and(|earlier| earlier.node.inputs == key.1) {
+            if outputs[0]
+                .def()
+                .is_some_and(|earlier| earlier.node.inputs == key.1)
+            {
                 self.state.borrow_mut().shared.insert(outputs[0].id());
             }
             return outputs;
@@ -353,7 +431,12 @@ impl Builder {
             .collect::<Vec<_>>();
         if op.is_pure() {
             let ids = outputs.iter().map(|output| output.id()).collect();
-            self.state.borrow_mut().computed.entry(group).or_default().insert(key, ids);
+            self.state
+                .borrow_mut()
+                .computed
+                .entry(group)
+                .or_default()
+                .insert(key, ids);
         }
         outputs
     }

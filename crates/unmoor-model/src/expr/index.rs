@@ -8,7 +8,10 @@ use crate::ops::{Op, Reduction};
 impl<'b> Expr<'b> {
     /// The vector 0, 1, … up to this integer scalar, in int64.
     pub fn range(self) -> Self {
-        self.b.emit(Op::Range, &[self.b.int(0), self.sole().long(), self.b.int(1)])
+        self.b.emit(
+            Op::Range,
+            &[self.b.int(0), self.sole().long(), self.b.int(1)],
+        )
     }
 
     /// The positions along one of this value's axes, as a vector.
@@ -18,7 +21,10 @@ impl<'b> Expr<'b> {
 
     /// One more than the greatest of these indices, and 0 if there is none.
     pub fn count_through(self) -> Self {
-        self.b.sizes(&[self, self.b.int(-1)]).reduce_all(Reduction::Max) + 1
+        self.b
+            .sizes(&[self, self.b.int(-1)])
+            .reduce_all(Reduction::Max)
+            + 1
     }
 
     /// The slices at these indices of an axis.
@@ -43,14 +49,19 @@ impl<'b> Expr<'b> {
 
     /// The elements that `indices`, of the same rank, name along an axis.
     pub fn gather_elements(self, indices: Self, axis: i64) -> Self {
-        self.b.emit(Op::GatherElements(axis), &[self, indices.long()])
+        self.b
+            .emit(Op::GatherElements(axis), &[self, indices.long()])
     }
 
     /// Writes each slice of `updates` over, or reduces it into, the slice that a vector of indices names.
     pub fn scatter(self, indices: Self, updates: Self, reduction: Option<Reduction>) -> Self {
         let ones = updates.sizes(1, i64::MAX).filled_like(1.0);
-        let indices = indices.long().reshape_as(&[updates.size(0), ones]).broadcast(updates.shape());
-        self.b.emit(Op::Scatter(reduction), &[self, indices, updates])
+        let indices = indices
+            .long()
+            .reshape_as(&[updates.size(0), ones])
+            .broadcast(updates.shape());
+        self.b
+            .emit(Op::Scatter(reduction), &[self, indices, updates])
     }
 
     /// The indices of the true elements, one to a row.
@@ -65,7 +76,10 @@ impl<'b> Expr<'b> {
 
     /// The `count` greatest or least elements along the last axis, in order, and their positions.
     pub fn top(self, count: Self, greatest: bool) -> [Self; 2] {
-        self.b.emit_n(Op::TopK { greatest }, &[self, count.long().reshape_to(&[1])])
+        self.b.emit_n(
+            Op::TopK { greatest },
+            &[self, count.long().reshape_to(&[1])],
+        )
     }
 
     /// The elements along the last axis, least first, and their positions. Equal ones keep their order.

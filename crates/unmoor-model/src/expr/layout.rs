@@ -18,13 +18,24 @@ impl Builder {
 
     /// Joins values along a new axis.
     pub fn stack<'b>(&'b self, parts: &[Expr<'b>], axis: i64) -> Expr<'b> {
-        self.concat(&parts.iter().map(|part| part.unsqueeze(&[axis])).collect_vec(), axis)
+        self.concat(
+            &parts
+                .iter()
+                .map(|part| part.unsqueeze(&[axis]))
+                .collect_vec(),
+            axis,
+        )
     }
 
     /// One int64 vector of these scalars and vectors.
     pub fn sizes<'b>(&'b self, parts: &[Expr<'b>]) -> Expr<'b> {
         let vector = |part: &Expr<'b>| {
-            if part.rank() == Some(0) { part.unsqueeze(&[0]) } else { part.flatten() }.long()
+            if part.rank() == Some(0) {
+                part.unsqueeze(&[0])
+            } else {
+                part.flatten()
+            }
+            .long()
         };
         if parts.is_empty() {
             self.ints(&[])
@@ -47,7 +58,8 @@ impl<'b> Expr<'b> {
 
     /// The size along an axis, as an int64 scalar.
     pub fn size(self, axis: i64) -> Self {
-        self.shape().at(self.fact().axis(axis).map_or(axis, |at| at as i64), 0)
+        self.shape()
+            .at(self.fact().axis(axis).map_or(axis, |at| at as i64), 0)
     }
 
     /// The sizes from one axis up to another, as an int64 vector.
@@ -62,7 +74,8 @@ impl<'b> Expr<'b> {
 
     /// The same elements in the shape that a vector gives; one size may be -1.
     pub fn reshape(self, shape: Self) -> Self {
-        self.b.emit(Op::Reshape { copy: false }, &[self, shape.long()])
+        self.b
+            .emit(Op::Reshape { copy: false }, &[self, shape.long()])
     }
 
     /// The same elements in a fixed shape; one size may be -1.
@@ -87,7 +100,11 @@ impl<'b> Expr<'b> {
 
     /// The same value, which the op in hand needs to have this rank.
     pub fn with_rank(self, rank: usize) -> Self {
-        if self.rank() == Some(rank) { self } else { self.transpose(&(0..rank).collect_vec()) }
+        if self.rank() == Some(rank) {
+            self
+        } else {
+            self.transpose(&(0..rank).collect_vec())
+        }
     }
 
     /// Axis `i` of the result is axis `order[i]` of this value.
@@ -101,19 +118,26 @@ impl<'b> Expr<'b> {
 
     /// Undoes [`transpose`](Self::transpose) with this order.
     pub fn untranspose(self, order: &[usize]) -> Self {
-        self.transpose(&(0..order.len()).sorted_by_key(|&axis| order[axis]).collect_vec())
+        self.transpose(
+            &(0..order.len())
+                .sorted_by_key(|&axis| order[axis])
+                .collect_vec(),
+        )
     }
 
     /// Moves one axis to another position. Both may count from the end.
     pub fn move_axis(self, from: i64, to: i64) -> Self {
         let fact = self.fact();
-        let (Some(rank), Some(from), Some(to)) = (fact.rank(), fact.axis(from), fact.axis(to)) else {
+        let (Some(rank), Some(from), Some(to)) = (fact.rank(), fact.axis(from), fact.axis(to))
+        else {
             let finding = if fact.rank().is_none() {
                 Finding::unknown_rank()
             } else {
                 Finding::invalid("an axis is out of range")
             };
-            return self.b.refuse_after(Some(finding).filter(|_| !self.is_refused()), &[self]);
+            return self
+                .b
+                .refuse_after(Some(finding).filter(|_| !self.is_refused()), &[self]);
         };
         let mut order = (0..rank).filter(|&axis| axis != from).collect_vec();
         order.insert(to, from);
@@ -152,26 +176,37 @@ impl<'b> Expr<'b> {
 
     /// Cuts into equal parts, or into parts of the sizes in a vector.
     pub fn split(self, axis: i64, parts: usize, sizes: Option<Self>) -> Vec<Self> {
-        let mut outputs =
-            self.b.emit_all(Op::Split { axis, parts }, &[self, sizes.map_or(self.b.absent(), Self::long)]);
+        let mut outputs = self.b.emit_all(
+            Op::Split { axis, parts },
+            &[self, sizes.map_or(self.b.absent(), Self::long)],
+        );
         outputs.resize(parts, outputs[0]);
         outputs
     }
 
     /// Cuts into `N` equal parts.
     pub fn split_n<const N: usize>(self, axis: i64) -> [Self; N] {
-        self.b.emit_n(Op::Split { axis, parts: N }, &[self, self.b.absent()])
+        self.b
+            .emit_n(Op::Split { axis, parts: N }, &[self, self.b.absent()])
     }
 
     /// Slices several axes, by vectors of bounds.
     pub fn slice_axes(self, axes: &[i64], starts: Self, ends: Self, steps: Self) -> Self {
-        self.b.emit(Op::Slice(axes.to_vec()), &[self, starts.long(), ends.long(), steps.long()])
+        self.b.emit(
+            Op::Slice(axes.to_vec()),
+            &[self, starts.long(), ends.long(), steps.long()],
+        )
     }
 
     /// `self[start:end]` along an axis.
     pub fn slice(self, axis: i64, start: impl Operand<'b>, end: impl Operand<'b>) -> Self {
         let one = self.b.ints(&[1]);
-        self.slice_axes(&[axis], self.b.sizes(&[start.beside(one)]), self.b.sizes(&[end.beside(one)]), one)
+        self.slice_axes(
+            &[axis],
+            self.b.sizes(&[start.beside(one)]),
+            self.b.sizes(&[end.beside(one)]),
+            one,
+        )
     }
 
     /// Turns axes round.
@@ -182,15 +217,20 @@ impl<'b> Expr<'b> {
 
     /// The value that this is the reverse of, and along which axes.
     pub fn reversal(self) -> Option<(Self, Vec<i64>)> {
-        let Op::Slice(axes) = self.op()? else { return None };
-        let is_whole =
-            self.input(1).is_all(-1.0) && self.input(2).is_all(i64::MIN as f64) && self.input(3).is_all(-1.0);
+        let Op::Slice(axes) = self.op()? else {
+            return None;
+        };
+        let is_whole = self.input(1).is_all(-1.0)
+            && self.input(2).is_all(i64::MIN as f64)
+            && self.input(3).is_all(-1.0);
         is_whole.then(|| (self.input(0), axes))
     }
 
     /// Pads every axis, by a vector of all leading and then all trailing amounts. Zeros if there is no value.
     pub fn pad(self, border: Border, amounts: Self, value: Option<Self>) -> Self {
-        let value = value.filter(|value| !value.is_all(0.0)).map_or(self.b.absent(), Self::sole);
+        let value = value
+            .filter(|value| !value.is_all(0.0))
+            .map_or(self.b.absent(), Self::sole);
         self.b.emit(Op::Pad(border), &[self, amounts.long(), value])
     }
 
@@ -204,8 +244,22 @@ impl<'b> Expr<'b> {
     ) -> Self {
         let (shape, zero) = (self.shape(), self.b.int(0));
         let zeros = |start, end| shape.slice(0, start, end).filled_like(0.0);
-        let (head, tail) = (zeros(0, axis), if axis == -1 { zeros(0, 0) } else { zeros(axis + 1, i64::MAX) });
-        let amounts = self.b.sizes(&[head, before.beside(zero), tail, head, after.beside(zero), tail]);
+        let (head, tail) = (
+            zeros(0, axis),
+            if axis == -1 {
+                zeros(0, 0)
+            } else {
+                zeros(axis + 1, i64::MAX)
+            },
+        );
+        let amounts = self.b.sizes(&[
+            head,
+            before.beside(zero),
+            tail,
+            head,
+            after.beside(zero),
+            tail,
+        ]);
         self.pad(Border::Constant, amounts, value)
     }
 
@@ -216,9 +270,9 @@ impl<'b> Expr<'b> {
             (Some(Dim::Known(size)), Some(Dim::Known(wanted))) if size > wanted => {
                 self.slice(axis, 0, wanted)
             }
-            _ => {
-                self.pad_axis(axis, 0, (length.long() - self.size(axis)).max(0), None).slice(axis, 0, length)
-            }
+            _ => self
+                .pad_axis(axis, 0, (length.long() - self.size(axis)).max(0), None)
+                .slice(axis, 0, length),
         }
     }
 }

@@ -104,7 +104,8 @@ impl<'b> Expr<'b> {
 
     /// `if self { then } else { otherwise }`, element by element.
     pub fn select(self, then: Self, otherwise: impl Operand<'b>) -> Self {
-        self.b.emit(Op::Select, &[self, then, otherwise.beside(then)])
+        self.b
+            .emit(Op::Select, &[self, then, otherwise.beside(then)])
     }
 
     /// Division, rounded down.
@@ -116,8 +117,9 @@ impl<'b> Expr<'b> {
             divisor => {
                 let quotient = self / divisor;
                 quotient
-                    - (!(quotient * divisor).equal(self) & self.less(0).binary(Binary::Xor, divisor.less(0)))
-                        .cast(self.dtype())
+                    - (!(quotient * divisor).equal(self)
+                        & self.less(0).binary(Binary::Xor, divisor.less(0)))
+                    .cast(self.dtype())
             }
         }
     }
@@ -135,7 +137,9 @@ impl<'b> Expr<'b> {
 
     /// `exp(self) - 1`, keeping its digits near zero.
     pub fn expm1(self) -> Self {
-        self.abs().less(0.5).select((self * 0.5).tanh() * (self.exp() + 1.0), self.exp() - 1.0)
+        self.abs()
+            .less(0.5)
+            .select((self * 0.5).tanh() * (self.exp() + 1.0), self.exp() - 1.0)
     }
 
     /// The angle of the point `(x, self)`.
@@ -164,15 +168,20 @@ impl<'b> Expr<'b> {
     /// Reduces along the axes in a vector, or along all if it is absent.
     pub fn reduce_along(self, kind: Reduction, axes: Self, keep: bool) -> Self {
         match self.dtype() {
-            DType::Bool => self.cast(DType::I32).reduce_along(kind, axes, keep).greater(0),
+            DType::Bool => self
+                .cast(DType::I32)
+                .reduce_along(kind, axes, keep)
+                .greater(0),
             _ => self.b.emit(Op::Reduce { kind, keep }, &[self, axes]),
         }
     }
 
     /// Reduces along these axes.
     pub fn reduce(self, kind: Reduction, axes: &[i64], keep: bool) -> Self {
-        let mut axes: Vec<i64> =
-            axes.iter().map(|&axis| self.fact().axis(axis).map_or(axis, |at| at as i64)).collect();
+        let mut axes: Vec<i64> = axes
+            .iter()
+            .map(|&axis| self.fact().axis(axis).map_or(axis, |at| at as i64))
+            .collect();
         axes.sort_unstable();
         axes.dedup();
         self.reduce_along(kind, self.b.ints(&axes), keep)
@@ -191,17 +200,27 @@ impl<'b> Expr<'b> {
     /// The mean and the variance along these axes, which are kept.
     pub fn moments(self, axes: &[i64]) -> (Self, Self) {
         let mean = self.reduce(Reduction::Mean, axes, true);
-        (mean, ((self - mean) * (self - mean)).reduce(Reduction::Mean, axes, true))
+        (
+            mean,
+            ((self - mean) * (self - mean)).reduce(Reduction::Mean, axes, true),
+        )
     }
 
     /// The position of the first greatest element along an axis.
     pub fn argmax(self, axis: i64) -> Self {
-        self.apply(Op::ArgReduce { axis, greatest: true })
+        self.apply(Op::ArgReduce {
+            axis,
+            greatest: true,
+        })
     }
 
     /// Running sums along an axis, with or without each element itself.
     pub fn cumsum(self, axis: i64, exclusive: bool) -> Self {
-        self.apply(Op::CumSum { axis, exclusive, reverse: false })
+        self.apply(Op::CumSum {
+            axis,
+            exclusive,
+            reverse: false,
+        })
     }
 
     /// Running products along an axis. Each round multiplies by what lies twice as far back, so there are few.
@@ -209,9 +228,15 @@ impl<'b> Expr<'b> {
         let (b, size) = (self.b, self.size(axis));
         let turned = |x: Self| if reverse { x.reverse(&[axis]) } else { x };
         let delayed = |x: Self, by: Self| {
-            x.pad_axis(axis, by, 0, Some(1.0.beside(x))).slice(axis, 0, size).reshape(x.shape())
+            x.pad_axis(axis, by, 0, Some(1.0.beside(x)))
+                .slice(axis, 0, size)
+                .reshape(x.shape())
         };
-        let start = if exclusive { delayed(turned(self), b.int(1)) } else { turned(self) };
+        let start = if exclusive {
+            delayed(turned(self), b.int(1))
+        } else {
+            turned(self)
+        };
         turned(
             b.repeat_while(
                 &[start, b.int(1)],

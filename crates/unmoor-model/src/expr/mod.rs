@@ -176,20 +176,33 @@ impl<'b> Expr<'b> {
 
     /// Its value, if that is one fixed number.
     pub fn number(self) -> Option<f64> {
-        Some(self.constant().filter(|tensor| tensor.len() == 1 && tensor.dtype() != DType::Str)?.floats()[0])
+        Some(
+            self.constant()
+                .filter(|tensor| tensor.len() == 1 && tensor.dtype() != DType::Str)?
+                .floats()[0],
+        )
     }
 
     /// Whether every element is known to be this number.
     pub fn is_all(self, number: f64) -> bool {
-        let repeated = if self.op() == Some(Op::Broadcast) { self.input(0) } else { self };
-        repeated.constant().is_some_and(|tensor| tensor.all(|element| element == number))
+        let repeated = if self.op() == Some(Op::Broadcast) {
+            self.input(0)
+        } else {
+            self
+        };
+        repeated
+            .constant()
+            .is_some_and(|tensor| tensor.all(|element| element == number))
     }
 
     /// Whether it is made of integers that are known not to be negative.
     pub fn is_size(self) -> bool {
         let is_size = |element: &Option<Dim>| !matches!(element, None | Some(Dim::Known(..0)));
         self.dtype().is_unsigned()
-            || self.fact().elements().is_some_and(|elements| elements.iter().all(is_size))
+            || self
+                .fact()
+                .elements()
+                .is_some_and(|elements| elements.iter().all(is_size))
     }
 
     /// Whether it is the vector 0, 1, 2, ….
@@ -200,7 +213,10 @@ impl<'b> Expr<'b> {
             }
             _ => {
                 self.rank() == Some(1)
-                    && self.fact().ints().is_some_and(|ints| ints.into_iter().zip(0..).all(|(a, b)| a == b))
+                    && self
+                        .fact()
+                        .ints()
+                        .is_some_and(|ints| ints.into_iter().zip(0..).all(|(a, b)| a == b))
             }
         }
     }
@@ -233,12 +249,16 @@ impl<'b> Expr<'b> {
 
     /// An input of the node that defines it, which must have one there.
     pub fn input(self, position: usize) -> Self {
-        self.b.expr(self.read_node(|node| node.inputs[position]).expect("the value has a node"))
+        self.b.expr(
+            self.read_node(|node| node.inputs[position])
+                .expect("the value has a node"),
+        )
     }
 
     /// The operand, if it is this function of one.
     pub fn unary_of(self, kind: Unary) -> Option<Self> {
-        self.read_node(|node| matches!(node.op, Op::Unary(own) if own == kind))?.then(|| self.input(0))
+        self.read_node(|node| matches!(node.op, Op::Unary(own) if own == kind))?
+            .then(|| self.input(0))
     }
 
     /// The operands, if it is this function of two.
@@ -249,12 +269,16 @@ impl<'b> Expr<'b> {
 
     /// The operands in both orders, if it is this function of two.
     pub fn either_of(self, kind: Binary) -> impl Iterator<Item = (Self, Self)> {
-        self.binary_of(kind).into_iter().flat_map(|(a, b)| [(a, b), (b, a)])
+        self.binary_of(kind)
+            .into_iter()
+            .flat_map(|(a, b)| [(a, b), (b, a)])
     }
 
     /// The other factor, if it is a product with this one.
     pub(crate) fn cofactor(self, factor: Self) -> Option<Self> {
-        self.either_of(Binary::Mul).find(|&(one, _)| one == factor).map(|(_, other)| other)
+        self.either_of(Binary::Mul)
+            .find(|&(one, _)| one == factor)
+            .map(|(_, other)| other)
     }
 
     /// The value before any conversions between integer types.

@@ -35,7 +35,8 @@ pub struct Unrolled<'b> {
 impl<'b> Unrolled<'b> {
     /// The outputs, where a masked step repeats the step before, and the first step follows `before`.
     pub fn holding(&self, before: Expr<'b>) -> Expr<'b> {
-        self.started.map_or(self.latest, |started| started.select(self.latest, before))
+        self.started
+            .map_or(self.latest, |started| started.select(self.latest, before))
     }
 
     /// The outputs, with zeros where the \[time, batch\] mask is false.
@@ -53,7 +54,10 @@ impl<'b> Recurrence<'b> {
             return match x.reversal().filter(|(_, axes)| axes == &[0]) {
                 Some((original, _)) => {
                     let backward = self.native(original, initial, b.absent(), Direction::Backward);
-                    Unrolled { latest: backward.latest.reverse(&[0]), ..backward }
+                    Unrolled {
+                        latest: backward.latest.reverse(&[0]),
+                        ..backward
+                    }
                 }
                 None => self.native(x, initial, b.absent(), Direction::Forward),
             };
@@ -61,7 +65,9 @@ impl<'b> Recurrence<'b> {
         // The native op can only stop early. So the kept steps move to the front, and back again afterwards.
         let (kept, batch) = (mask.long(), x.size(1));
         let at_steps = |sequence: Expr<'b>, steps: Expr<'b>| {
-            sequence.reshape_as(&[b.int(-1), sequence.size(2)]).gather(steps * batch + batch.range(), 0)
+            sequence
+                .reshape_as(&[b.int(-1), sequence.size(2)])
+                .gather(steps * batch + batch.range(), 0)
         };
         let [_, kept_first] = kept.transpose(&[1, 0]).top(x.size(0), true);
         let (lengths, so_far) = (kept.sum(0), kept.cumsum(0, false));
@@ -89,15 +95,37 @@ impl<'b> Recurrence<'b> {
         direction: Direction,
     ) -> Unrolled<'b> {
         let b = x.builder();
-        let optional = |value: Expr<'b>| if value.is_all(0.0) { b.absent() } else { value.unsqueeze(&[0]) };
+        let optional = |value: Expr<'b>| {
+            if value.is_all(0.0) {
+                b.absent()
+            } else {
+                value.unsqueeze(&[0])
+            }
+        };
         let [kernel, recurrent] =
             [self.kernel, self.recurrent_kernel].map(|w| w.transpose(&[1, 0]).unsqueeze(&[0]));
-        let mut inputs =
-            vec![x, kernel, recurrent, optional(b.concat(&[self.bias, self.recurrent_bias], 0)), lengths];
+        let mut inputs = vec![
+            x,
+            kernel,
+            recurrent,
+            optional(b.concat(&[self.bias, self.recurrent_bias], 0)),
+            lengths,
+        ];
         inputs.extend(initial.iter().map(|state| optional(*state)));
-        let rnn = Rnn { cell: self.cell, direction, activations: self.activations.clone() };
+        let rnn = Rnn {
+            cell: self.cell,
+            direction,
+            activations: self.activations.clone(),
+        };
         let [outputs, states @ ..] = b.emit_n::<3>(Op::Rnn(rnn), &inputs);
-        let states = states[..initial.len()].iter().map(|state| state.squeeze(&[0])).collect();
-        Unrolled { latest: outputs.squeeze(&[1]), started: None, states }
+        let states = states[..initial.len()]
+            .iter()
+            .map(|state| state.squeeze(&[0]))
+            .collect();
+        Unrolled {
+            latest: outputs.squeeze(&[1]),
+            started: None,
+            states,
+        }
     }
 }

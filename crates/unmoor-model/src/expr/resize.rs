@@ -18,7 +18,11 @@ pub struct Resizing<'b> {
 impl<'b> Resizing<'b> {
     /// `size` is a vector of the height and the width.
     pub fn new(image: Expr<'b>, size: Expr<'b>, coordinates: Coordinates) -> Self {
-        Self { image: image.with_rank(4), size: size.long().reshape_to(&[2]), coordinates }
+        Self {
+            image: image.with_rank(4),
+            size: size.long().reshape_to(&[2]),
+            coordinates,
+        }
     }
 
     /// Linear interpolation, in float32.
@@ -49,18 +53,31 @@ impl<'b> Resizing<'b> {
         scales: Expr<'b>,
         shifts: Expr<'b>,
     ) -> Option<Expr<'b>> {
-        [2, 1].into_iter().try_fold(self.image.cast(DType::F32), |x, axis| {
-            let (inverse, size) = (1.0 / scales.at(axis - 1, 0), x.size(axis));
-            let centres =
-                ((self.pixels(axis) + 0.5) * inverse - inverse * shifts.at(axis - 1, 0)).unsqueeze(&[1]);
-            let distances = (size.range().cast(DType::F32) + 0.5 - centres).abs();
-            let weights =
-                filter(kernel, if antialias { distances * (1.0 / inverse.max(1.0)) } else { distances })?;
-            let total = weights.reduce(Reduction::Sum, &[1], true);
-            let is_inside = centres.greater_equal(0) & centres.less_equal(size.cast(DType::F32));
-            let counts = is_inside & total.abs().greater_equal(1000.0 * f64::from(f32::MIN_POSITIVE));
-            Some(mixed(x, axis, counts.select(weights / total, 0)))
-        })
+        [2, 1]
+            .into_iter()
+            .try_fold(self.image.cast(DType::F32), |x, axis| {
+                let (inverse, size) = (1.0 / scales.at(axis - 1, 0), x.size(axis));
+                let centres = ((self.pixels(axis) + 0.5) * inverse
+                    - inverse * shifts.at(axis - 1, 0))
+                .unsqueeze(&[1]);
+                let distances = (size.range().cast(DType::F32) + 0.5 - centres).abs();
+                let weights = filter(
+                    kernel,
+                    if antialias {
+                        distances * (1.0 / inverse.max(1.0))
+                    } else {
+                        distances
+                    },
+                )?;
+                let total = weights.reduce(Reduction::Sum, &[1], true);
+                let is_inside =
+                    centres.greater_equal(0) & centres.less_equal(size.cast(DType::F32));
+                let counts = is_inside
+                    & total
+                        .abs()
+                        .greater_equal(1000.0 * f64::from(f32::MIN_POSITIVE));
+                Some(mixed(x, axis, counts.select(weights / total, 0)))
+            })
     }
 
     /// The whole number of times that each axis grows, if it is one.
@@ -80,13 +97,25 @@ impl<'b> Resizing<'b> {
     fn native(&self, image: Expr<'b>, linear: bool) -> Expr<'b> {
         let (b, x) = (image.builder(), image.move_axis(3, 1));
         let (scales, sizes) = match self.factors() {
-            Some([height, width]) => {
-                (b.floats(DType::F32, &[1.0, 1.0, height as f64, width as f64]), b.absent())
-            }
+            Some([height, width]) => (
+                b.floats(DType::F32, &[1.0, 1.0, height as f64, width as f64]),
+                b.absent(),
+            ),
             None => (b.absent(), b.sizes(&[x.sizes(0, 2), self.size])),
         };
-        let coordinates = if linear { self.coordinates } else { Coordinates::Asymmetric };
-        b.emit(Op::Resize { linear, coordinates }, &[x, scales, sizes]).move_axis(1, 3)
+        let coordinates = if linear {
+            self.coordinates
+        } else {
+            Coordinates::Asymmetric
+        };
+        b.emit(
+            Op::Resize {
+                linear,
+                coordinates,
+            },
+            &[x, scales, sizes],
+        )
+        .move_axis(1, 3)
     }
 
     fn each_axis(&self, resize: impl Fn(&Self, Expr<'b>, i64) -> Expr<'b>) -> Expr<'b> {
@@ -100,7 +129,8 @@ impl<'b> Resizing<'b> {
 
     /// How many pixels of the input one of the output spans.
     fn scale(&self, axis: i64) -> Expr<'b> {
-        let [from, to] = [self.image.size(axis), self.size.at(axis - 1, 0)].map(|size| size.cast(DType::F32));
+        let [from, to] =
+            [self.image.size(axis), self.size.at(axis - 1, 0)].map(|size| size.cast(DType::F32));
         if self.coordinates == Coordinates::AlignCorners {
             to.greater(1).select((from - 1.0) / (to - 1.0), from / to)
         } else {
@@ -113,11 +143,14 @@ fn nearest<'b>(resizing: &Resizing<'b>) -> Expr<'b> {
     let (image, coordinates) = (resizing.image, resizing.coordinates);
     // Where a rounded 1 / factor is too small, TensorFlow starts some runs one pixel late.
     let repeats = |factor: &i64| {
-        coordinates == Coordinates::HalfPixel || f64::from(1.0 / *factor as f32) * *factor as f64 >= 1.0
+        coordinates == Coordinates::HalfPixel
+            || f64::from(1.0 / *factor as f32) * *factor as f64 >= 1.0
     };
     if image.dtype() == DType::F32
         && coordinates != Coordinates::AlignCorners
-        && resizing.factors().is_some_and(|factors| factors.iter().all(repeats))
+        && resizing
+            .factors()
+            .is_some_and(|factors| factors.iter().all(repeats))
     {
         return resizing.native(image, false);
     }
@@ -134,44 +167,74 @@ fn nearest<'b>(resizing: &Resizing<'b>) -> Expr<'b> {
 
 /// Mixes the pixels along an axis, by a matrix with a row for each new one.
 fn mixed<'b>(x: Expr<'b>, axis: i64, weights: Expr<'b>) -> Expr<'b> {
-    if axis == 2 { weights.matmul(x) } else { weights.matmul(x.move_axis(1, 2)).move_axis(2, 1) }
+    if axis == 2 {
+        weights.matmul(x)
+    } else {
+        weights.matmul(x.move_axis(1, 2)).move_axis(2, 1)
+    }
 }
 
 fn area<'b>(resizing: &Resizing<'b>, x: Expr<'b>, axis: i64) -> Expr<'b> {
-    let (pixels, scale, sources) =
-        (resizing.pixels(axis).unsqueeze(&[1]), resizing.scale(axis), x.positions(axis));
+    let (pixels, scale, sources) = (
+        resizing.pixels(axis).unsqueeze(&[1]),
+        resizing.scale(axis),
+        x.positions(axis),
+    );
     // The last pixel stands for everything beyond it.
-    let ends = sources
-        .equal(x.size(axis) - 1)
-        .select(x.builder().scalar(DType::F32, f64::INFINITY), sources.cast(DType::F32) + 1.0);
+    let ends = sources.equal(x.size(axis) - 1).select(
+        x.builder().scalar(DType::F32, f64::INFINITY),
+        sources.cast(DType::F32) + 1.0,
+    );
     mixed(
         x,
         axis,
-        (ends.min((pixels + 1.0) * scale) - sources.cast(DType::F32).max(pixels * scale)).max(0) / scale,
+        (ends.min((pixels + 1.0) * scale) - sources.cast(DType::F32).max(pixels * scale)).max(0)
+            / scale,
     )
 }
 
 /// The cubic convolution kernel of Keys at distances from 0 to 2.
 fn keys(x: Expr, a: f64) -> Expr {
-    x.less_equal(1)
-        .select(((a + 2.0) * x - (a + 3.0)) * x * x + 1.0, ((a * x - 5.0 * a) * x + 8.0 * a) * x - 4.0 * a)
+    x.less_equal(1).select(
+        ((a + 2.0) * x - (a + 3.0)) * x * x + 1.0,
+        ((a * x - 5.0 * a) * x + 8.0 * a) * x - 4.0 * a,
+    )
 }
 
 fn bicubic<'b>(resizing: &Resizing<'b>, x: Expr<'b>, axis: i64) -> Expr<'b> {
-    let (pixels, scale, is_half) =
-        (resizing.pixels(axis), resizing.scale(axis), resizing.coordinates == Coordinates::HalfPixel);
-    let positions = if is_half { (pixels + 0.5) * scale - 0.5 } else { pixels * scale };
+    let (pixels, scale, is_half) = (
+        resizing.pixels(axis),
+        resizing.scale(axis),
+        resizing.coordinates == Coordinates::HalfPixel,
+    );
+    let positions = if is_half {
+        (pixels + 0.5) * scale - 0.5
+    } else {
+        pixels * scale
+    };
     // TensorFlow looks its weights up in a table of 1024 steps.
     let fraction = ((positions - positions.floor()) * 1024.0).unary(Unary::Round) / 1024.0;
     let taps = [-1, 0, 1, 2].map(|offset: i64| {
         let source = positions.floor().long() + offset;
         let (inside, weight) = (
             source.clamp(0, x.size(axis) - 1),
-            keys((fraction - offset).abs(), if is_half { -0.5 } else { -0.75 }),
+            keys(
+                (fraction - offset).abs(),
+                if is_half { -0.5 } else { -0.75 },
+            ),
         );
-        (inside, if is_half { inside.equal(source).select(weight, 0) } else { weight })
+        (
+            inside,
+            if is_half {
+                inside.equal(source).select(weight, 0)
+            } else {
+                weight
+            },
+        )
     });
-    let total = taps[1..].iter().fold(taps[0].1, |total, (_, weight)| total + *weight);
+    let total = taps[1..]
+        .iter()
+        .fold(taps[0].1, |total, (_, weight)| total + *weight);
     let terms = taps.map(|(sources, weight)| {
         x.gather(sources, axis)
             * if is_half { weight / total } else { weight }.trailing_axes(3 - axis as usize)
@@ -183,7 +246,8 @@ fn bicubic<'b>(resizing: &Resizing<'b>, x: Expr<'b>, axis: i64) -> Expr<'b> {
 fn filter<'b>(kernel: &str, x: Expr<'b>) -> Option<Expr<'b>> {
     let lanczos = |radius: f64| {
         let wave = radius * (x * PI).sin() * (x * PI / radius).sin() / (x * x * (PI * PI));
-        x.less_equal(radius).select(x.greater(1e-3).select(wave, 1), 0)
+        x.less_equal(radius)
+            .select(x.greater(1e-3).select(wave, 1), 0)
     };
     Some(match kernel {
         "lanczos1" => lanczos(1.0),
@@ -195,7 +259,10 @@ fn filter<'b>(kernel: &str, x: Expr<'b>) -> Option<Expr<'b>> {
         "keyscubic" => x.less(2).select(keys(x, -0.5), 0),
         "mitchellcubic" => {
             let outer = ((x * (-7.0 / 18.0) + 2.0) * x - 10.0 / 3.0) * x + 16.0 / 9.0;
-            x.less(1).select((x * (7.0 / 6.0) - 2.0) * x * x + 8.0 / 9.0, x.less(2).select(outer, 0))
+            x.less(1).select(
+                (x * (7.0 / 6.0) - 2.0) * x * x + 8.0 / 9.0,
+                x.less(2).select(outer, 0),
+            )
         }
         _ => return None,
     })

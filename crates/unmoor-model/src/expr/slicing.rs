@@ -46,7 +46,9 @@ impl<'b> Expr<'b> {
     pub fn subscript(self, entries: &[Subscript<'b>]) -> Self {
         let b = self.b;
         if entries.len() > MAX_ENTRIES {
-            return b.refuse(Finding::invalid(format!("the subscript has over {MAX_ENTRIES} entries")));
+            return b.refuse(Finding::invalid(format!(
+                "the subscript has over {MAX_ENTRIES} entries"
+            )));
         }
         // An entry's axis among those that count. After an ellipsis it counts from the end.
         let axis = |at: usize, counts: fn(&&Subscript) -> bool| match entries[..at]
@@ -61,21 +63,31 @@ impl<'b> Expr<'b> {
             let input_axis = axis(at, |entry| !matches!(entry, Subscript::NewAxis));
             match *entry {
                 Subscript::Ellipsis => {}
-                Subscript::NewAxis => new_axes.push(axis(at, |entry| !matches!(entry, Subscript::Index(_)))),
+                Subscript::NewAxis => {
+                    new_axes.push(axis(at, |entry| !matches!(entry, Subscript::Index(_))))
+                }
                 Subscript::Index(index) => indices.push((input_axis, index)),
                 Subscript::Range(start, end, step) => {
-                    let (start, end) =
-                        range(self.size(input_axis), start.map(Self::long), end.map(Self::long), step.long());
+                    let (start, end) = range(
+                        self.size(input_axis),
+                        start.map(Self::long),
+                        end.map(Self::long),
+                        step.long(),
+                    );
                     let is_whole = step.is_all(1.0) && start.is_all(0.0) && end == b.int(i64::MAX);
                     ranges.extend((!is_whole).then_some((input_axis, start, end, step)));
                 }
             }
         }
-        let (axes, starts, ends, steps): (Vec<_>, Vec<_>, Vec<_>, Vec<_>) = ranges.into_iter().multiunzip();
+        let (axes, starts, ends, steps): (Vec<_>, Vec<_>, Vec<_>, Vec<_>) =
+            ranges.into_iter().multiunzip();
         let sliced = self.slice_axes(&axes, b.sizes(&starts), b.sizes(&ends), b.sizes(&steps));
         // Innermost first, so that dropping an axis moves none that is still to go.
         indices.sort_by_key(|&(axis, _)| -axis.abs());
-        indices.into_iter().fold(sliced, |x, (axis, index)| x.gather(index, axis)).unsqueeze(&new_axes)
+        indices
+            .into_iter()
+            .fold(sliced, |x, (axis, index)| x.gather(index, axis))
+            .unsqueeze(&new_axes)
     }
 }
 
@@ -92,10 +104,18 @@ fn range<'b>(
     let end = end.map_or(open_end, |end| forward.select(end, end.min(size)));
     match start {
         None => (forward.select(b.int(0), -1), end),
-        Some(start) if matches!(start.fact().element(), Some(Dim::Known(-1..) | Dim::Symbol(_))) => {
+        Some(start)
+            if matches!(
+                start.fact().element(),
+                Some(Dim::Known(-1..) | Dim::Symbol(_))
+            ) =>
+        {
             (start, end)
         }
         // Going backward from before the first element takes nothing, where ONNX would take that element.
-        Some(start) => (start, (forward | (start + size).greater_equal(0)).select(end, 0)),
+        Some(start) => (
+            start,
+            (forward | (start + size).greater_equal(0)).select(end, 0),
+        ),
     }
 }

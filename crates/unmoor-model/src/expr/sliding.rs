@@ -36,23 +36,36 @@ impl Sliding {
     /// The window of a kernel on an image with these spatial dimensions. Its pads are missing where they
     /// depend on a size that is not known.
     fn window(&self, size: &[i64], image: &[Dim]) -> Result<Window, Finding> {
-        let explicit =
-            if let Padding::Explicit(pads) = &self.padding { pads.clone() } else { vec![[0, 0]; size.len()] };
+        let explicit = if let Padding::Explicit(pads) = &self.padding {
+            pads.clone()
+        } else {
+            vec![[0, 0]; size.len()]
+        };
         let fits = |numbers: &[i64]| {
             numbers.len() == image.len() && numbers.iter().all(|n| (1..MAX_STEP).contains(n))
         };
         let pads_fit = explicit.len() == image.len()
-            && explicit.as_flattened().iter().all(|n| (0..MAX_STEP).contains(n));
+            && explicit
+                .as_flattened()
+                .iter()
+                .all(|n| (0..MAX_STEP).contains(n));
         if !(fits(size) && fits(&self.strides) && fits(&self.dilations) && pads_fit) {
             return Err(Finding::invalid(
                 "the window's size, strides, dilations or padding do not fit the input",
             ));
         }
         let (strides, dilations) = (self.strides.clone(), self.dilations.clone());
-        let window = Window { size: size.to_vec(), strides, dilations, pads: Some(explicit) };
+        let window = Window {
+            size: size.to_vec(),
+            strides,
+            dilations,
+            pads: Some(explicit),
+        };
         let same = |axis: usize| {
             let (stride, reach) = (self.strides[axis], window.reach(axis));
-            let size = image[axis].known().or((stride == 1 || reach == 1).then_some(stride))?;
+            let size = image[axis]
+                .known()
+                .or((stride == 1 || reach == 1).then_some(stride))?;
             let total = (reach - 1 - (size + stride - 1) % stride).max(0);
             Some([total / 2, total - total / 2])
         };
@@ -83,7 +96,11 @@ impl Window {
 
 impl<'b> Expr<'b> {
     fn spatial_dims(self) -> Vec<Dim> {
-        self.dims().unwrap_or_default().into_iter().skip(2).collect()
+        self.dims()
+            .unwrap_or_default()
+            .into_iter()
+            .skip(2)
+            .collect()
     }
 
     /// Pads the spatial axes as the window would, and gives the window that then needs no padding.
@@ -94,19 +111,32 @@ impl<'b> Expr<'b> {
             None => window.same_amounts(axis, self.size(2 + axis as i64)),
         };
         let side = |side: usize| {
-            [b.ints(&[0, 0]), b.sizes(&axes.clone().map(|axis| amounts(axis)[side]).collect_vec())]
+            [
+                b.ints(&[0, 0]),
+                b.sizes(&axes.clone().map(|axis| amounts(axis)[side]).collect_vec()),
+            ]
         };
         let padded = self.pad(
             Border::Constant,
             b.sizes(&[side(0), side(1)].concat()),
             Some(b.scalar(self.dtype(), value)),
         );
-        (padded, Window { pads: Some(vec![[0, 0]; axes.len()]), ..window.clone() })
+        (
+            padded,
+            Window {
+                pads: Some(vec![[0, 0]; axes.len()]),
+                ..window.clone()
+            },
+        )
     }
 
     /// The kernel's spatial sizes, which come after its two channel axes.
     fn kernel_size(self) -> Result<Vec<i64>, Finding> {
-        let size = self.spatial_dims().into_iter().map(Dim::known).collect::<Option<Vec<_>>>();
+        let size = self
+            .spatial_dims()
+            .into_iter()
+            .map(Dim::known)
+            .collect::<Option<Vec<_>>>();
         size.ok_or_else(|| Finding::unsupported("the size of the kernel is not fixed"))
     }
 
@@ -118,7 +148,9 @@ impl<'b> Expr<'b> {
         } else {
             self.padded_for(&window, 0.0)
         };
-        Ok(self.b.emit(Op::Conv { window, groups }, &[x, kernel, self.b.absent()]))
+        Ok(self
+            .b
+            .emit(Op::Conv { window, groups }, &[x, kernel, self.b.absent()]))
     }
 
     /// The transpose of the convolution that turns an image with these spatial sizes into this one. The
@@ -131,7 +163,10 @@ impl<'b> Expr<'b> {
         sizes: &[Self],
     ) -> Result<Self, Finding> {
         let (b, input) = (self.b, self.spatial_dims());
-        let output = sizes.iter().map(|size| b.symbols().or_fresh(size.fact().element())).collect_vec();
+        let output = sizes
+            .iter()
+            .map(|size| b.symbols().or_fresh(size.fact().element()))
+            .collect_vec();
         let mut window = sliding.window(&kernel.kernel_size()?, &output)?;
         if input.len() != output.len() {
             return Err(Finding::invalid("the sizes do not fit the input"));
@@ -141,38 +176,83 @@ impl<'b> Expr<'b> {
             let (stride, reach) = (window.strides[axis], window.reach(axis));
             let spread = b.symbols().product(&[input[axis], Dim::Known(stride)]);
             let total = reach - stride
-                + if spread == output[axis] { 0 } else { spread.known()? - output[axis].known()? };
-            let before = window.pads.as_ref().map_or(total.max(0) / 2, |pads| pads[axis][0]);
-            (total - before > -stride).then_some([before, total - before])
-        };
-        let transposed =
-            |window, extra| b.emit(Op::ConvTranspose { window, groups, extra }, &[self, kernel, b.absent()]);
-        if let Some(excess) = (0..input.len()).map(excess).collect::<Option<Vec<_>>>() {
-            window.pads = Some(excess.iter().map(|&[before, after]| [before, after.max(0)]).collect());
-            return Ok(transposed(window, excess.iter().map(|&[_, after]| (-after).max(0)).collect()));
-        }
-        let unpadded = Window { pads: Some(vec![[0, 0]; input.len()]), ..window.clone() };
-        let whole = transposed(unpadded, window.strides.iter().map(|stride| stride - 1).collect());
-        let start = |axis: usize| {
-            window
+                + if spread == output[axis] {
+                    0
+                } else {
+                    spread.known()? - output[axis].known()?
+                };
+            let before = window
                 .pads
                 .as_ref()
-                .map_or_else(|| window.same_amounts(axis, sizes[axis].long())[0], |pads| b.int(pads[axis][0]))
+                .map_or(total.max(0) / 2, |pads| pads[axis][0]);
+            (total - before > -stride).then_some([before, total - before])
+        };
+        let transposed = |window, extra| {
+            b.emit(
+                Op::ConvTranspose {
+                    window,
+                    groups,
+                    extra,
+                },
+                &[self, kernel, b.absent()],
+            )
+        };
+        if let Some(excess) = (0..input.len()).map(excess).collect::<Option<Vec<_>>>() {
+            window.pads = Some(
+                excess
+                    .iter()
+                    .map(|&[before, after]| [before, after.max(0)])
+                    .collect(),
+            );
+            return Ok(transposed(
+                window,
+                excess.iter().map(|&[_, after]| (-after).max(0)).collect(),
+            ));
+        }
+        let unpadded = Window {
+            pads: Some(vec![[0, 0]; input.len()]),
+            ..window.clone()
+        };
+        let whole = transposed(
+            unpadded,
+            window.strides.iter().map(|stride| stride - 1).collect(),
+        );
+        let start = |axis: usize| {
+            window.pads.as_ref().map_or_else(
+                || window.same_amounts(axis, sizes[axis].long())[0],
+                |pads| b.int(pads[axis][0]),
+            )
         };
         let starts = b.sizes(&(0..input.len()).map(start).collect_vec());
         let axes = (2..2 + input.len() as i64).collect_vec();
-        Ok(whole.slice_axes(&axes, starts, starts + b.sizes(sizes), b.ints(&vec![1; axes.len()])))
+        Ok(whole.slice_axes(
+            &axes,
+            starts,
+            starts + b.sizes(sizes),
+            b.ints(&vec![1; axes.len()]),
+        ))
     }
 
     /// Pools over windows of this size. With [`Pooling::MaxWithPosition`] the positions come second.
-    pub fn pool(self, kind: Pooling, size: &[i64], sliding: &Sliding) -> Result<Vec<Self>, Finding> {
+    pub fn pool(
+        self,
+        kind: Pooling,
+        size: &[i64],
+        sliding: &Sliding,
+    ) -> Result<Vec<Self>, Finding> {
         let window = sliding.window(size, &self.spatial_dims())?;
         let pooled = |(x, window): (Self, Window)| self.b.emit_all(Op::Pool { window, kind }, &[x]);
         let smaller = |pads: &Vec<[i64; 2]>| {
-            pads.iter().zip(size).all(|([before, after], size)| before.max(after) < size)
+            pads.iter()
+                .zip(size)
+                .all(|([before, after], size)| before.max(after) < size)
         };
         Ok(match kind {
-            _ if window.pads.as_ref().map_or_else(|| runtime_pads(&window), smaller) => {
+            _ if window
+                .pads
+                .as_ref()
+                .map_or_else(|| runtime_pads(&window), smaller) =>
+            {
                 pooled((self, window))
             }
             Pooling::Max => pooled(self.padded_for(&window, f64::NEG_INFINITY)),
@@ -189,17 +269,29 @@ impl<'b> Expr<'b> {
     }
 
     /// The image as each element of a window sees it, in row-major order. Beyond the edge lies `outside`.
-    pub fn shifted_views(self, size: &[i64], sliding: &Sliding, outside: f64) -> Result<Vec<Self>, Finding> {
-        let (b, (padded, window)) =
-            (self.b, self.padded_for(&sliding.window(size, &self.spatial_dims())?, outside));
-        if size.iter().try_fold(1i64, |count, &size| count.checked_mul(size)).is_none_or(|count| count > 4096)
+    pub fn shifted_views(
+        self,
+        size: &[i64],
+        sliding: &Sliding,
+        outside: f64,
+    ) -> Result<Vec<Self>, Finding> {
+        let (b, (padded, window)) = (
+            self.b,
+            self.padded_for(&sliding.window(size, &self.spatial_dims())?, outside),
+        );
+        if size
+            .iter()
+            .try_fold(1i64, |count, &size| count.checked_mul(size))
+            .is_none_or(|count| count > 4096)
         {
             return Err(Finding::unsupported("the window has over 4096 elements"));
         }
         let axes = (2..2 + size.len() as i64).collect_vec();
         let view = |starts: Vec<i64>| {
             let end = |(axis, start): (usize, &i64)| {
-                Some(start + 1 - window.reach(axis)).filter(|&end| end < 0).unwrap_or(i64::MAX)
+                Some(start + 1 - window.reach(axis))
+                    .filter(|&end| end < 0)
+                    .unwrap_or(i64::MAX)
             };
             padded.slice_axes(
                 &axes,

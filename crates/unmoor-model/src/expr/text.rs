@@ -24,7 +24,8 @@ pub struct Tokens<'b> {
 impl<'b> Tokens<'b> {
     /// Those for which a vector is true.
     pub fn keep(self, is_kept: Expr<'b>) -> Self {
-        let [text, rows] = [self.text, self.rows].map(|all| all.gather(is_kept.true_positions(), 0));
+        let [text, rows] =
+            [self.text, self.rows].map(|all| all.gather(is_kept.true_positions(), 0));
         Self { text, rows, ..self }
     }
 
@@ -32,9 +33,19 @@ impl<'b> Tokens<'b> {
     pub fn split(self, separator: Bytes, limit: Option<i64>) -> Self {
         // One more string keeps the matrix of parts from being empty. An empty string has one part, not none.
         let longer = self.text.followed_by(self.text.b.text("a"));
-        let [parts, counts] = self.text.b.emit_n(Op::Text(Text::Split { separator, limit }), &[longer]);
-        let found = parts.positions(1).less(counts.slice(0, 0, -1).max(1).unsqueeze(&[1])).true_indices();
-        Self { text: parts.gather_nd(found, 0), rows: self.rows.gather(found.at(0, 1), 0), ..self }
+        let [parts, counts] = self
+            .text
+            .b
+            .emit_n(Op::Text(Text::Split { separator, limit }), &[longer]);
+        let found = parts
+            .positions(1)
+            .less(counts.slice(0, 0, -1).max(1).unsqueeze(&[1]))
+            .true_indices();
+        Self {
+            text: parts.gather_nd(found, 0),
+            rows: self.rows.gather(found.at(0, 1), 0),
+            ..self
+        }
     }
 
     /// What stands between any of these characters, leaving out what is empty.
@@ -60,9 +71,13 @@ impl<'b> Tokens<'b> {
     /// to that of the longest.
     pub fn padded(self, values: Expr<'b>, width: Option<Expr<'b>>, filler: Expr<'b>) -> Expr<'b> {
         let lengths = self.lengths();
-        let columns = width.unwrap_or_else(|| (lengths - 1).count_through()).range();
+        let columns = width
+            .unwrap_or_else(|| (lengths - 1).count_through())
+            .range();
         let positions = lengths.cumsum(0, true).unsqueeze(&[1]) + columns;
-        let positions = columns.less(lengths.unsqueeze(&[1])).select(positions, values.size(0));
+        let positions = columns
+            .less(lengths.unsqueeze(&[1]))
+            .select(positions, values.size(0));
         values.followed_by(filler).gather(positions, 0)
     }
 
@@ -71,7 +86,11 @@ impl<'b> Tokens<'b> {
         let b = self.text.b;
         let [_, firsts, row_numbers, _] = b.emit_n(Op::Unique, &[self.rows]);
         let columns = self.rows.positions(0) - firsts.gather(row_numbers, 0);
-        [b.stack(&[self.rows, columns], 1), self.text, b.sizes(&[self.count, columns.count_through()])]
+        [
+            b.stack(&[self.rows, columns], 1),
+            self.text,
+            b.sizes(&[self.count, columns.count_through()]),
+        ]
     }
 }
 
@@ -82,20 +101,30 @@ impl<'b> Expr<'b> {
 
     /// Each string of a vector as a row of its own.
     pub fn tokens(self) -> Tokens<'b> {
-        Tokens { text: self.with_rank(1), rows: self.positions(0), count: self.size(0) }
+        Tokens {
+            text: self.with_rank(1),
+            rows: self.positions(0),
+            count: self.size(0),
+        }
     }
 
     /// The strings with their ASCII letters in upper case, or else in lower case.
     pub fn with_case(self, upper: bool) -> Self {
         // The op refuses an empty vector, so one more string goes along.
         let longer = self.flatten().followed_by(self.b.text("a"));
-        longer.apply(Op::Text(Text::Case { upper })).slice(0, 0, -1).reshape(self.shape())
+        longer
+            .apply(Op::Text(Text::Case { upper }))
+            .slice(0, 0, -1)
+            .reshape(self.shape())
     }
 
     /// The strings without these ASCII characters. No ONNX op rewrites one, so they are cut there and joined again.
     pub fn without(self, characters: &[u8]) -> Self {
         let pieces = self.flatten().tokens().between(characters);
-        pieces.padded(pieces.text, None, self.b.text("")).join_columns(&Bytes::new()).reshape(self.shape())
+        pieces
+            .padded(pieces.text, None, self.b.text(""))
+            .join_columns(&Bytes::new())
+            .reshape(self.shape())
     }
 
     /// Each string, the separator, and the string of `next`.
@@ -112,9 +141,11 @@ impl<'b> Expr<'b> {
     pub fn join_columns(self, separator: &Bytes) -> Self {
         let b = self.b;
         let empty = b.filled(DType::Str, 0.0, b.sizes(&[self.size(0), b.int(1)]));
-        b.repeat_times(self.size(1) - 1, &[b.concat(&[self, empty], 1).at(0, 1)], |step, joined| {
-            vec![joined[0].join(separator, self.gather(step + 1, 1))]
-        })[0]
+        b.repeat_times(
+            self.size(1) - 1,
+            &[b.concat(&[self, empty], 1).at(0, 1)],
+            |step, joined| vec![joined[0].join(separator, self.gather(step + 1, 1))],
+        )[0]
     }
 
     /// The n-grams of words that lie in rows of these lengths, those of each width in turn. Each row has up to
@@ -129,11 +160,17 @@ impl<'b> Expr<'b> {
     ) -> Tokens<'b> {
         let (b, starts) = (self.b, lengths.cumsum(0, true));
         // The two pads stand after the words, where a position beyond a row's ends can name them.
-        let padded = pads.into_iter().fold(self, |words, pad| words.followed_by(b.text(pad)));
+        let padded = pads
+            .into_iter()
+            .fold(self, |words, pad| words.followed_by(b.text(pad)));
         let of_width = |&width: &i64| {
             let pad = pad_width.min(width - 1);
             let counts = (lengths + (2 * pad - width + 1)).max(0);
-            let found = (counts - 1).count_through().range().less(counts.unsqueeze(&[1])).true_indices();
+            let found = (counts - 1)
+                .count_through()
+                .range()
+                .less(counts.unsqueeze(&[1]))
+                .true_indices();
             let (rows, first) = (found.at(0, 1), found.at(1, 1) - pad);
             let word = |offset: i64| {
                 let inside = (first + offset)
@@ -141,10 +178,19 @@ impl<'b> Expr<'b> {
                     .select(starts.gather(rows, 0) + first + offset, self.size(0) + 1);
                 padded.gather((first + offset).less(0).select(self.size(0), inside), 0)
             };
-            ((1..width).fold(word(0), |joined, offset| joined.join(separator, word(offset))), rows)
+            (
+                (1..width).fold(word(0), |joined, offset| {
+                    joined.join(separator, word(offset))
+                }),
+                rows,
+            )
         };
         let (grams, rows): (Vec<_>, Vec<_>) = widths.iter().map(of_width).unzip();
         let [rows, order] = b.concat(&rows, 0).sorted();
-        Tokens { text: b.concat(&grams, 0).gather(order, 0), rows, count: lengths.size(0) }
+        Tokens {
+            text: b.concat(&grams, 0).gather(order, 0),
+            rows,
+            count: lengths.size(0),
+        }
     }
 }

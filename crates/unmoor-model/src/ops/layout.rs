@@ -4,11 +4,14 @@ use itertools::Itertools;
 use unmoor_graph::{Dim, Fact, Kind, Symbols, Tensor, show_shape};
 
 use super::{
-    Checked, Inputs, broadcast_shapes, position, ranked, same_dim, same_dtype, spelled, without_axes,
+    Checked, Inputs, broadcast_shapes, position, ranked, same_dim, same_dtype, spelled,
+    without_axes,
 };
 
 pub fn reshape(x: Inputs, copy: bool, s: &mut Symbols) -> Checked<Fact> {
-    let Some(elements) = x[1].elements() else { return Ok(Fact::new(x[0].dtype, None)) };
+    let Some(elements) = x[1].elements() else {
+        return Ok(Fact::new(x[0].dtype, None));
+    };
     let size = |(at, element)| match element {
         Some(Dim::Known(0)) if copy => x[0].dim(at as i64),
         Some(Dim::Known(-1)) => None,
@@ -25,14 +28,27 @@ pub fn reshape(x: Inputs, copy: bool, s: &mut Symbols) -> Checked<Fact> {
             _ => rest.is_some() || given.contains(&Dim::Known(0)),
         };
         if !fits && is_static(from) && is_static(&given) {
-            let wanted = elements.iter().map(|&element| element.unwrap_or(Dim::Known(-1))).collect_vec();
-            return Err(format!("{} cannot be reshaped to {}", show_shape(from), show_shape(&wanted)));
+            let wanted = elements
+                .iter()
+                .map(|&element| element.unwrap_or(Dim::Known(-1)))
+                .collect_vec();
+            return Err(format!(
+                "{} cannot be reshaped to {}",
+                show_shape(from),
+                show_shape(&wanted)
+            ));
         }
         if open == 1 {
             sizes.iter_mut().for_each(|size| *size = size.or(rest));
         }
     }
-    Ok(Fact::new(x[0].dtype, sizes.into_iter().map(|size| size.unwrap_or_else(|| s.fresh())).collect_vec()))
+    Ok(Fact::new(
+        x[0].dtype,
+        sizes
+            .into_iter()
+            .map(|size| size.unwrap_or_else(|| s.fresh()))
+            .collect_vec(),
+    ))
 }
 
 pub fn transpose(x: &Fact, order: &[usize], s: &mut Symbols) -> Checked<Fact> {
@@ -40,23 +56,37 @@ pub fn transpose(x: &Fact, order: &[usize], s: &mut Symbols) -> Checked<Fact> {
         return Err(format!("{order:?} is not an order of axes"));
     }
     let shape = ranked(x, order.len(), s)?;
-    Ok(Fact::new(x.dtype, order.iter().map(|&axis| shape[axis]).collect_vec()))
+    Ok(Fact::new(
+        x.dtype,
+        order.iter().map(|&axis| shape[axis]).collect_vec(),
+    ))
 }
 
 pub fn squeeze(x: &Fact, axes: &[i64]) -> Checked<Fact> {
-    match axes.iter().find(|&&axis| x.dim(axis).and_then(Dim::known).is_some_and(|size| size != 1)) {
-        Some(axis) => Err(format!("axis {axis} cannot be squeezed, since its size is not 1")),
+    match axes.iter().find(|&&axis| {
+        x.dim(axis)
+            .and_then(Dim::known)
+            .is_some_and(|size| size != 1)
+    }) {
+        Some(axis) => Err(format!(
+            "axis {axis} cannot be squeezed, since its size is not 1"
+        )),
         None => Ok(Fact::new(x.dtype, without_axes(x, axes)?)),
     }
 }
 
 pub fn unsqueeze(x: &Fact, axes: &[i64]) -> Checked<Fact> {
-    let Some(mut shape) = x.shape.clone() else { return Ok(x.outline()) };
+    let Some(mut shape) = x.shape.clone() else {
+        return Ok(x.outline());
+    };
     let rank = (shape.len() + axes.len()) as i64;
     if !axes.iter().all(|axis| (-rank..rank).contains(axis))
         || !axes.iter().map(|a| a.rem_euclid(rank)).all_unique()
     {
-        return Err(format!("the axes {axes:?} cannot be added to {}", show_shape(&shape)));
+        return Err(format!(
+            "the axes {axes:?} cannot be added to {}",
+            show_shape(&shape)
+        ));
     }
     axes.iter()
         .map(|axis| axis.rem_euclid(rank))
@@ -67,26 +97,43 @@ pub fn unsqueeze(x: &Fact, axes: &[i64]) -> Checked<Fact> {
 
 pub fn broadcast(x: Inputs, s: &mut Symbols) -> Checked<Fact> {
     let shapes = x[0].shape.as_ref().zip(spelled(&x[1], s));
-    Ok(Fact::new(x[0].dtype, shapes.map(|(own, wanted)| broadcast_shapes(own, &wanted, s)).transpose()?))
+    Ok(Fact::new(
+        x[0].dtype,
+        shapes
+            .map(|(own, wanted)| broadcast_shapes(own, &wanted, s))
+            .transpose()?,
+    ))
 }
 
 pub fn tile(x: Inputs, s: &mut Symbols) -> Checked<Fact> {
     let Some(multiples) = spelled(&x[1], s) else {
-        return Ok(Fact::new(x[0].dtype, x[0].rank().map(|rank| s.fresh_shape(rank))));
+        return Ok(Fact::new(
+            x[0].dtype,
+            x[0].rank().map(|rank| s.fresh_shape(rank)),
+        ));
     };
-    if multiples.iter().any(|times| matches!(times, Dim::Known(..0))) {
+    if multiples
+        .iter()
+        .any(|times| matches!(times, Dim::Known(..0)))
+    {
         return Err("a multiple is negative".into());
     }
     let shape = ranked(&x[0], multiples.len(), s)?;
     Ok(Fact::new(
         x[0].dtype,
-        shape.into_iter().zip(multiples).map(|(size, times)| s.product(&[size, times])).collect_vec(),
+        shape
+            .into_iter()
+            .zip(multiples)
+            .map(|(size, times)| s.product(&[size, times]))
+            .collect_vec(),
     ))
 }
 
 pub fn concat(x: Inputs, axis: i64, s: &mut Symbols) -> Checked<Fact> {
     let dtype = same_dtype(x)?;
-    let Some(first) = x.iter().find(|x| x.shape.is_some()) else { return Ok(Fact::new(dtype, None)) };
+    let Some(first) = x.iter().find(|x| x.shape.is_some()) else {
+        return Ok(Fact::new(dtype, None));
+    };
     let (mut shape, mut lengths) = (first.shape.clone().unwrap_or_default(), Vec::new());
     let axis = position(first, axis)?.unwrap_or(0);
     for part in x {
@@ -102,7 +149,9 @@ pub fn concat(x: Inputs, axis: i64, s: &mut Symbols) -> Checked<Fact> {
 }
 
 pub fn split(x: Inputs, axis: i64, parts: usize, s: &mut Symbols) -> Checked<Vec<Fact>> {
-    let Some(at) = position(&x[0], axis)? else { return Ok(vec![x[0].outline(); parts]) };
+    let Some(at) = position(&x[0], axis)? else {
+        return Ok(vec![x[0].outline(); parts]);
+    };
     let shape = x[0].shape.clone().unwrap_or_default();
     let sizes = match x[1].ints() {
         _ if x[1].kind == Kind::Absent => {
@@ -113,7 +162,11 @@ pub fn split(x: Inputs, axis: i64, parts: usize, s: &mut Symbols) -> Checked<Vec
         None => spelled(&x[1], s).unwrap_or_else(|| s.fresh_shape(parts)),
     };
     let total = s.sum(&sizes);
-    if sizes.len() != parts || total.known().zip(shape[at].known()).is_some_and(|(total, size)| total != size)
+    if sizes.len() != parts
+        || total
+            .known()
+            .zip(shape[at].known())
+            .is_some_and(|(total, size)| total != size)
     {
         return Err(format!(
             "axis {axis} of {} cannot be split into these {parts} parts",
@@ -122,13 +175,24 @@ pub fn split(x: Inputs, axis: i64, parts: usize, s: &mut Symbols) -> Checked<Vec
     }
     Ok(sizes
         .into_iter()
-        .map(|size| Fact::new(x[0].dtype, [&shape[..at], &[size], &shape[at + 1..]].concat()))
+        .map(|size| {
+            Fact::new(
+                x[0].dtype,
+                [&shape[..at], &[size], &shape[at + 1..]].concat(),
+            )
+        })
         .collect())
 }
 
 /// The first position and the number of positions that a slice takes of an axis.
 pub fn slice_range(size: i64, start: i64, end: i64, step: i64) -> Option<(i64, i64)> {
-    let from_start = |position: i64| if position < 0 { position.saturating_add(size) } else { position };
+    let from_start = |position: i64| {
+        if position < 0 {
+            position.saturating_add(size)
+        } else {
+            position
+        }
+    };
     let (start, distance) = match step {
         0 => return None,
         _ if size == 0 => (0, 0),
@@ -146,8 +210,14 @@ pub fn slice_range(size: i64, start: i64, end: i64, step: i64) -> Option<(i64, i
 }
 
 pub fn slice(x: Inputs, axes: &[i64], s: &mut Symbols) -> Checked<Fact> {
-    let Some(mut shape) = x[0].shape.clone() else { return Ok(x[0].outline()) };
-    let bounds = [1, 2, 3].map(|input| x[input].elements().unwrap_or_else(|| vec![None; axes.len()]));
+    let Some(mut shape) = x[0].shape.clone() else {
+        return Ok(x[0].outline());
+    };
+    let bounds = [1, 2, 3].map(|input| {
+        x[input]
+            .elements()
+            .unwrap_or_else(|| vec![None; axes.len()])
+    });
     if bounds.iter().any(|bounds| bounds.len() != axes.len())
         || !axes.iter().map(|&a| x[0].axis(a)).all_unique()
     {
@@ -157,10 +227,14 @@ pub fn slice(x: Inputs, axes: &[i64], s: &mut Symbols) -> Checked<Fact> {
         use Dim::Known;
         let at = position(&x[0], axis)?.unwrap_or(0);
         shape[at] = match (shape[at], bounds.each_ref().map(|bounds| bounds[index])) {
-            (Known(size), [Some(Known(start)), Some(Known(end)), Some(Known(step))]) => {
-                Known(slice_range(size, start, end, step).ok_or("a step of the slice is 0")?.1)
-            }
-            (size, [Some(Known(0)), Some(end), Some(Known(1))]) if end == size || end == Known(i64::MAX) => {
+            (Known(size), [Some(Known(start)), Some(Known(end)), Some(Known(step))]) => Known(
+                slice_range(size, start, end, step)
+                    .ok_or("a step of the slice is 0")?
+                    .1,
+            ),
+            (size, [Some(Known(0)), Some(end), Some(Known(1))])
+                if end == size || end == Known(i64::MAX) =>
+            {
                 size
             }
             (size, [Some(Known(-1)), Some(Known(i64::MIN)), Some(Known(-1))]) => size,
@@ -172,16 +246,23 @@ pub fn slice(x: Inputs, axes: &[i64], s: &mut Symbols) -> Checked<Fact> {
 
 pub fn pad(x: Inputs, s: &mut Symbols) -> Checked<Fact> {
     let Some(amounts) = x[1].elements() else {
-        return Ok(Fact::new(x[0].dtype, x[0].rank().map(|rank| s.fresh_shape(rank))));
+        return Ok(Fact::new(
+            x[0].dtype,
+            x[0].rank().map(|rank| s.fresh_shape(rank)),
+        ));
     };
     let (before, after) = amounts.split_at(amounts.len() / 2);
     let shape = ranked(&x[0], before.len(), s)?;
-    let padded =
-        itertools::izip!(shape, before, after).map(|(size, &before, &after)| match before.zip(after) {
-            Some((before, after)) => s.sum(&[size, before, after]),
-            None => s.fresh(),
-        });
-    Ok(Fact::new(same_dtype(&[x[0].clone(), x[2].clone()])?, padded.collect_vec()))
+    let padded = itertools::izip!(shape, before, after).map(|(size, &before, &after)| match before
+        .zip(after)
+    {
+        Some((before, after)) => s.sum(&[size, before, after]),
+        None => s.fresh(),
+    });
+    Ok(Fact::new(
+        same_dtype(&[x[0].clone(), x[2].clone()])?,
+        padded.collect_vec(),
+    ))
 }
 
 pub fn evaluate_split(x: &Tensor, parts: &[Fact], axis: i64) -> Option<Vec<Tensor>> {
@@ -205,14 +286,25 @@ pub fn evaluate_slice(x: &[&Tensor], axes: &[i64]) -> Option<Tensor> {
 }
 
 pub fn evaluate_tile(x: &[&Tensor]) -> Tensor {
-    let spread = x[0].shape().iter().flat_map(|&size| [1, size]).collect_vec();
-    let repeated =
-        x[1].ints().into_iter().zip(x[0].shape()).flat_map(|(times, &size)| [times as usize, size]);
+    let spread = x[0]
+        .shape()
+        .iter()
+        .flat_map(|&size| [1, size])
+        .collect_vec();
+    let repeated = x[1]
+        .ints()
+        .into_iter()
+        .zip(x[0].shape())
+        .flat_map(|(times, &size)| [times as usize, size]);
     x[0].reshape(&spread).broadcast(&repeated.collect_vec())
 }
 
 pub fn evaluate_pad(x: &[&Tensor]) -> Option<Tensor> {
-    let value = if x[2].len() == 1 { x[2].reshape(&[]) } else { Tensor::zeros(x[0].dtype(), &[]) };
+    let value = if x[2].len() == 1 {
+        x[2].reshape(&[])
+    } else {
+        Tensor::zeros(x[0].dtype(), &[])
+    };
     let (amounts, rank) = (x[1].ints(), x[0].shape().len());
     (0..rank).try_fold(x[0].clone(), |inner, axis| {
         let border = |amount: i64| {
@@ -220,7 +312,14 @@ pub fn evaluate_pad(x: &[&Tensor]) -> Option<Tensor> {
             shape[axis] = amount.try_into().ok()?;
             Some(value.broadcast(&shape))
         };
-        Some(Tensor::concat(&[border(amounts[axis])?, inner.clone(), border(amounts[rank + axis])?], axis))
+        Some(Tensor::concat(
+            &[
+                border(amounts[axis])?,
+                inner.clone(),
+                border(amounts[rank + axis])?,
+            ],
+            axis,
+        ))
     })
 }
 

@@ -9,7 +9,13 @@ fn list(dtype: DType, shape: Option<Vec<Dim>>, length: Dim, blank: bool) -> Fact
 }
 
 fn element_shape(list: &Fact, s: &mut Symbols) -> Option<Vec<Dim>> {
-    Some(list.shape.as_ref()?.iter().map(|dim| s.or_fresh(dim.known().map(Dim::Known))).collect())
+    Some(
+        list.shape
+            .as_ref()?
+            .iter()
+            .map(|dim| s.or_fresh(dim.known().map(Dim::Known)))
+            .collect(),
+    )
 }
 
 /// The list with one more element of this kind.
@@ -18,9 +24,12 @@ fn holding(list: &Fact, element: &Fact, length: Dim, s: &mut Symbols) -> Fact {
         _ if matches!(list.kind, Kind::List { blank: true, .. }) => {
             element.shape.clone().or(list.shape.clone())
         }
-        (Some(old), Some(new)) if old.len() == new.len() => {
-            Some(old.iter().zip(new).map(|(old, new)| s.or_fresh((old == new).then_some(*old))).collect())
-        }
+        (Some(old), Some(new)) if old.len() == new.len() => Some(
+            old.iter()
+                .zip(new)
+                .map(|(old, new)| s.or_fresh((old == new).then_some(*old)))
+                .collect(),
+        ),
         _ => None,
     };
     self::list(list.dtype, shape, length, false)
@@ -34,9 +43,12 @@ pub fn infer(op: &Op, x: Inputs, s: &mut Symbols) -> Checked<Fact> {
     };
     Ok(match op {
         Op::ListReserve(shape) => {
-            let shape = shape
-                .as_ref()
-                .map(|sizes| sizes.iter().map(|size| s.or_fresh(size.map(Dim::Known))).collect());
+            let shape = shape.as_ref().map(|sizes| {
+                sizes
+                    .iter()
+                    .map(|size| s.or_fresh(size.map(Dim::Known)))
+                    .collect()
+            });
             list(x[1].dtype, shape, s.or_fresh(x[0].element()), true)
         }
         Op::ListFrom => {
@@ -51,14 +63,21 @@ pub fn infer(op: &Op, x: Inputs, s: &mut Symbols) -> Checked<Fact> {
                 ),
             }
         }
-        Op::ListStack => {
-            Fact::new(dtype, element_shape(&x[0], s).map(|shape| [vec![length], shape].concat()))
-        }
+        Op::ListStack => Fact::new(
+            dtype,
+            element_shape(&x[0], s).map(|shape| [vec![length], shape].concat()),
+        ),
         Op::ListConcat => {
             position(&x[0], 0)?;
-            Fact::new(dtype, element_shape(&x[0], s).map(|shape| [&[s.fresh()], &shape[1..]].concat()))
+            Fact::new(
+                dtype,
+                element_shape(&x[0], s).map(|shape| [&[s.fresh()], &shape[1..]].concat()),
+            )
         }
-        Op::ListLength => Fact { sizes: Some(vec![Some(length)]), ..Fact::new(DType::I64, Vec::new()) },
+        Op::ListLength => Fact {
+            sizes: Some(vec![Some(length)]),
+            ..Fact::new(DType::I64, Vec::new())
+        },
         Op::ListGet => Fact::new(dtype, element_shape(&x[0], s)),
         Op::ListSet { .. } | Op::ListPush => {
             let element = &x[x.len() - 1];
@@ -66,14 +85,19 @@ pub fn infer(op: &Op, x: Inputs, s: &mut Symbols) -> Checked<Fact> {
             let length = match (op, length.known(), x[1].element().and_then(Dim::known)) {
                 (Op::ListPush, ..) => s.sum(&[length, Dim::ONE]),
                 (Op::ListSet { grow: false }, ..) => length,
-                (_, Some(length), Some(position)) => Dim::Known(length.max(position.saturating_add(1))),
+                (_, Some(length), Some(position)) => {
+                    Dim::Known(length.max(position.saturating_add(1)))
+                }
                 _ => s.fresh(),
             };
             holding(&x[0], element, length, s)
         }
-        Op::ListPop => {
-            list(dtype, x[0].shape.clone(), s.or_fresh(length.known().map(|n| Dim::Known(n - 1))), false)
-        }
+        Op::ListPop => list(
+            dtype,
+            x[0].shape.clone(),
+            s.or_fresh(length.known().map(|n| Dim::Known(n - 1))),
+            false,
+        ),
         _ => unreachable!("{op:?} is not built from its inputs alone"),
     })
 }

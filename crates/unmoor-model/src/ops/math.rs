@@ -4,7 +4,9 @@ use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use unmoor_graph::{DType, Dim, Fact, Kind, Symbols, Tensor};
 
-use super::{Checked, Inputs, Real, broadcast_shapes, position, ranked, same_dim, same_dtype, without_axes};
+use super::{
+    Checked, Inputs, Real, broadcast_shapes, position, ranked, same_dim, same_dtype, without_axes,
+};
 
 /// A function of each element.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -108,19 +110,32 @@ pub enum Reduction {
 pub fn unary(kind: Unary, x: &Fact) -> Checked<Fact> {
     let fits = match kind {
         Unary::Not => x.dtype == DType::Bool,
-        Unary::Abs | Unary::Neg | Unary::Sign | Unary::Relu => x.dtype.is_integer() || x.dtype.is_float(),
+        Unary::Abs | Unary::Neg | Unary::Sign | Unary::Relu => {
+            x.dtype.is_integer() || x.dtype.is_float()
+        }
         _ => x.dtype.is_float(),
     };
-    let dtype = if matches!(kind, Unary::IsNan | Unary::IsInf) { DType::Bool } else { x.dtype };
+    let dtype = if matches!(kind, Unary::IsNan | Unary::IsInf) {
+        DType::Bool
+    } else {
+        x.dtype
+    };
     fits.then(|| Fact::new(dtype, x.shape.clone()))
         .ok_or_else(|| format!("{kind:?} does not take {}", x.dtype))
 }
 
 fn broadcast_all(x: Inputs, s: &mut Symbols) -> Checked<Option<Vec<Dim>>> {
-    let Some(shapes) = x.iter().map(|x| x.shape.as_ref()).collect::<Option<Vec<_>>>() else {
+    let Some(shapes) = x
+        .iter()
+        .map(|x| x.shape.as_ref())
+        .collect::<Option<Vec<_>>>()
+    else {
         return Ok(None);
     };
-    shapes.into_iter().try_fold(Vec::new(), |all, shape| broadcast_shapes(&all, shape, s)).map(Some)
+    shapes
+        .into_iter()
+        .try_fold(Vec::new(), |all, shape| broadcast_shapes(&all, shape, s))
+        .map(Some)
 }
 
 pub fn binary(kind: Binary, x: Inputs, s: &mut Symbols) -> Checked<Fact> {
@@ -138,7 +153,11 @@ pub fn binary(kind: Binary, x: Inputs, s: &mut Symbols) -> Checked<Fact> {
         return Err(format!("{kind:?} does not take {dtype}"));
     }
     Ok(Fact::new(
-        if matches!(kind, Equal | Less | LessEqual) { DType::Bool } else { dtype },
+        if matches!(kind, Equal | Less | LessEqual) {
+            DType::Bool
+        } else {
+            dtype
+        },
         broadcast_all(x, s)?,
     ))
 }
@@ -166,9 +185,9 @@ pub fn reduce(x: Inputs, keep: bool, s: &mut Symbols) -> Checked<Fact> {
             shape
         }
         None if keep => rank.map(|rank| s.fresh_shape(rank)),
-        None => {
-            rank.filter(|_| x[1].dim(0) == Some(Dim::ONE)).map(|rank| s.fresh_shape(rank.saturating_sub(1)))
-        }
+        None => rank
+            .filter(|_| x[1].dim(0) == Some(Dim::ONE))
+            .map(|rank| s.fresh_shape(rank.saturating_sub(1))),
     };
     Ok(Fact::new(x[0].dtype, shape))
 }
@@ -177,9 +196,17 @@ pub fn matmul(x: Inputs, s: &mut Symbols) -> Checked<Fact> {
     let shape = match (x[0].shape.as_deref(), x[1].shape.as_deref()) {
         (Some([batch_a @ .., rows, inner_a]), Some([batch_b @ .., inner_b, columns])) => {
             same_dim(*inner_a, *inner_b, s)?;
-            Some([broadcast_shapes(batch_a, batch_b, s)?, vec![*rows, *columns]].concat())
+            Some(
+                [
+                    broadcast_shapes(batch_a, batch_b, s)?,
+                    vec![*rows, *columns],
+                ]
+                .concat(),
+            )
         }
-        (Some([] | [_]), _) | (_, Some([] | [_])) => return Err("an operand is not a matrix".into()),
+        (Some([] | [_]), _) | (_, Some([] | [_])) => {
+            return Err("an operand is not a matrix".into());
+        }
         _ => None,
     };
     Ok(Fact::new(same_dtype(x)?, shape))
@@ -192,8 +219,10 @@ pub fn gemm(x: Inputs, s: &mut Symbols) -> Checked<Fact> {
 
 pub fn einsum(equation: &str, x: Inputs, s: &mut Symbols) -> Checked<Fact> {
     let misfit = || format!("the equation '{equation}' does not fit its inputs");
-    let (terms, result) =
-        equation.split_once("->").filter(|e| e.0.split(',').count() == x.len()).ok_or_else(misfit)?;
+    let (terms, result) = equation
+        .split_once("->")
+        .filter(|e| e.0.split(',').count() == x.len())
+        .ok_or_else(misfit)?;
     let (mut dims, mut batch) = (FxHashMap::default(), Some(Vec::new()));
     for (term, x) in terms.split(',').zip(x) {
         let (head, tail) = term.split_once("...").unwrap_or((term, ""));
@@ -201,17 +230,31 @@ pub fn einsum(equation: &str, x: Inputs, s: &mut Symbols) -> Checked<Fact> {
             batch = batch.filter(|_| head == term);
             continue;
         };
-        let spare =
-            shape.len().checked_sub(head.len() + tail.len()).filter(|&spare| spare == 0 || head != term);
+        let spare = shape
+            .len()
+            .checked_sub(head.len() + tail.len())
+            .filter(|&spare| spare == 0 || head != term);
         let middle = head.len()..head.len() + spare.ok_or_else(misfit)?;
-        for (label, &dim) in head.bytes().zip(shape).chain(tail.bytes().zip(&shape[middle.end..])) {
-            let merged = dims.get(&label).map_or(Ok(dim), |&earlier| same_dim(earlier, dim, s))?;
+        for (label, &dim) in head
+            .bytes()
+            .zip(shape)
+            .chain(tail.bytes().zip(&shape[middle.end..]))
+        {
+            let merged = dims
+                .get(&label)
+                .map_or(Ok(dim), |&earlier| same_dim(earlier, dim, s))?;
             dims.insert(label, merged);
         }
-        batch = batch.map(|batch| broadcast_shapes(&batch, &shape[middle], s)).transpose()?;
+        batch = batch
+            .map(|batch| broadcast_shapes(&batch, &shape[middle], s))
+            .transpose()?;
     }
-    let mut spell =
-        |labels: &str| labels.bytes().map(|label| s.or_fresh(dims.get(&label).copied())).collect_vec();
+    let mut spell = |labels: &str| {
+        labels
+            .bytes()
+            .map(|label| s.or_fresh(dims.get(&label).copied()))
+            .collect_vec()
+    };
     let shape = match result.split_once("...") {
         Some((head, tail)) => batch.map(|batch| [spell(head), batch, spell(tail)].concat()),
         None => Some(spell(result)),
@@ -224,7 +267,15 @@ pub fn fourier(x: &Fact, one_sided: bool, s: &mut Symbols) -> Checked<Fact> {
     let halved = shape[1].known().map(|length| Dim::Known(length / 2 + 1));
     Ok(Fact::new(
         x.dtype,
-        vec![shape[0], if one_sided { s.or_fresh(halved) } else { shape[1] }, Dim::Known(2)],
+        vec![
+            shape[0],
+            if one_sided {
+                s.or_fresh(halved)
+            } else {
+                shape[1]
+            },
+            Dim::Known(2),
+        ],
     ))
 }
 
@@ -239,7 +290,10 @@ pub fn evaluate_unary(kind: Unary, x: &Tensor, dtype: DType) -> Option<Tensor> {
             Not => |x| 1 - x,
             _ => return None,
         };
-        return Some(Tensor::from_ints(dtype, x.wide_ints().into_iter().map(function)));
+        return Some(Tensor::from_ints(
+            dtype,
+            x.wide_ints().into_iter().map(function),
+        ));
     }
     let function: fn(f64) -> f64 = match kind {
         Abs => f64::abs,
@@ -265,7 +319,10 @@ pub fn evaluate_unary(kind: Unary, x: &Tensor, dtype: DType) -> Option<Tensor> {
         IsInf => |x| f64::from(x.is_infinite()),
         _ => return None,
     };
-    Some(Tensor::from_floats(dtype, &x.floats().into_iter().map(function).collect_vec()))
+    Some(Tensor::from_floats(
+        dtype,
+        &x.floats().into_iter().map(function).collect_vec(),
+    ))
 }
 
 fn on_floats(kind: Binary, a: f64, b: f64) -> Option<f64> {
@@ -307,18 +364,35 @@ pub(super) fn on_ints(kind: Binary, a: i128, b: i128) -> Option<i128> {
     })
 }
 
-pub fn evaluate_binary(kind: Binary, x: &[&Tensor], shape: &[usize], dtype: DType) -> Option<Tensor> {
+pub fn evaluate_binary(
+    kind: Binary,
+    x: &[&Tensor],
+    shape: &[usize],
+    dtype: DType,
+) -> Option<Tensor> {
     let (a, b) = (x[0].broadcast(shape), x[1].broadcast(shape));
     let strings = a.strings().iter().zip(b.strings());
     Some(match a.dtype() {
-        DType::Str if kind == Binary::Equal => Tensor::from_ints(dtype, strings.map(|(a, b)| a == b)),
-        DType::Str => Tensor::from_strings(strings.map(|(a, b)| [&a[..], b].concat().into()).collect()),
+        DType::Str if kind == Binary::Equal => {
+            Tensor::from_ints(dtype, strings.map(|(a, b)| a == b))
+        }
+        DType::Str => {
+            Tensor::from_strings(strings.map(|(a, b)| [&a[..], b].concat().into()).collect())
+        }
         float if float.is_float() => {
-            let results = a.floats().into_iter().zip(b.floats()).map(|(a, b)| on_floats(kind, a, b));
+            let results = a
+                .floats()
+                .into_iter()
+                .zip(b.floats())
+                .map(|(a, b)| on_floats(kind, a, b));
             Tensor::from_floats(dtype, &results.collect::<Option<Vec<_>>>()?)
         }
         _ => {
-            let results = a.wide_ints().into_iter().zip(b.wide_ints()).map(|(a, b)| on_ints(kind, a, b));
+            let results = a
+                .wide_ints()
+                .into_iter()
+                .zip(b.wide_ints())
+                .map(|(a, b)| on_ints(kind, a, b));
             Tensor::from_ints(dtype, results.collect::<Option<Vec<_>>>()?)
         }
     })
@@ -326,19 +400,38 @@ pub fn evaluate_binary(kind: Binary, x: &[&Tensor], shape: &[usize], dtype: DTyp
 
 /// A large float32 tensor times factors along one axis, left pending.
 pub fn evaluate_scaling(x: &[&Tensor], shape: &[usize]) -> Option<Tensor> {
-    let (large, factors) = if x[0].len() >= x[1].len() { (x[0], x[1]) } else { (x[1], x[0]) };
-    let long_axis = factors.shape().iter().rev().positions(|&size| size != 1).at_most_one().ok()?;
+    let (large, factors) = if x[0].len() >= x[1].len() {
+        (x[0], x[1])
+    } else {
+        (x[1], x[0])
+    };
+    let long_axis = factors
+        .shape()
+        .iter()
+        .rev()
+        .positions(|&size| size != 1)
+        .at_most_one()
+        .ok()?;
     let axis = shape.len() - 1 - long_axis.unwrap_or(0);
     let factors = factors.reshape(&[factors.len()]).broadcast(&[shape[axis]]);
-    let fits = large.dtype() == DType::F32 && large.shape() == shape && factors.len() <= super::MAX_COMPUTED;
+    let fits = large.dtype() == DType::F32
+        && large.shape() == shape
+        && factors.len() <= super::MAX_COMPUTED;
     fits.then(|| large.scale(axis, &factors.floats()))
 }
 
 pub fn evaluate_select(x: &[&Tensor], shape: &[usize]) -> Tensor {
     let count = shape.iter().product::<usize>();
-    let both = Tensor::concat(&[x[2], x[1]].map(|x| x.broadcast(shape).reshape(&[count])), 0);
+    let both = Tensor::concat(
+        &[x[2], x[1]].map(|x| x.broadcast(shape).reshape(&[count])),
+        0,
+    );
     let taken = x[0].broadcast(shape).ints().into_iter().enumerate();
-    both.pick(&taken.map(|(at, taken)| at + count * taken as usize).collect_vec())
+    both.pick(
+        &taken
+            .map(|(at, taken)| at + count * taken as usize)
+            .collect_vec(),
+    )
 }
 
 pub fn evaluate_reduce(kind: Reduction, x: &[&Tensor], count: usize) -> Option<Tensor> {
@@ -348,7 +441,12 @@ pub fn evaluate_reduce(kind: Reduction, x: &[&Tensor], count: usize) -> Option<T
     let (rows, run) = (x[0].permute(&order), x[0].len().checked_div(count)?);
     let step = match kind {
         _ if run == 0 && !matches!(kind, Reduction::Sum | Reduction::Prod) => return None,
-        _ if run == 0 => return Some(Tensor::from_ints(dtype, vec![kind == Reduction::Prod; count])),
+        _ if run == 0 => {
+            return Some(Tensor::from_ints(
+                dtype,
+                vec![kind == Reduction::Prod; count],
+            ));
+        }
         Reduction::Sum | Reduction::Mean => Binary::Add,
         Reduction::Prod => Binary::Mul,
         Reduction::Min => Binary::Min,
@@ -357,15 +455,34 @@ pub fn evaluate_reduce(kind: Reduction, x: &[&Tensor], count: usize) -> Option<T
     let divisor = if kind == Reduction::Mean { run } else { 1 };
     if dtype.is_float() {
         let total = |row: &[f64]| {
-            Some(row[1..].iter().try_fold(row[0], |a, &b| on_floats(step, a, b))? / divisor as f64)
+            Some(
+                row[1..]
+                    .iter()
+                    .try_fold(row[0], |a, &b| on_floats(step, a, b))?
+                    / divisor as f64,
+            )
         };
         return Some(Tensor::from_floats(
             dtype,
-            &rows.floats().chunks(run).map(total).collect::<Option<Vec<_>>>()?,
+            &rows
+                .floats()
+                .chunks(run)
+                .map(total)
+                .collect::<Option<Vec<_>>>()?,
         ));
     }
-    let total =
-        |row: &[i128]| Some(row[1..].iter().try_fold(row[0], |a, &b| on_ints(step, a, b))? / divisor as i128);
-    let totals = rows.wide_ints().chunks(run).map(total).collect::<Option<Vec<_>>>()?;
+    let total = |row: &[i128]| {
+        Some(
+            row[1..]
+                .iter()
+                .try_fold(row[0], |a, &b| on_ints(step, a, b))?
+                / divisor as i128,
+        )
+    };
+    let totals = rows
+        .wide_ints()
+        .chunks(run)
+        .map(total)
+        .collect::<Option<Vec<_>>>()?;
     (dtype != DType::Str).then(|| Tensor::from_ints(dtype, totals))
 }

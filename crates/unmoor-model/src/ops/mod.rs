@@ -93,7 +93,11 @@ pub enum Op {
     /// x. Gives the position of the first greatest or least element.
     ArgReduce { axis: i64, greatest: bool },
     /// x.
-    CumSum { axis: i64, exclusive: bool, reverse: bool },
+    CumSum {
+        axis: i64,
+        exclusive: bool,
+        reverse: bool,
+    },
     /// x.
     Softmax { axis: i64, log: bool },
     /// a, b, of rank two or more; batches broadcast.
@@ -158,7 +162,11 @@ pub enum Op {
     /// x, kernel of shape \[out, in / groups, ...\], \[bias\].
     Conv { window: Window, groups: i64 },
     /// x, kernel of shape \[in, out / groups, ...\], \[bias\]. `extra` lengthens the result.
-    ConvTranspose { window: Window, groups: i64, extra: Vec<i64> },
+    ConvTranspose {
+        window: Window,
+        groups: i64,
+        extra: Vec<i64>,
+    },
     /// x.
     Pool { window: Window, kind: Pooling },
     /// x, scale, \[offset\]. Normalises over the axes from `axis`, which counts from the end.
@@ -166,9 +174,17 @@ pub enum Op {
     /// x, scale, offset, mean, one of each for a channel. Gives `(x - mean) * scale + offset`.
     ChannelAffine,
     /// x. Local response normalisation, with `alpha` applied to the sum.
-    Lrn { radius: i64, bias: Real, alpha: Real, beta: Real },
+    Lrn {
+        radius: i64,
+        bias: Real,
+        alpha: Real,
+        beta: Real,
+    },
     /// x, \[scales\], \[sizes\], of all four axes. Bilinear, or else nearest with positions rounded down.
-    Resize { linear: bool, coordinates: Coordinates },
+    Resize {
+        linear: bool,
+        coordinates: Coordinates,
+    },
     /// x.
     DepthToSpace(i64),
     /// x.
@@ -219,8 +235,10 @@ impl Op {
 
     /// Whether it may be moved before a loop that might not run at all.
     pub(crate) fn is_hoistable(&self) -> bool {
-        let may_fail =
-            matches!(self, Op::Gather(_) | Op::GatherNd(_) | Op::ListGet | Op::ListSet { .. } | Op::ListPop);
+        let may_fail = matches!(
+            self,
+            Op::Gather(_) | Op::GatherNd(_) | Op::ListGet | Op::ListSet { .. } | Op::ListPop
+        );
         self.is_pure() && !may_fail
     }
 
@@ -231,8 +249,14 @@ impl Op {
 
     /// Spells the axes without negative numbers, where the rank is known.
     pub(crate) fn count_axes_from_start(&mut self, x: Inputs) {
-        let ranked = if matches!(self, Op::Concat(_)) { x } else { x.get(..1).unwrap_or(x) };
-        let Some(rank) = ranked.iter().find_map(|x| x.rank()) else { return };
+        let ranked = if matches!(self, Op::Concat(_)) {
+            x
+        } else {
+            x.get(..1).unwrap_or(x)
+        };
+        let Some(rank) = ranked.iter().find_map(|x| x.rank()) else {
+            return;
+        };
         let (added, axes) = match self {
             Op::Unsqueeze(axes) => (axes.len(), &mut axes[..]),
             Op::Squeeze(axes) | Op::Slice(axes) => (0, &mut axes[..]),
@@ -246,7 +270,9 @@ impl Op {
             _ => return,
         };
         let rank = (rank + added) as i64;
-        axes.iter_mut().filter(|axis| (-rank..0).contains(*axis)).for_each(|axis| *axis += rank);
+        axes.iter_mut()
+            .filter(|axis| (-rank..0).contains(*axis))
+            .for_each(|axis| *axis += rank);
     }
 
     /// What is known of the outputs, or why the inputs do not fit. Not for ops with regions.
@@ -261,9 +287,13 @@ impl Op {
                 | Op::ListPush
                 | Op::ListPop
         );
-        if x.iter().enumerate().any(|(at, x)| matches!(x.kind, Kind::List { .. }) != (takes_list && at == 0))
+        if x.iter()
+            .enumerate()
+            .any(|(at, x)| matches!(x.kind, Kind::List { .. }) != (takes_list && at == 0))
         {
-            return Err("a list stands where a tensor belongs, or a tensor where a list does".into());
+            return Err(
+                "a list stands where a tensor belongs, or a tensor where a list does".into(),
+            );
         }
         let mut facts = match self {
             Op::Split { axis, parts } => layout::split(x, *axis, *parts, s)?,
@@ -272,7 +302,11 @@ impl Op {
             Op::Text(text) => index::text(text, &x[0], s)?,
             Op::Pool { window, kind } => nn::pool(&x[0], window, *kind, s)?,
             Op::Rnn(rnn) => nn::rnn(x, rnn, s)?,
-            Op::Custom(custom) => custom.outputs.iter().map(|&dtype| Fact::new(dtype, None)).collect(),
+            Op::Custom(custom) => custom
+                .outputs
+                .iter()
+                .map(|&dtype| Fact::new(dtype, None))
+                .collect(),
             _ => vec![self.infer_one(x, s)?],
         };
         facts.iter().try_for_each(check_shape)?;
@@ -296,13 +330,16 @@ impl Op {
             Op::Einsum(equation) => math::einsum(equation, x, s),
             Op::Determinant => Ok(Fact::new(x[0].dtype, without_axes(&x[0], &[-2, -1])?)),
             Op::Fourier { one_sided, .. } => math::fourier(&x[0], *one_sided, s),
-            Op::Random { .. } | Op::Scatter(_) | Op::ReverseSequence | Op::ChannelAffine | Op::Lrn { .. } => {
-                Ok(x[0].outline())
-            }
+            Op::Random { .. }
+            | Op::Scatter(_)
+            | Op::ReverseSequence
+            | Op::ChannelAffine
+            | Op::Lrn { .. } => Ok(x[0].outline()),
 
-            Op::Shape => {
-                Ok(Fact::new(DType::I64, vec![s.or_fresh(x[0].rank().map(|rank| Dim::Known(rank as i64)))]))
-            }
+            Op::Shape => Ok(Fact::new(
+                DType::I64,
+                vec![s.or_fresh(x[0].rank().map(|rank| Dim::Known(rank as i64)))],
+            )),
             Op::Reshape { copy } => layout::reshape(x, *copy, s),
             Op::Transpose(order) => layout::transpose(&x[0], order, s),
             Op::Squeeze(axes) => layout::squeeze(&x[0], axes),
@@ -321,7 +358,11 @@ impl Op {
             Op::Lookup(keys) => index::lookup(&x[0], keys),
 
             Op::Conv { window, groups } => nn::conv(x, window, *groups, s),
-            Op::ConvTranspose { window, groups, extra } => nn::conv_transpose(x, window, *groups, extra, s),
+            Op::ConvTranspose {
+                window,
+                groups,
+                extra,
+            } => nn::conv_transpose(x, window, *groups, extra, s),
             Op::Resize { .. } => nn::resize(x, s),
             Op::DepthToSpace(block) => nn::shuffle(&x[0], *block, true, s),
             Op::SpaceToDepth(block) => nn::shuffle(&x[0], *block, false, s),
@@ -332,8 +373,14 @@ impl Op {
 
     /// The outputs for constant inputs, where that is cheap. `facts` are those that [`infer`](Self::infer) gave.
     pub(crate) fn evaluate(&self, x: &[&Tensor], facts: &[Fact]) -> Option<Vec<Tensor>> {
-        let sizes =
-            |fact: &Fact| Some(fact.known_shape()?.into_iter().map(|size| size as usize).collect::<Vec<_>>());
+        let sizes = |fact: &Fact| {
+            Some(
+                fact.known_shape()?
+                    .into_iter()
+                    .map(|size| size as usize)
+                    .collect::<Vec<_>>(),
+            )
+        };
         match self {
             Op::Split { axis, .. } => return layout::evaluate_split(x[0], facts, *axis),
             Op::NonZero => return Some(vec![index::evaluate_non_zero(x[0])?]),
@@ -341,15 +388,18 @@ impl Op {
         }
         let (shape, dtype) = (&sizes(facts.first()?)?[..], facts[0].dtype);
         // Moving elements is lazy at any size. Computing them is not, and repeating them swells the file.
-        let (count, largest) =
-            (shape.iter().product::<usize>(), x.iter().map(|x| x.len()).max().unwrap_or(0));
+        let (count, largest) = (
+            shape.iter().product::<usize>(),
+            x.iter().map(|x| x.len()).max().unwrap_or(0),
+        );
         let result = match self {
             _ if self.is_reshape() => x[0].clone(),
             Op::Transpose(order) => x[0].permute(order),
             Op::Cast(to) if x[0].dtype() != DType::Str && *to != DType::Str => x[0].cast(*to),
-            Op::Concat(axis) => {
-                Tensor::concat(&x.iter().copied().cloned().collect::<Vec<_>>(), *axis as usize)
-            }
+            Op::Concat(axis) => Tensor::concat(
+                &x.iter().copied().cloned().collect::<Vec<_>>(),
+                *axis as usize,
+            ),
             Op::Slice(axes) => layout::evaluate_slice(x, axes)?,
             Op::Gather(axis) if x[1].len() == 1 => index::evaluate_gather_one(x, *axis as usize)?,
             Op::Binary(Binary::Mul) if largest > MAX_COMPUTED => math::evaluate_scaling(x, shape)?,
@@ -377,11 +427,17 @@ const MAX_GROWN: usize = 1 << 12;
 /// Rejects shapes that no tensor could have, so that arithmetic on sizes cannot overflow.
 pub(crate) fn check_shape(fact: &Fact) -> Checked<()> {
     let shape = fact.shape.as_deref().unwrap_or_default();
-    let sizes: Option<Vec<usize>> =
-        shape.iter().filter_map(|dim| dim.known()).map(|n| n.try_into().ok()).collect();
+    let sizes: Option<Vec<usize>> = shape
+        .iter()
+        .filter_map(|dim| dim.known())
+        .map(|n| n.try_into().ok())
+        .collect();
     match sizes.and_then(|sizes| unmoor_graph::element_count(&sizes)) {
         Some(_) if shape.len() <= Fact::MAX_RANK => Ok(()),
-        _ => Err(format!("no tensor can have the shape {}", show_shape(shape))),
+        _ => Err(format!(
+            "no tensor can have the shape {}",
+            show_shape(shape)
+        )),
     }
 }
 
@@ -394,9 +450,15 @@ fn position(fact: &Fact, axis: i64) -> Checked<Option<usize>> {
 }
 
 fn without_axes(fact: &Fact, axes: &[i64]) -> Checked<Option<Vec<Dim>>> {
-    let dropped = axes.iter().map(|&axis| position(fact, axis)).collect::<Checked<Vec<_>>>()?;
+    let dropped = axes
+        .iter()
+        .map(|&axis| position(fact, axis))
+        .collect::<Checked<Vec<_>>>()?;
     let kept = |shape: &Vec<Dim>| {
-        (0..shape.len()).filter(|&at| !dropped.contains(&Some(at))).map(|at| shape[at]).collect()
+        (0..shape.len())
+            .filter(|&at| !dropped.contains(&Some(at)))
+            .map(|at| shape[at])
+            .collect()
     };
     Ok(fact.shape.as_ref().map(kept))
 }
@@ -404,31 +466,54 @@ fn without_axes(fact: &Fact, axes: &[i64]) -> Checked<Option<Vec<Dim>>> {
 /// The shape of a tensor that must have this rank.
 fn ranked(fact: &Fact, rank: usize, s: &mut Symbols) -> Checked<Vec<Dim>> {
     match &fact.shape {
-        Some(shape) if shape.len() != rank => Err(format!("{} is not of rank {rank}", show_shape(shape))),
+        Some(shape) if shape.len() != rank => {
+            Err(format!("{} is not of rank {rank}", show_shape(shape)))
+        }
         shape => Ok(shape.clone().unwrap_or_else(|| s.fresh_shape(rank))),
     }
 }
 
 fn same_dtype(facts: Inputs) -> Checked<DType> {
-    match facts.iter().find(|fact| fact.kind != Kind::Absent && fact.dtype != facts[0].dtype) {
+    match facts
+        .iter()
+        .find(|fact| fact.kind != Kind::Absent && fact.dtype != facts[0].dtype)
+    {
         Some(other) => Err(format!("{} and {} are mixed", facts[0].dtype, other.dtype)),
         None => Ok(facts[0].dtype),
     }
 }
 
 fn same_dim(a: Dim, b: Dim, s: &mut Symbols) -> Checked<Dim> {
-    s.same(a, b).ok_or_else(|| format!("the sizes {} should be equal", show_shape(&[a, b])))
+    s.same(a, b)
+        .ok_or_else(|| format!("the sizes {} should be equal", show_shape(&[a, b])))
 }
 
 fn broadcast_shapes(a: &[Dim], b: &[Dim], s: &mut Symbols) -> Checked<Vec<Dim>> {
     let rank = a.len().max(b.len());
-    let dim =
-        |shape: &[Dim], at: usize| (at + shape.len()).checked_sub(rank).map_or(Dim::ONE, |at| shape[at]);
-    let shape: Option<_> = (0..rank).map(|at| s.broadcast(dim(a, at), dim(b, at))).collect();
-    shape.ok_or_else(|| format!("the shapes {} and {} do not broadcast", show_shape(a), show_shape(b)))
+    let dim = |shape: &[Dim], at: usize| {
+        (at + shape.len())
+            .checked_sub(rank)
+            .map_or(Dim::ONE, |at| shape[at])
+    };
+    let shape: Option<_> = (0..rank)
+        .map(|at| s.broadcast(dim(a, at), dim(b, at)))
+        .collect();
+    shape.ok_or_else(|| {
+        format!(
+            "the shapes {} and {} do not broadcast",
+            show_shape(a),
+            show_shape(b)
+        )
+    })
 }
 
 /// The shape that a vector of sizes spells.
 fn spelled(sizes: &Fact, s: &mut Symbols) -> Option<Vec<Dim>> {
-    Some(sizes.elements()?.into_iter().map(|size| size.unwrap_or_else(|| s.fresh())).collect())
+    Some(
+        sizes
+            .elements()?
+            .into_iter()
+            .map(|size| size.unwrap_or_else(|| s.fresh()))
+            .collect(),
+    )
 }

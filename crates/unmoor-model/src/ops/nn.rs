@@ -27,8 +27,10 @@ impl Window {
     fn output(&self, input: &[Dim], s: &mut Symbols) -> Checked<Vec<Dim>> {
         let size = |(axis, &input): (usize, &Dim)| {
             let stride = self.strides[axis];
-            let spare =
-                self.pads.as_ref().map_or(-1, |pads| pads[axis][0] + pads[axis][1] - self.reach(axis));
+            let spare = self
+                .pads
+                .as_ref()
+                .map_or(-1, |pads| pads[axis][0] + pads[axis][1] - self.reach(axis));
             match input {
                 Dim::Known(size) if size + spare < -stride => {
                     Err("the kernel is larger than its input".to_owned())
@@ -102,7 +104,10 @@ pub fn conv(x: Inputs, window: &Window, groups: i64, s: &mut Symbols) -> Checked
     let rank = window.size.len() + 2;
     let (input, kernel) = (ranked(&x[0], rank, s)?, ranked(&x[1], rank, s)?);
     same_dim(input[1], s.product(&[kernel[1], Dim::Known(groups)]), s)?;
-    Ok(Fact::new(same_dtype(x)?, [vec![input[0], kernel[0]], window.output(&input[2..], s)?].concat()))
+    Ok(Fact::new(
+        same_dtype(x)?,
+        [vec![input[0], kernel[0]], window.output(&input[2..], s)?].concat(),
+    ))
 }
 
 pub fn conv_transpose(
@@ -129,13 +134,20 @@ pub fn conv_transpose(
 pub fn pool(x: &Fact, window: &Window, kind: Pooling, s: &mut Symbols) -> Checked<Vec<Fact>> {
     let input = ranked(x, window.size.len() + 2, s)?;
     let shape = [input[..2].to_vec(), window.output(&input[2..], s)?].concat();
-    let positions = (kind == Pooling::MaxWithPosition).then(|| Fact::new(DType::I64, shape.clone()));
-    Ok([Fact::new(x.dtype, shape)].into_iter().chain(positions).collect())
+    let positions =
+        (kind == Pooling::MaxWithPosition).then(|| Fact::new(DType::I64, shape.clone()));
+    Ok([Fact::new(x.dtype, shape)]
+        .into_iter()
+        .chain(positions)
+        .collect())
 }
 
 pub fn resize(x: Inputs, s: &mut Symbols) -> Checked<Fact> {
     let mut shape = ranked(&x[0], 4, s)?;
-    let (scales, sizes) = (x[1].constant.as_ref().filter(|_| x[1].kind != Kind::Absent), x[2].elements());
+    let (scales, sizes) = (
+        x[1].constant.as_ref().filter(|_| x[1].kind != Kind::Absent),
+        x[2].elements(),
+    );
     for (axis, size) in shape.iter_mut().enumerate().skip(2) {
         *size = match scales {
             Some(scales) => s.product(&[*size, Dim::Known(scales.ints()[axis])]),
@@ -165,7 +177,10 @@ pub fn rnn(x: Inputs, rnn: &Rnn, s: &mut Symbols) -> Checked<Vec<Fact>> {
     same_dim(input[2], kernel[2], s)?;
     let state = vec![recurrent[0], input[1], recurrent[2]];
     let sequence = [&input[..1], &state].concat();
-    let shapes =
-        [sequence, state.clone(), state].into_iter().take(if rnn.cell == Cell::Lstm { 3 } else { 2 });
-    Ok(shapes.map(|shape| Fact::new(x[0].dtype, shape)).collect_vec())
+    let shapes = [sequence, state.clone(), state]
+        .into_iter()
+        .take(if rnn.cell == Cell::Lstm { 3 } else { 2 });
+    Ok(shapes
+        .map(|shape| Fact::new(x[0].dtype, shape))
+        .collect_vec())
 }

@@ -11,15 +11,28 @@ type Elements = Vec<Option<Dim>>;
 /// Fills in the elements of those outputs that are short vectors of sizes.
 pub fn track(op: &Op, x: Inputs, outputs: &mut [Fact], s: &mut Symbols) {
     let follows = *op == Op::Shape || x.iter().any(|x| x.sizes.is_some());
-    if !follows || !outputs.iter().all(|fact| matches!(fact.dtype, DType::I32 | DType::I64)) {
+    if !follows
+        || !outputs
+            .iter()
+            .all(|fact| matches!(fact.dtype, DType::I32 | DType::I64))
+    {
         return;
     }
-    let Some(mut elements) = elements(op, x, s).map(Vec::into_iter) else { return };
+    let Some(mut elements) = elements(op, x, s).map(Vec::into_iter) else {
+        return;
+    };
     for fact in outputs {
-        let Some(count) = fact.elements().map(|unknown| unknown.len()) else { return };
-        let fits =
-            |element: &Dim| fact.dtype == DType::I64 || i32::try_from(element.known().unwrap_or(0)).is_ok();
-        let own: Elements = elements.by_ref().take(count).map(|element| element.filter(fits)).collect();
+        let Some(count) = fact.elements().map(|unknown| unknown.len()) else {
+            return;
+        };
+        let fits = |element: &Dim| {
+            fact.dtype == DType::I64 || i32::try_from(element.known().unwrap_or(0)).is_ok()
+        };
+        let own: Elements = elements
+            .by_ref()
+            .take(count)
+            .map(|element| element.filter(fits))
+            .collect();
         fact.sizes = Some(own).filter(|own| own.len() == count);
     }
 }
@@ -36,25 +49,52 @@ fn elements(op: &Op, x: Inputs, s: &mut Symbols) -> Option<Elements> {
     Some(match op {
         Op::Cast(_) | Op::Split { .. } => first,
         _ if op.is_reshape() => first,
-        Op::Concat(_) => x.iter().map(|x| x.elements()).collect::<Option<Vec<_>>>()?.concat(),
-        Op::Gather(_) => {
-            x[1].ints()?.iter().map(|&at| Some(first[wrapped(at, first.len())?])).collect::<Option<_>>()?
-        }
+        Op::Concat(_) => x
+            .iter()
+            .map(|x| x.elements())
+            .collect::<Option<Vec<_>>>()?
+            .concat(),
+        Op::Gather(_) => x[1]
+            .ints()?
+            .iter()
+            .map(|&at| Some(first[wrapped(at, first.len())?]))
+            .collect::<Option<_>>()?,
         Op::Slice(_) => {
             let [start, end, step] = [1, 2, 3].map(|at| x[at].element()?.known());
             let (start, count) = slice_range(first.len() as i64, start?, end?, step?)?;
-            (0..count).map(|at| first[(start + at * step.unwrap_or(1)) as usize]).collect()
+            (0..count)
+                .map(|at| first[(start + at * step.unwrap_or(1)) as usize])
+                .collect()
         }
-        Op::Reduce { kind: Reduction::Prod, .. } if x[1].constant.is_some() => {
+        Op::Reduce {
+            kind: Reduction::Prod,
+            ..
+        } if x[1].constant.is_some() => {
             vec![Some(
-                s.product(&first.into_iter().map(|size| size.filter(is_size)).collect::<Option<Vec<_>>>()?),
+                s.product(
+                    &first
+                        .into_iter()
+                        .map(|size| size.filter(is_size))
+                        .collect::<Option<Vec<_>>>()?,
+                ),
             )]
         }
         Op::Binary(kind) => {
             let second = x[1].elements()?;
-            let count = if first.len() == 1 { second.len() } else { first.len() };
+            let count = if first.len() == 1 {
+                second.len()
+            } else {
+                first.len()
+            };
             (0..count)
-                .map(|at| combine(*kind, first[at % first.len()]?, second[at % second.len()]?, s))
+                .map(|at| {
+                    combine(
+                        *kind,
+                        first[at % first.len()]?,
+                        second[at % second.len()]?,
+                        s,
+                    )
+                })
                 .collect()
         }
         _ => return None,
@@ -63,15 +103,22 @@ fn elements(op: &Op, x: Inputs, s: &mut Symbols) -> Option<Elements> {
 
 fn combine(kind: Binary, a: Dim, b: Dim, s: &mut Symbols) -> Option<Dim> {
     match (kind, a, b) {
-        (_, Dim::Known(a), Dim::Known(b)) => {
-            math::on_ints(kind, a.into(), b.into())?.try_into().ok().map(Dim::Known)
-        }
+        (_, Dim::Known(a), Dim::Known(b)) => math::on_ints(kind, a.into(), b.into())?
+            .try_into()
+            .ok()
+            .map(Dim::Known),
         (Binary::Sub | Binary::Max, _, Dim::Known(0)) => Some(a),
         (Binary::Sub, ..) if a == b => Some(Dim::Known(0)),
         (Binary::Min | Binary::Max, ..) if a == b => Some(a),
         _ if !is_size(&a) || !is_size(&b) => None,
         // Large numbers are no sizes, and may be meant to overflow.
-        _ if a.known().or(b.known()).is_some_and(|number| number > 1 << 24) => None,
+        _ if a
+            .known()
+            .or(b.known())
+            .is_some_and(|number| number > 1 << 24) =>
+        {
+            None
+        }
         (Binary::Add, ..) => Some(s.sum(&[a, b])),
         (Binary::Mul, ..) => Some(s.product(&[a, b])),
         (Binary::Div, ..) => Some(s.quotient(&[a], &[b]).unwrap_or_else(|| s.fresh())),

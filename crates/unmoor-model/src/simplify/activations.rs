@@ -20,7 +20,9 @@ struct Line<'b> {
 }
 
 fn scalar(value: Expr) -> Option<f64> {
-    value.number().filter(|number| value.rank() == Some(0) && number.is_finite())
+    value
+        .number()
+        .filter(|number| value.rank() == Some(0) && number.is_finite())
 }
 
 /// Equal but for the rounding of a constant to float32.
@@ -44,9 +46,21 @@ fn lines<'b>(value: Expr<'b>) -> impl Iterator<Item = Line<'b>> + Clone {
             },
             _ => return None,
         };
-        Some(Line { of, scale: scale * times, shift: scale * plus + shift })
+        Some(Line {
+            of,
+            scale: scale * times,
+            shift: scale * plus + shift,
+        })
     };
-    std::iter::successors(Some(Line { of: value, scale: 1.0, shift: 0.0 }), back).take(MAX_STEPS + 1)
+    std::iter::successors(
+        Some(Line {
+            of: value,
+            scale: 1.0,
+            shift: 0.0,
+        }),
+        back,
+    )
+    .take(MAX_STEPS + 1)
 }
 
 /// The ways to read a value as a multiple of an earlier one.
@@ -57,7 +71,9 @@ fn multiples(value: Expr<'_>) -> impl Iterator<Item = Line<'_>> + Clone {
 /// Whether `value = scale * x + shift`.
 fn is_line(value: Expr, x: Expr, scale: f64, shift: f64) -> bool {
     let agree = |(a, b): (Line, Line)| {
-        a.of == b.of && is_close(a.scale, scale * b.scale) && is_close(a.shift, scale * b.shift + shift)
+        a.of == b.of
+            && is_close(a.scale, scale * b.scale)
+            && is_close(a.shift, scale * b.shift + shift)
     };
     lines(value).cartesian_product(lines(x)).any(agree)
 }
@@ -77,25 +93,45 @@ fn real(number: f64) -> Real {
 
 fn clip(value: Expr) -> Option<Expr> {
     fn bounded(value: Expr, kind: Binary) -> Option<(Expr, f64)> {
-        let relu = value.unary_of(Unary::Relu).filter(|_| kind == Binary::Max).map(|x| (x, 0.0));
-        relu.or_else(|| value.either_of(kind).find_map(|(x, bound)| Some((x, scalar(bound)?))))
+        let relu = value
+            .unary_of(Unary::Relu)
+            .filter(|_| kind == Binary::Max)
+            .map(|x| (x, 0.0));
+        relu.or_else(|| {
+            value
+                .either_of(kind)
+                .find_map(|(x, bound)| Some((x, scalar(bound)?)))
+        })
     }
-    let capped_last =
-        bounded(value, Binary::Min).and_then(|(inner, max)| Some((bounded(inner, Binary::Max)?, max)));
+    let capped_last = bounded(value, Binary::Min)
+        .and_then(|(inner, max)| Some((bounded(inner, Binary::Max)?, max)));
     let floored_last = || {
         bounded(value, Binary::Max)
             .and_then(|(inner, min)| bounded(inner, Binary::Min).map(|(x, max)| ((x, min), max)))
     };
     let ((x, min), max) = capped_last.or_else(floored_last)?;
-    (min <= max).then(|| x.unary(Unary::Clip { min: real(min), max: real(max) }))
+    (min <= max).then(|| {
+        x.unary(Unary::Clip {
+            min: real(min),
+            max: real(max),
+        })
+    })
 }
 
 /// `clip(line(x), 0, top) / top`.
 fn hard_sigmoid(value: Expr) -> Option<Expr> {
     multiples(value).find_map(|clipped| {
-        let Op::Unary(Unary::Clip { min, max }) = clipped.of.op()? else { return None };
-        let line = lines(clipped.of.input(0)).take(3).last().filter(|line| line.shift != 0.0)?;
-        let (slope, offset) = (real(line.scale * clipped.scale), real(line.shift * clipped.scale));
+        let Op::Unary(Unary::Clip { min, max }) = clipped.of.op()? else {
+            return None;
+        };
+        let line = lines(clipped.of.input(0))
+            .take(3)
+            .last()
+            .filter(|line| line.shift != 0.0)?;
+        let (slope, offset) = (
+            real(line.scale * clipped.scale),
+            real(line.shift * clipped.scale),
+        );
         (min == 0.0 && is_close(f64::from(max.0) * clipped.scale, 1.0))
             .then(|| line.of.unary(Unary::HardSigmoid { slope, offset }))
     })
@@ -113,14 +149,20 @@ fn gated(value: Expr) -> Option<Expr> {
             let is_gate = |scale: f64, shift: f64| {
                 is_close(factor * gate.scale, scale) && is_close(factor * gate.shift, shift)
             };
-            let (Op::Unary(function), x) = (gate.of.op()?, x.of) else { return None };
+            let (Op::Unary(function), x) = (gate.of.op()?, x.of) else {
+                return None;
+            };
             let takes = |scale, shift| is_line(gate.of.input(0), x, scale, shift);
             let fused = match function {
                 Unary::Erf if is_gate(0.5, 0.5) && takes(FRAC_1_SQRT_2, 0.0) => Unary::Gelu,
                 Unary::Erfc if is_gate(0.5, 0.0) && takes(-FRAC_1_SQRT_2, 0.0) => Unary::Gelu,
-                Unary::Tanh if is_gate(0.5, 0.5) && is_gelu_cubic(gate.of.input(0), x) => Unary::GeluTanh,
+                Unary::Tanh if is_gate(0.5, 0.5) && is_gelu_cubic(gate.of.input(0), x) => {
+                    Unary::GeluTanh
+                }
                 Unary::Clip { min, max }
-                    if (min.0, max.0) == (0.0, 6.0) && is_gate(1.0 / 6.0, 0.0) && takes(1.0, 3.0) =>
+                    if (min.0, max.0) == (0.0, 6.0)
+                        && is_gate(1.0 / 6.0, 0.0)
+                        && takes(1.0, 3.0) =>
                 {
                     Unary::HardSwish
                 }
@@ -138,16 +180,21 @@ fn gated(value: Expr) -> Option<Expr> {
 /// Whether `value = sqrt(2 / pi) * (x + 0.044715 * x ** 3)`.
 fn is_gelu_cubic(value: Expr, x: Expr) -> bool {
     let is_cube = |value: Expr| {
-        let is_power =
-            value.binary_of(Binary::Pow).is_some_and(|(base, power)| base == x && scalar(power) == Some(3.0));
+        let is_power = value
+            .binary_of(Binary::Pow)
+            .is_some_and(|(base, power)| base == x && scalar(power) == Some(3.0));
         is_power
             || value
                 .either_of(Binary::Mul)
                 .any(|(a, square)| a == x && square.binary_of(Binary::Mul) == Some((x, x)))
     };
-    let is_term = |term| multiples(term).any(|term| is_close(term.scale, 0.044715) && is_cube(term.of));
+    let is_term =
+        |term| multiples(term).any(|term| is_close(term.scale, 0.044715) && is_cube(term.of));
     multiples(value).any(|sum| {
         is_close(sum.scale, FRAC_2_PI.sqrt())
-            && sum.of.either_of(Binary::Add).any(|(a, term)| a == x && is_term(term))
+            && sum
+                .of
+                .either_of(Binary::Add)
+                .any(|(a, term)| a == x && is_term(term))
     })
 }

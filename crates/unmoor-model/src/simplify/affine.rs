@@ -26,7 +26,13 @@ impl<'b> Affine<'b> {
 
     /// Takes out the sole product whose operand passes a test.
     pub fn take(&mut self, is_wanted: impl Fn(Expr<'b>) -> bool) -> Option<(Expr<'b>, Expr<'b>)> {
-        Some(self.products.remove(self.products.iter().position(|(operand, _)| is_wanted(*operand))?))
+        Some(
+            self.products.remove(
+                self.products
+                    .iter()
+                    .position(|(operand, _)| is_wanted(*operand))?,
+            ),
+        )
     }
 
     /// The sum of the biases, with an element for each column of `like`, if nothing else is left.
@@ -36,12 +42,21 @@ impl<'b> Affine<'b> {
             .then(|| self.biases.into_iter().fold(zeros, |sum, bias| sum + bias))
     }
 
-    fn add(&mut self, value: Expr<'b>, columns: Range<i64>, around: &Loop, depth: usize) -> Option<()> {
+    fn add(
+        &mut self,
+        value: Expr<'b>,
+        columns: Range<i64>,
+        around: &Loop,
+        depth: usize,
+    ) -> Option<()> {
         let (width, depth) = (value.known_size(-1), depth.checked_sub(1)?);
         if around.is_outside(value) {
             let count = value.fact().known_shape()?.iter().product::<i64>();
-            let bias =
-                if count == 1 { value.sole() } else { value.flatten().slice(0, columns.start, columns.end) };
+            let bias = if count == 1 {
+                value.sole()
+            } else {
+                value.flatten().slice(0, columns.start, columns.end)
+            };
             return (count == 1 || Some(count) == width).then(|| self.biases.push(bias));
         }
         let shifted = |by: i64| columns.start + by..columns.end + by;
@@ -61,16 +76,24 @@ impl<'b> Affine<'b> {
             }
             Op::Slice(axes) if inputs[3].is_all(1.0) && inputs[0].dim(0) == value.dim(0) => {
                 let at = axes.iter().position(|&axis| axis == 1)?;
-                let (start, _) =
-                    slice_range(inputs[0].known_size(1)?, inputs[1].fact().ints()?[at], i64::MAX, 1)?;
+                let (start, _) = slice_range(
+                    inputs[0].known_size(1)?,
+                    inputs[1].fact().ints()?[at],
+                    i64::MAX,
+                    1,
+                )?;
                 self.add(inputs[0], shifted(start), around, depth)
             }
             Op::MatMul if around.is_outside(inputs[1]) => {
-                let joined = inputs[0].def().filter(|joined| joined.node.op == Op::Concat(1));
+                let joined = inputs[0]
+                    .def()
+                    .filter(|joined| joined.node.op == Op::Concat(1));
                 let (weights, mut row) = (inputs[1].slice(1, columns.start, columns.end), 0);
                 for operand in joined.map_or(vec![inputs[0]], |joined| joined.inputs()) {
                     let end = row
-                        + operand.known_size(1).or(weights.known_size(0).filter(|_| operand == inputs[0]))?;
+                        + operand
+                            .known_size(1)
+                            .or(weights.known_size(0).filter(|_| operand == inputs[0]))?;
                     self.products.push((operand, weights.slice(0, row, end)));
                     row = end;
                 }

@@ -55,7 +55,14 @@ impl<'b> Matcher<'_, 'b> {
         let (element, kernel) = sum.take(|operand| self.sequence_of(operand).is_some())?;
         let (x, bias) = (self.sequence_of(element)?, sum.into_bias(kernel)?);
         let is_square = recurrent_kernel.dim(1) == self.h.dim(1) && kernel.dim(1) == self.h.dim(1);
-        is_square.then_some(Gate { activation, x, kernel, recurrent_kernel, bias, recurrent_bias: None })
+        is_square.then_some(Gate {
+            activation,
+            x,
+            kernel,
+            recurrent_kernel,
+            bias,
+            recurrent_bias: None,
+        })
     }
 
     fn gate(&self, value: Expr<'b>) -> Option<Gate<'b>> {
@@ -73,17 +80,21 @@ impl<'b> Matcher<'_, 'b> {
 
     /// `c = f * c + i * g; h = o * activation(c)`.
     pub fn lstm(&self, new_h: Expr<'b>, c: Expr<'b>, new_c: Expr<'b>) -> Option<Found<'b>> {
-        let (output, squashed) =
-            new_h.either_of(Binary::Mul).find(|&(_, other)| other == new_c || activated(other).1 == new_c)?;
+        let (output, squashed) = new_h
+            .either_of(Binary::Mul)
+            .find(|&(_, other)| other == new_c || activated(other).1 == new_c)?;
         let (forget, added) = new_c
             .either_of(Binary::Add)
             .find_map(|(kept, added)| Some((self.gate(kept.cofactor(c)?)?, added)))?;
         let pairs = added
             .either_of(Binary::Mul)
             .filter_map(|(input, candidate)| self.gate(input).zip(self.gate(candidate)));
-        let (input, candidate) =
-            pairs.into_iter().find(|(input, _)| input.activation == forget.activation)?;
-        let output = self.gate(output).filter(|output| output.activation == forget.activation)?;
+        let (input, candidate) = pairs
+            .into_iter()
+            .find(|(input, _)| input.activation == forget.activation)?;
+        let output = self
+            .gate(output)
+            .filter(|output| output.activation == forget.activation)?;
         let activations = vec![
             forget.activation,
             candidate.activation,
@@ -94,46 +105,81 @@ impl<'b> Matcher<'_, 'b> {
 
     /// `h = z * h + (1 - z) * candidate`.
     pub fn gru(&self, new_h: Expr<'b>) -> Option<Found<'b>> {
-        let (update, added) =
-            new_h.either_of(Binary::Add).find_map(|(kept, added)| Some((kept.cofactor(self.h)?, added)))?;
-        let is_rest =
-            |value: Expr| value.binary_of(Binary::Sub).is_some_and(|(one, z)| one.is_all(1.0) && z == update);
-        let (activation, argument) =
-            activated(added.either_of(Binary::Mul).find(|&(rest, _)| is_rest(rest))?.1);
+        let (update, added) = new_h
+            .either_of(Binary::Add)
+            .find_map(|(kept, added)| Some((kept.cofactor(self.h)?, added)))?;
+        let is_rest = |value: Expr| {
+            value
+                .binary_of(Binary::Sub)
+                .is_some_and(|(one, z)| one.is_all(1.0) && z == update)
+        };
+        let (activation, argument) = activated(
+            added
+                .either_of(Binary::Mul)
+                .find(|&(rest, _)| is_rest(rest))?
+                .1,
+        );
         let mut sum = Affine::of(argument, self.around)?;
         let (reset, candidate) = match sum.others.pop() {
             // reset * (h @ recurrent_kernel + recurrent_bias)
             Some(product) => {
-                let (reset, kernel, bias) = product.either_of(Binary::Mul).find_map(|(reset, inner)| {
-                    let mut inner = Affine::of(inner, self.around)?;
-                    let (_, kernel) = inner.take(|operand| operand == self.h)?;
-                    Some((self.gate(reset)?, kernel, inner.into_bias(kernel)?))
-                })?;
-                (reset, Gate { recurrent_bias: Some(bias), ..self.finish(activation, sum, kernel)? })
+                let (reset, kernel, bias) =
+                    product.either_of(Binary::Mul).find_map(|(reset, inner)| {
+                        let mut inner = Affine::of(inner, self.around)?;
+                        let (_, kernel) = inner.take(|operand| operand == self.h)?;
+                        Some((self.gate(reset)?, kernel, inner.into_bias(kernel)?))
+                    })?;
+                (
+                    reset,
+                    Gate {
+                        recurrent_bias: Some(bias),
+                        ..self.finish(activation, sum, kernel)?
+                    },
+                )
             }
             // (reset * h) @ recurrent_kernel
             None => {
                 let (operand, kernel) = sum.take(|operand| operand.cofactor(self.h).is_some())?;
-                (self.gate(operand.cofactor(self.h)?)?, self.finish(activation, sum, kernel)?)
+                (
+                    self.gate(operand.cofactor(self.h)?)?,
+                    self.finish(activation, sum, kernel)?,
+                )
             }
         };
-        let update = self.gate(update).filter(|update| update.activation == reset.activation)?;
-        let cell = Cell::Gru { reset_after: candidate.recurrent_bias.is_some() };
-        assemble(cell, vec![update.activation, activation], &[update, reset, candidate])
+        let update = self
+            .gate(update)
+            .filter(|update| update.activation == reset.activation)?;
+        let cell = Cell::Gru {
+            reset_after: candidate.recurrent_bias.is_some(),
+        };
+        assemble(
+            cell,
+            vec![update.activation, activation],
+            &[update, reset, candidate],
+        )
     }
 }
 
-fn assemble<'b>(cell: Cell, activations: Vec<Option<Unary>>, gates: &[Gate<'b>]) -> Option<Found<'b>> {
+fn assemble<'b>(
+    cell: Cell,
+    activations: Vec<Option<Unary>>,
+    gates: &[Gate<'b>],
+) -> Option<Found<'b>> {
     let x = gates.iter().map(|gate| gate.x).all_equal_value().ok()?;
-    let joined =
-        |part: fn(&Gate<'b>) -> Expr<'b>| x.builder().concat(&gates.iter().map(part).collect_vec(), -1);
+    let joined = |part: fn(&Gate<'b>) -> Expr<'b>| {
+        x.builder()
+            .concat(&gates.iter().map(part).collect_vec(), -1)
+    };
     let recurrence = Recurrence {
         cell,
         activations,
         kernel: joined(|gate| gate.kernel),
         recurrent_kernel: joined(|gate| gate.recurrent_kernel),
         bias: joined(|gate| gate.bias),
-        recurrent_bias: joined(|gate| gate.recurrent_bias.unwrap_or_else(|| gate.bias.filled_like(0.0))),
+        recurrent_bias: joined(|gate| {
+            gate.recurrent_bias
+                .unwrap_or_else(|| gate.bias.filled_like(0.0))
+        }),
     };
     Some((recurrence, x))
 }

@@ -10,21 +10,37 @@ pub(super) fn fuse(value: Expr) -> Option<Expr> {
         return None;
     }
     let (x, mean, factor, offset) = centred_first(value).or_else(|| scaled_first(value))?;
-    let (inverse, scale) = match factor.either_of(Binary::Mul).find(|(_, scale)| scale.constant().is_some()) {
+    let (inverse, scale) = match factor
+        .either_of(Binary::Mul)
+        .find(|(_, scale)| scale.constant().is_some())
+    {
         Some((inverse, scale)) => (inverse, Some(scale)),
         None => (factor, None),
     };
-    let (variance, epsilon) =
-        inverse.unary_of(Unary::Rsqrt)?.either_of(Binary::Add).find_map(|(v, e)| Some((v, e.number()?)))?;
-    let (axes, (deviation, again)) = (trailing_mean(mean, x)?, averaged(variance)?.binary_of(Binary::Mul)?);
+    let (variance, epsilon) = inverse
+        .unary_of(Unary::Rsqrt)?
+        .either_of(Binary::Add)
+        .find_map(|(v, e)| Some((v, e.number()?)))?;
+    let (axes, (deviation, again)) = (
+        trailing_mean(mean, x)?,
+        averaged(variance)?.binary_of(Binary::Mul)?,
+    );
     let is_deviation = deviation == again && deviation.binary_of(Binary::Sub) == Some((x, mean));
-    if !is_deviation || trailing_mean(variance, variance.input(0)) != Some(axes) || value.dims() != x.dims() {
+    if !is_deviation
+        || trailing_mean(variance, variance.input(0)) != Some(axes)
+        || value.dims() != x.dims()
+    {
         return None;
     }
     let b = value.builder();
-    let shape = (-axes..0).map(|axis| x.known_size(axis)).collect::<Option<Vec<_>>>()?;
+    let shape = (-axes..0)
+        .map(|axis| x.known_size(axis))
+        .collect::<Option<Vec<_>>>()?;
     let normalised = b.emit(
-        Op::LayerNorm { axis: -axes, epsilon: (epsilon as f32).into() },
+        Op::LayerNorm {
+            axis: -axes,
+            epsilon: (epsilon as f32).into(),
+        },
         &[x, b.filled(DType::F32, 1.0, b.ints(&shape)), b.absent()],
     );
     // The scale and the offset are folded in with those of other ops.
@@ -43,7 +59,11 @@ fn centred_first(value: Expr) -> Option<Parts> {
     divided
         .into_iter()
         .chain(value.either_of(Binary::Mul))
-        .find_map(|(centred, factor)| centred.binary_of(Binary::Sub).map(|(x, mean)| (x, mean, factor, None)))
+        .find_map(|(centred, factor)| {
+            centred
+                .binary_of(Binary::Sub)
+                .map(|(x, mean)| (x, mean, factor, None))
+        })
 }
 
 /// `x * factor + (offset - mean * factor)`.
@@ -57,20 +77,30 @@ fn scaled_first(value: Expr) -> Option<Parts> {
             .binary_of(Binary::Sub)
             .and_then(|(offset, product)| Some((product.cofactor(factor)?, Some(offset))));
         let added = || {
-            rest.either_of(Binary::Add).find_map(|(product, offset)| Some((negated(product)?, Some(offset))))
+            rest.either_of(Binary::Add)
+                .find_map(|(product, offset)| Some((negated(product)?, Some(offset))))
         };
-        let (mean, offset) = subtracted.or_else(added).or_else(|| Some((negated(rest)?, None)))?;
+        let (mean, offset) = subtracted
+            .or_else(added)
+            .or_else(|| Some((negated(rest)?, None)))?;
         Some((x, mean, factor, offset))
     })
 }
 
 fn averaged(value: Expr) -> Option<Expr> {
-    (value.op()? == Op::Reduce { kind: Reduction::Mean, keep: true }).then(|| value.input(0))
+    (value.op()?
+        == Op::Reduce {
+            kind: Reduction::Mean,
+            keep: true,
+        })
+    .then(|| value.input(0))
 }
 
 /// Over how many last axes of `x` a value is the mean.
 fn trailing_mean(value: Expr, x: Expr) -> Option<i64> {
-    let axes = averaged(value).filter(|&operand| operand == x).and_then(|_| value.input(1).fact().ints())?;
+    let axes = averaged(value)
+        .filter(|&operand| operand == x)
+        .and_then(|_| value.input(1).fact().ints())?;
     let (rank, count) = (x.rank()? as i64, axes.len() as i64);
     (count > 0 && axes.into_iter().eq(rank - count..rank)).then_some(count)
 }

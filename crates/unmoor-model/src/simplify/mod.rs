@@ -23,7 +23,11 @@ pub fn simplify(model: &mut Model) {
     }
     // First, since a loop is only a recurrent layer once its activations are single ops.
     model.rewrite(|value, _| activations::fuse(value).or_else(|| layer_norm::fuse(value)));
-    if model.live().nodes().any(|id| model.builder.applied(id).node.op == Op::Loop) {
+    if model
+        .live()
+        .nodes()
+        .any(|id| model.builder.applied(id).node.op == Op::Loop)
+    {
         // Each of these shows what the next looks for.
         model.rewrite_nodes(&|node, _| loops::count_steps(node));
         model.rewrite_nodes(&loops::stack_lists);

@@ -22,24 +22,32 @@ struct Masked<'b> {
 impl<'b> Masked<'b> {
     fn of(value: Expr<'b>, is_old: impl Fn(Expr<'b>) -> bool) -> Self {
         match value.op() {
-            Some(Op::Select) if is_old(value.input(2)) => {
-                Self { new: value.input(1), otherwise: Some((value.input(0), true, value.input(2))) }
-            }
-            Some(Op::Select) if is_old(value.input(1)) => {
-                Self { new: value.input(2), otherwise: Some((value.input(0), false, value.input(1))) }
-            }
-            _ => Self { new: value, otherwise: None },
+            Some(Op::Select) if is_old(value.input(2)) => Self {
+                new: value.input(1),
+                otherwise: Some((value.input(0), true, value.input(2))),
+            },
+            Some(Op::Select) if is_old(value.input(1)) => Self {
+                new: value.input(2),
+                otherwise: Some((value.input(0), false, value.input(1))),
+            },
+            _ => Self {
+                new: value,
+                otherwise: None,
+            },
         }
     }
 
     fn condition(self) -> Option<(Expr<'b>, bool)> {
-        self.otherwise.map(|(condition, keeps, _)| (condition, keeps))
+        self.otherwise
+            .map(|(condition, keeps, _)| (condition, keeps))
     }
 }
 
 pub(super) fn raise<'b>(applied: &Applied<'b>) -> Option<Vec<Expr<'b>>> {
-    let old = Loop::of(applied).filter(|old| old.condition.is_all(1.0) && old.next_condition.is_all(1.0))?;
-    let is_state = |value: &Expr| value.dtype() == DType::F32 && value.rank() == Some(2) && !value.is_list();
+    let old = Loop::of(applied)
+        .filter(|old| old.condition.is_all(1.0) && old.next_condition.is_all(1.0))?;
+    let is_state =
+        |value: &Expr| value.dtype() == DType::F32 && value.rank() == Some(2) && !value.is_list();
     if old.carried.len() > MAX_CARRIED || !old.carried.iter().all(is_state) {
         return None;
     }
@@ -49,9 +57,19 @@ pub(super) fn raise<'b>(applied: &Applied<'b>) -> Option<Vec<Expr<'b>>> {
         .zip(&old.carried)
         .map(|(&next, &own)| Masked::of(next, |value| value == own))
         .collect_vec();
-    let condition = next.iter().map(|next| next.condition()).all_equal_value().ok()?;
+    let condition = next
+        .iter()
+        .map(|next| next.condition())
+        .all_equal_value()
+        .ok()?;
     let (states, (recurrence, x)) = find_cell(&old, &next)?;
-    let (matcher, new_h) = (Matcher { around: &old, h: old.carried[states[0]] }, next[states[0]].new);
+    let (matcher, new_h) = (
+        Matcher {
+            around: &old,
+            h: old.carried[states[0]],
+        },
+        next[states[0]].new,
+    );
 
     let cut = |sequence: Expr<'b>| sequence.slice(0, 0, old.limit);
     let mask = match condition {
@@ -72,10 +90,18 @@ pub(super) fn raise<'b>(applied: &Applied<'b>) -> Option<Vec<Expr<'b>>> {
             state.broadcast(x.builder().sizes(&[x.size(1), state.size(1)]))
         }
     };
-    let unrolled = recurrence.run(cut(x), &initial.into_iter().map(per_row).collect_vec(), mask);
+    let unrolled = recurrence.run(
+        cut(x),
+        &initial.into_iter().map(per_row).collect_vec(),
+        mask,
+    );
 
     let over_time = |value: Expr<'b>| {
-        let held = old.next.iter().position(|&next| next == value).filter(|&at| next[at].new == new_h);
+        let held = old
+            .next
+            .iter()
+            .position(|&next| next == value)
+            .filter(|&at| next[at].new == new_h);
         let zeroed = Masked::of(value, |value| value.is_all(0.0));
         match held {
             Some(at) => Some(unrolled.holding(old.initial[at])),
@@ -88,15 +114,34 @@ pub(super) fn raise<'b>(applied: &Applied<'b>) -> Option<Vec<Expr<'b>>> {
         Some(state) => Some(unrolled.states[state]),
         None => Some(over_time(old.next[at])?.at(-1, 0)),
     };
-    (0..old.carried.len()).map(last).chain(old.stacked.iter().map(|&value| over_time(value))).collect()
+    (0..old.carried.len())
+        .map(last)
+        .chain(old.stacked.iter().map(|&value| over_time(value)))
+        .collect()
 }
 
 /// The step that the loop takes, with the positions of h and of an LSTM's c among the carried values.
 fn find_cell<'b>(old: &Loop<'b>, next: &[Masked<'b>]) -> Option<(Vec<usize>, Found<'b>)> {
     (0..next.len()).find_map(|h| {
-        let (matcher, new_h) = (Matcher { around: old, h: old.carried[h] }, next[h].new);
-        let lstm = |c: usize| Some((vec![h, c], matcher.lstm(new_h, old.carried[c], next[c].new)?));
-        let single = || Some((vec![h], matcher.gru(new_h).or_else(|| matcher.simple(new_h))?));
+        let (matcher, new_h) = (
+            Matcher {
+                around: old,
+                h: old.carried[h],
+            },
+            next[h].new,
+        );
+        let lstm = |c: usize| {
+            Some((
+                vec![h, c],
+                matcher.lstm(new_h, old.carried[c], next[c].new)?,
+            ))
+        };
+        let single = || {
+            Some((
+                vec![h],
+                matcher.gru(new_h).or_else(|| matcher.simple(new_h))?,
+            ))
+        };
         (0..next.len()).find_map(lstm).or_else(single)
     })
 }
@@ -105,7 +150,11 @@ fn find_cell<'b>(old: &Loop<'b>, next: &[Masked<'b>]) -> Option<(Vec<usize>, Fou
 fn whole_mask<'b>(mut condition: Expr<'b>, matcher: &Matcher<'_, 'b>) -> Option<Expr<'b>> {
     let spreads = |value: Expr| {
         value.op() == Some(Op::Tile)
-            && value.input(1).fact().elements().is_some_and(|times| times[0] == Some(Dim::ONE))
+            && value
+                .input(1)
+                .fact()
+                .elements()
+                .is_some_and(|times| times[0] == Some(Dim::ONE))
     };
     if spreads(condition) {
         condition = condition.input(0);
@@ -114,13 +163,22 @@ fn whole_mask<'b>(mut condition: Expr<'b>, matcher: &Matcher<'_, 'b>) -> Option<
         return None;
     }
     let around = matcher.around;
-    let column = if condition.op()?.is_reshape() { condition.input(0) } else { condition };
+    let column = if condition.op()?.is_reshape() {
+        condition.input(0)
+    } else {
+        condition
+    };
     let whole = matcher.sequence_of(column).or_else(|| {
         // The test of TensorFlow 1's `dynamic_rnn`: lengths <= step.
         let (lengths, step) = column.binary_of(Binary::LessEqual)?;
-        let is_test =
-            around.is_outside(lengths) && lengths.rank() == Some(1) && step.before_int_casts() == around.step;
-        is_test.then(|| lengths.long().less_equal(around.limit.range().unsqueeze(&[1])))
+        let is_test = around.is_outside(lengths)
+            && lengths.rank() == Some(1)
+            && step.before_int_casts() == around.step;
+        is_test.then(|| {
+            lengths
+                .long()
+                .less_equal(around.limit.range().unsqueeze(&[1]))
+        })
     })?;
     match whole.rank()? {
         2 => Some(whole),

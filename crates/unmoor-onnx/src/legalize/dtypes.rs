@@ -14,7 +14,9 @@ fn kernels(op: &Op) -> Option<(&'static [DType], &'static [usize])> {
     const COMMON: &[DType] = &[I32, I64, F16, F32, F64];
     const NUMBERS: &[DType] = &[I8, U8, I16, U16, I32, U32, I64, U64, F16, F32, F64];
     Some(match op {
-        Op::Unary(Not) | Op::Binary(And | Or | Xor | BitAnd | BitOr | BitXor | Join) => return None,
+        Op::Unary(Not) | Op::Binary(And | Or | Xor | BitAnd | BitOr | BitXor | Join) => {
+            return None;
+        }
         Op::Unary(Abs | Sign) => (NUMBERS, &[0]),
         Op::Unary(Neg) => (COMMON, &[0]),
         Op::Unary(IsInf) | Op::Fourier { .. } | Op::Random { .. } => (&[F32, F64], &[0]),
@@ -40,7 +42,12 @@ fn kernels(op: &Op) -> Option<(&'static [DType], &'static [usize])> {
             (&[I32, I64, U32, U64, F16, F32, F64], &[0, 1])
         }
         Op::Binary(Less | LessEqual | FloorMod | TruncMod) => (NUMBERS, &[0, 1]),
-        Op::Binary(Equal) => (&[Bool, I8, U8, I16, U16, I32, U32, I64, U64, F16, F32, F64, Str], &[0, 1]),
+        Op::Binary(Equal) => (
+            &[
+                Bool, I8, U8, I16, U16, I32, U32, I64, U64, F16, F32, F64, Str,
+            ],
+            &[0, 1],
+        ),
         Op::Binary(ShiftLeft | ShiftRight) => (&[U8, U32, U64], &[0, 1]),
         Op::Binary(Pow) => (COMMON, &[0, 1]),
         Op::Select => (&[U8, I32, I64, F16, F32, F64, Str], &[1, 2]),
@@ -50,7 +57,12 @@ fn kernels(op: &Op) -> Option<(&'static [DType], &'static [usize])> {
         Op::Range => (&[I32, I64, F32, F64], &[0, 1, 2]),
         Op::Scatter(Some(_)) => (&[I32, I64, F32, F64], &[0, 2]),
         Op::Pad(_) => (&[Bool, I8, U8, I32, U32, I64, U64, F16, F32, F64], &[0, 2]),
-        Op::Tile | Op::Broadcast => (&[Bool, I8, U8, I16, U16, I32, U32, I64, U64, F16, F32, F64, Str], &[0]),
+        Op::Tile | Op::Broadcast => (
+            &[
+                Bool, I8, U8, I16, U16, I32, U32, I64, U64, F16, F32, F64, Str,
+            ],
+            &[0],
+        ),
         Op::NonZero => (&[Bool, U8, I32, I64, F32], &[0]),
         Op::Unique => (&[I64, F32, F64, Str], &[0]),
         Op::Conv { .. } | Op::ConvTranspose { .. } => (FLOAT, &[0, 1, 2]),
@@ -68,7 +80,11 @@ pub(super) fn widen<'b>(applied: &Applied<'b>) -> Option<Vec<Expr<'b>>> {
     };
     if matches!(op, Op::ListFrom | Op::ListReserve(_)) {
         let dtype = applied.outputs()[0].dtype();
-        return if matches!(dtype, Bool | I32 | I64 | F16 | F32 | F64 | Str) { None } else { refuse(dtype) };
+        return if matches!(dtype, Bool | I32 | I64 | F16 | F32 | F64 | Str) {
+            None
+        } else {
+            refuse(dtype)
+        };
     }
     let (supported, data) = kernels(op)?;
     let dtype = Some(inputs[data[0]].dtype()).filter(|dtype| !supported.contains(dtype))?;
@@ -77,11 +93,20 @@ pub(super) fn widen<'b>(applied: &Applied<'b>) -> Option<Vec<Expr<'b>>> {
         Op::Select
             | Op::Unique
             | Op::CumSum { .. }
-            | Op::Reduce { kind: Reduction::Sum | Reduction::Prod, .. }
+            | Op::Reduce {
+                kind: Reduction::Sum | Reduction::Prod,
+                ..
+            }
     );
-    let exact = supported.iter().copied().find(|&wider| wider != F16 && dtype.fits_in(wider));
+    let exact = supported
+        .iter()
+        .copied()
+        .find(|&wider| wider != F16 && dtype.fits_in(wider));
     let exact = exact.or((dtype == U64 && ignores_sign).then_some(I64));
-    let Some(wider) = exact.or(supported.last().copied().filter(|wider| wider.is_float() && dtype != Str))
+    let Some(wider) = exact.or(supported
+        .last()
+        .copied()
+        .filter(|wider| wider.is_float() && dtype != Str))
     else {
         return refuse(dtype);
     };
@@ -95,9 +120,20 @@ pub(super) fn widen<'b>(applied: &Applied<'b>) -> Option<Vec<Expr<'b>>> {
     let results = b.emit_all(op.clone(), &inputs);
     if exact.is_none() {
         let cause = format!("onnxruntime cannot do this on {dtype}, so it is done in {wider}");
-        let warning =
-            Finding::new(Code::Precision, cause, "Check that the results are close enough for your use.");
-        results.iter().for_each(|&result| b.warn(result, warning.clone()));
+        let warning = Finding::new(
+            Code::Precision,
+            cause,
+            "Check that the results are close enough for your use.",
+        );
+        results
+            .iter()
+            .for_each(|&result| b.warn(result, warning.clone()));
     }
-    Some(results.into_iter().zip(applied.outputs()).map(|(result, old)| result.cast(old.dtype())).collect())
+    Some(
+        results
+            .into_iter()
+            .zip(applied.outputs())
+            .map(|(result, old)| result.cast(old.dtype()))
+            .collect(),
+    )
 }

@@ -15,7 +15,11 @@ fn first_opset(applied: &Applied) -> i64 {
         Op::Scatter(Some(_)) => 16,
         Op::Binary(Binary::BitAnd | Binary::BitOr | Binary::BitXor) => 18,
         Op::Reduce { kind, .. } if *kind != Reduction::Sum && x[1].fact().constant.is_none() => 18,
-        Op::Binary(Binary::Equal) if x[0].dtype() == DType::Str && respell::known_string(&x).is_none() => 19,
+        Op::Binary(Binary::Equal)
+            if x[0].dtype() == DType::Str && respell::known_string(&x).is_none() =>
+        {
+            19
+        }
         Op::Binary(Binary::Join) | Op::Text(Text::Split { .. } | Text::Matches(_)) => 20,
         _ => 0,
     }

@@ -10,7 +10,9 @@ use unmoor_model::ops::{Binary, Op, Reduction, Unary};
 pub(super) fn known_string<'b>(x: &[Expr<'b>]) -> Option<(Expr<'b>, Tensor)> {
     [(x[0], x[1]), (x[1], x[0])]
         .into_iter()
-        .find_map(|(other, known)| Some((other, known.constant().filter(|_| known.rank() == Some(0))?)))
+        .find_map(|(other, known)| {
+            Some((other, known.constant().filter(|_| known.rank() == Some(0))?))
+        })
 }
 
 pub(super) fn respell(value: Expr, opset: i64) -> Option<Expr> {
@@ -28,11 +30,15 @@ pub(super) fn respell(value: Expr, opset: i64) -> Option<Expr> {
             x * 0.5 * (((x + x.pow(3.0) * 0.044715) * FRAC_2_PI.sqrt()).tanh() + 1.0)
         }
         Op::Unary(Unary::HardSwish) if opset < 14 => {
-            x * x.unary(Unary::HardSigmoid { slope: (1.0 / 6.0).into(), offset: 0.5.into() })
+            x * x.unary(Unary::HardSigmoid {
+                slope: (1.0 / 6.0).into(),
+                offset: 0.5.into(),
+            })
         }
         Op::Binary(Binary::FloorMod) if x.dtype().is_float() => {
             let (rest, divisor) = (x.binary(Binary::TruncMod, inputs[1]), inputs[1]);
-            (!rest.equal(0) & rest.less(0).binary(Binary::Xor, divisor.less(0))).select(rest + divisor, rest)
+            (!rest.equal(0) & rest.less(0).binary(Binary::Xor, divisor.less(0)))
+                .select(rest + divisor, rest)
         }
         // onnxruntime takes this remainder in float64, which cannot hold every int64.
         Op::Binary(Binary::TruncMod) if x.dtype().is_integer() => x - x / inputs[1] * inputs[1],
@@ -42,19 +48,30 @@ pub(super) fn respell(value: Expr, opset: i64) -> Option<Expr> {
         }
         // onnxruntime copies only the first string of each slice, so strings are gathered one by one.
         Op::Gather(axis) if x.dtype() == DType::Str && x.rank() != Some(axis as usize + 1) => {
-            x.flatten().gather(x.count().range().reshape(x.shape()).gather(inputs[1], axis), 0)
+            x.flatten().gather(
+                x.count().range().reshape(x.shape()).gather(inputs[1], axis),
+                0,
+            )
         }
-        Op::Reduce { kind: Reduction::Sum, keep } if x.dtype().is_integer() => {
-            exact_sum(x, inputs[1], keep).cast(x.dtype())
-        }
-        Op::Reduce { kind: Reduction::Mean, keep } if x.dtype().is_integer() => {
+        Op::Reduce {
+            kind: Reduction::Sum,
+            keep,
+        } if x.dtype().is_integer() => exact_sum(x, inputs[1], keep).cast(x.dtype()),
+        Op::Reduce {
+            kind: Reduction::Mean,
+            keep,
+        } if x.dtype().is_integer() => {
             let sum = exact_sum(x, inputs[1], keep);
             (sum / (x.count() / sum.count().max(1)).max(1)).cast(x.dtype())
         }
         Op::LayerNorm { axis, epsilon } if opset < 17 => {
             let (mean, variance) = x.moments(&(axis..0).collect::<Vec<_>>());
             let scaled = (x - mean) / (variance + f64::from(epsilon.0)).sqrt() * inputs[1];
-            if inputs[2].is_absent() { scaled } else { scaled + inputs[2] }
+            if inputs[2].is_absent() {
+                scaled
+            } else {
+                scaled + inputs[2]
+            }
         }
         Op::Fourier { inverse, .. } if opset < 17 || is_awkward_length(x) => {
             fourier_by_matrix(x, value, inverse)
@@ -64,7 +81,10 @@ pub(super) fn respell(value: Expr, opset: i64) -> Option<Expr> {
             let grown = b.repeat_times(missing, &[x], |_, list| {
                 vec![b.emit(Op::ListPush, &[list[0], inputs[2].filled_like(0.0)])]
             });
-            b.emit(Op::ListSet { grow: false }, &[grown[0], inputs[1], inputs[2]])
+            b.emit(
+                Op::ListSet { grow: false },
+                &[grown[0], inputs[1], inputs[2]],
+            )
         }
         _ => return None,
     })
@@ -73,10 +93,16 @@ pub(super) fn respell(value: Expr, opset: i64) -> Option<Expr> {
 /// onnxruntime sums integers in float64, and saturates. Halves of 32 bits lose nothing, and wrap as they should.
 fn exact_sum<'b>(x: Expr<'b>, axes: Expr<'b>, keep: bool) -> Expr<'b> {
     let sum = |x: Expr<'b>| x.reduce_along(Reduction::Sum, axes, keep);
-    let source = if matches!(x.op(), Some(Op::Cast(_))) { x.input(0) } else { x };
+    let source = if matches!(x.op(), Some(Op::Cast(_))) {
+        x.input(0)
+    } else {
+        x
+    };
     match source.dtype() {
         DType::Bool if x.dtype().width() >= 4 => sum(x),
-        narrow if narrow.is_integer() && narrow.width() <= 4 || x.dtype().width() <= 4 => sum(x.long()),
+        narrow if narrow.is_integer() && narrow.width() <= 4 || x.dtype().width() <= 4 => {
+            sum(x.long())
+        }
         _ => {
             let high = x.long() / (1i64 << 32);
             sum(high) * (1i64 << 32) + sum(x.long() - high * (1i64 << 32))
@@ -99,26 +125,42 @@ fn erfc(x: Expr) -> Expr {
         -1.26551223,
     ];
     let t = 1.0 / (x.abs() * 0.5 + 1.0);
-    let exponent = FIT[2..].iter().fold(t * FIT[0] + FIT[1], |sum, &coefficient| sum * t + coefficient);
+    let exponent = FIT[2..]
+        .iter()
+        .fold(t * FIT[0] + FIT[1], |sum, &coefficient| {
+            sum * t + coefficient
+        });
     let tail = t * (exponent - x * x).exp();
     x.less(0).select(2.0 - tail, tail)
 }
 
 /// onnxruntime loses digits on lengths that are no power of two. Short ones are as quick by a matrix.
 fn is_awkward_length(x: Expr) -> bool {
-    x.known_size(1).is_some_and(|length| length <= 2048 && !(length as u64).is_power_of_two())
+    x.known_size(1)
+        .is_some_and(|length| length <= 2048 && !(length as u64).is_power_of_two())
 }
 
 fn fourier_by_matrix<'b>(x: Expr<'b>, result: Expr<'b>, inverse: bool) -> Expr<'b> {
     let (b, dtype, length) = (x.builder(), x.dtype(), x.size(1));
-    let frequencies = if result.dim(1) == x.dim(1) { length } else { length / 2 + 1 };
-    let turns =
-        ((length.range().unsqueeze(&[1]) * frequencies.range()) % length).cast(dtype) / length.cast(dtype);
+    let frequencies = if result.dim(1) == x.dim(1) {
+        length
+    } else {
+        length / 2 + 1
+    };
+    let turns = ((length.range().unsqueeze(&[1]) * frequencies.range()) % length).cast(dtype)
+        / length.cast(dtype);
     let angles = turns * if inverse { TAU } else { -TAU };
     let (cos, sin, real) = (angles.cos(), angles.sin(), x.at(0, 2));
     let mut parts = [real.matmul(cos), real.matmul(sin)];
     if x.known_size(2) == Some(2) {
-        parts = [parts[0] - x.at(1, 2).matmul(sin), parts[1] + x.at(1, 2).matmul(cos)];
+        parts = [
+            parts[0] - x.at(1, 2).matmul(sin),
+            parts[1] + x.at(1, 2).matmul(cos),
+        ];
     }
-    if inverse { b.stack(&parts, 2) / length.cast(dtype) } else { b.stack(&parts, 2) }
+    if inverse {
+        b.stack(&parts, 2) / length.cast(dtype)
+    } else {
+        b.stack(&parts, 2)
+    }
 }

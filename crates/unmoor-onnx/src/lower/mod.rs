@@ -50,18 +50,39 @@ pub fn lower(model: &Model, opset: i64, settings: &Settings) -> Onnx {
         preamble: Vec::new(),
         initializers: Vec::new(),
         resize_sizes: HashMap::default(),
-        domains: settings.extra_opsets.iter().cloned().chain([(String::new(), opset)]).collect(),
+        domains: settings
+            .extra_opsets
+            .iter()
+            .cloned()
+            .chain([(String::new(), opset)])
+            .collect(),
     };
-    let inputs =
-        model.inputs.iter().map(|port| lowering.declare_input(&port.name, b.expr(port.value))).collect_vec();
+    let inputs = model
+        .inputs
+        .iter()
+        .map(|port| lowering.declare_input(&port.name, b.expr(port.value)))
+        .collect_vec();
     for (input, default) in &model.defaults {
-        let default = b.expr(*default).constant().zip(lowering.value_names[*input].clone());
-        lowering.initializers.extend(default.map(|(tensor, name)| (name, tensor)));
+        let default = b
+            .expr(*default)
+            .constant()
+            .zip(lowering.value_names[*input].clone());
+        lowering
+            .initializers
+            .extend(default.map(|(tensor, name)| (name, tensor)));
     }
-    let results = model.outputs.iter().map(|port| (&*port.name, b.expr(port.value))).collect_vec();
+    let results = model
+        .outputs
+        .iter()
+        .map(|port| (&*port.name, b.expr(port.value)))
+        .collect_vec();
     let mut graph = lowering.graph(Scope::ROOT, "main", inputs, &results);
     graph.node.splice(..0, lowering.preamble);
-    Onnx { graph, initializers: lowering.initializers, opsets: lowering.domains.into_iter().collect() }
+    Onnx {
+        graph,
+        initializers: lowering.initializers,
+        opsets: lowering.domains.into_iter().collect(),
+    }
 }
 
 impl<'b> Lowering<'b> {
@@ -81,16 +102,24 @@ impl<'b> Lowering<'b> {
             .shape
             .as_ref()
             .filter(|_| !is_list)
-            .map(|shape| TensorShapeProto { dim: shape.iter().map(dimension).collect() });
+            .map(|shape| TensorShapeProto {
+                dim: shape.iter().map(dimension).collect(),
+            });
         let tensor = TypeProto {
-            tensor_type: Some(TensorType { elem_type: data_type(fact.dtype), shape }),
+            tensor_type: Some(TensorType {
+                elem_type: data_type(fact.dtype),
+                shape,
+            }),
             sequence_type: None,
         };
         let list = |elem_type| TypeProto {
             tensor_type: None,
             sequence_type: Some(Box::new(SequenceType { elem_type })),
         };
-        ValueInfoProto { name, r#type: if is_list { list(tensor) } else { tensor } }
+        ValueInfoProto {
+            name,
+            r#type: if is_list { list(tensor) } else { tensor },
+        }
     }
 
     /// The name of a value. A constant is stored the first time that it is named.
@@ -121,7 +150,8 @@ impl<'b> Lowering<'b> {
         let name = self.names.unique(wanted);
         // Float16 would turn larger numbers into infinity, and keep few digits of a tensor of tiny ones.
         let fits_half = || tensor.all(|x| x.abs() <= 65504.0) && !tensor.all(|x| x.abs() < 1e-3);
-        if self.float16 && tensor.dtype() == DType::F32 && tensor.len() >= MIN_HALVED && fits_half() {
+        if self.float16 && tensor.dtype() == DType::F32 && tensor.len() >= MIN_HALVED && fits_half()
+        {
             let stored = self.names.unique(&format!("{name}/float16"));
             self.push(
                 "Cast",
@@ -146,13 +176,23 @@ impl<'b> Lowering<'b> {
         output: Vec<String>,
         attributes: nodes::Attributes,
     ) {
-        input.truncate(input.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1));
+        input.truncate(
+            input
+                .iter()
+                .rposition(|name| !name.is_empty())
+                .map_or(0, |last| last + 1),
+        );
         let attribute = attributes
             .into_iter()
-            .map(|(name, value)| AttributeProto { name: name.into(), ..value })
+            .map(|(name, value)| AttributeProto {
+                name: name.into(),
+                ..value
+            })
             .collect();
         let (domain, op_type) = op_type.rsplit_once('.').unwrap_or(("", op_type));
-        self.domains.entry(domain.into()).or_insert(if domain == "ai.onnx.ml" { 2 } else { 1 });
+        self.domains
+            .entry(domain.into())
+            .or_insert(if domain == "ai.onnx.ml" { 2 } else { 1 });
         let name = self.node_names.unique(name);
         self.nodes.push(NodeProto {
             input,
@@ -175,8 +215,13 @@ impl<'b> Lowering<'b> {
         self.nodes.reserve(self.live.nodes_in(scope).len());
         let mut output = Vec::new();
         for &(wanted, value) in results {
-            let is_echo = scope == Scope::ROOT && self.value_names[value.id()].as_deref() == Some(wanted);
-            let name = if is_echo { wanted.to_owned() } else { self.names.unique(wanted) };
+            let is_echo =
+                scope == Scope::ROOT && self.value_names[value.id()].as_deref() == Some(wanted);
+            let name = if is_echo {
+                wanted.to_owned()
+            } else {
+                self.names.unique(wanted)
+            };
             if value.def().is_some() && value.scope() == scope {
                 self.value_names[value.id()].get_or_insert_with(|| name.clone());
             }
@@ -195,9 +240,17 @@ impl<'b> Lowering<'b> {
                 self.copy(value, source, target);
             }
         }
-        let (node, value_info) =
-            (std::mem::replace(&mut self.nodes, outer_nodes), self.resize_targets(scope));
-        GraphProto { node, name: name.into(), input, output, value_info }
+        let (node, value_info) = (
+            std::mem::replace(&mut self.nodes, outer_nodes),
+            self.resize_targets(scope),
+        );
+        GraphProto {
+            node,
+            name: name.into(),
+            input,
+            output,
+            value_info,
+        }
     }
 
     /// Declares the computed sizes that Resize takes. Where ONNX cannot infer their number, it takes it to be 0
@@ -205,7 +258,10 @@ impl<'b> Lowering<'b> {
     fn resize_targets(&self, scope: Scope) -> Vec<ValueInfoProto> {
         let declare = |sizes: &Expr| {
             let name = self.value_names[sizes.id()].clone()?;
-            Some(self.describe(name, &Fact::new(DType::I64, vec![unmoor_graph::Dim::Known(4)])))
+            Some(self.describe(
+                name,
+                &Fact::new(DType::I64, vec![unmoor_graph::Dim::Known(4)]),
+            ))
         };
         self.resize_sizes
             .get(&scope)
@@ -219,12 +275,33 @@ impl<'b> Lowering<'b> {
     /// Gives a value a second name.
     fn copy(&mut self, value: Expr<'b>, source: String, target: String) {
         if !value.is_list() || self.opset >= 14 {
-            return self.push("Identity", &target.clone(), vec![source], vec![target], Vec::new());
+            return self.push(
+                "Identity",
+                &target.clone(),
+                vec![source],
+                vec![target],
+                Vec::new(),
+            );
         }
         // Identity takes no list before opset 14.
-        let (longer, filler) = (self.names.unique(&target), self.name(self.b.scalar(value.dtype(), 0.0)));
-        self.push("SequenceInsert", &target, vec![source, filler], vec![longer.clone()], Vec::new());
-        self.push("SequenceErase", &target.clone(), vec![longer], vec![target], Vec::new());
+        let (longer, filler) = (
+            self.names.unique(&target),
+            self.name(self.b.scalar(value.dtype(), 0.0)),
+        );
+        self.push(
+            "SequenceInsert",
+            &target,
+            vec![source, filler],
+            vec![longer.clone()],
+            Vec::new(),
+        );
+        self.push(
+            "SequenceErase",
+            &target.clone(),
+            vec![longer],
+            vec![target],
+            Vec::new(),
+        );
     }
 
     fn region(
@@ -235,35 +312,81 @@ impl<'b> Lowering<'b> {
         results: &[usize],
     ) -> AttributeProto {
         let wanted = format!("{name}/result");
-        let results = results.iter().map(|&at| (&*wanted, self.b.expr(region.results[at]))).collect_vec();
+        let results = results
+            .iter()
+            .map(|&at| (&*wanted, self.b.expr(region.results[at])))
+            .collect_vec();
         self.graph(region.scope, name, input, &results).into()
     }
 
     fn control(&mut self, applied: &Applied<'b>) {
         let (node, name) = (&applied.node, &applied.node.origin.name);
-        let kept = (0..node.outputs.len()).filter(|&at| self.live.keeps(applied.id, at)).collect_vec();
+        let kept = (0..node.outputs.len())
+            .filter(|&at| self.live.keeps(applied.id, at))
+            .collect_vec();
         let mut inputs = applied.inputs();
         let (op_type, attributes) = match &node.regions[..] {
             [body] => {
-                let carried = kept.iter().copied().filter(|at| 1 + at < body.params.len()).collect_vec();
-                inputs = inputs[..2].iter().copied().chain(carried.iter().map(|at| inputs[2 + at])).collect();
+                let carried = kept
+                    .iter()
+                    .copied()
+                    .filter(|at| 1 + at < body.params.len())
+                    .collect_vec();
+                inputs = inputs[..2]
+                    .iter()
+                    .copied()
+                    .chain(carried.iter().map(|at| inputs[2 + at]))
+                    .collect();
                 let params = std::iter::once(0)
                     .chain(carried.iter().map(|at| 1 + at))
                     .map(|at| self.b.expr(body.params[at]));
-                let mut params = params.map(|param| (self.name(param), param.fact())).collect_vec();
-                params.insert(1, (self.names.unique(&format!("{name}/condition")), inputs[1].fact()));
-                let params = params.into_iter().map(|(name, fact)| self.describe(name, &fact)).collect();
-                let results = std::iter::once(0).chain(kept.iter().map(|at| 1 + at)).collect_vec();
-                ("Loop", vec![("body", self.region(body, &format!("{name}/body"), params, &results))])
+                let mut params = params
+                    .map(|param| (self.name(param), param.fact()))
+                    .collect_vec();
+                params.insert(
+                    1,
+                    (
+                        self.names.unique(&format!("{name}/condition")),
+                        inputs[1].fact(),
+                    ),
+                );
+                let params = params
+                    .into_iter()
+                    .map(|(name, fact)| self.describe(name, &fact))
+                    .collect();
+                let results = std::iter::once(0)
+                    .chain(kept.iter().map(|at| 1 + at))
+                    .collect_vec();
+                (
+                    "Loop",
+                    vec![(
+                        "body",
+                        self.region(body, &format!("{name}/body"), params, &results),
+                    )],
+                )
             }
             sides => {
-                let side =
-                    |(side, key)| (key, self.region(side, &format!("{name}/{key}"), Vec::new(), &kept));
-                ("If", sides.iter().zip(["then_branch", "else_branch"]).map(side).collect())
+                let side = |(side, key)| {
+                    (
+                        key,
+                        self.region(side, &format!("{name}/{key}"), Vec::new(), &kept),
+                    )
+                };
+                (
+                    "If",
+                    sides
+                        .iter()
+                        .zip(["then_branch", "else_branch"])
+                        .map(side)
+                        .collect(),
+                )
             }
         };
         let input = inputs.into_iter().map(|input| self.name(input)).collect();
-        let output = kept.iter().map(|&at| self.name(self.b.expr(node.outputs[at]))).collect();
+        let output = kept
+            .iter()
+            .map(|&at| self.name(self.b.expr(node.outputs[at])))
+            .collect();
         self.push(op_type, name, input, output, attributes);
     }
 }

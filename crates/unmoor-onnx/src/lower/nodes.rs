@@ -20,9 +20,16 @@ macro_rules! onnx {
 
 impl<'b> Lowering<'b> {
     pub(super) fn node(&mut self, applied: &Applied<'b>) {
-        let (op, name, mut x) = (&applied.node.op, &applied.node.origin.name, applied.inputs());
+        let (op, name, mut x) = (
+            &applied.node.op,
+            &applied.node.origin.name,
+            applied.inputs(),
+        );
         if matches!(op, Op::Resize { .. }) && x[2].def().is_some() {
-            self.resize_sizes.entry(x[2].scope()).or_default().push(x[2]);
+            self.resize_sizes
+                .entry(x[2].scope())
+                .or_default()
+                .push(x[2]);
         }
         let (op_type, attributes) = self.spell(op, &mut x, applied.outputs()[0]);
         let mut input = x.into_iter().map(|input| self.name(input)).collect_vec();
@@ -37,12 +44,21 @@ impl<'b> Lowering<'b> {
             );
             input[0] = erased;
         }
-        let output = applied.outputs().into_iter().map(|output| self.name(output)).collect();
+        let output = applied
+            .outputs()
+            .into_iter()
+            .map(|output| self.name(output))
+            .collect();
         self.push(&op_type, name, input, output, attributes);
     }
 
     /// The op type and attributes of a node, whose inputs become those that ONNX wants.
-    fn spell<'o>(&self, op: &'o Op, x: &mut Vec<Expr<'b>>, result: Expr<'b>) -> (String, Attributes<'o>) {
+    fn spell<'o>(
+        &self,
+        op: &'o Op,
+        x: &mut Vec<Expr<'b>>,
+        result: Expr<'b>,
+    ) -> (String, Attributes<'o>) {
         let b = self.b;
         match op {
             Op::Unary(Unary::Clip { min, max }) => {
@@ -55,23 +71,38 @@ impl<'b> Lowering<'b> {
             Op::Cast(dtype) => onnx!("Cast", to = *dtype),
             Op::Reduce { kind, keep } => self.reduce(*kind, *keep, x),
             Op::ArgReduce { axis, greatest } => {
-                onnx!(if *greatest { "ArgMax" } else { "ArgMin" }, axis = *axis, keepdims = false)
+                onnx!(
+                    if *greatest { "ArgMax" } else { "ArgMin" },
+                    axis = *axis,
+                    keepdims = false
+                )
             }
-            Op::CumSum { axis, exclusive, reverse } => {
+            Op::CumSum {
+                axis,
+                exclusive,
+                reverse,
+            } => {
                 x.push(b.int(*axis));
                 onnx!("CumSum", exclusive = *exclusive, reverse = *reverse)
             }
-            Op::Softmax { axis, log } => onnx!(if *log { "LogSoftmax" } else { "Softmax" }, axis = *axis),
+            Op::Softmax { axis, log } => {
+                onnx!(if *log { "LogSoftmax" } else { "Softmax" }, axis = *axis)
+            }
             Op::MatMul => onnx!("MatMul"),
             Op::Gemm => onnx!("Gemm"),
             Op::Einsum(equation) => onnx!("Einsum", equation = &**equation),
             Op::Determinant => onnx!("Det"),
             Op::Fourier { inverse, one_sided } => {
-                let (op_type, mut attributes) = onnx!("DFT", inverse = *inverse, onesided = *one_sided);
+                let (op_type, mut attributes) =
+                    onnx!("DFT", inverse = *inverse, onesided = *one_sided);
                 attributes.extend((self.opset < 20).then(|| ("axis", 1.into())));
                 (op_type, attributes)
             }
-            Op::Random { normal } => onnx!(if *normal { "RandomNormalLike" } else { "RandomUniformLike" }),
+            Op::Random { normal } => onnx!(if *normal {
+                "RandomNormalLike"
+            } else {
+                "RandomUniformLike"
+            }),
 
             Op::Shape => onnx!("Shape"),
             Op::Reshape { copy: false } if self.opset >= 14 && may_hold_zero(x[1]) => {
@@ -79,11 +110,18 @@ impl<'b> Lowering<'b> {
             }
             Op::Reshape { .. } => onnx!("Reshape"),
             Op::Transpose(order) => {
-                onnx!("Transpose", perm = order.iter().map(|&axis| axis as i64).collect_vec())
+                onnx!(
+                    "Transpose",
+                    perm = order.iter().map(|&axis| axis as i64).collect_vec()
+                )
             }
             Op::Squeeze(axes) | Op::Unsqueeze(axes) => {
                 x.push(b.ints(axes));
-                onnx!(if matches!(op, Op::Squeeze(_)) { "Squeeze" } else { "Unsqueeze" })
+                onnx!(if matches!(op, Op::Squeeze(_)) {
+                    "Squeeze"
+                } else {
+                    "Unsqueeze"
+                })
             }
             Op::Broadcast => onnx!("Expand"),
             Op::Tile => onnx!("Tile"),
@@ -145,23 +183,55 @@ impl<'b> Lowering<'b> {
             }
 
             Op::Conv { window, groups } => sliding(onnx!("Conv", group = *groups), window),
-            Op::ConvTranspose { window, groups, extra } => {
-                sliding(onnx!("ConvTranspose", group = *groups, output_padding = extra.clone()), window)
+            Op::ConvTranspose {
+                window,
+                groups,
+                extra,
+            } => sliding(
+                onnx!(
+                    "ConvTranspose",
+                    group = *groups,
+                    output_padding = extra.clone()
+                ),
+                window,
+            ),
+            Op::Pool { window, kind } => sliding(
+                onnx!(if *kind == Pooling::Average {
+                    "AveragePool"
+                } else {
+                    "MaxPool"
+                }),
+                window,
+            ),
+            Op::LayerNorm { axis, epsilon } => {
+                onnx!("LayerNormalization", axis = *axis, epsilon = epsilon.0)
             }
-            Op::Pool { window, kind } => {
-                sliding(onnx!(if *kind == Pooling::Average { "AveragePool" } else { "MaxPool" }), window)
-            }
-            Op::LayerNorm { axis, epsilon } => onnx!("LayerNormalization", axis = *axis, epsilon = epsilon.0),
             Op::ChannelAffine => {
-                let ones = x[1].constant().map(|scale| b.floats(scale.dtype(), &vec![1.0; scale.len()]));
+                let ones = x[1]
+                    .constant()
+                    .map(|scale| b.floats(scale.dtype(), &vec![1.0; scale.len()]));
                 x.extend(ones);
                 onnx!("BatchNormalization", epsilon = 0.0)
             }
-            Op::Lrn { radius, bias, alpha, beta } => {
+            Op::Lrn {
+                radius,
+                bias,
+                alpha,
+                beta,
+            } => {
                 let size = 2 * radius + 1;
-                onnx!("LRN", size = size, bias = bias.0, alpha = alpha.0 * size as f32, beta = beta.0)
+                onnx!(
+                    "LRN",
+                    size = size,
+                    bias = bias.0,
+                    alpha = alpha.0 * size as f32,
+                    beta = beta.0
+                )
             }
-            Op::Resize { linear, coordinates } => {
+            Op::Resize {
+                linear,
+                coordinates,
+            } => {
                 x.insert(1, b.absent());
                 let coordinates = match coordinates {
                     Coordinates::Asymmetric => "asymmetric",
@@ -187,7 +257,11 @@ impl<'b> Lowering<'b> {
             }
             Op::ListFrom => onnx!("SplitToSequence", keepdims = !x[1].is_absent()),
             Op::ListStack | Op::ListConcat => {
-                onnx!("ConcatFromSequence", axis = 0, new_axis = *op == Op::ListStack)
+                onnx!(
+                    "ConcatFromSequence",
+                    axis = 0,
+                    new_axis = *op == Op::ListStack
+                )
             }
             Op::ListLength => onnx!("SequenceLength"),
             Op::ListGet => onnx!("SequenceAt"),
@@ -199,16 +273,29 @@ impl<'b> Lowering<'b> {
             Op::ListPop => onnx!("SequenceErase"),
 
             Op::Custom(custom) => {
-                let attributes = custom.attributes.iter().map(|(name, value)| (&**name, attribute(value)));
-                (format!("{}.{}", custom.domain, custom.name), attributes.collect())
+                let attributes = custom
+                    .attributes
+                    .iter()
+                    .map(|(name, value)| (&**name, attribute(value)));
+                (
+                    format!("{}.{}", custom.domain, custom.name),
+                    attributes.collect(),
+                )
             }
             Op::If | Op::Loop | Op::Refused(_) => unreachable!("{op:?} is not one plain node"),
         }
     }
 
-    fn reduce(&self, kind: Reduction, keep: bool, x: &mut Vec<Expr<'b>>) -> (String, Attributes<'static>) {
-        let (axes, rank) =
-            (x[1].fact().ints().filter(|_| !x[1].is_absent()), x[0].rank().unwrap_or(0) as i64);
+    fn reduce(
+        &self,
+        kind: Reduction,
+        keep: bool,
+        x: &mut Vec<Expr<'b>>,
+    ) -> (String, Attributes<'static>) {
+        let (axes, rank) = (
+            x[1].fact().ints().filter(|_| !x[1].is_absent()),
+            x[0].rank().unwrap_or(0) as i64,
+        );
         // Runtimes keep their fast layout of images through this one.
         if kind == Reduction::Mean
             && keep
@@ -240,7 +327,9 @@ fn unary(kind: Unary) -> (String, Attributes<'static>) {
     match kind {
         Unary::LeakyRelu(alpha) => onnx!("LeakyRelu", alpha = alpha.0),
         Unary::Elu(alpha) => onnx!("Elu", alpha = alpha.0),
-        Unary::HardSigmoid { slope, offset } => onnx!("HardSigmoid", alpha = slope.0, beta = offset.0),
+        Unary::HardSigmoid { slope, offset } => {
+            onnx!("HardSigmoid", alpha = slope.0, beta = offset.0)
+        }
         Unary::GeluTanh => onnx!("Gelu", approximate = "tanh"),
         Unary::IsNan => onnx!("IsNaN"),
         // The others have their ONNX names.
@@ -268,15 +357,21 @@ fn sliding<'a>(
     (op_type, mut attributes): (String, Attributes<'a>),
     window: &Window,
 ) -> (String, Attributes<'a>) {
-    attributes
-        .extend([("kernel_shape", window.size.clone().into()), ("strides", window.strides.clone().into())]);
+    attributes.extend([
+        ("kernel_shape", window.size.clone().into()),
+        ("strides", window.strides.clone().into()),
+    ]);
     if window.dilations.iter().any(|&dilation| dilation != 1) {
         attributes.push(("dilations", window.dilations.clone().into()));
     }
     attributes.push(match &window.pads {
         Some(pads) => (
             "pads",
-            [0, 1].iter().flat_map(|&side| pads.iter().map(move |pad| pad[side])).collect_vec().into(),
+            [0, 1]
+                .iter()
+                .flat_map(|&side| pads.iter().map(move |pad| pad[side]))
+                .collect_vec()
+                .into(),
         ),
         None => ("auto_pad", "SAME_UPPER".into()),
     });
@@ -297,15 +392,29 @@ fn recurrent(rnn: &Rnn, units: i64) -> (String, Attributes<'static>) {
     let spell = |activation: &Option<Unary>| {
         activation.map_or_else(|| onnx!("Affine", alpha = 1.0, beta = 0.0), unary)
     };
-    let activations = rnn.activations.repeat(count).iter().map(spell).collect_vec();
-    let names = activations.iter().map(|(name, _)| Bytes::from(name.clone())).collect_vec();
+    let activations = rnn
+        .activations
+        .repeat(count)
+        .iter()
+        .map(spell)
+        .collect_vec();
+    let names = activations
+        .iter()
+        .map(|(name, _)| Bytes::from(name.clone()))
+        .collect_vec();
     attributes.extend([
         ("hidden_size", units.into()),
         ("direction", direction.into()),
         ("activations", names.into()),
     ]);
-    for (at, key) in ["activation_alpha", "activation_beta"].into_iter().enumerate() {
-        let numbers = activations.iter().filter_map(|(_, settings)| settings.get(at)?.1.f).collect_vec();
+    for (at, key) in ["activation_alpha", "activation_beta"]
+        .into_iter()
+        .enumerate()
+    {
+        let numbers = activations
+            .iter()
+            .filter_map(|(_, settings)| settings.get(at)?.1.f)
+            .collect_vec();
         attributes.extend((!numbers.is_empty()).then(|| (key, numbers.into())));
     }
     (op_type, attributes)

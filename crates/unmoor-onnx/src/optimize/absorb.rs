@@ -14,11 +14,16 @@ enum Change<'b> {
 
 /// A value and what a constant does to it, without changing its shape.
 fn change_of(value: Expr) -> Option<(Expr, Change)> {
-    let Op::Binary(kind) = value.op().filter(|_| value.dtype() == DType::F32)? else { return None };
+    let Op::Binary(kind) = value.op().filter(|_| value.dtype() == DType::F32)? else {
+        return None;
+    };
     let commutes = matches!(kind, Binary::Add | Binary::Mul);
-    let (x, constant) =
-        value.either_of(kind).take(1 + usize::from(commutes)).find(|(_, c)| c.constant().is_some())?;
-    let is_small = constant.constant()?.len() <= 1 << 16 && x.dims().is_some() && x.dims() == value.dims();
+    let (x, constant) = value
+        .either_of(kind)
+        .take(1 + usize::from(commutes))
+        .find(|(_, c)| c.constant().is_some())?;
+    let is_small =
+        constant.constant()?.len() <= 1 << 16 && x.dims().is_some() && x.dims() == value.dims();
     let (change, applied) = match kind {
         _ if !is_small => return None,
         Binary::Mul => (Change::Times as fn(_) -> _, constant),
@@ -27,12 +32,18 @@ fn change_of(value: Expr) -> Option<(Expr, Change)> {
         Binary::Sub => (Change::Plus as _, -constant),
         _ => return None,
     };
-    applied.constant()?.all(f64::is_finite).then(|| (x, change(applied)))
+    applied
+        .constant()?
+        .all(f64::is_finite)
+        .then(|| (x, change(applied)))
 }
 
 /// A constant as a vector along one axis of `x`, if it varies along no other.
 fn along<'b>(constant: Expr<'b>, x: Expr<'b>, axis: i64) -> Option<Expr<'b>> {
-    let (from_end, size) = (x.fact().axis(axis)? as i64 - x.rank()? as i64, x.known_size(axis)?);
+    let (from_end, size) = (
+        x.fact().axis(axis)? as i64 - x.rank()? as i64,
+        x.known_size(axis)?,
+    );
     let is_flat = (-(constant.rank()? as i64)..0)
         .all(|other| other == from_end || constant.dim(other) == Some(Dim::ONE));
     is_flat
@@ -42,7 +53,11 @@ fn along<'b>(constant: Expr<'b>, x: Expr<'b>, axis: i64) -> Option<Expr<'b>> {
 
 /// Constant weights times a vector along one of their axes.
 fn scaled<'b>(weights: Expr<'b>, axis: usize, factors: Expr<'b>) -> Option<Expr<'b>> {
-    let (b, tensor, factors) = (weights.builder(), weights.constant()?, factors.constant()?.floats());
+    let (b, tensor, factors) = (
+        weights.builder(),
+        weights.constant()?,
+        factors.constant()?.floats(),
+    );
     b.set_origin(weights.origin());
     b.scaled(&tensor, axis, &factors)
 }
@@ -51,7 +66,10 @@ pub(super) fn absorb<'b>(value: Expr<'b>, uses: &Uses) -> Option<Expr<'b>> {
     let origin = value.builder().origin();
     let absorbed = match value.op()? {
         Op::Conv { window, groups } => absorb_before_conv(value, window, groups, uses),
-        Op::Pool { window, kind: Pooling::Max } => absorb_before_max_pool(value, &window),
+        Op::Pool {
+            window,
+            kind: Pooling::Max,
+        } => absorb_before_max_pool(value, &window),
         _ => change_of(value)
             .filter(|(x, _)| uses.once(*x))
             .and_then(|(x, change)| absorb_after(x, change, uses)),
@@ -94,10 +112,14 @@ fn absorb_after<'b>(x: Expr<'b>, change: Change<'b>, uses: &Uses) -> Option<Expr
 fn absorb_into_change<'b>(x: Expr<'b>, change: Change<'b>, uses: &Uses) -> Option<Expr<'b>> {
     let (inner, earlier) = change_of(x)?;
     let is_tame = |merged: &Expr| {
-        merged.constant().is_some_and(|c| c.all(|n| n == 0.0 || (1e-30..1e30).contains(&n.abs())))
+        merged
+            .constant()
+            .is_some_and(|c| c.all(|n| n == 0.0 || (1e-30..1e30).contains(&n.abs())))
     };
     match (earlier, change) {
-        (Change::Times(first), Change::Times(second)) => Some(inner * Some(first * second).filter(is_tame)?),
+        (Change::Times(first), Change::Times(second)) => {
+            Some(inner * Some(first * second).filter(is_tame)?)
+        }
         // A product's bias is a node of its own above rank two. Other sums keep their order, since it can
         // matter: adding and subtracting a large number rounds.
         _ if inner.op() != Some(Op::MatMul) => None,
@@ -112,14 +134,17 @@ fn absorb_into_change<'b>(x: Expr<'b>, change: Change<'b>, uses: &Uses) -> Optio
 /// The same value with the transpose before the padding and scaling that it follows, where a window can take them.
 /// Such a transpose stands at an input of the model, since any other has sunk.
 fn transposed_first<'b>(value: Expr<'b>, uses: &Uses) -> Option<Expr<'b>> {
-    let (Op::Transpose(order), b) = (value.op()?, value.builder()) else { return None };
+    let (Op::Transpose(order), b) = (value.op()?, value.builder()) else {
+        return None;
+    };
     let inner = Some(value.input(0)).filter(|&inner| uses.once(inner))?;
-    let earlier =
-        |x: Expr<'b>| transposed_first(x.transpose(&order), uses).unwrap_or_else(|| x.transpose(&order));
+    let earlier = |x: Expr<'b>| {
+        transposed_first(x.transpose(&order), uses).unwrap_or_else(|| x.transpose(&order))
+    };
     match change_of(inner) {
-        Some((x, Change::Times(factor))) => {
-            Some(x.transpose(&order) * along(factor, x, order[1] as i64)?.trailing_axes(order.len() - 2))
-        }
+        Some((x, Change::Times(factor))) => Some(
+            x.transpose(&order) * along(factor, x, order[1] as i64)?.trailing_axes(order.len() - 2),
+        ),
         _ => {
             let amounts = zero_padding(inner).filter(|_| zero_padding(inner.input(0)).is_none())?;
             let moved = amounts
@@ -149,18 +174,35 @@ fn unpadded<'b>(image: Expr<'b>, window: &Window) -> Option<(Expr<'b>, Window)> 
         .iter()
         .zip(2..)
         .map(|(pad, axis)| [pad[0] + before[axis], pad[1] + after[axis]]);
-    ([&before[..2], &after[..2]] == [[0, 0]; 2])
-        .then(|| (image.input(0), Window { pads: Some(pads.collect()), ..window.clone() }))
+    ([&before[..2], &after[..2]] == [[0, 0]; 2]).then(|| {
+        (
+            image.input(0),
+            Window {
+                pads: Some(pads.collect()),
+                ..window.clone()
+            },
+        )
+    })
 }
 
-fn absorb_before_conv<'b>(value: Expr<'b>, window: Window, groups: i64, uses: &Uses) -> Option<Expr<'b>> {
+fn absorb_before_conv<'b>(
+    value: Expr<'b>,
+    window: Window,
+    groups: i64,
+    uses: &Uses,
+) -> Option<Expr<'b>> {
     let (b, [given, kernel, bias]) = (value.builder(), value.def()?.inputs().try_into().ok()?);
     let image = transposed_first(given, uses).unwrap_or(given);
     let (bare, window) = unpadded(image, &window).unwrap_or((image, window));
     let unscaled = || {
-        let (x, Change::Times(factor)) = change_of(bare).filter(|_| uses.once(bare))? else { return None };
+        let (x, Change::Times(factor)) = change_of(bare).filter(|_| uses.once(bare))? else {
+            return None;
+        };
         let is_depthwise = groups > 1 && kernel.dim(1) == Some(Dim::ONE);
-        Some((x, scaled(kernel, usize::from(!is_depthwise), along(factor, x, 1)?)?))
+        Some((
+            x,
+            scaled(kernel, usize::from(!is_depthwise), along(factor, x, 1)?)?,
+        ))
     };
     let (x, kernel) = unscaled().or((bare != image).then_some((bare, kernel)))?;
     b.set_origin(value.origin());
@@ -169,14 +211,20 @@ fn absorb_before_conv<'b>(value: Expr<'b>, window: Window, groups: i64, uses: &U
 
 /// A border of zeros changes no maximum of numbers that are not negative.
 fn absorb_before_max_pool<'b>(value: Expr<'b>, window: &Window) -> Option<Expr<'b>> {
-    let (x, window) = unpadded(value.input(0), window).filter(|(x, _)| x.unary_of(Unary::Relu).is_some())?;
+    let (x, window) =
+        unpadded(value.input(0), window).filter(|(x, _)| x.unary_of(Unary::Relu).is_some())?;
     let sees_image = window
         .pads
         .iter()
         .flatten()
         .zip(&window.size)
         .all(|([before, after], size)| before.max(after) < size);
-    sees_image.then(|| x.apply(Op::Pool { window, kind: Pooling::Max }))
+    sees_image.then(|| {
+        x.apply(Op::Pool {
+            window,
+            kind: Pooling::Max,
+        })
+    })
 }
 
 /// `(x - mean) * scale + offset` for each channel of an image, where no convolution could take it.
@@ -186,7 +234,9 @@ pub(super) fn batch_norm<'b>(value: Expr<'b>, uses: &Uses) -> Option<Expr<'b>> {
     else {
         return None;
     };
-    let (centred, Change::Times(scale)) = change_of(product)? else { return None };
+    let (centred, Change::Times(scale)) = change_of(product)? else {
+        return None;
+    };
     let (x, mean) = match change_of(centred) {
         Some((x, Change::Plus(shift))) if uses.once(centred) => (x, -shift),
         _ => (centred, value.builder().scalar(DType::F32, 0.0)),
@@ -196,6 +246,10 @@ pub(super) fn batch_norm<'b>(value: Expr<'b>, uses: &Uses) -> Option<Expr<'b>> {
         .map(|constant| along(constant, x, 1))
         .collect::<Option<Vec<_>>>()?;
     let is_per_channel = scale.number().is_none();
-    is_per_channel
-        .then(|| value.builder().emit(Op::ChannelAffine, &[x].into_iter().chain(vectors).collect_vec()))
+    is_per_channel.then(|| {
+        value.builder().emit(
+            Op::ChannelAffine,
+            &[x].into_iter().chain(vectors).collect_vec(),
+        )
+    })
 }

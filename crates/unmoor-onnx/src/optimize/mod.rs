@@ -13,12 +13,17 @@ pub fn optimize(model: &mut Model) {
         return;
     }
     // Before the transposes move, since it removes reshapes that would stop them.
-    model.rewrite(|value, _| products::unflatten_rows(value).or_else(|| products::einsum_as_matmul(value)));
+    model.rewrite(|value, _| {
+        products::unflatten_rows(value).or_else(|| products::einsum_as_matmul(value))
+    });
     model.rewrite_nodes(&|node, _| layout::sink_transposes(node));
     // After, since only then does a convolution stand next to its batch norm.
     model.rewrite(|value, uses| {
-        let tidied = reshapes::tidy(value, uses).or_else(|| recurrent::join_directions(value, uses));
-        tidied.or_else(|| products::permute_weights(value, uses)).or_else(|| absorb::absorb(value, uses))
+        let tidied =
+            reshapes::tidy(value, uses).or_else(|| recurrent::join_directions(value, uses));
+        tidied
+            .or_else(|| products::permute_weights(value, uses))
+            .or_else(|| absorb::absorb(value, uses))
     });
     // Last, since it would hide scalings from the pass before.
     model.rewrite(absorb::batch_norm);

@@ -7,7 +7,10 @@ use unmoor_model::{Expr, Uses};
 
 /// TensorFlow flattens the leading axes around ops that work on rows. ONNX's take any rank.
 pub(super) fn unflatten_rows(value: Expr) -> Option<Expr> {
-    let applied = value.op().filter(Op::is_reshape).and_then(|_| value.input(0).def())?;
+    let applied = value
+        .op()
+        .filter(Op::is_reshape)
+        .and_then(|_| value.input(0).def())?;
     let x = applied.inputs();
     let on_rows = match applied.node.op {
         Op::MatMul => x[1].rank() == Some(2),
@@ -15,21 +18,37 @@ pub(super) fn unflatten_rows(value: Expr) -> Option<Expr> {
         _ => false,
     };
     let original = (on_rows && x[0].op()?.is_reshape()).then(|| x[0].input(0))?;
-    let (before, after) = (original.dims().filter(|dims| dims.len() >= 2)?, value.dims()?);
-    let keeps_rows = before.last() == x[0].dims()?.last() && after.last() == value.input(0).dims()?.last();
+    let (before, after) = (
+        original.dims().filter(|dims| dims.len() >= 2)?,
+        value.dims()?,
+    );
+    let keeps_rows =
+        before.last() == x[0].dims()?.last() && after.last() == value.input(0).dims()?.last();
     let same_rows = before.split_last()?.1 == after.split_last()?.1;
-    (keeps_rows && same_rows)
-        .then(|| value.builder().emit(applied.node.op.clone(), &[&[original], &x[1..]].concat()))
+    (keeps_rows && same_rows).then(|| {
+        value
+            .builder()
+            .emit(applied.node.op.clone(), &[&[original], &x[1..]].concat())
+    })
 }
 
 /// A product with constant weights, such as `abc,cde->abde`, is one that runtimes can prepare for.
 pub(super) fn einsum_as_matmul(value: Expr) -> Option<Expr> {
-    let Op::Einsum(equation) = value.op()? else { return None };
-    let ((terms, result), [x, weights]) =
-        (equation.split_once("->")?, value.def()?.inputs().try_into().ok()?);
+    let Op::Einsum(equation) = value.op()? else {
+        return None;
+    };
+    let ((terms, result), [x, weights]) = (
+        equation.split_once("->")?,
+        value.def()?.inputs().try_into().ok()?,
+    );
     let (left, right) = terms.split_once(',')?;
-    let sizes = weights.constant().and_then(|_| weights.fact().known_shape())?;
-    let summed = right.chars().take_while(|&label| left.contains(label)).count();
+    let sizes = weights
+        .constant()
+        .and_then(|_| weights.fact().known_shape())?;
+    let summed = right
+        .chars()
+        .take_while(|&label| left.contains(label))
+        .count();
     let batch = left.strip_suffix(right.get(..summed)?)?;
     let labels = [batch, right].concat().replace("...", "");
     if summed == 0
@@ -39,26 +58,48 @@ pub(super) fn einsum_as_matmul(value: Expr) -> Option<Expr> {
     {
         return None;
     }
-    let (b, kept) = (value.builder(), x.rank()?.checked_sub(summed).filter(|&kept| kept > 0)? as i64);
-    let [rows, columns] = [&sizes[..summed], &sizes[summed..]].map(|sizes| sizes.iter().product::<i64>());
-    let product = x.reshape_as(&[x.sizes(0, kept), b.int(rows)]).matmul(weights.reshape_to(&[rows, columns]));
+    let (b, kept) = (
+        value.builder(),
+        x.rank()?.checked_sub(summed).filter(|&kept| kept > 0)? as i64,
+    );
+    let [rows, columns] =
+        [&sizes[..summed], &sizes[summed..]].map(|sizes| sizes.iter().product::<i64>());
+    let product = x
+        .reshape_as(&[x.sizes(0, kept), b.int(rows)])
+        .matmul(weights.reshape_to(&[rows, columns]));
     Some(product.reshape_as(&[x.sizes(0, kept), b.ints(&sizes[summed..])]))
 }
 
 /// A dense layer after a flattened image reads the channels where they are, with its rows in another order.
 pub(super) fn permute_weights<'b>(value: Expr<'b>, uses: &Uses) -> Option<Expr<'b>> {
-    let [flat, weights] =
-        value.def().filter(|applied| applied.node.op == Op::MatMul)?.inputs().try_into().ok()?;
+    let [flat, weights] = value
+        .def()
+        .filter(|applied| applied.node.op == Op::MatMul)?
+        .inputs()
+        .try_into()
+        .ok()?;
     let image = (flat.op()?.is_reshape() && uses.once(flat) && weights.constant().is_some())
         .then(|| flat.input(0))?;
-    let (Op::Transpose(order), &[rows, columns]) = (image.op()?, &weights.fact().known_shape()?[..]) else {
+    let (Op::Transpose(order), &[rows, columns]) =
+        (image.op()?, &weights.fact().known_shape()?[..])
+    else {
         return None;
     };
-    let sizes = image.dims()?.into_iter().skip(1).map(Dim::known).collect::<Option<Vec<_>>>()?;
-    if order[0] != 0 || flat.rank() != Some(2) || sizes.iter().product::<i64>() != rows || rows == 0 {
+    let sizes = image
+        .dims()?
+        .into_iter()
+        .skip(1)
+        .map(Dim::known)
+        .collect::<Option<Vec<_>>>()?;
+    if order[0] != 0 || flat.rank() != Some(2) || sizes.iter().product::<i64>() != rows || rows == 0
+    {
         return None;
     }
-    let order = order[1..].iter().map(|axis| axis - 1).chain([sizes.len()]).collect_vec();
+    let order = order[1..]
+        .iter()
+        .map(|axis| axis - 1)
+        .chain([sizes.len()])
+        .collect_vec();
     let permuted = weights
         .reshape_to(&[&sizes[..], &[columns]].concat())
         .untranspose(&order)

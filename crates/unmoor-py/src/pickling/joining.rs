@@ -9,8 +9,14 @@ use pyo3::prelude::*;
 
 /// What `b"".join` gives. That spends most of its time on page faults, which huge pages spare.
 #[pyfunction]
-pub fn join<'py>(py: Python<'py>, arrays: Vec<PyReadonlyArray1<'py, u8>>) -> PyResult<Bound<'py, PyAny>> {
-    let pieces = arrays.iter().map(|array| array.as_slice()).collect::<Result<Vec<_>, _>>()?;
+pub fn join<'py>(
+    py: Python<'py>,
+    arrays: Vec<PyReadonlyArray1<'py, u8>>,
+) -> PyResult<Bound<'py, PyAny>> {
+    let pieces = arrays
+        .iter()
+        .map(|array| array.as_slice())
+        .collect::<Result<Vec<_>, _>>()?;
     let length = pieces.iter().map(|piece| piece.len()).sum::<usize>();
     // SAFETY: Given no source, Python makes `length` bytes for its caller to fill. They are, before it returns.
     let (joined, mut room) = unsafe {
@@ -23,9 +29,13 @@ pub fn join<'py>(py: Python<'py>, arrays: Vec<PyReadonlyArray1<'py, u8>>) -> PyR
     ask_for_huge_pages(room);
     py.detach(|| {
         for piece in pieces {
-            let part = room.split_off_mut(..piece.len()).expect("there is room for all");
+            let part = room
+                .split_off_mut(..piece.len())
+                .expect("there is room for all");
             // SAFETY: The two have the same length, and `part` is new memory.
-            unsafe { ptr::copy_nonoverlapping(piece.as_ptr(), part.as_mut_ptr().cast(), piece.len()) };
+            unsafe {
+                ptr::copy_nonoverlapping(piece.as_ptr(), part.as_mut_ptr().cast(), piece.len())
+            };
         }
     });
     Ok(joined)
@@ -35,7 +45,10 @@ pub fn join<'py>(py: Python<'py>, arrays: Vec<PyReadonlyArray1<'py, u8>>) -> PyR
 fn ask_for_huge_pages(room: &mut [MaybeUninit<u8>]) {
     const HUGE_PAGE: usize = 2 << 20;
     let first = room.as_ptr().align_offset(HUGE_PAGE).min(room.len());
-    let (start, length) = (room[first..].as_mut_ptr(), (room.len() - first) / HUGE_PAGE * HUGE_PAGE);
+    let (start, length) = (
+        room[first..].as_mut_ptr(),
+        (room.len() - first) / HUGE_PAGE * HUGE_PAGE,
+    );
     // SAFETY: The range lies within `room`, and the advice changes no content. A refusal only costs time.
     let _ = unsafe { rustix::mm::madvise(start.cast(), length, rustix::mm::Advice::LinuxHugepage) };
 }

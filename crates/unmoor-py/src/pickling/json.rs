@@ -16,7 +16,11 @@ pub fn to_json<'py>(
     value: &Bound<'py, PyAny>,
     otherwise: &Bound<'py, PyAny>,
 ) -> PyResult<Bound<'py, PyBytes>> {
-    let mut writer = Writer { text: Vec::new(), strings: FxHashMap::default(), otherwise };
+    let mut writer = Writer {
+        text: Vec::new(),
+        strings: FxHashMap::default(),
+        otherwise,
+    };
     writer.value(value, 0)?;
     Ok(PyBytes::new(value.py(), &writer.text))
 }
@@ -31,7 +35,12 @@ struct Writer<'a, 'py> {
 impl<'py> Writer<'_, 'py> {
     fn value(&mut self, value: &Bound<'py, PyAny>, depth: usize) -> PyResult<()> {
         if depth > MAX_DEPTH || !self.usual(value, depth)? {
-            self.text.extend(self.otherwise.call1((value,))?.extract::<String>()?.as_bytes());
+            self.text.extend(
+                self.otherwise
+                    .call1((value,))?
+                    .extract::<String>()?
+                    .as_bytes(),
+            );
         }
         Ok(())
     }
@@ -49,7 +58,9 @@ impl<'py> Writer<'_, 'py> {
         } else if let Ok(flag) = value.cast_exact::<PyBool>() {
             self.atom(flag.is_true())
         } else if let Ok(dict) = value.cast_exact::<PyDict>() {
-            dict.iter().all(|(key, _)| key.is_exact_instance_of::<PyString>()) && self.object(dict, depth)?
+            dict.iter()
+                .all(|(key, _)| key.is_exact_instance_of::<PyString>())
+                && self.object(dict, depth)?
         } else if let Ok(number) = value.cast_exact::<PyFloat>() {
             number.value().is_finite() && self.atom(number.value())
         } else if let Ok(tuple) = value.cast_exact::<PyTuple>() {
@@ -63,7 +74,10 @@ impl<'py> Writer<'_, 'py> {
         let (address, start) = (string.as_ptr().addr(), self.text.len());
         if let Some(written) = self.strings.get(&address) {
             self.text.extend_from_within(written.clone());
-        } else if string.to_cow().is_ok_and(|string| string.is_ascii() && self.atom(string)) {
+        } else if string
+            .to_cow()
+            .is_ok_and(|string| string.is_ascii() && self.atom(string))
+        {
             self.strings.insert(address, start..self.text.len());
         }
         self.text.len() > start
@@ -73,7 +87,11 @@ impl<'py> Writer<'_, 'py> {
         serde_json::to_writer(&mut self.text, &atom).is_ok()
     }
 
-    fn array(&mut self, items: impl Iterator<Item = Bound<'py, PyAny>>, depth: usize) -> PyResult<bool> {
+    fn array(
+        &mut self,
+        items: impl Iterator<Item = Bound<'py, PyAny>>,
+        depth: usize,
+    ) -> PyResult<bool> {
         self.text.push(b'[');
         for (at, item) in items.enumerate() {
             self.text.extend((at > 0).then_some(b','));

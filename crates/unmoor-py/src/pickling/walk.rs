@@ -87,7 +87,10 @@ impl<'a, 'py> Walk<'a, 'py> {
 
     fn stays_as_it_is(&self, value: &Object<'py>) -> PyResult<bool> {
         if value.is_exact_instance_of::<PyString>() || value.is_exact_instance_of::<PyInt>() {
-            return self.aliases.as_ref().map_or(Ok(true), |aliases| Ok(!aliases.contains(value)?));
+            return self
+                .aliases
+                .as_ref()
+                .map_or(Ok(true), |aliases| Ok(!aliases.contains(value)?));
         }
         Ok(value.is_none()
             || value.is_exact_instance_of::<PyBool>()
@@ -100,7 +103,10 @@ impl<'a, 'py> Walk<'a, 'py> {
         }
         let address = self.address(value);
         if let Some(number) = self.numbers.get_item(&address)? {
-            self.encoder.getattr(intern!(self.py, "_referred"))?.cast::<PySet>()?.add(&number)?;
+            self.encoder
+                .getattr(intern!(self.py, "_referred"))?
+                .cast::<PySet>()?
+                .add(&number)?;
             return self.list([intern!(self.py, "member").as_any(), &number]);
         }
         if let Some(named) = self.globals.get_item(&address)? {
@@ -128,13 +134,18 @@ impl<'a, 'py> Walk<'a, 'py> {
         let handler = match self.handlers.get_item(&class)? {
             Some(handler) => handler,
             None => {
-                let handler = self.encoder.call_method1(intern!(self.py, "_handler"), (&class,))?;
+                let handler = self
+                    .encoder
+                    .call_method1(intern!(self.py, "_handler"), (&class,))?;
                 self.handlers.set_item(&class, &handler)?;
                 handler
             }
         };
         // In the place of a handler, a container has its base.
-        handler.cast::<PyType>().map_or_else(|_| handler.call1((value,)), |base| self.container(value, base))
+        handler.cast::<PyType>().map_or_else(
+            |_| handler.call1((value,)),
+            |base| self.container(value, base),
+        )
     }
 
     fn container(&self, value: &Object<'py>, base: &Bound<'py, PyType>) -> PyResult<Object<'py>> {
@@ -147,7 +158,9 @@ impl<'a, 'py> Walk<'a, 'py> {
         let items = if value.is_instance_of::<PyDict>() {
             self.entries(&value.call_method0(intern!(self.py, "items"))?)?
         } else if value.is_instance_of::<PySet>() {
-            let ordered = self.encoder.call_method1(intern!(self.py, "_ordered"), (value,))?;
+            let ordered = self
+                .encoder
+                .call_method1(intern!(self.py, "_ordered"), (value,))?;
             self.append_items(PyList::empty(self.py), &ordered)?
         } else {
             self.append_items(PyList::empty(self.py), value)?
@@ -156,13 +169,21 @@ impl<'a, 'py> Walk<'a, 'py> {
             return self.list([&tag, &number, &items]);
         }
         let class = self.encode(&class)?;
-        let attributes = self.attributes(value.getattr(intern!(self.py, "__dict__"))?.cast()?, None)?;
+        let attributes =
+            self.attributes(value.getattr(intern!(self.py, "__dict__"))?.cast()?, None)?;
         self.list([&tag, &number, &items, &class, &attributes])
     }
 
-    fn append_items(&self, list: Bound<'py, PyList>, values: &Object<'py>) -> PyResult<Bound<'py, PyList>> {
+    fn append_items(
+        &self,
+        list: Bound<'py, PyList>,
+        values: &Object<'py>,
+    ) -> PyResult<Bound<'py, PyList>> {
         for (at, item) in values.try_iter()?.enumerate() {
-            list.append(self.encode(&item?).map_err(|error| self.inside(error, || Ok(format!("[{at}]"))))?)?;
+            list.append(
+                self.encode(&item?)
+                    .map_err(|error| self.inside(error, || Ok(format!("[{at}]"))))?,
+            )?;
         }
         Ok(list)
     }
@@ -191,16 +212,19 @@ impl<'a, 'py> Walk<'a, 'py> {
                 continue;
             }
             if owner.is_some() {
-                self.encoder.setattr(intern!(self.py, "_attribute"), &name)?;
+                self.encoder
+                    .setattr(intern!(self.py, "_attribute"), &name)?;
             }
             let result = self.encode(&value).or_else(|error| match owner {
-                Some(owner) if error.is_instance_of::<Uncarriable>(self.py) => {
-                    self.encoder.call_method1("_excuse", (error, owner, &name, &value))
-                }
+                Some(owner) if error.is_instance_of::<Uncarriable>(self.py) => self
+                    .encoder
+                    .call_method1("_excuse", (error, owner, &name, &value)),
                 _ => Err(error),
             });
-            encoded
-                .set_item(&name, result.map_err(|error| self.inside(error, || Ok(format!(".{name}"))))?)?;
+            encoded.set_item(
+                &name,
+                result.map_err(|error| self.inside(error, || Ok(format!(".{name}"))))?,
+            )?;
         }
         Ok(encoded)
     }
@@ -210,7 +234,10 @@ impl<'a, 'py> Walk<'a, 'py> {
         if !error.is_instance_of::<Uncarriable>(self.py) {
             return error;
         }
-        step().and_then(|step| error.value(self.py).call_method1("inside", (step,))).err().unwrap_or(error)
+        step()
+            .and_then(|step| error.value(self.py).call_method1("inside", (step,)))
+            .err()
+            .unwrap_or(error)
     }
 
     /// What `id` gives.

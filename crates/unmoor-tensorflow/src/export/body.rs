@@ -51,8 +51,18 @@ impl Body {
         attr: Vec<AttrEntry>,
         dtype: DataType,
     ) -> Wire {
-        self.nodes.push(Node { name: name.into(), op, inputs, attr, tensor: None });
-        Wire { node: self.nodes.len() - 1, output: 0, dtype }
+        self.nodes.push(Node {
+            name: name.into(),
+            op,
+            inputs,
+            attr,
+            tensor: None,
+        });
+        Wire {
+            node: self.nodes.len() - 1,
+            output: 0,
+            dtype,
+        }
     }
 
     pub fn constant(&mut self, name: &str, tensor: Tensor) -> Wire {
@@ -63,50 +73,93 @@ impl Body {
     }
 
     pub fn identity(&mut self, name: &str, wire: Wire) -> Wire {
-        self.add(name, "Identity", vec![wire], attrs![T = wire.dtype], wire.dtype)
+        self.add(
+            name,
+            "Identity",
+            vec![wire],
+            attrs![T = wire.dtype],
+            wire.dtype,
+        )
     }
 
     pub fn parameter(&mut self, dtype: DataType) -> Wire {
-        let wire =
-            self.add(&format!("input_{}", self.parameters.len()), PARAMETER, Vec::new(), Vec::new(), dtype);
+        let wire = self.add(
+            &format!("input_{}", self.parameters.len()),
+            PARAMETER,
+            Vec::new(),
+            Vec::new(),
+            dtype,
+        );
         self.parameters.push(wire);
         wire
     }
 
     /// The nodes that these wires need, each with its constant, and the names of the wires' nodes. Those are
     /// named first.
-    pub fn finish(self, kept: &[Wire], in_function: bool, names: &mut Names) -> (Vec<Written>, Vec<String>) {
+    pub fn finish(
+        self,
+        kept: &[Wire],
+        in_function: bool,
+        names: &mut Names,
+    ) -> (Vec<Written>, Vec<String>) {
         let mut named: Vec<Option<String>> = vec![None; self.nodes.len()];
         let mut is_needed = vec![false; self.nodes.len()];
         for wire in kept {
             is_needed[wire.node] = true;
-            named[wire.node].get_or_insert_with(|| names.unique(&node_name(&self.nodes[wire.node].name)));
+            named[wire.node]
+                .get_or_insert_with(|| names.unique(&node_name(&self.nodes[wire.node].name)));
         }
         for (at, node) in self.nodes.iter().enumerate().rev() {
             if is_needed[at] {
-                node.inputs.iter().for_each(|input| is_needed[input.node] = true);
+                node.inputs
+                    .iter()
+                    .for_each(|input| is_needed[input.node] = true);
             }
         }
         let name = |(at, name): (usize, Option<String>)| {
             name.or_else(|| is_needed[at].then(|| names.unique(&node_name(&self.nodes[at].name))))
         };
-        let named = named.into_iter().enumerate().map(name).map(Option::unwrap_or_default).collect_vec();
+        let named = named
+            .into_iter()
+            .enumerate()
+            .map(name)
+            .map(Option::unwrap_or_default)
+            .collect_vec();
         let ops = self.nodes.iter().map(|node| node.op).collect_vec();
-        let written =
-            self.nodes.into_iter().enumerate().filter(|(at, node)| is_needed[*at] && node.op != PARAMETER);
-        let written = written.map(|(at, Node { op, inputs, attr, tensor, .. })| {
-            let refer = |wire: &Wire| reference(&named[wire.node], ops[wire.node], wire.output, in_function);
-            (
-                NodeDef {
-                    name: named[at].clone(),
-                    op: op.into(),
-                    input: inputs.iter().map(refer).collect(),
+        let written = self
+            .nodes
+            .into_iter()
+            .enumerate()
+            .filter(|(at, node)| is_needed[*at] && node.op != PARAMETER);
+        let written = written.map(
+            |(
+                at,
+                Node {
+                    op,
+                    inputs,
                     attr,
+                    tensor,
+                    ..
                 },
-                tensor,
-            )
-        });
-        (written.collect(), kept.iter().map(|wire| named[wire.node].clone()).collect())
+            )| {
+                let refer = |wire: &Wire| {
+                    reference(&named[wire.node], ops[wire.node], wire.output, in_function)
+                };
+                (
+                    NodeDef {
+                        name: named[at].clone(),
+                        op: op.into(),
+                        input: inputs.iter().map(refer).collect(),
+                        attr,
+                    },
+                    tensor,
+                )
+            },
+        );
+        (
+            written.collect(),
+            kept.iter().map(|wire| named[wire.node].clone()).collect(),
+        )
     }
 
     pub fn into_function(mut self, name: String, results: &[Wire]) -> FunctionDef {
@@ -114,19 +167,32 @@ impl Body {
         let results = results.iter().enumerate().map(copy).collect_vec();
         let ends = [&self.parameters[..], &results].concat();
         let (nodes, names) = self.finish(&ends, true, &mut Names::default());
-        let declare =
-            |(wire, name): (&Wire, String)| ArgDef { name, r#type: wire.dtype.0, ..ArgDef::default() };
+        let declare = |(wire, name): (&Wire, String)| ArgDef {
+            name,
+            r#type: wire.dtype.0,
+            ..ArgDef::default()
+        };
         let mut input_arg = ends.iter().zip(names).map(declare).collect_vec();
         let output_arg = input_arg.split_off(ends.len() - results.len());
-        let returned =
-            |arg: &ArgDef| StringEntry { key: arg.name.clone(), value: format!("{}:output:0", arg.name) };
+        let returned = |arg: &ArgDef| StringEntry {
+            key: arg.name.clone(),
+            value: format!("{}:output:0", arg.name),
+        };
         let with_value = |(mut node, tensor): Written| {
-            node.attr.extend(tensor.into_iter().flat_map(|tensor| attrs![value = TensorProto::of(&tensor)]));
+            node.attr.extend(
+                tensor
+                    .into_iter()
+                    .flat_map(|tensor| attrs![value = TensorProto::of(&tensor)]),
+            );
             node
         };
         FunctionDef {
             ret: output_arg.iter().map(returned).collect(),
-            signature: OpDef { name, input_arg, output_arg },
+            signature: OpDef {
+                name,
+                input_arg,
+                output_arg,
+            },
             node_def: nodes.into_iter().map(with_value).collect(),
             ..FunctionDef::default()
         }
@@ -146,6 +212,13 @@ fn reference(node: &str, op: &str, output: usize, in_function: bool) -> String {
 
 /// The nearest name that TensorFlow allows a node.
 pub(super) fn node_name(wanted: &str) -> String {
-    let name = wanted.replace(|c: char| !c.is_ascii_alphanumeric() && !"_.-/".contains(c), "_");
-    if name.starts_with(|c: char| c.is_ascii_alphanumeric()) { name } else { format!("node{name}") }
+    let name = wanted.replace(
+        |c: char| !c.is_ascii_alphanumeric() && !"_.-/".contains(c),
+        "_",
+    );
+    if name.starts_with(|c: char| c.is_ascii_alphanumeric()) {
+        name
+    } else {
+        format!("node{name}")
+    }
 }

@@ -10,10 +10,16 @@ use super::lowering::{Lowered, Lowering, narrow};
 
 /// TensorFlow's name for the window's padding of this image, if it has one.
 fn padding_name(x: Expr, window: &Window) -> Option<&'static str> {
-    let Some(pads) = &window.pads else { return Some("SAME") };
+    let Some(pads) = &window.pads else {
+        return Some("SAME");
+    };
     let is_same = |(axis, pads): (usize, &[i64; 2])| {
         let is_any_size = window.strides[axis] == 1 || window.reach(axis) == 1;
-        let size = if is_any_size { x.builder().int(1) } else { x.size(2 + axis as i64) };
+        let size = if is_any_size {
+            x.builder().int(1)
+        } else {
+            x.size(2 + axis as i64)
+        };
         window.same_amounts(axis, size).map(Expr::number) == pads.map(|pad| Some(pad as f64))
     };
     match pads.as_flattened().iter().all(|&pad| pad == 0) {
@@ -24,51 +30,89 @@ fn padding_name(x: Expr, window: &Window) -> Option<&'static str> {
 
 /// A number for each axis of a channels-last image of two or three spatial axes.
 fn each_axis(spatial: &[i64]) -> Vec<i64> {
-    [&[1, 1][..1 + usize::from(spatial.len() == 1)], spatial, &[1]].concat()
+    [
+        &[1, 1][..1 + usize::from(spatial.len() == 1)],
+        spatial,
+        &[1],
+    ]
+    .concat()
 }
 
 /// An image as TensorFlow takes it. A line becomes an image of one row.
 fn channels_last(x: Expr, axes: usize) -> Expr {
     let image = x.with_rank(axes + 2).move_axis(1, -1);
-    if axes == 1 { image.unsqueeze(&[1]) } else { image }
+    if axes == 1 {
+        image.unsqueeze(&[1])
+    } else {
+        image
+    }
 }
 
 fn channels_first(image: Expr, axes: usize) -> Expr {
-    if axes == 1 { image.squeeze(&[1]) } else { image }.with_rank(axes + 2).move_axis(-1, 1)
+    if axes == 1 {
+        image.squeeze(&[1])
+    } else {
+        image
+    }
+    .with_rank(axes + 2)
+    .move_axis(-1, 1)
 }
 
 /// A kernel as TensorFlow takes it: its spatial axes, and then its two others in reverse.
 fn filter(kernel: Expr, axes: usize) -> Expr {
     let filter = kernel.transpose(&(2..axes + 2).chain([1, 0]).collect_vec());
-    if axes == 1 { filter.unsqueeze(&[0]) } else { filter }
+    if axes == 1 {
+        filter.unsqueeze(&[0])
+    } else {
+        filter
+    }
 }
 
 fn spatial_axes(window: &Window) -> Lowered<usize> {
     match window.size.len() {
         axes @ 1..=3 => Ok(axes),
-        axes => Err(Finding::unsupported(format!("TensorFlow slides no window over {axes} axes"))),
+        axes => Err(Finding::unsupported(format!(
+            "TensorFlow slides no window over {axes} axes"
+        ))),
     }
 }
 
 fn with_bias<'b>(image: Expr<'b>, bias: Expr<'b>, axes: usize) -> Expr<'b> {
-    if bias.is_absent() { image } else { image + bias.trailing_axes(axes) }
+    if bias.is_absent() {
+        image
+    } else {
+        image + bias.trailing_axes(axes)
+    }
 }
 
 /// Applies an op to each group of channels, with that group's part of the kernel.
 fn by_group<'b>(op: Op, x: &[Expr<'b>], groups: i64) -> Expr<'b> {
     let (b, groups) = (x[0].builder(), groups as usize);
-    let pairs = x[0].split(1, groups, None).into_iter().zip(x[1].split(0, groups, None));
-    b.concat(&pairs.map(|(x, kernel)| b.emit(op.clone(), &[x, kernel, b.absent()])).collect_vec(), 1)
+    let pairs = x[0]
+        .split(1, groups, None)
+        .into_iter()
+        .zip(x[1].split(0, groups, None));
+    b.concat(
+        &pairs
+            .map(|(x, kernel)| b.emit(op.clone(), &[x, kernel, b.absent()]))
+            .collect_vec(),
+        1,
+    )
 }
 
 /// The kernel with zeros between its elements.
 fn dilated<'b>(kernel: Expr<'b>, window: &Window) -> Expr<'b> {
     let b = kernel.builder();
-    (0..window.size.len()).filter(|&axis| window.dilations[axis] > 1).fold(kernel, |kernel, axis| {
-        let (at, gap, size) = (2 + axis as i64, window.dilations[axis], window.size[axis]);
-        let source = |place: i64| if place % gap == 0 { place / gap } else { size };
-        kernel.pad_axis(at, 0, 1, None).gather(b.ints(&(0..window.reach(axis)).map(source).collect_vec()), at)
-    })
+    (0..window.size.len())
+        .filter(|&axis| window.dilations[axis] > 1)
+        .fold(kernel, |kernel, axis| {
+            let (at, gap, size) = (2 + axis as i64, window.dilations[axis], window.size[axis]);
+            let source = |place: i64| if place % gap == 0 { place / gap } else { size };
+            kernel.pad_axis(at, 0, 1, None).gather(
+                b.ints(&(0..window.reach(axis)).map(source).collect_vec()),
+                at,
+            )
+        })
 }
 
 impl<'b> Lowering<'b> {
@@ -80,15 +124,30 @@ impl<'b> Lowering<'b> {
         others: &[Expr<'b>],
         attr: Vec<AttrEntry>,
     ) -> Expr<'b> {
-        channels_first(self.op(op, &[&[channels_last(x, 2)], others].concat(), attr), 2)
+        channels_first(
+            self.op(op, &[&[channels_last(x, 2)], others].concat(), attr),
+            2,
+        )
     }
 
-    pub(super) fn conv(&mut self, x: &[Expr<'b>], window: &Window, groups: i64) -> Lowered<Expr<'b>> {
+    pub(super) fn conv(
+        &mut self,
+        x: &[Expr<'b>],
+        window: &Window,
+        groups: i64,
+    ) -> Lowered<Expr<'b>> {
         let (b, axes) = (self.b, spatial_axes(window)?);
         let is_depthwise = groups > 1 && axes < 3 && x[1].known_size(1) == Some(1);
         if groups > 1 && !is_depthwise {
             return Ok(with_bias(
-                by_group(Op::Conv { window: window.clone(), groups: 1 }, x, groups),
+                by_group(
+                    Op::Conv {
+                        window: window.clone(),
+                        groups: 1,
+                    },
+                    x,
+                    groups,
+                ),
                 x[2],
                 axes,
             ));
@@ -104,7 +163,8 @@ impl<'b> Lowering<'b> {
         };
         // On a CPU only Conv2D heeds dilations, and the depthwise op takes one stride for both axes.
         let is_dilated = window.dilations.iter().any(|&gap| gap > 1);
-        let is_direct = op == "Conv2D" || !is_dilated && (!is_depthwise || window.strides.iter().all_equal());
+        let is_direct =
+            op == "Conv2D" || !is_dilated && (!is_depthwise || window.strides.iter().all_equal());
         let (image, padding) = match padding_name(x[0], window).filter(|_| is_direct) {
             Some(name) => (channels_last(x[0], axes), name),
             None => (channels_last(x[0].padded_for(window, 0.0).0, axes), "VALID"),
@@ -114,7 +174,11 @@ impl<'b> Lowering<'b> {
             if is_depthwise {
                 strides[1] = strides[2];
             }
-            let attr = attrs![strides = strides, dilations = each_axis(&window.dilations), padding = padding];
+            let attr = attrs![
+                strides = strides,
+                dilations = each_axis(&window.dilations),
+                padding = padding
+            ];
             self.op(op, &[image, filter], attr)
         } else {
             let dense = self.convolve_in_phases(op, image, filter, window);
@@ -138,9 +202,17 @@ impl<'b> Lowering<'b> {
         let spare = -image.sizes(1, -1) % block;
         let margins = narrow(spare.unsqueeze(&[1]).pad_axis(1, 1, 0, None));
         let grids = self.op("SpaceToBatchND", &[image, narrow(block), margins], attrs![]);
-        let convolved =
-            self.op(op, &[grids, filter], attrs![strides = vec![1; gaps.len()], padding = "VALID"]);
-        self.op("BatchToSpaceND", &[convolved, narrow(block), margins], attrs![]).with_rank(gaps.len())
+        let convolved = self.op(
+            op,
+            &[grids, filter],
+            attrs![strides = vec![1; gaps.len()], padding = "VALID"],
+        );
+        self.op(
+            "BatchToSpaceND",
+            &[convolved, narrow(block), margins],
+            attrs![],
+        )
+        .with_rank(gaps.len())
     }
 
     pub(super) fn conv_transpose(
@@ -152,21 +224,47 @@ impl<'b> Lowering<'b> {
     ) -> Lowered<Expr<'b>> {
         let (b, axes) = (self.b, spatial_axes(window)?);
         if groups > 1 {
-            let single = Op::ConvTranspose { window: window.clone(), groups: 1, extra: extra.to_vec() };
+            let single = Op::ConvTranspose {
+                window: window.clone(),
+                groups: 1,
+                extra: extra.to_vec(),
+            };
             return Ok(with_bias(by_group(single, x, groups), x[2], axes));
         }
-        let pads = window.pads.as_ref().ok_or_else(|| Finding::unsupported("the padding is not fixed"))?;
+        let pads = window
+            .pads
+            .as_ref()
+            .ok_or_else(|| Finding::unsupported("the padding is not fixed"))?;
         let whole = |axis: usize| {
-            (x[0].size(2 + axis as i64) - 1) * window.strides[axis] + (window.reach(axis) + extra[axis])
+            (x[0].size(2 + axis as i64) - 1) * window.strides[axis]
+                + (window.reach(axis) + extra[axis])
         };
         let spatial = b.sizes(&(0..axes).map(whole).collect_vec());
-        let shape = b.sizes(&[x[0].size(0), b.ints(&[1][..usize::from(axes == 1)]), spatial, x[1].size(1)]);
-        let inputs = [narrow(shape), filter(dilated(x[1], window), axes), channels_last(x[0], axes)];
-        let op = if axes == 3 { "Conv3DBackpropInputV2" } else { "Conv2DBackpropInput" };
-        let image = self.op(op, &inputs, attrs![strides = each_axis(&window.strides), padding = "VALID"]);
+        let shape = b.sizes(&[
+            x[0].size(0),
+            b.ints(&[1][..usize::from(axes == 1)]),
+            spatial,
+            x[1].size(1),
+        ]);
+        let inputs = [
+            narrow(shape),
+            filter(dilated(x[1], window), axes),
+            channels_last(x[0], axes),
+        ];
+        let op = if axes == 3 {
+            "Conv3DBackpropInputV2"
+        } else {
+            "Conv2DBackpropInput"
+        };
+        let image = self.op(
+            op,
+            &inputs,
+            attrs![strides = each_axis(&window.strides), padding = "VALID"],
+        );
         let cut = (0..axes).filter(|&axis| pads[axis] != [0, 0]).collect_vec();
-        let each =
-            |bound: &dyn Fn([i64; 2]) -> i64| b.ints(&cut.iter().map(|&at| bound(pads[at])).collect_vec());
+        let each = |bound: &dyn Fn([i64; 2]) -> i64| {
+            b.ints(&cut.iter().map(|&at| bound(pads[at])).collect_vec())
+        };
         let image = channels_first(image, axes).slice_axes(
             &cut.iter().map(|&axis| 2 + axis as i64).collect_vec(),
             each(&|[before, _]| before),
@@ -176,30 +274,44 @@ impl<'b> Lowering<'b> {
         Ok(with_bias(image, x[2], axes))
     }
 
-    pub(super) fn pool(&mut self, x: Expr<'b>, window: &Window, kind: Pooling) -> Lowered<Vec<Expr<'b>>> {
+    pub(super) fn pool(
+        &mut self,
+        x: Expr<'b>,
+        window: &Window,
+        kind: Pooling,
+    ) -> Lowered<Vec<Expr<'b>>> {
         let axes = spatial_axes(window)?;
         if window.dilations.iter().any(|&gap| gap > 1) {
             return Err(Finding::unsupported("TensorFlow's pools have no dilation"));
         }
-        let mut pooled = |op: &str, x: Expr<'b>, padding: &str, mut attr: Vec<AttrEntry>, count: usize| {
-            attr.extend(attrs![
-                ksize = each_axis(&window.size),
-                strides = each_axis(&window.strides),
-                padding = padding
-            ]);
-            let op = format!("{op}{}", if axes == 3 { "3D" } else { "" });
-            let results = self.op_n(&op, &[channels_last(x, axes)], attr, count);
-            results.into_iter().map(|result| channels_first(result, axes)).collect_vec()
-        };
+        let mut pooled =
+            |op: &str, x: Expr<'b>, padding: &str, mut attr: Vec<AttrEntry>, count: usize| {
+                attr.extend(attrs![
+                    ksize = each_axis(&window.size),
+                    strides = each_axis(&window.strides),
+                    padding = padding
+                ]);
+                let op = format!("{op}{}", if axes == 3 { "3D" } else { "" });
+                let results = self.op_n(&op, &[channels_last(x, axes)], attr, count);
+                results
+                    .into_iter()
+                    .map(|result| channels_first(result, axes))
+                    .collect_vec()
+            };
         Ok(match (kind, padding_name(x, window)) {
             (Pooling::Max, Some(padding)) => pooled("MaxPool", x, padding, attrs![], 1),
-            (Pooling::Max, None) => {
-                pooled("MaxPool", x.padded_for(window, f64::NEG_INFINITY).0, "VALID", attrs![], 1)
-            }
+            (Pooling::Max, None) => pooled(
+                "MaxPool",
+                x.padded_for(window, f64::NEG_INFINITY).0,
+                "VALID",
+                attrs![],
+                1,
+            ),
             (Pooling::Average, Some(padding)) => pooled("AvgPool", x, padding, attrs![], 1),
             (Pooling::Average, None) => {
-                let [sums, shares] = [x, x.filled_like(1.0)]
-                    .map(|x| pooled("AvgPool", x.padded_for(window, 0.0).0, "VALID", attrs![], 1)[0]);
+                let [sums, shares] = [x, x.filled_like(1.0)].map(|x| {
+                    pooled("AvgPool", x.padded_for(window, 0.0).0, "VALID", attrs![], 1)[0]
+                });
                 vec![sums / shares]
             }
             (Pooling::MaxWithPosition, Some(padding)) if axes == 2 => {
@@ -207,10 +319,15 @@ impl<'b> Lowering<'b> {
                 let found = pooled("MaxPoolWithArgmax", x, padding, attr, 2);
                 let (channels, area) = (x.size(1), x.size(2) * x.size(3));
                 let (pixel, channel) = (found[1] / channels, found[1] % channels);
-                vec![found[0], (pixel / area * channels + channel) * area + pixel % area]
+                vec![
+                    found[0],
+                    (pixel / area * channels + channel) * area + pixel % area,
+                ]
             }
             (Pooling::MaxWithPosition, _) => {
-                return Err(Finding::unsupported("TensorFlow finds no positions with this window"));
+                return Err(Finding::unsupported(
+                    "TensorFlow finds no positions with this window",
+                ));
             }
         })
     }
@@ -222,18 +339,30 @@ impl<'b> Lowering<'b> {
         coordinates: Coordinates,
     ) -> Lowered<Expr<'b>> {
         let is_scaled = !x[1].is_absent();
-        let sizes = if is_scaled { x[0].shape() * x[1].long() } else { x[2] };
+        let sizes = if is_scaled {
+            x[0].shape() * x[1].long()
+        } else {
+            x[2]
+        };
         let (op, coordinates) = match coordinates {
             _ if linear => ("ResizeBilinear", coordinates),
             // For a whole factor both repeat each pixel, but only the centres are safe from rounding.
-            Coordinates::Asymmetric if is_scaled => ("ResizeNearestNeighbor", Coordinates::HalfPixel),
+            Coordinates::Asymmetric if is_scaled => {
+                ("ResizeNearestNeighbor", Coordinates::HalfPixel)
+            }
             Coordinates::Asymmetric => ("ResizeNearestNeighbor", coordinates),
-            _ => return Err(Finding::unsupported("TensorFlow rounds these positions another way")),
+            _ => {
+                return Err(Finding::unsupported(
+                    "TensorFlow rounds these positions another way",
+                ));
+            }
         };
         let attr = attrs![
             align_corners = coordinates == Coordinates::AlignCorners,
             half_pixel_centers = coordinates == Coordinates::HalfPixel
         ];
-        Ok(self.on_image(op, x[0], &[narrow(sizes.slice(0, 2, 4))], attr).cast(x[0].dtype()))
+        Ok(self
+            .on_image(op, x[0], &[narrow(sizes.slice(0, 2, 4))], attr)
+            .cast(x[0].dtype()))
     }
 }

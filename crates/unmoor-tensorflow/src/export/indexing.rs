@@ -9,7 +9,11 @@ use super::lowering::{Lowered, Lowering, narrow};
 
 /// The position along an axis of each element of a tensor of this rank and shape.
 fn coordinate<'b>(shape: Expr<'b>, rank: usize, axis: usize) -> Expr<'b> {
-    shape.at(axis as i64, 0).range().trailing_axes(rank - 1 - axis).broadcast(shape)
+    shape
+        .at(axis as i64, 0)
+        .range()
+        .trailing_axes(rank - 1 - axis)
+        .broadcast(shape)
 }
 
 impl<'b> Lowering<'b> {
@@ -18,11 +22,15 @@ impl<'b> Lowering<'b> {
         let is_known = indices.is_size()
             || indices.counts_up()
             || self.steps.contains(&indices.id())
-            || indices.constant().is_some_and(|indices| indices.all(|index| index >= 0.0));
+            || indices
+                .constant()
+                .is_some_and(|indices| indices.all(|index| index >= 0.0));
         if is_known {
             indices
         } else {
-            indices.less(0).select(indices + size().cast(indices.dtype()), indices)
+            indices
+                .less(0)
+                .select(indices + size().cast(indices.dtype()), indices)
         }
     }
 
@@ -31,32 +39,62 @@ impl<'b> Lowering<'b> {
         self.op("GatherV2", &[x, indices, self.int(axis)], attrs![])
     }
 
-    pub(super) fn gather_nd(&mut self, x: Expr<'b>, indices: Expr<'b>, batch: usize) -> Lowered<Expr<'b>> {
-        let sizes = || x.shape().slice(0, batch as i64, indices.size(-1) + batch as i64);
+    pub(super) fn gather_nd(
+        &mut self,
+        x: Expr<'b>,
+        indices: Expr<'b>,
+        batch: usize,
+    ) -> Lowered<Expr<'b>> {
+        let sizes = || {
+            x.shape()
+                .slice(0, batch as i64, indices.size(-1) + batch as i64)
+        };
         let mut columns = vec![self.counted_from_start(indices, sizes)];
         if batch > 0 {
-            let (rank, shape) = (indices.known_rank()?, self.b.sizes(&[indices.sizes(0, -1), self.b.int(1)]));
+            let (rank, shape) = (
+                indices.known_rank()?,
+                self.b.sizes(&[indices.sizes(0, -1), self.b.int(1)]),
+            );
             columns.splice(..0, (0..batch).map(|axis| coordinate(shape, rank, axis)));
         }
         Ok(self.op("GatherNd", &[x, self.b.concat(&columns, -1)], attrs![]))
     }
 
-    pub(super) fn gather_elements(&mut self, x: Expr<'b>, indices: Expr<'b>, axis: i64) -> Lowered<Expr<'b>> {
+    pub(super) fn gather_elements(
+        &mut self,
+        x: Expr<'b>,
+        indices: Expr<'b>,
+        axis: i64,
+    ) -> Lowered<Expr<'b>> {
         let rank = x.known_rank().or_else(|_| indices.known_rank())?;
-        let mut columns = (0..rank).map(|axis| coordinate(indices.shape(), rank, axis)).collect_vec();
-        columns[axis.rem_euclid(rank as i64) as usize] = self.counted_from_start(indices, || x.size(axis));
+        let mut columns = (0..rank)
+            .map(|axis| coordinate(indices.shape(), rank, axis))
+            .collect_vec();
+        columns[axis.rem_euclid(rank as i64) as usize] =
+            self.counted_from_start(indices, || x.size(axis));
         Ok(self.op("GatherNd", &[x, self.b.stack(&columns, -1)], attrs![]))
     }
 
-    fn segments(&mut self, kind: Reduction, x: Expr<'b>, owners: Expr<'b>, count: Expr<'b>) -> Expr<'b> {
-        self.op(&format!("UnsortedSegment{kind:?}"), &[x, owners, narrow(count)], attrs![])
+    fn segments(
+        &mut self,
+        kind: Reduction,
+        x: Expr<'b>,
+        owners: Expr<'b>,
+        count: Expr<'b>,
+    ) -> Expr<'b> {
+        self.op(
+            &format!("UnsortedSegment{kind:?}"),
+            &[x, owners, narrow(count)],
+            attrs![],
+        )
     }
 
     /// Each old element and its updates make one segment.
     pub(super) fn scatter(&mut self, x: &[Expr<'b>], reduction: Option<Reduction>) -> Expr<'b> {
         let (b, count, row) = (self.b, x[0].count(), x[0].sizes(1, i64::MAX));
         let width = row.reduce_all(Reduction::Prod);
-        let targets = self.counted_from_start(x[1], || x[0].size(0)) * width + width.range().reshape(row);
+        let targets =
+            self.counted_from_start(x[1], || x[0].size(0)) * width + width.range().reshape(row);
         let owners = b.concat(&[count.range(), targets.flatten()], 0);
         let all = b.concat(&[x[0].flatten(), x[2].flatten()], 0);
         let flat = match reduction {
@@ -66,9 +104,16 @@ impl<'b> Lowering<'b> {
             }
             // TensorFlow starts these from the largest finite number, which would replace an infinity.
             Some(kind @ (Reduction::Min | Reduction::Max)) if all.dtype().is_float() => {
-                let infinity = if kind == Reduction::Min { f64::INFINITY } else { f64::NEG_INFINITY };
-                let others = self.segments(Reduction::Max, narrow(!all.equal(infinity)), owners, count);
-                others.greater(0).select(self.segments(kind, all, owners, count), infinity)
+                let infinity = if kind == Reduction::Min {
+                    f64::INFINITY
+                } else {
+                    f64::NEG_INFINITY
+                };
+                let others =
+                    self.segments(Reduction::Max, narrow(!all.equal(infinity)), owners, count);
+                others
+                    .greater(0)
+                    .select(self.segments(kind, all, owners, count), infinity)
             }
             Some(Reduction::Mean) => self.segments(Reduction::Sum, all, owners, count),
             Some(kind) => self.segments(kind, all, owners, count),
@@ -95,39 +140,73 @@ impl<'b> Lowering<'b> {
 
     /// Numbers the keys first and then what is sought. Unlike a table, this needs nothing initialised.
     pub(super) fn lookup(&mut self, x: Expr<'b>, keys: &Tensor) -> Expr<'b> {
-        let (all, count) =
-            (self.b.concat(&[self.b.constant(keys.clone()), x.flatten()], 0), keys.len() as i64);
+        let (all, count) = (
+            self.b
+                .concat(&[self.b.constant(keys.clone()), x.flatten()], 0),
+            keys.len() as i64,
+        );
         let numbers = self.op_n("UniqueWithCounts", &[all], attrs![out_idx = DType::I64], 2)[1];
-        numbers.slice(0, count, i64::MAX).min(count).reshape(x.shape())
+        numbers
+            .slice(0, count, i64::MAX)
+            .min(count)
+            .reshape(x.shape())
     }
 
     pub(super) fn text(&mut self, text: &Text, x: Expr<'b>) -> Vec<Expr<'b>> {
         let b = self.b;
         match text {
             Text::Case { upper } => {
-                vec![self.op(if *upper { "StringUpper" } else { "StringLower" }, &[x], attrs![])]
+                vec![self.op(
+                    if *upper { "StringUpper" } else { "StringLower" },
+                    &[x],
+                    attrs![],
+                )]
             }
             Text::Matches(pattern) => {
-                vec![self.op("StaticRegexFullMatch", &[x], attrs![pattern = pattern.clone()])]
+                vec![self.op(
+                    "StaticRegexFullMatch",
+                    &[x],
+                    attrs![pattern = pattern.clone()],
+                )]
             }
             Text::Split { separator, limit } => {
                 let (flat, attr) = (x.flatten(), attrs![maxsplit = limit.unwrap_or(-1)]);
-                let sparse = self.op_n("StringSplitV2", &[flat, b.text(separator.clone())], attr, 3);
-                let parts =
-                    self.op("SparseToDense", &[sparse[0], sparse[2], sparse[1], b.text("")], attrs![]);
+                let sparse =
+                    self.op_n("StringSplitV2", &[flat, b.text(separator.clone())], attr, 3);
+                let parts = self.op(
+                    "SparseToDense",
+                    &[sparse[0], sparse[2], sparse[1], b.text("")],
+                    attrs![],
+                );
                 let rows = sparse[0].at(0, 1);
-                let counts = self.segments(Reduction::Sum, rows.filled_like(1.0), rows, flat.size(0));
+                let counts =
+                    self.segments(Reduction::Sum, rows.filled_like(1.0), rows, flat.size(0));
                 let counts = (!flat.equal(b.text(""))).select(counts, 0);
-                vec![parts.reshape_as(&[x.shape(), parts.size(1)]), counts.reshape(x.shape())]
+                vec![
+                    parts.reshape_as(&[x.shape(), parts.size(1)]),
+                    counts.reshape(x.shape()),
+                ]
             }
         }
     }
 
     /// For one class of one image.
     pub(super) fn suppress(&mut self, x: &[Expr<'b>]) -> Expr<'b> {
-        let least = if x[4].is_absent() { self.b.scalar(x[1].dtype(), f64::NEG_INFINITY) } else { x[4] };
-        let inputs = [x[0].squeeze(&[0]), x[1].flatten(), narrow(x[2].sole()), x[3].sole(), least.sole()];
-        let kept = self.op("NonMaxSuppressionV3", &inputs, attrs![]).with_rank(1);
+        let least = if x[4].is_absent() {
+            self.b.scalar(x[1].dtype(), f64::NEG_INFINITY)
+        } else {
+            x[4]
+        };
+        let inputs = [
+            x[0].squeeze(&[0]),
+            x[1].flatten(),
+            narrow(x[2].sole()),
+            x[3].sole(),
+            least.sole(),
+        ];
+        let kept = self
+            .op("NonMaxSuppressionV3", &inputs, attrs![])
+            .with_rank(1);
         kept.long().unsqueeze(&[1]).pad_axis(1, 2, 0, None)
     }
 }

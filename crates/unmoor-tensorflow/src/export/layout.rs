@@ -15,11 +15,19 @@ impl<'b> Lowering<'b> {
         let Held { wire, order } = self.held(x);
         let stored = self.lift_wire(wire);
         let sizes = self.op("Shape", &[stored], attrs![out_type = DType::I64]);
-        let axes = order.map(|order| self.b.ints(&order.iter().map(|&axis| axis as i64).collect_vec()));
+        let axes = order.map(|order| {
+            self.b
+                .ints(&order.iter().map(|&axis| axis as i64).collect_vec())
+        });
         axes.map_or(sizes, |axes| self.gather(sizes, axes, 0))
     }
 
-    pub(super) fn reshape(&mut self, x: Expr<'b>, shape: Expr<'b>, copy: bool) -> Lowered<Expr<'b>> {
+    pub(super) fn reshape(
+        &mut self,
+        x: Expr<'b>,
+        shape: Expr<'b>,
+        copy: bool,
+    ) -> Lowered<Expr<'b>> {
         let shape = match shape.fact().ints() {
             _ if !copy => shape,
             Some(sizes) => {
@@ -31,7 +39,11 @@ impl<'b> Lowering<'b> {
                 };
                 self.b.sizes(&(0..).zip(sizes).map(size).collect_vec())
             }
-            None => return Err(Finding::unsupported("a shape that copies sizes must be fixed")),
+            None => {
+                return Err(Finding::unsupported(
+                    "a shape that copies sizes must be fixed",
+                ));
+            }
         };
         Ok(self.op("Reshape", &[x, narrow(shape)], attrs![]))
     }
@@ -39,7 +51,9 @@ impl<'b> Lowering<'b> {
     pub(super) fn unsqueeze(&mut self, x: Expr<'b>, axes: &[i64]) -> Expr<'b> {
         // From the ends inwards, so that each axis stays where it was put.
         let axes = axes.iter().sorted_by_key(|&&axis| (axis < 0, axis.abs()));
-        axes.fold(x, |x, &axis| self.op("ExpandDims", &[x, self.int(axis)], attrs![]))
+        axes.fold(x, |x, &axis| {
+            self.op("ExpandDims", &[x, self.int(axis)], attrs![])
+        })
     }
 
     pub(super) fn broadcast(&mut self, x: Expr<'b>, shape: Expr<'b>) -> Expr<'b> {
@@ -47,7 +61,11 @@ impl<'b> Lowering<'b> {
             return self.op("Fill", &[narrow(shape), x], attrs![]);
         }
         // BroadcastTo alone would not let a size of one in the shape give way.
-        let shape = self.op("BroadcastArgs", &[narrow(x.shape()), narrow(shape)], attrs![]);
+        let shape = self.op(
+            "BroadcastArgs",
+            &[narrow(x.shape()), narrow(shape)],
+            attrs![],
+        );
         self.op("BroadcastTo", &[x, shape], attrs![])
     }
 
@@ -59,7 +77,12 @@ impl<'b> Lowering<'b> {
         }
     }
 
-    pub(super) fn slice(&mut self, x: &[Expr<'b>], axes: &[i64], result: Expr<'b>) -> Lowered<Expr<'b>> {
+    pub(super) fn slice(
+        &mut self,
+        x: &[Expr<'b>],
+        axes: &[i64],
+        result: Expr<'b>,
+    ) -> Lowered<Expr<'b>> {
         let b = self.b;
         if result.reversal().is_some() {
             return Ok(self.op("ReverseV2", &[x[0], narrow(b.ints(axes))], attrs![]));
@@ -71,21 +94,35 @@ impl<'b> Lowering<'b> {
             x[1].max(-b.sizes(&axes.iter().map(|&axis| x[0].size(axis)).collect_vec()))
         };
         // The axes from the start, then an ellipsis, then the axes from the end.
-        let (least, greatest) =
-            axes.iter().fold((0, -1), |(low, high), &axis| (axis.min(low), axis.max(high)));
-        let slots = (0..=greatest).map(Some).chain((least < 0).then_some(None)).chain((least..0).map(Some));
+        let (least, greatest) = axes.iter().fold((0, -1), |(low, high), &axis| {
+            (axis.min(low), axis.max(high))
+        });
+        let slots = (0..=greatest)
+            .map(Some)
+            .chain((least < 0).then_some(None))
+            .chain((least..0).map(Some));
         let slots = slots.take(MAX_SLICED + 1).collect_vec();
         if slots.len() > MAX_SLICED {
             return Err(Finding::unsupported("TensorFlow cannot slice so many axes"));
         }
         let source = |slot: &Option<i64>| axes.iter().position(|axis| Some(*axis) == *slot);
-        let sources =
-            b.ints(&slots.iter().map(|slot| source(slot).unwrap_or(axes.len()) as i64).collect_vec());
-        let spread = |bounds: Expr<'b>, rest: i64| b.sizes(&[bounds, b.int(rest)]).gather(sources, 0);
-        let mask =
-            |test: &dyn Fn(&Option<i64>) -> bool| slots.iter().positions(test).map(|at| 1 << at).sum::<i64>();
+        let sources = b.ints(
+            &slots
+                .iter()
+                .map(|slot| source(slot).unwrap_or(axes.len()) as i64)
+                .collect_vec(),
+        );
+        let spread =
+            |bounds: Expr<'b>, rest: i64| b.sizes(&[bounds, b.int(rest)]).gather(sources, 0);
+        let mask = |test: &dyn Fn(&Option<i64>) -> bool| {
+            slots.iter().positions(test).map(|at| 1 << at).sum::<i64>()
+        };
         let is_whole = |slot: &Option<i64>| slot.is_some() && source(slot).is_none();
-        let ends = x[2].fact().elements().filter(|_| x[3].is_size()).unwrap_or_default();
+        let ends = x[2]
+            .fact()
+            .elements()
+            .filter(|_| x[3].is_size())
+            .unwrap_or_default();
         let is_open = |slot: &Option<i64>| {
             source(slot).is_some_and(|at| ends.get(at) == Some(&Some(Dim::Known(i64::MAX))))
         };
@@ -94,7 +131,11 @@ impl<'b> Lowering<'b> {
             end_mask = mask(&is_whole) | mask(&is_open),
             ellipsis_mask = mask(&Option::is_none)
         ];
-        Ok(self.op("StridedSlice", &[x[0], spread(starts, 0), spread(x[2], 0), spread(x[3], 1)], attr))
+        Ok(self.op(
+            "StridedSlice",
+            &[x[0], spread(starts, 0), spread(x[2], 0), spread(x[3], 1)],
+            attr,
+        ))
     }
 
     pub(super) fn pad(&mut self, x: &[Expr<'b>], border: Border) -> Expr<'b> {

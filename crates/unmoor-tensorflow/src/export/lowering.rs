@@ -62,13 +62,26 @@ pub(super) struct Lowering<'b> {
 impl<'b> Lowering<'b> {
     pub fn new(b: &'b Builder, live: Rc<Live>) -> Self {
         let (frame, outer, functions, steps, refusals) = Default::default();
-        Self { b, live, frame, outer, functions, steps, refusals }
+        Self {
+            b,
+            live,
+            frame,
+            outer,
+            functions,
+            steps,
+            refusals,
+        }
     }
 
     pub fn run(&mut self, scope: Scope) {
         for id in self.live.nodes_in(scope).to_vec() {
             let applied = self.b.applied(id);
-            if !applied.node.outputs.iter().any(|output| self.frame.held.contains_key(output)) {
+            if !applied
+                .node
+                .outputs
+                .iter()
+                .any(|output| self.frame.held.contains_key(output))
+            {
                 self.visit(&applied);
             }
         }
@@ -82,7 +95,12 @@ impl<'b> Lowering<'b> {
             Vec::new()
         });
         for (at, output) in outputs.into_iter().enumerate() {
-            let held = self.held(results.get(at).copied().unwrap_or_else(|| self.stand_in(output)));
+            let held = self.held(
+                results
+                    .get(at)
+                    .copied()
+                    .unwrap_or_else(|| self.stand_in(output)),
+            );
             self.frame.held.insert(output.id(), held);
         }
         self.b.set_origin(outer_origin);
@@ -90,7 +108,11 @@ impl<'b> Lowering<'b> {
 
     /// The values that stand for a node's outputs.
     fn rule(&mut self, applied: &Applied<'b>) -> Lowered<Vec<Expr<'b>>> {
-        let (op, x, result) = (&applied.node.op, &applied.inputs()[..], applied.outputs()[0]);
+        let (op, x, result) = (
+            &applied.node.op,
+            &applied.inputs()[..],
+            applied.outputs()[0],
+        );
         if let Some(sunk) = self.sink(op, x, result) {
             return Ok(sunk);
         }
@@ -102,9 +124,17 @@ impl<'b> Lowering<'b> {
             Op::Reduce { kind, keep } => self.reduce(*kind, *keep, x),
             Op::ArgReduce { axis, greatest } => {
                 let op = if *greatest { "ArgMax" } else { "ArgMin" };
-                self.op(op, &[x[0], self.int(*axis)], attrs![output_type = DType::I64])
+                self.op(
+                    op,
+                    &[x[0], self.int(*axis)],
+                    attrs![output_type = DType::I64],
+                )
             }
-            Op::CumSum { axis, exclusive, reverse } => self.op(
+            Op::CumSum {
+                axis,
+                exclusive,
+                reverse,
+            } => self.op(
                 "Cumsum",
                 &[x[0], self.int(*axis)],
                 attrs![exclusive = *exclusive, reverse = *reverse],
@@ -115,7 +145,11 @@ impl<'b> Lowering<'b> {
             Op::Determinant => self.op("MatrixDeterminant", x, attrs![]),
             Op::Fourier { inverse, one_sided } => self.fourier(x[0], *inverse, *one_sided),
             Op::Random { normal } => {
-                let op = if *normal { "RandomStandardNormal" } else { "RandomUniform" };
+                let op = if *normal {
+                    "RandomStandardNormal"
+                } else {
+                    "RandomUniform"
+                };
                 self.op(op, &[x[0].shape()], attrs![dtype = result.dtype()])
             }
             Op::LayerNorm { axis, epsilon } => super::math::layer_norm(x, *axis, epsilon.0),
@@ -127,9 +161,11 @@ impl<'b> Lowering<'b> {
             Op::Unsqueeze(axes) => self.unsqueeze(x[0], axes),
             Op::Broadcast => self.broadcast(x[0], x[1]),
             Op::Tile => self.op("Tile", &[x[0], narrow(x[1])], attrs![]),
-            Op::Concat(axis) => {
-                self.op("ConcatV2", &[x, &[self.int(*axis)]].concat(), attrs![N = x.len() as i64])
-            }
+            Op::Concat(axis) => self.op(
+                "ConcatV2",
+                &[x, &[self.int(*axis)]].concat(),
+                attrs![N = x.len() as i64],
+            ),
             Op::Split { axis, parts } => return Ok(self.split(x, *axis, *parts)),
             Op::Slice(axes) => self.slice(x, axes, result)?,
             Op::Pad(border) => self.pad(x, *border),
@@ -142,20 +178,43 @@ impl<'b> Lowering<'b> {
             Op::NonZero => self.op("Where", x, attrs![]).transpose(&[1, 0]),
             Op::Unique => return Ok(self.unique(x[0])),
             Op::TopK { greatest } => return Ok(self.top(x[0], x[1], *greatest)),
-            Op::ReverseSequence => self.op("ReverseSequence", x, attrs![seq_dim = 0, batch_dim = 1]),
+            Op::ReverseSequence => {
+                self.op("ReverseSequence", x, attrs![seq_dim = 0, batch_dim = 1])
+            }
             Op::Lookup(keys) => self.lookup(x[0], keys),
             Op::Text(text) => return Ok(self.text(text, x[0])),
 
             Op::Conv { window, groups } => self.conv(x, window, *groups)?,
-            Op::ConvTranspose { window, groups, extra } => self.conv_transpose(x, window, *groups, extra)?,
+            Op::ConvTranspose {
+                window,
+                groups,
+                extra,
+            } => self.conv_transpose(x, window, *groups, extra)?,
             Op::Pool { window, kind } => return self.pool(x[0], window, *kind),
-            Op::Lrn { radius, bias, alpha, beta } => {
-                let attr = attrs![depth_radius = *radius, bias = bias.0, alpha = alpha.0, beta = beta.0];
+            Op::Lrn {
+                radius,
+                bias,
+                alpha,
+                beta,
+            } => {
+                let attr = attrs![
+                    depth_radius = *radius,
+                    bias = bias.0,
+                    alpha = alpha.0,
+                    beta = beta.0
+                ];
                 self.on_image("LRN", x[0], &[], attr)
             }
-            Op::Resize { linear, coordinates } => self.resize(x, *linear, *coordinates)?,
-            Op::DepthToSpace(block) => self.on_image("DepthToSpace", x[0], &[], attrs![block_size = *block]),
-            Op::SpaceToDepth(block) => self.on_image("SpaceToDepth", x[0], &[], attrs![block_size = *block]),
+            Op::Resize {
+                linear,
+                coordinates,
+            } => self.resize(x, *linear, *coordinates)?,
+            Op::DepthToSpace(block) => {
+                self.on_image("DepthToSpace", x[0], &[], attrs![block_size = *block])
+            }
+            Op::SpaceToDepth(block) => {
+                self.on_image("SpaceToDepth", x[0], &[], attrs![block_size = *block])
+            }
             Op::NonMaxSuppression => self.suppress(x),
 
             Op::ListReserve(_)
@@ -171,8 +230,10 @@ impl<'b> Lowering<'b> {
             Op::Loop => return Ok(self.repeat(applied)),
 
             Op::Custom(custom) => {
-                let cause =
-                    format!("{} is left to an ONNX runtime, so no TensorFlow graph can hold it", custom.name);
+                let cause = format!(
+                    "{} is left to an ONNX runtime, so no TensorFlow graph can hold it",
+                    custom.name
+                );
                 return Err(Finding::new(
                     Code::CustomOp,
                     cause,
@@ -186,7 +247,9 @@ impl<'b> Lowering<'b> {
             }
             // Only the ONNX optimiser makes the first two, and the third is a loop by now.
             Op::Gemm | Op::ChannelAffine | Op::Rnn(_) => {
-                return Err(Finding::unsupported(format!("{op:?} is not written as TensorFlow ops")));
+                return Err(Finding::unsupported(format!(
+                    "{op:?} is not written as TensorFlow ops"
+                )));
             }
         };
         Ok(vec![single])
@@ -213,7 +276,12 @@ impl<'b> Lowering<'b> {
     /// A value for formulas to use, of which only the type is known.
     pub fn lift(&mut self, held: Held) -> Expr<'b> {
         let outputs = vec![held.wire.dtype.plain().unwrap_or(DType::F32)];
-        let opaque = Custom { domain: String::new(), name: String::new(), attributes: Vec::new(), outputs };
+        let opaque = Custom {
+            domain: String::new(),
+            name: String::new(),
+            attributes: Vec::new(),
+            outputs,
+        };
         let value = self.b.emit(Op::Custom(Rc::new(opaque)), &[]);
         self.frame.held.insert(value.id(), held);
         value
@@ -230,24 +298,42 @@ impl<'b> Lowering<'b> {
         }
         if let Some(tensor) = value.constant() {
             let is_weight = tensor.len() > MAX_INLINE;
-            let home = self.outer.first_mut().filter(|_| is_weight).unwrap_or(&mut self.frame);
-            let name = if tensor.len() > MAX_SETTING { &value.origin().name } else { "Const" };
-            home.held
-                .entry(id)
-                .or_insert_with(|| Held { wire: home.body.constant(name, tensor), order: None });
+            let home = self
+                .outer
+                .first_mut()
+                .filter(|_| is_weight)
+                .unwrap_or(&mut self.frame);
+            let name = if tensor.len() > MAX_SETTING {
+                &value.origin().name
+            } else {
+                "Const"
+            };
+            home.held.entry(id).or_insert_with(|| Held {
+                wire: home.body.constant(name, tensor),
+                order: None,
+            });
         }
         if let Some(held) = self.frame.held.get(&id) {
             return held.clone();
         }
-        if let Some(depth) = self.outer.iter().rposition(|frame| frame.held.contains_key(&id)) {
+        if let Some(depth) = self
+            .outer
+            .iter()
+            .rposition(|frame| frame.held.contains_key(&id))
+        {
             let Held { wire, order } = self.outer[depth].held[&id].clone();
             let inner = self.outer[depth + 1..].iter_mut().chain([&mut self.frame]);
-            return Held { wire: inner.fold(wire, |wire, frame| frame.capture(wire)), order };
+            return Held {
+                wire: inner.fold(wire, |wire, frame| frame.capture(wire)),
+                order,
+            };
         }
         match value.def() {
             Some(applied) => self.visit(&applied),
             None => {
-                self.refuse(Finding::unsupported("it needs the size of a tensor that is not an input"));
+                self.refuse(Finding::unsupported(
+                    "it needs the size of a tensor that is not an input",
+                ));
                 return self.held(self.stand_in(value));
             }
         }
@@ -261,7 +347,10 @@ impl<'b> Lowering<'b> {
         if let Some(&transposed) = self.frame.transposed.get(&(wire, order.clone())) {
             return transposed;
         }
-        let axes = self.b.constant(Tensor::from_ints(DType::I32, order.iter().map(|&axis| axis as i64)));
+        let axes = self.b.constant(Tensor::from_ints(
+            DType::I32,
+            order.iter().map(|&axis| axis as i64),
+        ));
         let inputs = vec![wire, self.wire(axes)];
         let transposed = self.apply("Transpose", inputs, attrs![], 1)[0];
         self.frame.transposed.insert((wire, order), transposed);
@@ -282,7 +371,10 @@ impl<'b> Lowering<'b> {
         count: usize,
     ) -> Vec<Expr<'b>> {
         let inputs = inputs.iter().map(|&input| self.wire(input)).collect();
-        self.apply(op, inputs, attr, count).into_iter().map(|wire| self.lift_wire(wire)).collect()
+        self.apply(op, inputs, attr, count)
+            .into_iter()
+            .map(|wire| self.lift_wire(wire))
+            .collect()
     }
 
     /// Adds a node with the type attributes that its inputs imply, between casts if it has no kernel for them.
@@ -294,24 +386,41 @@ impl<'b> Lowering<'b> {
         count: usize,
     ) -> Vec<Wire> {
         let kernel = Kernel::of(op).expect("each op that we write is in the table");
-        let keys = (0..inputs.len()).map(|at| kernel.input_type(at, inputs.len())).collect_vec();
-        let typed = keys.iter().zip(&inputs).filter(|(key, _)| **key != "-").unique_by(|(key, _)| **key);
-        attr.extend(typed.map(|(&key, wire)| AttrEntry { key: key.into(), value: wire.dtype.into() }));
+        let keys = (0..inputs.len())
+            .map(|at| kernel.input_type(at, inputs.len()))
+            .collect_vec();
+        let typed = keys
+            .iter()
+            .zip(&inputs)
+            .filter(|(key, _)| **key != "-")
+            .unique_by(|(key, _)| **key);
+        attr.extend(typed.map(|(&key, wire)| AttrEntry {
+            key: key.into(),
+            value: wire.dtype.into(),
+        }));
         let type_in = |attr: &[AttrEntry], key: &str| {
             let declared = || attr.iter().find(|entry| entry.key == key)?.value.r#type;
             key.parse().ok().or_else(declared).map(DataType)
         };
         let output_types = |attr: &[AttrEntry]| {
             let key = |at: usize| kernel.outputs[at.min(kernel.outputs.len() - 1)].1;
-            (0..count).map(|at| type_in(attr, key(at)).expect("each output's type is given")).collect_vec()
+            (0..count)
+                .map(|at| type_in(attr, key(at)).expect("each output's type is given"))
+                .collect_vec()
         };
         let wanted = output_types(&attr);
         if let Some(dtype) = type_in(&attr, kernel.main).and_then(DataType::plain) {
             let working = kernel.working_type(dtype).unwrap_or_else(|| {
-                self.refuse(Finding::unsupported(format!("TensorFlow 1.15 cannot run {op} on {dtype}")));
+                self.refuse(Finding::unsupported(format!(
+                    "TensorFlow 1.15 cannot run {op} on {dtype}"
+                )));
                 dtype
             });
-            for (wire, _) in inputs.iter_mut().zip(&keys).filter(|(_, key)| **key == kernel.main) {
+            for (wire, _) in inputs
+                .iter_mut()
+                .zip(&keys)
+                .filter(|(_, key)| **key == kernel.main)
+            {
                 *wire = self.convert(*wire, working.into());
             }
             attr.iter_mut()
@@ -320,16 +429,41 @@ impl<'b> Lowering<'b> {
         }
         let computed = output_types(&attr);
         let origin = self.b.origin();
-        let is_named = origin.name.rsplit('/').next().is_some_and(|last| last.starts_with(op));
-        let name = if is_named { origin.name.clone() } else { format!("{}/{op}", origin.name) };
-        let node = self.frame.body.add(&name, kernel.op, inputs, attr, computed[0]).node;
+        let is_named = origin
+            .name
+            .rsplit('/')
+            .next()
+            .is_some_and(|last| last.starts_with(op));
+        let name = if is_named {
+            origin.name.clone()
+        } else {
+            format!("{}/{op}", origin.name)
+        };
+        let node = self
+            .frame
+            .body
+            .add(&name, kernel.op, inputs, attr, computed[0])
+            .node;
         (0..count)
-            .map(|output| self.convert(Wire { node, output, dtype: computed[output] }, wanted[output]))
+            .map(|output| {
+                self.convert(
+                    Wire {
+                        node,
+                        output,
+                        dtype: computed[output],
+                    },
+                    wanted[output],
+                )
+            })
             .collect()
     }
 
     fn convert(&mut self, wire: Wire, dtype: DataType) -> Wire {
-        if wire.dtype == dtype { wire } else { self.apply("Cast", vec![wire], attrs![DstT = dtype], 1)[0] }
+        if wire.dtype == dtype {
+            wire
+        } else {
+            self.apply("Cast", vec![wire], attrs![DstT = dtype], 1)[0]
+        }
     }
 }
 

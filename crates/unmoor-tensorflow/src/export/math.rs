@@ -20,7 +20,9 @@ impl<'b> Lowering<'b> {
             Unary::LeakyRelu(alpha) => return x.less(0).select(x * f64::from(alpha.0), x),
             Unary::Elu(alpha) if alpha.0 == 1.0 => "Elu",
             Unary::Elu(alpha) => {
-                return x.less(0).select(x.unary(Unary::Elu(1.0.into())) * f64::from(alpha.0), x);
+                return x
+                    .less(0)
+                    .select(x.unary(Unary::Elu(1.0.into())) * f64::from(alpha.0), x);
             }
             Unary::Gelu => return x * 0.5 * (x / -SQRT_2).unary(Unary::Erfc),
             Unary::GeluTanh => {
@@ -35,7 +37,9 @@ impl<'b> Lowering<'b> {
             Unary::Abs | Unary::Relu if x.dtype().is_unsigned() => return x,
             // TensorFlow 1.15 gives 0 for NaN.
             Unary::Sign if x.dtype().is_float() => {
-                return x.unary(Unary::IsNan).select(x, self.op("Sign", &[x], attrs![]));
+                return x
+                    .unary(Unary::IsNan)
+                    .select(x, self.op("Sign", &[x], attrs![]));
             }
             Unary::Not => "LogicalNot",
             // The others have their TensorFlow names.
@@ -83,22 +87,39 @@ impl<'b> Lowering<'b> {
     }
 
     pub(super) fn reduce(&mut self, kind: Reduction, keep: bool, x: &[Expr<'b>]) -> Expr<'b> {
-        let axes = if x[1].is_absent() { x[0].shape().positions(0) } else { x[1] };
+        let axes = if x[1].is_absent() {
+            x[0].shape().positions(0)
+        } else {
+            x[1]
+        };
         // TensorFlow sums in the type of the elements, and would overflow where the mean does not.
-        let is_narrow = kind == Reduction::Mean && x[0].dtype().is_integer() && x[0].dtype().width() < 8;
+        let is_narrow =
+            kind == Reduction::Mean && x[0].dtype().is_integer() && x[0].dtype().width() < 8;
         let terms = if is_narrow { x[0].long() } else { x[0] };
-        self.op(&format!("{kind:?}"), &[terms, narrow(axes)], attrs![keep_dims = keep]).cast(x[0].dtype())
+        self.op(
+            &format!("{kind:?}"),
+            &[terms, narrow(axes)],
+            attrs![keep_dims = keep],
+        )
+        .cast(x[0].dtype())
     }
 
     pub(super) fn softmax(&mut self, x: Expr<'b>, axis: i64, log: bool) -> Expr<'b> {
         let op = if log { "LogSoftmax" } else { "Softmax" };
         match x.rank() {
             _ if axis == -1 => self.op(op, &[x], attrs![]),
-            Some(rank) => self.op(op, &[x.move_axis(axis, -1)], attrs![]).with_rank(rank).move_axis(-1, axis),
+            Some(rank) => self
+                .op(op, &[x.move_axis(axis, -1)], attrs![])
+                .with_rank(rank)
+                .move_axis(-1, axis),
             None => {
                 let shifted = x - x.reduce(Reduction::Max, &[axis], true);
                 let total = shifted.exp().reduce(Reduction::Sum, &[axis], true);
-                if log { shifted - total.log() } else { shifted.exp() / total }
+                if log {
+                    shifted - total.log()
+                } else {
+                    shifted.exp() / total
+                }
             }
         }
     }
@@ -118,38 +139,69 @@ impl<'b> Lowering<'b> {
 
     /// TensorFlow's op takes two operands at most.
     pub(super) fn einsum(&mut self, equation: &str, x: &[Expr<'b>]) -> Lowered<Expr<'b>> {
-        let (terms, result) =
-            equation.split_once("->").ok_or_else(|| Finding::invalid("the equation has no result"))?;
+        let (terms, result) = equation
+            .split_once("->")
+            .ok_or_else(|| Finding::invalid("the equation has no result"))?;
         let terms = terms.split(',').collect_vec();
         if x.len() <= 2 {
             return Ok(self.op("Einsum", x, attrs![equation = equation, N = x.len() as i64]));
         }
         let (pair, rest) = (terms[..2].join(","), terms[2..].join(","));
-        let is_needed =
-            |label: &char| label.is_alphabetic() && (rest.contains(*label) || result.contains(*label));
+        let is_needed = |label: &char| {
+            label.is_alphabetic() && (rest.contains(*label) || result.contains(*label))
+        };
         let batch = if pair.contains("...") { "..." } else { "" };
-        let kept = format!("{batch}{}", pair.chars().filter(is_needed).unique().join(""));
+        let kept = format!(
+            "{batch}{}",
+            pair.chars().filter(is_needed).unique().join("")
+        );
         let product = self.einsum(&format!("{pair}->{kept}"), &x[..2])?;
-        self.einsum(&format!("{kept},{rest}->{result}"), &[&[product], &x[2..]].concat())
+        self.einsum(
+            &format!("{kept},{rest}->{result}"),
+            &[&[product], &x[2..]].concat(),
+        )
     }
 
     pub(super) fn fourier(&mut self, x: Expr<'b>, inverse: bool, one_sided: bool) -> Expr<'b> {
-        let part = if x.dtype() == DType::F64 { DType::F64 } else { DType::F32 };
+        let part = if x.dtype() == DType::F64 {
+            DType::F64
+        } else {
+            DType::F32
+        };
         let real = x.cast(part).at(0, 2);
-        let imaginary =
-            if x.known_size(2) == Some(1) { self.b.scalar(part, 0.0) } else { x.cast(part).at(1, 2) };
-        let signal = self.op("Complex", &[real, imaginary], attrs![Tout = DataType::complex_of(part)]);
+        let imaginary = if x.known_size(2) == Some(1) {
+            self.b.scalar(part, 0.0)
+        } else {
+            x.cast(part).at(1, 2)
+        };
+        let signal = self.op(
+            "Complex",
+            &[real, imaginary],
+            attrs![Tout = DataType::complex_of(part)],
+        );
         let spectrum = self.op(if inverse { "IFFT" } else { "FFT" }, &[signal], attrs![]);
         let parts = ["Real", "Imag"].map(|op| self.op(op, &[spectrum], attrs![Tout = part]));
         let whole = self.b.stack(&parts, 2).cast(x.dtype());
-        if one_sided { whole.slice(1, 0, x.size(1) / 2 + 1) } else { whole }
+        if one_sided {
+            whole.slice(1, 0, x.size(1) / 2 + 1)
+        } else {
+            whole
+        }
     }
 }
 
 pub(super) fn layer_norm<'b>(x: &[Expr<'b>], axis: i64, epsilon: f32) -> Expr<'b> {
     let dtype = x[0].dtype();
-    let wide = if dtype == DType::F64 { x[0] } else { x[0].cast(DType::F32) };
+    let wide = if dtype == DType::F64 {
+        x[0]
+    } else {
+        x[0].cast(DType::F32)
+    };
     let (mean, variance) = wide.moments(&(axis..0).collect_vec());
     let scaled = ((wide - mean) * (variance + f64::from(epsilon)).rsqrt()).cast(dtype) * x[1];
-    if x[2].is_absent() { scaled } else { scaled + x[2] }
+    if x[2].is_absent() {
+        scaled
+    } else {
+        scaled + x[2]
+    }
 }

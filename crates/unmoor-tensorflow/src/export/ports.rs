@@ -18,13 +18,16 @@ const PYTHON_KEYWORDS: &str = "False None True and as assert async await break c
 /// a keyword, and on two that come out alike. This renames those inputs, with a warning for each.
 pub fn rename_unloadable_inputs(model: &mut Model) -> Vec<Finding> {
     let (mut parameters, mut warnings) = (Names::default(), Vec::new());
-    PYTHON_KEYWORDS.split_whitespace().for_each(|keyword| _ = parameters.unique(keyword));
+    PYTHON_KEYWORDS
+        .split_whitespace()
+        .for_each(|keyword| _ = parameters.unique(keyword));
     for port in &mut model.inputs {
         let wanted = port.name.replace(|c: char| !c.is_alphanumeric(), "_");
         let parameter = parameters.unique(&wanted);
         if parameter != wanted {
-            let cause =
-                format!("tf.saved_model.load cannot take this name, so the input is called '{parameter}'");
+            let cause = format!(
+                "tf.saved_model.load cannot take this name, so the input is called '{parameter}'"
+            );
             let advice = "Choose another name with --rename-inputs.";
             warnings.push(Finding::new(Code::RenamedOutput, cause, advice).at(&port.name));
             port.name = parameter;
@@ -45,10 +48,19 @@ pub(super) fn lower(model: &Model) -> Result<Graph, Vec<Finding>> {
         let input = b.expr(port.value);
         let default = model.defaults.iter().find(|(fed, _)| *fed == port.value);
         let default = default.map(|&(_, default)| lowering.wire(b.expr(default)));
-        let op = if default.is_some() { "PlaceholderWithDefault" } else { "Placeholder" };
+        let op = if default.is_some() {
+            "PlaceholderWithDefault"
+        } else {
+            "Placeholder"
+        };
         let (dtype, shape) = (DataType::from(input.dtype()), shape_of(input));
         let attr = attrs![dtype = dtype, shape = shape];
-        ends.push(lowering.frame.body.add(node_of(port), op, Vec::from_iter(default), attr, dtype));
+        ends.push(
+            lowering
+                .frame
+                .body
+                .add(node_of(port), op, Vec::from_iter(default), attr, dtype),
+        );
         lowering.bind(port.value, ends[ends.len() - 1]);
     }
     lowering.run(Scope::ROOT);
@@ -56,10 +68,16 @@ pub(super) fn lower(model: &Model) -> Result<Graph, Vec<Finding>> {
         let output = b.expr(port.value);
         b.set_origin(output.origin());
         let mut wire = lowering.wire(output);
-        if !model.inputs.iter().any(|input| (input.value, &input.name) == (port.value, &port.name)) {
+        if !model
+            .inputs
+            .iter()
+            .any(|input| (input.value, &input.name) == (port.value, &port.name))
+        {
             wire = lowering.frame.body.identity(node_of(port), wire);
             // TensorFlow's own inference often knows less.
-            lowering.frame.body.nodes[wire.node].attr.extend(attrs![_output_shapes = vec![shape_of(output)]]);
+            lowering.frame.body.nodes[wire.node]
+                .attr
+                .extend(attrs![_output_shapes = vec![shape_of(output)]]);
         }
         ends.push(wire);
     }
@@ -77,11 +95,23 @@ pub(super) fn lower(model: &Model) -> Result<Graph, Vec<Finding>> {
             tensor_shape,
             ..TensorInfo::default()
         };
-        TensorInfoEntry { key: port.name.clone(), value }
+        TensorInfoEntry {
+            key: port.name.clone(),
+            value,
+        }
     };
     let ports = model.inputs.iter().chain(&model.outputs);
     let mut inputs = ports.zip(&ends).zip(end_names).map(describe).collect_vec();
     let outputs = inputs.split_off(model.inputs.len());
-    let signature = SignatureDef { inputs, outputs, method_name: "tensorflow/serving/predict".into() };
-    Ok(Graph { nodes, names, functions: lowering.functions, signature })
+    let signature = SignatureDef {
+        inputs,
+        outputs,
+        method_name: "tensorflow/serving/predict".into(),
+    };
+    Ok(Graph {
+        nodes,
+        names,
+        functions: lowering.functions,
+        signature,
+    })
 }

@@ -70,16 +70,19 @@ pub(super) struct Thawed {
 
 impl Thawed {
     pub fn of(frozen: Vec<Written>, names: Names) -> Self {
-        let mut thawed = Self { names, ..Self::default() };
+        let mut thawed = Self {
+            names,
+            ..Self::default()
+        };
         for (mut node, tensor) in frozen {
             match tensor {
                 Some(weight) if weight.dtype().is_float() && weight.len() > MAX_SETTING => {
                     thawed.add_variable(node.name, weight);
                 }
                 tensor => {
-                    node.input
-                        .iter_mut()
-                        .for_each(|input| *input = thawed.reads.get(input).unwrap_or(input).clone());
+                    node.input.iter_mut().for_each(|input| {
+                        *input = thawed.reads.get(input).unwrap_or(input).clone()
+                    });
                     thawed.nodes.push((node, tensor));
                 }
             }
@@ -92,7 +95,15 @@ impl Thawed {
 
     fn add(&mut self, name: &str, op: &str, input: Vec<String>, attr: Vec<AttrEntry>) -> String {
         let name = self.names.unique(name);
-        self.nodes.push((NodeDef { name: name.clone(), op: op.into(), input, attr }, None));
+        self.nodes.push((
+            NodeDef {
+                name: name.clone(),
+                op: op.into(),
+                input,
+                attr,
+            },
+            None,
+        ));
         name
     }
 
@@ -102,48 +113,104 @@ impl Thawed {
         strings: impl IntoIterator<Item = String>,
         shape: &[usize],
     ) -> String {
-        let tensor = Tensor::from_strings(strings.into_iter().map(Into::into).collect()).reshape(shape);
-        self.add(name, "Const", Vec::new(), attrs![dtype = DType::Str, value = TensorProto::of(&tensor)])
+        let tensor =
+            Tensor::from_strings(strings.into_iter().map(Into::into).collect()).reshape(shape);
+        self.add(
+            name,
+            "Const",
+            Vec::new(),
+            attrs![dtype = DType::Str, value = TensorProto::of(&tensor)],
+        )
     }
 
     fn add_variable(&mut self, name: String, weight: Tensor) {
         let (dtype, shape) = (weight.dtype(), TensorProto::outline(&weight).tensor_shape);
         let attr = attrs![dtype = dtype, shape = shape, shared_name = &*name];
-        self.nodes
-            .push((NodeDef { name: name.clone(), op: "VarHandleOp".into(), input: Vec::new(), attr }, None));
-        let read =
-            self.add(&format!("{name}/Read"), "ReadVariableOp", vec![name.clone()], attrs![dtype = dtype]);
+        self.nodes.push((
+            NodeDef {
+                name: name.clone(),
+                op: "VarHandleOp".into(),
+                input: Vec::new(),
+                attr,
+            },
+            None,
+        ));
+        let read = self.add(
+            &format!("{name}/Read"),
+            "ReadVariableOp",
+            vec![name.clone()],
+            attrs![dtype = dtype],
+        );
         self.reads.insert(name.clone(), read);
         self.weights.insert(name, weight);
     }
 
     fn add_saver(&mut self) {
-        let (keys, types): (Vec<_>, Vec<_>) =
-            self.weights.iter().map(|(name, weight)| (name.clone(), DataType::from(weight.dtype()))).unzip();
+        let (keys, types): (Vec<_>, Vec<_>) = self
+            .weights
+            .iter()
+            .map(|(name, weight)| (name.clone(), DataType::from(weight.dtype())))
+            .unzip();
         let default = self.add_strings("save/filename", ["model".to_owned()], &[]);
         let attr = attrs![dtype = DType::Str, shape = TensorShapeProto::default()];
         let filename = self.add("save/Const", "PlaceholderWithDefault", vec![default], attr);
         let request = vec![
             filename.clone(),
             self.add_strings("save/tensor_names", keys.clone(), &[keys.len()]),
-            self.add_strings("save/shape_and_slices", vec![String::new(); keys.len()], &[keys.len()]),
+            self.add_strings(
+                "save/shape_and_slices",
+                vec![String::new(); keys.len()],
+                &[keys.len()],
+            ),
         ];
-        let values = request.iter().chain(keys.iter().map(|key| &self.reads[key])).cloned().collect();
-        let save = self.add("save/SaveV2", "SaveV2", values, attrs![dtypes = types.clone()]);
+        let values = request
+            .iter()
+            .chain(keys.iter().map(|key| &self.reads[key]))
+            .cloned()
+            .collect();
+        let save = self.add(
+            "save/SaveV2",
+            "SaveV2",
+            values,
+            attrs![dtypes = types.clone()],
+        );
         let after_save = vec![filename.clone(), format!("^{save}")];
-        let saved = self.add("save/control_dependency", "Identity", after_save, attrs![T = DType::Str]);
-        let restore = self.add("save/RestoreV2", "RestoreV2", request, attrs![dtypes = types.clone()]);
+        let saved = self.add(
+            "save/control_dependency",
+            "Identity",
+            after_save,
+            attrs![T = DType::Str],
+        );
+        let restore = self.add(
+            "save/RestoreV2",
+            "RestoreV2",
+            request,
+            attrs![dtypes = types.clone()],
+        );
         let declare = |(at, (key, dtype)): (usize, (String, DataType))| {
             let inputs = vec![key.clone(), format!("{restore}:{at}")];
             VariableDef {
-                initializer_name: self.add("save/Assign", "AssignVariableOp", inputs, attrs![dtype = dtype]),
+                initializer_name: self.add(
+                    "save/Assign",
+                    "AssignVariableOp",
+                    inputs,
+                    attrs![dtype = dtype],
+                ),
                 variable_name: format!("{key}:0"),
                 snapshot_name: format!("{}:0", self.reads[&key]),
                 is_resource: true,
             }
         };
-        let value = keys.into_iter().zip(types).enumerate().map(declare).collect_vec();
-        let assignments = value.iter().map(|variable| format!("^{}", variable.initializer_name)).collect();
+        let value = keys
+            .into_iter()
+            .zip(types)
+            .enumerate()
+            .map(declare)
+            .collect_vec();
+        let assignments = value
+            .iter()
+            .map(|variable| format!("^{}", variable.initializer_name))
+            .collect();
         self.restoration = Restoration {
             saver_def: Some(SaverDef {
                 filename_tensor_name: format!("{filename}:0"),
@@ -151,8 +218,13 @@ impl Thawed {
                 restore_op_name: self.add("save/restore_all", "NoOp", assignments, attrs![]),
                 version: 2,
             }),
-            collection_def: [("variables".into(), CollectionDef { bytes_list: VariableList { value } })]
-                .into(),
+            collection_def: [(
+                "variables".into(),
+                CollectionDef {
+                    bytes_list: VariableList { value },
+                },
+            )]
+            .into(),
         };
     }
 }

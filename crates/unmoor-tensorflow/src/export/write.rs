@@ -43,10 +43,13 @@ impl Graph {
     /// A warning for each input or output whose tensor could not have its name.
     pub fn renamed_tensors(&self) -> Vec<Finding> {
         let ends = self.signature.inputs.iter().chain(&self.signature.outputs);
-        let renamed =
-            ends.filter(|end| end.value.name != end.key && end.value.name != format!("{}:0", end.key));
+        let renamed = ends
+            .filter(|end| end.value.name != end.key && end.value.name != format!("{}:0", end.key));
         let warning = |end: &TensorInfoEntry| {
-            let cause = format!("in the frozen graph this tensor is called '{}'", end.value.name);
+            let cause = format!(
+                "in the frozen graph this tensor is called '{}'",
+                end.value.name
+            );
             Finding::new(
                 Code::RenamedOutput,
                 cause,
@@ -59,36 +62,65 @@ impl Graph {
 
     /// The graph as a SavedModel, with its weights as variables.
     pub fn into_saved_model(mut self) -> Result<SavedModelFiles, Finding> {
-        let thawed = Thawed::of(std::mem::take(&mut self.nodes), std::mem::take(&mut self.names));
+        let thawed = Thawed::of(
+            std::mem::take(&mut self.nodes),
+            std::mem::take(&mut self.names),
+        );
         let graph = self.graph_def(&thawed.nodes);
         let meta_graph = MetaGraphDef {
-            meta_info_def: MetaInfoDef { tags: vec!["serve".into()], ..MetaInfoDef::default() },
-            signature_def: vec![SignatureEntry { key: "serving_default".into(), value: self.signature }],
+            meta_info_def: MetaInfoDef {
+                tags: vec!["serve".into()],
+                ..MetaInfoDef::default()
+            },
+            signature_def: vec![SignatureEntry {
+                key: "serving_default".into(),
+                value: self.signature,
+            }],
             ..MetaGraphDef::default()
         };
-        let meta_graph = [meta_graph.encode_to_vec(), thawed.restoration.encode_to_vec()].concat();
+        let meta_graph = [
+            meta_graph.encode_to_vec(),
+            thawed.restoration.encode_to_vec(),
+        ]
+        .concat();
         let meta_graph = Piece::nest(meta_graph, field::META_GRAPH_GRAPH, graph);
-        let head = SavedModel { saved_model_schema_version: 1, meta_graphs: Vec::new() };
-        let whole = Piece::nest(head.encode_to_vec(), field::SAVED_MODEL_META_GRAPH, meta_graph);
-        Ok(SavedModelFiles { graph: within_limit(whole, "Write ONNX.")?, variables: thawed.weights })
+        let head = SavedModel {
+            saved_model_schema_version: 1,
+            meta_graphs: Vec::new(),
+        };
+        let whole = Piece::nest(
+            head.encode_to_vec(),
+            field::SAVED_MODEL_META_GRAPH,
+            meta_graph,
+        );
+        Ok(SavedModelFiles {
+            graph: within_limit(whole, "Write ONNX.")?,
+            variables: thawed.weights,
+        })
     }
 
     fn graph_def(&self, nodes: &[Written]) -> Vec<Piece> {
-        let function = self.functions.iter().map(|function| function.encode_to_vec().into()).collect();
+        let function = self
+            .functions
+            .iter()
+            .map(|function| function.encode_to_vec().into())
+            .collect();
         let rest = GraphDef {
             node: Vec::new(),
             library: Some(FunctionDefLibrary { function }),
             versions: Some(VersionDef { producer: PRODUCER }),
         };
-        let nodes = nodes
-            .iter()
-            .flat_map(|(node, tensor)| Piece::nest(Vec::new(), field::GRAPH_NODE, node_def(node, tensor)));
+        let nodes = nodes.iter().flat_map(|(node, tensor)| {
+            Piece::nest(Vec::new(), field::GRAPH_NODE, node_def(node, tensor))
+        });
         nodes.chain([Piece::Bytes(rest.encode_to_vec())]).collect()
     }
 }
 
 fn node_def(node: &NodeDef, tensor: &Option<Tensor>) -> Vec<Piece> {
-    let Some(tensor) = tensor else { return vec![Piece::Bytes(node.encode_to_vec())] };
+    let Some(tensor) = tensor else {
+        return vec![Piece::Bytes(node.encode_to_vec())];
+    };
     let proto = match tensor.dtype() {
         DType::Str => vec![Piece::Bytes(TensorProto::of(tensor).encode_to_vec())],
         _ => Piece::nest(
@@ -97,8 +129,16 @@ fn node_def(node: &NodeDef, tensor: &Option<Tensor>) -> Vec<Piece> {
             vec![Piece::Tensor(tensor.clone())],
         ),
     };
-    let key = StringEntry { key: "value".into(), value: String::new() }.encode_to_vec();
-    let entry = Piece::nest(key, field::ENTRY_VALUE, Piece::nest(Vec::new(), field::ATTR_TENSOR, proto));
+    let key = StringEntry {
+        key: "value".into(),
+        value: String::new(),
+    }
+    .encode_to_vec();
+    let entry = Piece::nest(
+        key,
+        field::ENTRY_VALUE,
+        Piece::nest(Vec::new(), field::ATTR_TENSOR, proto),
+    );
     Piece::nest(node.encode_to_vec(), field::NODE_ATTR, entry)
 }
 
@@ -106,7 +146,8 @@ fn within_limit(message: Vec<Piece>, advice: &str) -> Result<Vec<Piece>, Finding
     match Piece::total_size(&message) {
         ..=Piece::MAX_MESSAGE => Ok(message),
         size => {
-            let cause = format!("the graph comes to {size} bytes, and TensorFlow reads none of over 2 GB");
+            let cause =
+                format!("the graph comes to {size} bytes, and TensorFlow reads none of over 2 GB");
             Err(Finding::new(Code::TooLarge, cause, advice))
         }
     }

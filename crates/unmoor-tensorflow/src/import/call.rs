@@ -34,8 +34,15 @@ const INERT: &[&str] = &[
     "validate_shape",
 ];
 /// Type attributes that choose the type of an output, unlike the rest.
-const CHOOSING: &[&str] =
-    &["DstT", "Targmax", "out_idx", "out_type", "output_dtype", "output_type", "index_type"];
+const CHOOSING: &[&str] = &[
+    "DstT",
+    "Targmax",
+    "out_idx",
+    "out_type",
+    "output_dtype",
+    "output_type",
+    "index_type",
+];
 
 pub struct Call<'a, 'g, 'b> {
     pub importer: &'a Importer<'g, 'b>,
@@ -53,7 +60,13 @@ impl<'a, 'g, 'b> Call<'a, 'g, 'b> {
         items: Vec<Item<'b>>,
         read: &'a Cell<u64>,
     ) -> Self {
-        Self { importer, b: importer.b, node, items, read }
+        Self {
+            importer,
+            b: importer.b,
+            node,
+            items,
+            read,
+        }
     }
 
     /// The same node with other inputs.
@@ -105,10 +118,13 @@ impl<'a, 'g, 'b> Call<'a, 'g, 'b> {
     pub fn input(&self, position: usize) -> Result<Expr<'b>> {
         match self.data(position)? {
             Item::Value(value) if !value.is_refused() => Ok(value),
-            Item::Complex(..) => {
-                Err(Finding::unsupported(format!("{} is not supported on complex numbers", self.kind())))
-            }
-            _ => Err(Finding::unsupported(format!("input {position} is not a tensor"))),
+            Item::Complex(..) => Err(Finding::unsupported(format!(
+                "{} is not supported on complex numbers",
+                self.kind()
+            ))),
+            _ => Err(Finding::unsupported(format!(
+                "input {position} is not a tensor"
+            ))),
         }
     }
 
@@ -129,12 +145,16 @@ impl<'a, 'g, 'b> Call<'a, 'g, 'b> {
     pub fn handle(&self, position: usize) -> Result<Handle> {
         match self.item(position)? {
             Item::Handle(handle) => Ok(handle),
-            _ => Err(Finding::unsupported("it is not fixed which variable or table this node uses")),
+            _ => Err(Finding::unsupported(
+                "it is not fixed which variable or table this node uses",
+            )),
         }
     }
 
     fn varies<T>(what: &str) -> Result<T> {
-        Err(Finding::unsupported(format!("the {what} must be known before the model runs, and is computed")))
+        Err(Finding::unsupported(format!(
+            "the {what} must be known before the model runs, and is computed"
+        )))
     }
 
     /// An input that must be constant integers.
@@ -153,14 +173,21 @@ impl<'a, 'g, 'b> Call<'a, 'g, 'b> {
     pub fn fixed_int(&self, position: usize, what: &str) -> Result<i64> {
         match self.fixed_ints(position, what)?[..] {
             [int] if int.unsigned_abs() <= i32::MAX as u64 => Ok(int),
-            _ => Err(Finding::invalid(format!("the {what} is not one small number"))),
+            _ => Err(Finding::invalid(format!(
+                "the {what} is not one small number"
+            ))),
         }
     }
 
     /// An input that must be constant strings.
     pub fn fixed_strings(&self, position: usize, what: &str) -> Result<Vec<Bytes>> {
-        let strings = self.input(position)?.constant().map(|tensor| tensor.strings().to_vec());
-        strings.filter(|strings| !strings.is_empty()).map_or_else(|| Self::varies(what), Ok)
+        let strings = self
+            .input(position)?
+            .constant()
+            .map(|tensor| tensor.strings().to_vec());
+        strings
+            .filter(|strings| !strings.is_empty())
+            .map_or_else(|| Self::varies(what), Ok)
     }
 
     pub fn attr(&self, name: &str) -> Option<&'g AttrValue> {
@@ -192,7 +219,8 @@ impl<'a, 'g, 'b> Call<'a, 'g, 'b> {
 
     /// An axis, or another attribute that is a small number.
     pub fn small(&self, name: &str, default: i64) -> i64 {
-        self.int(name, default).clamp(i32::MIN.into(), i32::MAX.into())
+        self.int(name, default)
+            .clamp(i32::MIN.into(), i32::MAX.into())
     }
 
     /// An attribute that counts outputs or elements, and has no default.
@@ -223,7 +251,9 @@ impl<'a, 'g, 'b> Call<'a, 'g, 'b> {
 
     pub fn list(&self, name: &str) -> &'g ListValue {
         static EMPTY: std::sync::LazyLock<ListValue> = std::sync::LazyLock::new(ListValue::default);
-        self.attr(name).and_then(|value| value.list.as_deref()).unwrap_or(&EMPTY)
+        self.attr(name)
+            .and_then(|value| value.list.as_deref())
+            .unwrap_or(&EMPTY)
     }
 
     pub fn data_type(&self, name: &str) -> Option<DataType> {
@@ -232,7 +262,9 @@ impl<'a, 'g, 'b> Call<'a, 'g, 'b> {
 
     pub fn dtype(&self, name: &str, default: DType) -> Result<DType> {
         let data_type = self.data_type(name).unwrap_or(default.into());
-        data_type.plain().ok_or_else(|| Finding::unsupported(format!("ONNX has no {data_type} tensors")))
+        data_type
+            .plain()
+            .ok_or_else(|| Finding::unsupported(format!("ONNX has no {data_type} tensors")))
     }
 
     /// A shape attribute, negative where it is unknown.
@@ -241,11 +273,16 @@ impl<'a, 'g, 'b> Call<'a, 'g, 'b> {
     }
 
     pub fn function(&self, name: &str) -> Result<&'g str> {
-        self.attr(name).and_then(|value| Some(&*value.func.as_ref()?.name)).ok_or_else(|| Self::missing(name))
+        self.attr(name)
+            .and_then(|value| Some(&*value.func.as_ref()?.name))
+            .ok_or_else(|| Self::missing(name))
     }
 
     /// The refusal of an attribute's value.
     pub fn unsupported<T>(&self, name: &str, value: impl std::fmt::Display) -> Result<T> {
-        Err(Finding::unsupported(format!("{} is not supported with {name} = {value}", self.kind())))
+        Err(Finding::unsupported(format!(
+            "{} is not supported with {name} = {value}",
+            self.kind()
+        )))
     }
 }

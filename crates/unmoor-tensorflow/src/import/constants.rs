@@ -19,7 +19,9 @@ impl<'g, 'b> Importer<'g, 'b> {
         if let Some(repetition) = proto.repetition() {
             return Ok(self.repeated(repetition));
         }
-        let constant = proto.constant(&self.source.blob).map_err(Finding::invalid)?;
+        let constant = proto
+            .constant(&self.source.blob)
+            .map_err(Finding::invalid)?;
         if !self.is_at_top() || self.nesting.get() > 0 {
             self.constants.borrow_mut().insert(proto, constant.clone());
         }
@@ -28,11 +30,21 @@ impl<'g, 'b> Importer<'g, 'b> {
 
     /// The runtime does the repeating, as for a Fill, so the result is no larger than the file.
     fn repeated(&self, Repetition { listed, shape }: Repetition) -> Item<'b> {
-        let (b, more) = (self.b, shape.iter().product::<usize>() - listed.tensor.shape()[0]);
-        let shape = b.ints(&shape.into_iter().map(|size| size as i64).collect::<Vec<_>>());
+        let (b, more) = (
+            self.b,
+            shape.iter().product::<usize>() - listed.tensor.shape()[0],
+        );
+        let shape = b.ints(
+            &shape
+                .into_iter()
+                .map(|size| size as i64)
+                .collect::<Vec<_>>(),
+        );
         let fill = |part: Expr<'b>| match part.known_size(0) {
             Some(1) => part.sole().broadcast(shape),
-            _ => b.concat(&[part, part.at(-1, 0).broadcast(b.ints(&[more as i64]))], 0).reshape(shape),
+            _ => b
+                .concat(&[part, part.at(-1, 0).broadcast(b.ints(&[more as i64]))], 0)
+                .reshape(shape),
         };
         let item = Item::constant(b, listed);
         item.with_parts(&mut item.parts().into_iter().map(fill))

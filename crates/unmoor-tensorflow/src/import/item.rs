@@ -40,7 +40,11 @@ pub enum Item<'b> {
 impl<'b> Item<'b> {
     pub fn constant(b: &'b Builder, constant: Constant) -> Self {
         let value = b.constant(constant.tensor);
-        if constant.complex { Item::Complex(value.at(0, -1), value.at(1, -1)) } else { Item::Value(value) }
+        if constant.complex {
+            Item::Complex(value.at(0, -1), value.at(1, -1))
+        } else {
+            Item::Value(value)
+        }
     }
 
     /// The values that it is made of.
@@ -96,16 +100,25 @@ pub struct Outputs<'b> {
 
 impl<'b> Outputs<'b> {
     pub fn refused(refusal: Expr<'b>) -> Self {
-        Self { rest: Some(refusal), ..Self::default() }
+        Self {
+            rest: Some(refusal),
+            ..Self::default()
+        }
     }
 
     /// Outputs by argument, each of which is a list.
-    pub fn grouped<T: Into<Item<'b>>>(groups: impl IntoIterator<Item = (&'static str, Vec<T>)>) -> Self {
+    pub fn grouped<T: Into<Item<'b>>>(
+        groups: impl IntoIterator<Item = (&'static str, Vec<T>)>,
+    ) -> Self {
         let items = groups
             .into_iter()
             .flat_map(|(name, items)| items.into_iter().map(move |item| (name, item.into())));
         let (groups, items) = items.unzip();
-        Self { items, groups, rest: None }
+        Self {
+            items,
+            groups,
+            rest: None,
+        }
     }
 
     /// Gives the outputs of a refused node, some of which are now fed, the names of their arguments.
@@ -129,7 +142,9 @@ impl<'b> Outputs<'b> {
     }
 
     pub fn get(&self, group: Option<&str>, index: usize) -> Option<Item<'b>> {
-        self.position(group, index).and_then(|at| self.items.get(at).cloned()).or(self.rest.map(Item::Value))
+        self.position(group, index)
+            .and_then(|at| self.items.get(at).cloned())
+            .or(self.rest.map(Item::Value))
     }
 }
 
@@ -153,7 +168,10 @@ impl<'b> From<Item<'b>> for Outputs<'b> {
 
 impl<'b, T: Into<Item<'b>>> From<Vec<T>> for Outputs<'b> {
     fn from(items: Vec<T>) -> Self {
-        Self { items: items.into_iter().map(Into::into).collect(), ..Self::default() }
+        Self {
+            items: items.into_iter().map(Into::into).collect(),
+            ..Self::default()
+        }
     }
 }
 

@@ -5,7 +5,9 @@ use std::cell::OnceCell;
 use bytes::Bytes;
 use prost::Message;
 use rustc_hash::FxHashMap;
-use unmoor_formats::proto::tensorflow::{FunctionDef, FunctionHead, FunctionOps, GraphDef, NodeDef};
+use unmoor_formats::proto::tensorflow::{
+    FunctionDef, FunctionHead, FunctionOps, GraphDef, NodeDef,
+};
 use unmoor_model::Finding;
 
 pub struct Library<'g> {
@@ -23,14 +25,27 @@ impl<'g> Library<'g> {
     }
 
     fn position(&self, name: &str) -> Option<usize> {
-        let name_of = |bytes: &Bytes| FunctionHead::decode(bytes.clone()).unwrap_or_default().signature.name;
-        let all = || self.functions.iter().map(|(bytes, _)| name_of(bytes)).zip(0..).collect();
+        let name_of = |bytes: &Bytes| {
+            FunctionHead::decode(bytes.clone())
+                .unwrap_or_default()
+                .signature
+                .name
+        };
+        let all = || {
+            self.functions
+                .iter()
+                .map(|(bytes, _)| name_of(bytes))
+                .zip(0..)
+                .collect()
+        };
         self.positions.get_or_init(all).get(name).copied()
     }
 
     fn decoded(&self, position: usize) -> Option<&FunctionDef> {
         let (bytes, function) = &self.functions[position];
-        function.get_or_init(|| FunctionDef::decode(Bytes::clone(bytes)).ok()).as_ref()
+        function
+            .get_or_init(|| FunctionDef::decode(Bytes::clone(bytes)).ok())
+            .as_ref()
     }
 
     pub fn contains(&self, name: &str) -> bool {
@@ -38,8 +53,11 @@ impl<'g> Library<'g> {
     }
 
     pub fn get(&self, name: &str) -> Result<&FunctionDef, Finding> {
-        let function = self.position(name).and_then(|position| self.decoded(position));
-        function.ok_or_else(|| Finding::invalid(format!("the function '{name}' is missing or corrupt")))
+        let function = self
+            .position(name)
+            .and_then(|position| self.decoded(position));
+        function
+            .ok_or_else(|| Finding::invalid(format!("the function '{name}' is missing or corrupt")))
     }
 
     pub fn functions(&self) -> impl Iterator<Item = &FunctionDef> {
@@ -57,16 +75,23 @@ impl<'g> Library<'g> {
 
     /// Whether any function has a node with this op. It decodes none.
     pub fn has_op(&self, op: &str) -> bool {
-        let encoded = NodeDef { op: op.into(), ..NodeDef::default() }.encode_to_vec();
+        let encoded = NodeDef {
+            op: op.into(),
+            ..NodeDef::default()
+        }
+        .encode_to_vec();
         let finder = memchr::memmem::Finder::new(&encoded);
-        self.functions.iter().any(|(bytes, _)| finder.find(bytes).is_some())
+        self.functions
+            .iter()
+            .any(|(bytes, _)| finder.find(bytes).is_some())
     }
 
     /// Whether a function has a node of this name, which may have its caller's scope before it.
     pub fn has_node(&self, name: &str) -> bool {
         self.functions().any(|function| {
             function.node_def.iter().any(|node| {
-                name.strip_suffix(&node.name).is_some_and(|scope| scope.is_empty() || scope.ends_with('/'))
+                name.strip_suffix(&node.name)
+                    .is_some_and(|scope| scope.is_empty() || scope.ends_with('/'))
             })
         })
     }

@@ -21,7 +21,9 @@ pub use library::Library;
 use prost::Message;
 use rustc_hash::FxHashMap;
 use unmoor_formats::proto::DataType;
-use unmoor_formats::proto::tensorflow::{ArgDef, AssetFileDef, CollectionDef, MetaGraphDef, NodeDef, OpList};
+use unmoor_formats::proto::tensorflow::{
+    ArgDef, AssetFileDef, CollectionDef, MetaGraphDef, NodeDef, OpList,
+};
 use unmoor_model::{Builder, Code, Finding, Imported, Model, Port};
 
 use crate::body::{Body, Role, split_tensor_name};
@@ -53,7 +55,8 @@ pub struct Importer<'g, 'b> {
 impl Source {
     /// Imports the part of the model that the request chooses.
     pub fn import(&self, request: &Request) -> Result<Imported> {
-        self.import_part(request).map_err(|finding| finding.at(&self.found.file))
+        self.import_part(request)
+            .map_err(|finding| finding.at(&self.found.file))
     }
 
     fn import_part(&self, request: &Request) -> Result<Imported> {
@@ -65,8 +68,10 @@ impl Source {
                 guess::EXPORT_INSIDE_GRAPH,
             ));
         }
-        let (graph, library) =
-            (Body::new(&meta_graph.graph_def.node, []), Library::new(&meta_graph.graph_def));
+        let (graph, library) = (
+            Body::new(&meta_graph.graph_def.node, []),
+            Library::new(&meta_graph.graph_def),
+        );
         let builder = Builder::default();
         builder.allow_for(graph.nodes.len());
         let importer = Importer {
@@ -75,7 +80,11 @@ impl Source {
             request,
             library: &library,
             graph: &graph,
-            producer: meta_graph.graph_def.versions.as_ref().map_or(0, |versions| versions.producer),
+            producer: meta_graph
+                .graph_def
+                .versions
+                .as_ref()
+                .map_or(0, |versions| versions.producer),
             functions: Default::default(),
             calls: Default::default(),
             nesting: Default::default(),
@@ -96,20 +105,42 @@ impl Source {
                 )
             }
         };
-        let state::Ports { inputs, outputs, defaults, mut warnings } = ports;
-        warnings.extend(importer.untrained().map(|finding| finding.at(&self.found.file)));
+        let state::Ports {
+            inputs,
+            outputs,
+            defaults,
+            mut warnings,
+        } = ports;
+        warnings.extend(
+            importer
+                .untrained()
+                .map(|finding| finding.at(&self.found.file)),
+        );
         warnings.extend(self.embedded_code(meta_graph, &library));
         let parameters = importer.parameters();
         drop(importer);
-        let model = Model { builder, inputs, outputs, defaults };
+        let model = Model {
+            builder,
+            inputs,
+            outputs,
+            defaults,
+        };
         warnings.extend(model.take_warnings());
-        Ok(Imported { model, warnings, hint, parameters })
+        Ok(Imported {
+            model,
+            warnings,
+            hint,
+            parameters,
+        })
     }
 }
 
 fn guess_hint(ends: &Ends, graph: &Body) -> Option<Finding> {
     let advice = || {
-        format!("Pass --outputs with those that you need. Likely ones are: {}.", likely::output_names(graph))
+        format!(
+            "Pass --outputs with those that you need. Likely ones are: {}.",
+            likely::output_names(graph)
+        )
     };
     let is_choice = ends.is_guess && ends.outputs.iter().filter(|end| !end.is_optional).count() > 1;
     is_choice.then(|| {
@@ -122,19 +153,27 @@ fn guess_hint(ends: &Ends, graph: &Body) -> Option<Finding> {
 }
 
 fn collection<'g>(meta_graph: &'g MetaGraphDef, key: &str) -> Option<&'g CollectionDef> {
-    meta_graph.collection_def.iter().find(|entry| entry.key == key).map(|entry| &entry.value)
+    meta_graph
+        .collection_def
+        .iter()
+        .find(|entry| entry.key == key)
+        .map(|entry| &entry.value)
 }
 
 impl<'g, 'b> Importer<'g, 'b> {
     /// Gives the variables and tables their content.
     fn load(&self, meta_graph: &'g MetaGraphDef) -> Result<()> {
-        let packed = collection(meta_graph, "saved_model_assets").and_then(|assets| assets.any_list.as_ref());
+        let packed = collection(meta_graph, "saved_model_assets")
+            .and_then(|assets| assets.any_list.as_ref());
         let packed = packed
             .iter()
             .flat_map(|list| &list.value)
             .filter_map(|any| AssetFileDef::decode(any.value.clone()).ok());
         for asset in meta_graph.asset_file_def.iter().cloned().chain(packed) {
-            self.feed_constant(split_tensor_name(&asset.tensor_info.name).0, self.b.text(asset.filename));
+            self.feed_constant(
+                split_tensor_name(&asset.tensor_info.name).0,
+                self.b.text(asset.filename),
+            );
         }
         let position = |name: &str| self.graph.position(split_tensor_name(name).0);
         let restore = meta_graph
@@ -158,11 +197,16 @@ impl<'g, 'b> Importer<'g, 'b> {
         if init.is_empty() {
             let is_fixed = |node: usize| {
                 self.graph.input(node, 1).is_some_and(|keys| {
-                    !self.graph.op(self.graph.behind(keys, &[Role::Identity]).node).starts_with("Restore")
+                    !self
+                        .graph
+                        .op(self.graph.behind(keys, &[Role::Identity]).node)
+                        .starts_with("Restore")
                 })
             };
             let fills_table = |&node: &usize| {
-                ["InitializeTable", "LookupTableImport"].iter().any(|op| self.graph.op(node).starts_with(op))
+                ["InitializeTable", "LookupTableImport"]
+                    .iter()
+                    .any(|op| self.graph.op(node).starts_with(op))
                     && is_fixed(node)
             };
             init.extend((0..self.graph.nodes.len()).filter(fills_table));
@@ -176,14 +220,22 @@ impl<'g, 'b> Importer<'g, 'b> {
     fn import_ends(&self, ends: &Ends) -> Result<state::Ports> {
         self.open_feeds(ends);
         let in_graph = |end: &End| self.graph.position(&end.node);
-        let roots =
-            ends.inputs.iter().chain(&ends.outputs).chain(&ends.callers).filter_map(in_graph).collect_vec();
+        let roots = ends
+            .inputs
+            .iter()
+            .chain(&ends.outputs)
+            .chain(&ends.callers)
+            .filter_map(in_graph)
+            .collect_vec();
         let mut ports = self.with_state(|| {
             let results = self.run_graph(&roots)?;
             let output = |end: &End| {
-                self.b.enter(&end.node, in_graph(end).map_or("", |node| self.graph.op(node)));
-                let outputs =
-                    in_graph(end).map_or_else(|| self.tapped(&end.node), |node| results[node].clone());
+                self.b.enter(
+                    &end.node,
+                    in_graph(end).map_or("", |node| self.graph.op(node)),
+                );
+                let outputs = in_graph(end)
+                    .map_or_else(|| self.tapped(&end.node), |node| results[node].clone());
                 match outputs
                     .filter(|outputs| !end.is_optional || end.index < outputs.items.len())
                     .and_then(|outputs| outputs.get(None, end.index))
@@ -192,7 +244,10 @@ impl<'g, 'b> Importer<'g, 'b> {
                     None if end.is_optional => None,
                     None => Some(Err(Finding::new(
                         Code::UnknownName,
-                        format!("'{}' gives no tensor number {} that can be converted", end.node, end.index),
+                        format!(
+                            "'{}' gives no tensor number {} that can be converted",
+                            end.node, end.index
+                        ),
                         "Name another with --outputs.",
                     )
                     .at(&end.name))),
@@ -221,7 +276,8 @@ impl<'g, 'b> Importer<'g, 'b> {
 
     fn output(&self, name: &str, item: Item<'b>) -> Port {
         let refuse = |cause: &str, advice: &str| {
-            self.b.refuse(Finding::new(Code::UnsupportedOp, cause, advice).at(name))
+            self.b
+                .refuse(Finding::new(Code::UnsupportedOp, cause, advice).at(name))
         };
         let value = match self.dereferenced(item) {
             Item::Value(value) if !value.is_list() => value,
@@ -229,7 +285,10 @@ impl<'g, 'b> Importer<'g, 'b> {
                 "the output is complex, and ONNX runtimes have no complex tensors",
                 "Export its real and imaginary parts as two outputs.",
             ),
-            _ => refuse("the output is a list or a handle, not a tensor", "Name a tensor with --outputs."),
+            _ => refuse(
+                "the output is a list or a handle, not a tensor",
+                "Name a tensor with --outputs.",
+            ),
         };
         Port::new(name, value)
     }
@@ -241,17 +300,26 @@ impl<'g, 'b> Importer<'g, 'b> {
 
     /// The types of a node's outputs, if the file describes its op.
     pub fn output_types(&self, node: &NodeDef) -> Option<Vec<DataType>> {
-        let lists = self.source.meta_graphs.iter().flat_map(|graph| &graph.meta_info_def.stripped_op_list);
+        let lists = self
+            .source
+            .meta_graphs
+            .iter()
+            .flat_map(|graph| &graph.meta_info_def.stripped_op_list);
         let op = lists
             .filter_map(|bytes| OpList::decode(bytes.clone()).ok())
             .flat_map(|list| list.op)
             .find(|op| op.name == node.op)?;
         let data_type = |argument: &ArgDef| {
-            node.attr(&argument.type_attr).map_or(Some(argument.r#type), |value| value.r#type)
+            node.attr(&argument.type_attr)
+                .map_or(Some(argument.r#type), |value| value.r#type)
         };
         op.output_arg
             .iter()
-            .map(|argument| data_type(argument).filter(|_| argument.number_attr.is_empty()).map(DataType))
+            .map(|argument| {
+                data_type(argument)
+                    .filter(|_| argument.number_attr.is_empty())
+                    .map(DataType)
+            })
             .collect()
     }
 

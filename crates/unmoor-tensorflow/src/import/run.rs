@@ -51,21 +51,43 @@ impl<'g, 'b> Importer<'g, 'b> {
         if let Some(function) = self.functions.borrow().get(name) {
             return Ok((name, function.clone()));
         }
-        let body = Body::new(&def.node_def, def.signature.input_arg.iter().map(|argument| &*argument.name));
+        let body = Body::new(
+            &def.node_def,
+            def.signature
+                .input_arg
+                .iter()
+                .map(|argument| &*argument.name),
+        );
         self.b.allow_for(body.inputs.len());
-        let returned: rustc_hash::FxHashMap<_, _> =
-            def.ret.iter().map(|entry| (&entry.key, &*entry.value)).collect();
+        let returned: rustc_hash::FxHashMap<_, _> = def
+            .ret
+            .iter()
+            .map(|entry| (&entry.key, &*entry.value))
+            .collect();
         let results = def
             .signature
             .output_arg
             .iter()
             .map(|argument| body.edge(returned.get(&argument.name)?))
             .collect::<Option<Vec<_>>>();
-        let results = results
-            .ok_or_else(|| Finding::invalid(format!("a result of the function '{name}' is missing")))?;
-        let effects = def.control_ret.iter().filter_map(|entry| body.position(&entry.value)).sorted();
-        let roots = results.iter().map(|edge| edge.node).chain(effects).collect_vec();
-        let function = Rc::new(Function { steps: plan(&body, &roots)?, body, results });
+        let results = results.ok_or_else(|| {
+            Finding::invalid(format!("a result of the function '{name}' is missing"))
+        })?;
+        let effects = def
+            .control_ret
+            .iter()
+            .filter_map(|entry| body.position(&entry.value))
+            .sorted();
+        let roots = results
+            .iter()
+            .map(|edge| edge.node)
+            .chain(effects)
+            .collect_vec();
+        let function = Rc::new(Function {
+            steps: plan(&body, &roots)?,
+            body,
+            results,
+        });
         self.functions.borrow_mut().insert(name, function.clone());
         Ok((name, function))
     }
@@ -75,7 +97,9 @@ impl<'g, 'b> Importer<'g, 'b> {
         let (name, function) = self.function(name)?;
         let body = &function.body;
         if self.calls.borrow().contains(&name) {
-            return Err(Finding::unsupported(format!("the function '{name}' calls itself")));
+            return Err(Finding::unsupported(format!(
+                "the function '{name}' calls itself"
+            )));
         } else if self.calls.borrow().len() >= MAX_CALL_DEPTH {
             let cause = format!("function calls nest over {MAX_CALL_DEPTH} deep");
             return Err(Finding::new(
@@ -101,22 +125,36 @@ impl<'g, 'b> Importer<'g, 'b> {
             .filter(|&end| end < MAX_SCOPE)
             .map_or("", |end| &origin.name[..=end])
             .to_owned();
-        let mut frame = Frame { importer: self, body, outputs, scope };
+        let mut frame = Frame {
+            importer: self,
+            body,
+            outputs,
+            scope,
+        };
         self.calls.borrow_mut().push(name);
         frame.run(&function.steps);
         self.calls.borrow_mut().pop();
         self.b.set_origin(origin);
-        Ok(function.results.iter().map(|&edge| frame.item(edge)).collect())
+        Ok(function
+            .results
+            .iter()
+            .map(|&edge| frame.item(edge))
+            .collect())
     }
 
     fn apply(&self, node: &'g NodeDef, items: Vec<Item<'b>>) -> Outputs<'b> {
         let read = Cell::new(0);
         let call = Call::new(self, node, items, &read);
-        let applied = rules::apply(&call).and_then(|outputs| call.check_all_read().map(|()| outputs));
+        let applied =
+            rules::apply(&call).and_then(|outputs| call.check_all_read().map(|()| outputs));
         applied.unwrap_or_else(|finding| {
-            let follows = call.items.iter().any(|item| self.dereferenced(item.clone()).refusal().is_some());
+            let follows = call
+                .items
+                .iter()
+                .any(|item| self.dereferenced(item.clone()).refusal().is_some());
             // Any other complaint may just follow from the input that is refused.
-            let stands_alone = !follows || !rules::is_known(&node.op) || finding.code == Code::EncodedInput;
+            let stands_alone =
+                !follows || !rules::is_known(&node.op) || finding.code == Code::EncodedInput;
             let is_cut = finding.code == Code::EncodedInput;
             let inputs = call
                 .items
@@ -124,7 +162,9 @@ impl<'g, 'b> Importer<'g, 'b> {
                 .flat_map(|item| self.dereferenced(item.clone()).parts())
                 .filter(|_| !is_cut)
                 .collect_vec();
-            let refusal = self.b.refuse_after(stands_alone.then_some(finding), &inputs);
+            let refusal = self
+                .b
+                .refuse_after(stands_alone.then_some(finding), &inputs);
             self.spoil_state(&call, refusal);
             Outputs::refused(refusal)
         })
@@ -137,8 +177,14 @@ impl<'g, 'b> Frame<'_, 'g, 'b> {
             .as_ref()
             .and_then(|outputs| outputs.get(edge.group, edge.index))
             .unwrap_or_else(|| {
-                let source = self.body.nodes.get(edge.node).map_or("an argument", |node| &node.op);
-                let output = edge.group.map_or_else(|| edge.index.to_string(), |group| format!("'{group}'"));
+                let source = self
+                    .body
+                    .nodes
+                    .get(edge.node)
+                    .map_or("an argument", |node| &node.op);
+                let output = edge
+                    .group
+                    .map_or_else(|| edge.index.to_string(), |group| format!("'{group}'"));
                 self.importer
                     .b
                     .refuse(Finding::unsupported(format!(
@@ -151,9 +197,17 @@ impl<'g, 'b> Frame<'_, 'g, 'b> {
     fn enter(&self, node: usize) -> &'g NodeDef {
         let def = &self.body.nodes[node];
         // The nodes of some functions know the scope that they were traced in, and those of others do not.
-        let knows_scope = self.scope.split_inclusive('/').next().is_none_or(|top| def.name.starts_with(top));
+        let knows_scope = self
+            .scope
+            .split_inclusive('/')
+            .next()
+            .is_none_or(|top| def.name.starts_with(top));
         self.importer.b.enter(
-            if knows_scope { def.name.clone() } else { format!("{}{}", self.scope, def.name) },
+            if knows_scope {
+                def.name.clone()
+            } else {
+                format!("{}{}", self.scope, def.name)
+            },
             &def.op,
         );
         def
@@ -181,10 +235,19 @@ impl<'g, 'b> Frame<'_, 'g, 'b> {
         let extent = def.input.len() + def.attr.len() + (self.scope.len() + def.name.len()) / 16;
         self.importer.b.count_work(1 + extent / 8);
         let dangling = |name| {
-            self.importer.b.refuse(Finding::invalid(format!("its input '{name}' is not in the graph"))).into()
+            self.importer
+                .b
+                .refuse(Finding::invalid(format!(
+                    "its input '{name}' is not in the graph"
+                )))
+                .into()
         };
         // A Switch needs only its data: the plan has seen to the condition.
-        let count = if self.body.role(node) == Role::Switch { 1 } else { usize::MAX };
+        let count = if self.body.role(node) == Role::Switch {
+            1
+        } else {
+            usize::MAX
+        };
         let items = self.body.inputs[node]
             .data
             .iter()
@@ -201,7 +264,11 @@ impl<'g, 'b> Frame<'_, 'g, 'b> {
         let results = importer.branch(condition, |taken| {
             let side = usize::from(!taken);
             self.run(&branch.sides[side]);
-            Ok(branch.merges.iter().map(|(_, inputs)| self.item(inputs[side])).collect())
+            Ok(branch
+                .merges
+                .iter()
+                .map(|(_, inputs)| self.item(inputs[side]))
+                .collect())
         });
         for (at, &(merge, _)) in branch.merges.iter().enumerate() {
             self.finish(merge, one_of(importer, &results, at));
@@ -210,17 +277,37 @@ impl<'g, 'b> Frame<'_, 'g, 'b> {
 
     fn repetition(&mut self, repetition: &Loop<'g>) {
         let importer = self.importer;
-        let initial = repetition.merges.iter().map(|&(_, first, _)| self.item(first)).collect();
+        let initial = repetition
+            .merges
+            .iter()
+            .map(|&(_, first, _)| self.item(first))
+            .collect();
         self.enter(repetition.exits[0].0);
         let results = importer.repeat(initial, |is_test, items| {
             repetition
                 .merges
                 .iter()
                 .zip(items)
-                .for_each(|(&(merge, ..), item)| self.outputs[merge] = Some([("output", item)].into()));
-            self.run(if is_test { &repetition.test } else { &repetition.body });
-            let next = || repetition.merges.iter().map(|&(_, _, next)| self.item(next)).collect();
-            Ok(if is_test { vec![self.item(repetition.condition)] } else { next() })
+                .for_each(|(&(merge, ..), item)| {
+                    self.outputs[merge] = Some([("output", item)].into())
+                });
+            self.run(if is_test {
+                &repetition.test
+            } else {
+                &repetition.body
+            });
+            let next = || {
+                repetition
+                    .merges
+                    .iter()
+                    .map(|&(_, _, next)| self.item(next))
+                    .collect()
+            };
+            Ok(if is_test {
+                vec![self.item(repetition.condition)]
+            } else {
+                next()
+            })
         });
         for &(exit, at) in &repetition.exits {
             self.finish(exit, one_of(importer, &results, at));
@@ -228,7 +315,11 @@ impl<'g, 'b> Frame<'_, 'g, 'b> {
     }
 }
 
-fn one_of<'b>(importer: &Importer<'_, 'b>, results: &Result<Vec<Item<'b>>>, position: usize) -> Outputs<'b> {
+fn one_of<'b>(
+    importer: &Importer<'_, 'b>,
+    results: &Result<Vec<Item<'b>>>,
+    position: usize,
+) -> Outputs<'b> {
     match results {
         Ok(items) => [("output", items[position].clone())].into(),
         Err(finding) => Outputs::refused(importer.b.refuse(finding.clone())),

@@ -50,7 +50,11 @@ impl<'b> Importer<'_, 'b> {
                 self.b.set_origin(origin);
                 item
             }
-            item => item.unwrap_or_else(|| self.b.refuse(self.missing_weights().at(&handle.name)).into()),
+            item => item.unwrap_or_else(|| {
+                self.b
+                    .refuse(self.missing_weights().at(&handle.name))
+                    .into()
+            }),
         }
     }
 
@@ -75,12 +79,20 @@ impl<'b> Importer<'_, 'b> {
     /// A variable that holds what the checkpoint has under a key.
     pub fn saved_variable(&self, name: &str, key: &str) -> Item<'b> {
         let mut state = self.state.borrow_mut();
-        let mut handle = Handle { name: name.into(), is_reference: false, shape: None, table_types: None };
+        let mut handle = Handle {
+            name: name.into(),
+            is_reference: false,
+            shape: None,
+            table_types: None,
+        };
         if state.loaded.contains_key(&handle) && state.read.contains(&handle) {
             handle.name = key.into();
         }
         state.read.insert(handle.clone());
-        state.loaded.extend(self.saved(key).map(|constant| (handle.clone(), Item::Saved(constant))));
+        state.loaded.extend(
+            self.saved(key)
+                .map(|constant| (handle.clone(), Item::Saved(constant))),
+        );
         Item::Handle(handle)
     }
 
@@ -108,8 +120,9 @@ impl<'b> Importer<'_, 'b> {
 
     /// A node that cannot be converted may have changed whatever it was handed.
     pub(super) fn spoil_state(&self, call: &Call<'_, '_, 'b>, refusal: Expr<'b>) {
-        let writes_references =
-            ["Assign", "Scatter", "Apply", "CountUpTo"].iter().any(|verb| call.kind().contains(verb));
+        let writes_references = ["Assign", "Scatter", "Apply", "CountUpTo"]
+            .iter()
+            .any(|verb| call.kind().contains(verb));
         for item in &call.items {
             match item {
                 Item::Handle(handle) if !handle.is_reference || writes_references => {
@@ -154,22 +167,32 @@ impl<'b> Importer<'_, 'b> {
                     (Item::Value(saved), _) if saved.is_refused() => (saved, saved),
                     (Item::Value(saved), _) => (self.b.input_like(saved.fact().outline()), saved),
                     (_, Some(refusal)) => (refusal, refusal),
-                    _ => [self
-                        .b
-                        .refuse(Finding::unsupported("the model changes this table or complex variable"));
-                        2]
+                    _ => [self.b.refuse(Finding::unsupported(
+                        "the model changes this table or complex variable",
+                    )); 2]
                         .into(),
                 };
-                self.state.borrow_mut().loaded.insert(handle.clone(), input.into());
+                self.state
+                    .borrow_mut()
+                    .loaded
+                    .insert(handle.clone(), input.into());
                 changing.insert(handle, (input, saved));
             }
         };
 
-        let (mut ports, mut names) = (Ports { outputs, ..Ports::default() }, Vec::new());
+        let (mut ports, mut names) = (
+            Ports {
+                outputs,
+                ..Ports::default()
+            },
+            Vec::new(),
+        );
         loop {
             let live = Live::of(ports.outputs.iter().map(|port| self.b.expr(port.value)));
             let needed = changing
-                .extract_if(.., |_, (input, _)| live.uses(input.id()) > 0 && !input.is_refused())
+                .extract_if(.., |_, (input, _)| {
+                    live.uses(input.id()) > 0 && !input.is_refused()
+                })
                 .collect_vec();
             if needed.is_empty() {
                 break;
@@ -181,13 +204,13 @@ impl<'b> Importer<'_, 'b> {
                     updates.get(&handle).cloned().unwrap_or(input.into()),
                 ));
                 ports.defaults.extend(
-                    (!saved.is_all(0.0) && saved.constant().is_some()).then(|| (input.id(), saved.id())),
+                    (!saved.is_all(0.0) && saved.constant().is_some())
+                        .then(|| (input.id(), saved.id())),
                 );
                 names.push(handle.name);
             }
         }
-        let cause =
-            "each call changes these variables, so each is an extra input, with an extra output NAME/updated";
+        let cause = "each call changes these variables, so each is an extra input, with an extra output NAME/updated";
         let advice = "Feed each output to its input in the next call. Start from zeros; an input whose saved value is not zeros has it as its default.";
         ports.warnings.extend(
             (!names.is_empty())
@@ -199,21 +222,42 @@ impl<'b> Importer<'_, 'b> {
     /// The number of elements and of bytes in the float variables that were read.
     pub(super) fn parameters(&self) -> Option<(u64, u64)> {
         let read = self.state.borrow().read.clone();
-        let tensors = read.iter().flat_map(|handle| self.read(handle).parts()).filter_map(Expr::constant);
+        let tensors = read
+            .iter()
+            .flat_map(|handle| self.read(handle).parts())
+            .filter_map(Expr::constant);
         let sizes = tensors
             .filter(|tensor| tensor.dtype().is_float())
             .map(|tensor| (tensor.len() as u64, tensor.byte_len() as u64));
-        sizes.reduce(|total, size| (total.0.saturating_add(size.0), total.1.saturating_add(size.1)))
+        sizes.reduce(|total, size| {
+            (
+                total.0.saturating_add(size.0),
+                total.1.saturating_add(size.1),
+            )
+        })
     }
 
     /// Training moves every bias off zero, and running the initialiser again puts them back.
     pub(super) fn untrained(&self) -> Option<Finding> {
         let is_bias = |handle: &Handle| {
-            matches!(handle.name.rsplit('/').next(), Some("b" | "bias" | "biases" | "beta"))
+            matches!(
+                handle.name.rsplit('/').next(),
+                Some("b" | "bias" | "biases" | "beta")
+            )
         };
-        let biases = self.state.borrow().read.iter().filter(|handle| is_bias(handle)).cloned().collect_vec();
+        let biases = self
+            .state
+            .borrow()
+            .read
+            .iter()
+            .filter(|handle| is_bias(handle))
+            .cloned()
+            .collect_vec();
         let is_zero = |handle| matches!(self.read(handle), Item::Value(value) if value.is_all(0.0));
-        let cause = format!("all {} biases are exactly zero, as they are before any training", biases.len());
+        let cause = format!(
+            "all {} biases are exactly zero, as they are before any training",
+            biases.len()
+        );
         let advice = "If the model was trained, the initialiser ran again before it was saved: save it without running global_variables_initializer.";
         (biases.len() > 1 && biases.iter().all(is_zero))
             .then(|| Finding::new(Code::UntrainedWeights, cause, advice))

@@ -23,7 +23,10 @@ rules! {
 }
 
 fn extremes(rgb: Expr) -> (Expr, Expr) {
-    (rgb.reduce(Reduction::Max, &[-1], true), rgb.reduce(Reduction::Min, &[-1], true))
+    (
+        rgb.reduce(Reduction::Max, &[-1], true),
+        rgb.reduce(Reduction::Min, &[-1], true),
+    )
 }
 
 fn to_hsv(rgb: Expr) -> [Expr; 3] {
@@ -31,17 +34,24 @@ fn to_hsv(rgb: Expr) -> [Expr; 3] {
     let range = value - low;
     let sixths = red.equal(value).select(
         (green - blue) / range,
-        green.equal(value).select((blue - red) / range + 2.0, (red - green) / range + 4.0),
+        green
+            .equal(value)
+            .select((blue - red) / range + 2.0, (red - green) / range + 4.0),
     );
     let hue = range.greater(0).select(sixths / 6.0, 0);
-    [hue.less(0).select(hue + 1.0, hue), value.greater(0).select(range / value, 0), value]
+    [
+        hue.less(0).select(hue + 1.0, hue),
+        value.greater(0).select(range / value, 0),
+        value,
+    ]
 }
 
 /// The fully saturated colour of a hue.
 fn pure_colour(hue: Expr) -> Expr {
     let vector = |numbers: [f64; 3]| hue.builder().floats(hue.dtype(), &numbers);
-    ((hue * 6.0 - vector([3.0, 2.0, 4.0])).abs() * vector([1.0, -1.0, -1.0]) + vector([-1.0, 2.0, 2.0]))
-        .clamp(0, 1)
+    ((hue * 6.0 - vector([3.0, 2.0, 4.0])).abs() * vector([1.0, -1.0, -1.0])
+        + vector([-1.0, 2.0, 2.0]))
+    .clamp(0, 1)
 }
 
 fn to_rgb([hue, saturation, value]: [Expr; 3]) -> Expr {

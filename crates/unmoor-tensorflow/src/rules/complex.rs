@@ -37,7 +37,11 @@ fn times<'b>((a, b): Parts<'b>, (c, d): Parts<'b>) -> Parts<'b> {
 pub(super) fn apply<'b>(op: &Call<'_, '_, 'b>, rule: Rule) -> Result<Outputs<'b>> {
     let on_part = |part: usize| {
         let item = |item: &Item<'b>| {
-            if let Item::Complex(..) = item { item.parts()[part].into() } else { item.clone() }
+            if let Item::Complex(..) = item {
+                item.parts()[part].into()
+            } else {
+                item.clone()
+            }
         };
         Ok(rule(&op.with(op.items.iter().map(item).collect()))?
             .items
@@ -53,20 +57,27 @@ pub(super) fn apply<'b>(op: &Call<'_, '_, 'b>, rule: Rule) -> Result<Outputs<'b>
             let (c, d) = parts(op, 1)?;
             times(parts(op, 0)?, (c / (c * c + d * d), -d / (c * c + d * d)))
         }
-        "Exp" => parts(op, 0).map(|(real, angle)| (real.exp() * angle.cos(), real.exp() * angle.sin()))?,
+        "Exp" => parts(op, 0)
+            .map(|(real, angle)| (real.exp() * angle.cos(), real.exp() * angle.sin()))?,
         "Cast" => match (
             parts(op.ignore(&["Truncate"]), 0)?,
-            op.data_type("DstT").and_then(|target| target.complex_part()),
+            op.data_type("DstT")
+                .and_then(|target| target.complex_part()),
         ) {
             ((real, imaginary), Some(part)) => (real.cast(part), imaginary.cast(part)),
-            ((real, imaginary), None) if op.dtype("DstT", real.dtype())? == unmoor_graph::DType::Bool => {
+            ((real, imaginary), None)
+                if op.dtype("DstT", real.dtype())? == unmoor_graph::DType::Bool =>
+            {
                 return Ok((!(real.equal(0) & imaginary.equal(0))).into());
             }
             _ => return Ok(on_part(0)?.into()),
         },
         name if LINEAR.split_whitespace().contains(&name) => {
             let both: Result<_> = on_part(0).and_then(|real| Ok(real.into_iter().zip(on_part(1)?)));
-            return Ok(both?.map(|(real, imaginary)| Item::Complex(real, imaginary)).collect_vec().into());
+            return Ok(both?
+                .map(|(real, imaginary)| Item::Complex(real, imaginary))
+                .collect_vec()
+                .into());
         }
         _ => return rule(op),
     };

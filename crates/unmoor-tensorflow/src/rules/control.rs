@@ -35,8 +35,15 @@ fn case<'b>(
     match high {
         [] => Err(Call::missing("branches")),
         [only] if low.is_empty() => op.importer.call(&only.name, op.items[1..].to_vec()),
-        _ => op.importer.branch((index.less(middle) & index.greater_equal(0)).into(), |is_low| {
-            if is_low { case(op, index, low, first) } else { case(op, index, high, middle) }
-        }),
+        _ => op.importer.branch(
+            (index.less(middle) & index.greater_equal(0)).into(),
+            |is_low| {
+                if is_low {
+                    case(op, index, low, first)
+                } else {
+                    case(op, index, high, middle)
+                }
+            },
+        ),
     }
 }

@@ -114,9 +114,16 @@ fn binary<'b>(op: &Call<'_, '_, 'b>, kind: Binary) -> Result<Expr<'b>> {
 
 /// ONNX shifts only unsigned numbers. TensorFlow shifts by at most the width less one.
 fn shift<'b>(x: Expr<'b>, by: Expr<'b>, kind: Binary) -> Expr<'b> {
-    let unsigned = if x.dtype().width() == 8 { DType::U64 } else { DType::U32 };
+    let unsigned = if x.dtype().width() == 8 {
+        DType::U64
+    } else {
+        DType::U32
+    };
     x.cast(unsigned)
-        .binary(kind, by.clamp(0, 8 * x.dtype().width() as i64 - 1).cast(unsigned))
+        .binary(
+            kind,
+            by.clamp(0, 8 * x.dtype().width() as i64 - 1).cast(unsigned),
+        )
         .cast(x.dtype())
 }
 
@@ -127,16 +134,24 @@ pub(super) fn by_leading_axes<'b>(value: Expr<'b>, other: Expr<'b>) -> Expr<'b> 
         (Some(own), Some(rank)) => value.trailing_axes(rank.saturating_sub(own)),
         _ => value.reshape_as(&[
             value.shape(),
-            other.shape().slice(0, value.shape().size(0), i64::MAX).filled_like(1.0),
+            other
+                .shape()
+                .slice(0, value.shape().size(0), i64::MAX)
+                .filled_like(1.0),
         ]),
     }
 }
 
 fn cast<'b>(op: &Call<'_, '_, 'b>) -> Result<Item<'b>> {
-    let (target, x) = (op.data_type("DstT").ok_or_else(|| Call::missing("DstT"))?, op.input(0)?);
+    let (target, x) = (
+        op.data_type("DstT").ok_or_else(|| Call::missing("DstT"))?,
+        op.input(0)?,
+    );
     if op.flag("Truncate", false)
         && x.dtype().is_float()
-        && target.plain().is_some_and(|to| to.is_float() && !x.dtype().fits_in(to))
+        && target
+            .plain()
+            .is_some_and(|to| to.is_float() && !x.dtype().fits_in(to))
     {
         return op.unsupported("Truncate", true);
     }

@@ -18,7 +18,10 @@ rules! {
 }
 
 /// Inputs for the sparse, the dense and the ragged keys.
-fn features<'b>(op: &Call<'_, '_, 'b>, [sparse, dense, ragged]: [Vec<Bytes>; 3]) -> Result<Outputs<'b>> {
+fn features<'b>(
+    op: &Call<'_, '_, 'b>,
+    [sparse, dense, ragged]: [Vec<Bytes>; 3],
+) -> Result<Outputs<'b>> {
     let (b, records) = (op.b, op.ignore_all().input(0)?);
     if !op.importer.is_fed(records) {
         return Err(Finding::unsupported(
@@ -37,27 +40,63 @@ fn features<'b>(op: &Call<'_, '_, 'b>, [sparse, dense, ragged]: [Vec<Bytes>; 3])
                  shape: &dyn Fn(usize) -> Vec<Dim>|
      -> Result<Vec<Expr<'b>>> {
         let part = |(at, key): (usize, &Bytes)| {
-            let dtype =
-                types.map_or(Some(DType::I64), |name| DataType(*op.list(name).r#type.get(at)?).plain());
+            let dtype = types.map_or(Some(DType::I64), |name| {
+                DataType(*op.list(name).r#type.get(at)?).plain()
+            });
             let dtype = dtype.ok_or_else(|| Call::missing(types.unwrap_or_default()))?;
-            Ok(op.importer.feature(&format!("{}{suffix}", String::from_utf8_lossy(key)), dtype, shape(at)))
+            Ok(op.importer.feature(
+                &format!("{}{suffix}", String::from_utf8_lossy(key)),
+                dtype,
+                shape(at),
+            ))
         };
         keys.iter().enumerate().map(part).collect()
     };
     let dense_shape = |at: usize| {
-        let sizes = op.list("dense_shapes").shape.get(at).and_then(|shape| shape.sizes()).unwrap_or_default();
+        let sizes = op
+            .list("dense_shapes")
+            .shape
+            .get(at)
+            .and_then(|shape| shape.sizes())
+            .unwrap_or_default();
         batch
             .iter()
             .copied()
-            .chain(sizes.into_iter().map(|size| if size < 0 { fresh() } else { Dim::Known(size) }))
+            .chain(
+                sizes
+                    .into_iter()
+                    .map(|size| if size < 0 { fresh() } else { Dim::Known(size) }),
+            )
             .collect()
     };
     Ok(Outputs::grouped([
-        ("sparse_indices", parts(&sparse, "/indices", None, &|_| vec![fresh(), rank])?),
-        ("sparse_values", parts(&sparse, "/values", Some("sparse_types"), &|_| vec![fresh()])?),
-        ("sparse_shapes", parts(&sparse, "/dense_shape", None, &|_| vec![rank])?),
-        ("dense_values", parts(&dense, "", Some("Tdense"), &dense_shape)?),
-        ("ragged_values", parts(&ragged, "/values", Some("ragged_value_types"), &|_| vec![fresh()])?),
-        ("ragged_row_splits", parts(&ragged, "/row_splits", Some("ragged_split_types"), &|_| vec![fresh()])?),
+        (
+            "sparse_indices",
+            parts(&sparse, "/indices", None, &|_| vec![fresh(), rank])?,
+        ),
+        (
+            "sparse_values",
+            parts(&sparse, "/values", Some("sparse_types"), &|_| vec![fresh()])?,
+        ),
+        (
+            "sparse_shapes",
+            parts(&sparse, "/dense_shape", None, &|_| vec![rank])?,
+        ),
+        (
+            "dense_values",
+            parts(&dense, "", Some("Tdense"), &dense_shape)?,
+        ),
+        (
+            "ragged_values",
+            parts(&ragged, "/values", Some("ragged_value_types"), &|_| {
+                vec![fresh()]
+            })?,
+        ),
+        (
+            "ragged_row_splits",
+            parts(&ragged, "/row_splits", Some("ragged_split_types"), &|_| {
+                vec![fresh()]
+            })?,
+        ),
     ]))
 }

@@ -58,20 +58,36 @@ pub(super) fn reduction(op: &Call) -> Reduction {
         ("Min", Reduction::Min),
         ("Max", Reduction::Max),
     ];
-    kinds.into_iter().find(|(word, _)| op.kind().contains(word)).map_or(Reduction::Sum, |(_, kind)| kind)
+    kinds
+        .into_iter()
+        .find(|(word, _)| op.kind().contains(word))
+        .map_or(Reduction::Sum, |(_, kind)| kind)
 }
 
 /// `data` with the axes that it shares with `indices` made one.
 fn rows<'b>(data: Expr<'b>, indices: Expr<'b>) -> Expr<'b> {
-    data.reshape_as(&[indices.count(), data.shape().slice(0, indices.shape().size(0), i64::MAX)])
+    data.reshape_as(&[
+        indices.count(),
+        data.shape().slice(0, indices.shape().size(0), i64::MAX),
+    ])
 }
 
 pub(super) fn segment_sizes<'b>(ids: Expr<'b>, count: Expr<'b>, dtype: DType) -> Expr<'b> {
-    segments(ids.builder().filled(dtype, 1.0, ids.shape()), ids, count, Reduction::Sum)
+    segments(
+        ids.builder().filled(dtype, 1.0, ids.shape()),
+        ids,
+        count,
+        Reduction::Sum,
+    )
 }
 
 /// Reduces the rows of `data` into `count` segments.
-pub(super) fn segments<'b>(data: Expr<'b>, ids: Expr<'b>, count: Expr<'b>, kind: Reduction) -> Expr<'b> {
+pub(super) fn segments<'b>(
+    data: Expr<'b>,
+    ids: Expr<'b>,
+    count: Expr<'b>,
+    kind: Reduction,
+) -> Expr<'b> {
     let (b, dtype) = (data.builder(), data.dtype());
     let greatest = match dtype {
         DType::F16 => 65504.0,
@@ -88,27 +104,44 @@ pub(super) fn segments<'b>(data: Expr<'b>, ids: Expr<'b>, count: Expr<'b>, kind:
         Reduction::Min => greatest,
         Reduction::Max => -greatest,
     };
-    b.filled(dtype, neutral, b.sizes(&[count, data.sizes(1, i64::MAX)])).scatter(ids, data, Some(kind))
+    b.filled(dtype, neutral, b.sizes(&[count, data.sizes(1, i64::MAX)]))
+        .scatter(ids, data, Some(kind))
 }
 
-pub(super) fn gather<'b>(params: Expr<'b>, indices: Expr<'b>, axis: i64, batch: i64) -> Result<Expr<'b>> {
+pub(super) fn gather<'b>(
+    params: Expr<'b>,
+    indices: Expr<'b>,
+    axis: i64,
+    batch: i64,
+) -> Result<Expr<'b>> {
     if batch == 0 {
         return Ok(params.gather(indices, axis));
     }
     let (rank, index_rank) = (params.known_rank()?, indices.known_rank()?);
     let (axis, batch) = (
         params.fact().axis(axis),
-        usize::try_from(if batch < 0 { batch + index_rank as i64 } else { batch }).ok(),
+        usize::try_from(if batch < 0 {
+            batch + index_rank as i64
+        } else {
+            batch
+        })
+        .ok(),
     );
-    let Some((axis, batch)) = axis.zip(batch).filter(|&(axis, batch)| batch <= axis && batch <= index_rank)
+    let Some((axis, batch)) = axis
+        .zip(batch)
+        .filter(|&(axis, batch)| batch <= axis && batch <= index_rank)
     else {
-        return Err(Finding::invalid("the axis and batch_dims do not fit the inputs"));
+        return Err(Finding::invalid(
+            "the axis and batch_dims do not fit the inputs",
+        ));
     };
     if (axis + 1, index_rank, batch) == (rank, rank, axis) {
         return Ok(params.gather_elements(indices, axis as i64));
     }
     // With the axis moved next to the batch, the result has the indices' axes there too.
-    let gathered = params.move_axis(axis as i64, batch as i64).gather_nd(indices.unsqueeze(&[-1]), batch);
+    let gathered = params
+        .move_axis(axis as i64, batch as i64)
+        .gather_nd(indices.unsqueeze(&[-1]), batch);
     let between = index_rank..index_rank + axis - batch;
     let order = (0..batch)
         .chain(between.clone())
@@ -130,12 +163,24 @@ pub(super) fn scatter_rows<'b>(
 
 /// The row-major position of each row of indices, in a tensor whose first sizes are `shape`.
 pub(super) fn flat_positions<'b>(indices: Expr<'b>, shape: Expr<'b>) -> Result<Expr<'b>> {
-    let depth = indices.known_size(-1).or(shape.known_size(0)).filter(|&depth| depth <= 64);
-    let depth = depth
-        .ok_or_else(|| Finding::unsupported("the number of axes that the indices name must be fixed"))?;
+    let depth = indices
+        .known_size(-1)
+        .or(shape.known_size(0))
+        .filter(|&depth| depth <= 64);
+    let depth = depth.ok_or_else(|| {
+        Finding::unsupported("the number of axes that the indices name must be fixed")
+    })?;
     let (indices, shape) = (indices.long(), shape.long());
-    let first = if depth == 0 { indices.sum(-1) } else { indices.at(0, -1) };
-    Ok((1..depth).fold(first, |position, axis| position * shape.at(axis, 0) + indices.at(axis, -1)).flatten())
+    let first = if depth == 0 {
+        indices.sum(-1)
+    } else {
+        indices.at(0, -1)
+    };
+    Ok((1..depth)
+        .fold(first, |position, axis| {
+            position * shape.at(axis, 0) + indices.at(axis, -1)
+        })
+        .flatten())
 }
 
 /// onnxruntime's ScatterND reduces on several threads at once, and loses updates to equal indices.
@@ -145,14 +190,25 @@ pub(super) fn scatter_nd<'b>(
     updates: Expr<'b>,
     reduction: Option<Reduction>,
 ) -> Result<Expr<'b>> {
-    let (outer, inner) =
-        (x.shape().slice(0, 0, indices.size(-1)), x.shape().slice(0, indices.size(-1), i64::MAX));
-    let (positions, width) = (flat_positions(indices, outer)?, inner.reduce_all(Reduction::Prod));
+    let (outer, inner) = (
+        x.shape().slice(0, 0, indices.size(-1)),
+        x.shape().slice(0, indices.size(-1), i64::MAX),
+    );
+    let (positions, width) = (
+        flat_positions(indices, outer)?,
+        inner.reduce_all(Reduction::Prod),
+    );
     let updates = if updates.rank() == Some(0) {
         updates.broadcast(x.builder().sizes(&[positions.size(0), width]))
     } else {
         updates
     };
     let flat = x.reshape_as(&[outer.reduce_all(Reduction::Prod), width]);
-    Ok(flat.scatter(positions, updates.reshape_as(&[positions.size(0), width]), reduction).reshape(x.shape()))
+    Ok(flat
+        .scatter(
+            positions,
+            updates.reshape_as(&[positions.size(0), width]),
+            reduction,
+        )
+        .reshape(x.shape()))
 }

@@ -48,14 +48,27 @@ fn grows(op: &Call) -> Result<bool> {
 fn reserve<'b>(dtype: DType, length: Expr<'b>, shape: Expr<'b>) -> Expr<'b> {
     let (b, length) = (length.builder(), length.sole().long());
     let sizes = shape.fact().elements().filter(|_| shape.rank() == Some(1));
-    let filler = if sizes.is_some() { shape.long().max(0) } else { b.ints(&[0]) };
-    let known =
-        sizes.map(|sizes| sizes.into_iter().map(|size| size?.known().filter(|&size| size >= 0)).collect());
-    b.emit(Op::ListReserve(known), &[length, b.filled(dtype, 0.0, b.sizes(&[length, filler]))])
+    let filler = if sizes.is_some() {
+        shape.long().max(0)
+    } else {
+        b.ints(&[0])
+    };
+    let known = sizes.map(|sizes| {
+        sizes
+            .into_iter()
+            .map(|size| size?.known().filter(|&size| size >= 0))
+            .collect()
+    });
+    b.emit(
+        Op::ListReserve(known),
+        &[length, b.filled(dtype, 0.0, b.sizes(&[length, filler]))],
+    )
 }
 
 fn from_tensor(tensor: Expr) -> Expr {
-    tensor.builder().emit(Op::ListFrom, &[tensor, tensor.builder().absent()])
+    tensor
+        .builder()
+        .emit(Op::ListFrom, &[tensor, tensor.builder().absent()])
 }
 
 fn length(list: Expr) -> Expr {
@@ -67,7 +80,10 @@ fn get<'b>(list: Expr<'b>, position: Expr<'b>) -> Expr<'b> {
 }
 
 fn set<'b>(list: Expr<'b>, position: Expr<'b>, element: Expr<'b>, grow: bool) -> Expr<'b> {
-    list.builder().emit(Op::ListSet { grow }, &[list, position.sole().long(), element])
+    list.builder().emit(
+        Op::ListSet { grow },
+        &[list, position.sole().long(), element],
+    )
 }
 
 /// Whether the positions are those of the whole list, in order.
@@ -81,11 +97,16 @@ fn gather<'b>(list: Expr<'b>, positions: Expr<'b>) -> Expr<'b> {
     if covers(positions, list) || list.op() == Some(Op::ListFrom) {
         return list.apply(Op::ListStack).gather(positions, 0);
     }
-    b.repeat_times(positions.size(0), &[], |step, _| vec![get(list, positions.gather(step, 0))])[0]
+    b.repeat_times(positions.size(0), &[], |step, _| {
+        vec![get(list, positions.gather(step, 0))]
+    })[0]
 }
 
 fn scatter<'b>(list: Expr<'b>, positions: Expr<'b>, elements: Expr<'b>, grow: bool) -> Expr<'b> {
-    let (b, is_new) = (list.builder(), matches!(list.op(), Some(Op::ListReserve(_))));
+    let (b, is_new) = (
+        list.builder(),
+        matches!(list.op(), Some(Op::ListReserve(_))),
+    );
     if is_new && positions.counts_up() {
         let spare = (list.input(0) - elements.size(0)).max(0);
         return from_tensor(if covers(positions, list) || list.input(0).is_all(0.0) {
@@ -95,19 +116,32 @@ fn scatter<'b>(list: Expr<'b>, positions: Expr<'b>, elements: Expr<'b>, grow: bo
         });
     }
     let write = |step: Expr<'b>, list: &[Expr<'b>]| {
-        vec![set(list[0], positions.gather(step, 0), elements.gather(step, 0), grow)]
+        vec![set(
+            list[0],
+            positions.gather(step, 0),
+            elements.gather(step, 0),
+            grow,
+        )]
     };
     b.repeat_times(positions.size(0), &[list], write)[0]
 }
 
 fn resize<'b>(list: Expr<'b>, wanted: Expr<'b>) -> Expr<'b> {
     let b = list.builder();
-    let shape =
-        list.fact().shape.clone().map(|dims| dims.into_iter().map(Dim::known).collect::<Option<Vec<_>>>());
+    let shape = list
+        .fact()
+        .shape
+        .clone()
+        .map(|dims| dims.into_iter().map(Dim::known).collect::<Option<Vec<_>>>());
     let sizes = shape.flatten().map(|sizes| b.ints(&sizes));
     let longer = b.repeat_times(wanted - length(list), &[list], |_, grown| {
         let sizes = sizes.unwrap_or_else(|| get(list, b.int(0)).shape());
-        vec![b.emit(Op::ListPush, &[grown[0], b.filled(list.dtype(), 0.0, sizes)])]
+        vec![b.emit(
+            Op::ListPush,
+            &[grown[0], b.filled(list.dtype(), 0.0, sizes)],
+        )]
     });
-    b.repeat_times(length(list) - wanted, &longer, |_, list| vec![list[0].apply(Op::ListPop)])[0]
+    b.repeat_times(length(list) - wanted, &longer, |_, list| {
+        vec![list[0].apply(Op::ListPop)]
+    })[0]
 }

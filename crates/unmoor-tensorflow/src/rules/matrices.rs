@@ -54,7 +54,11 @@ rules! {
 
 /// Swaps the last two axes, whatever the rank.
 fn transposed(x: Expr) -> Expr {
-    if x.rank().is_some() { x.move_axis(-1, -2) } else { x.apply(Op::Einsum("...ij->...ji".into())) }
+    if x.rank().is_some() {
+        x.move_axis(-1, -2)
+    } else {
+        x.apply(Op::Einsum("...ij->...ji".into()))
+    }
 }
 
 /// For each element of the last two axes, its column less its row.
@@ -64,7 +68,10 @@ fn diagonal_numbers(x: Expr) -> Expr {
 
 /// The last `count` axes as one.
 fn merged(x: Expr, count: i64) -> Expr {
-    x.reshape_as(&[x.sizes(0, -count), x.sizes(-count, i64::MAX).reduce_all(Reduction::Prod)])
+    x.reshape_as(&[
+        x.sizes(0, -count),
+        x.sizes(-count, i64::MAX).reduce_all(Reduction::Prod),
+    ])
 }
 
 /// The diagonals from `high` down to `low`, packed as rows of one length.
@@ -77,13 +84,25 @@ struct Band {
 
 impl Band {
     fn of(op: &Call, position: usize) -> Result<Self> {
-        let numbers =
-            if op.items.len() > position { op.fixed_ints(position, "choice of diagonals")? } else { vec![0] };
-        let align = op.text("align", if op.kind().ends_with("V3") { "RIGHT_LEFT" } else { "LEFT_LEFT" });
+        let numbers = if op.items.len() > position {
+            op.fixed_ints(position, "choice of diagonals")?
+        } else {
+            vec![0]
+        };
+        let align = op.text(
+            "align",
+            if op.kind().ends_with("V3") {
+                "RIGHT_LEFT"
+            } else {
+                "LEFT_LEFT"
+            },
+        );
         match numbers.first().zip(numbers.last()) {
-            Some((&low, &high)) if low <= high && low > -(1 << 31) && high < 1 << 31 => {
-                Ok(Self { low, high, right: [align.starts_with("RIGHT"), align.ends_with("RIGHT")] })
-            }
+            Some((&low, &high)) if low <= high && low > -(1 << 31) && high < 1 << 31 => Ok(Self {
+                low,
+                high,
+                right: [align.starts_with("RIGHT"), align.ends_with("RIGHT")],
+            }),
             _ => Err(Finding::invalid("the choice of diagonals is not a range")),
         }
     }
@@ -93,27 +112,42 @@ impl Band {
         let (b, rows, columns) = (matrix.builder(), matrix.size(-2), matrix.size(-1));
         let longest = (rows + self.high.min(0)).min(columns - self.low.max(0));
         let lengths = (numbers.min(0) + rows).min(columns - numbers.max(0));
-        let is_right = numbers.greater(0).select(b.truth(self.right[0]), b.truth(self.right[1]));
+        let is_right = numbers
+            .greater(0)
+            .select(b.truth(self.right[0]), b.truth(self.right[1]));
         [longest, lengths, is_right.select(longest - lengths, 0)]
     }
 
     fn take<'b>(&self, x: Expr<'b>, padding: Expr<'b>) -> Expr<'b> {
-        let numbers = (-x.builder().int(self.high - self.low + 1).range() + self.high).unsqueeze(&[1]);
-        let numbers = if self.low == self.high { numbers.sole() } else { numbers };
+        let numbers =
+            (-x.builder().int(self.high - self.low + 1).range() + self.high).unsqueeze(&[1]);
+        let numbers = if self.low == self.high {
+            numbers.sole()
+        } else {
+            numbers
+        };
         let [longest, lengths, starts] = self.packing(x, numbers);
         let along = longest.range() - starts;
         let is_inside = along.greater_equal(0) & along.less(lengths);
         let positions = (along - numbers.min(0)) * x.size(-1) + along + numbers.max(0);
-        is_inside.select(merged(x, 2).gather(is_inside.select(positions, 0), -1), padding)
+        is_inside.select(
+            merged(x, 2).gather(is_inside.select(positions, 0), -1),
+            padding,
+        )
     }
 
     fn put<'b>(&self, x: Expr<'b>, diagonals: Expr<'b>) -> Expr<'b> {
         let numbers = diagonal_numbers(x);
         let [longest, _, starts] = self.packing(x, numbers);
         let is_inside = numbers.greater_equal(self.low) & numbers.less_equal(self.high);
-        let positions =
-            (-numbers + self.high) * longest + x.positions(-1).min(x.positions(-2).unsqueeze(&[1])) + starts;
-        let packed = if self.low == self.high { diagonals } else { merged(diagonals, 2) };
+        let positions = (-numbers + self.high) * longest
+            + x.positions(-1).min(x.positions(-2).unsqueeze(&[1]))
+            + starts;
+        let packed = if self.low == self.high {
+            diagonals
+        } else {
+            merged(diagonals, 2)
+        };
         is_inside.select(packed.gather(is_inside.select(positions, 0), -1), x)
     }
 }
@@ -122,17 +156,32 @@ impl Band {
 fn inverse(x: Expr) -> Expr {
     let (b, size) = (x.builder(), x.size(-1));
     let matrices = x.reshape_as(&[x.sizes(0, -2).reduce_all(Reduction::Prod), size, size]);
-    let identity = size.range().one_hot(size).cast(x.dtype()).broadcast(matrices.shape());
+    let identity = size
+        .range()
+        .one_hot(size)
+        .cast(x.dtype())
+        .broadcast(matrices.shape());
     let rows = size.range().unsqueeze(&[0]);
     let solved = b.repeat_times(size, &[b.concat(&[matrices, identity], 2)], |step, both| {
-        let pivot =
-            rows.greater_equal(step).select(both[0].gather(step, 2).abs(), -1).argmax(1).unsqueeze(&[1]);
-        let order = rows.equal(step).select(pivot, rows.equal(pivot).select(step, rows));
+        let pivot = rows
+            .greater_equal(step)
+            .select(both[0].gather(step, 2).abs(), -1)
+            .argmax(1)
+            .unsqueeze(&[1]);
+        let order = rows
+            .equal(step)
+            .select(pivot, rows.equal(pivot).select(step, rows));
         let swapped = both[0].gather_nd(order.unsqueeze(&[2]), 1);
-        let (row, column) =
-            (swapped.gather(step, 1).unsqueeze(&[1]), swapped.gather(step, 2).unsqueeze(&[2]));
+        let (row, column) = (
+            swapped.gather(step, 1).unsqueeze(&[1]),
+            swapped.gather(step, 2).unsqueeze(&[2]),
+        );
         let unit = row / row.gather(step, 2).unsqueeze(&[2]);
-        vec![rows.equal(step).unsqueeze(&[2]).select(unit, swapped - column * unit)]
+        vec![
+            rows.equal(step)
+                .unsqueeze(&[2])
+                .select(unit, swapped - column * unit),
+        ]
     });
     solved[0].slice(2, size, i64::MAX).reshape(x.shape())
 }

@@ -77,15 +77,24 @@ const FAMILIES: &[(&str, &[(&str, Rule)])] = &[
 
 static BY_NAME: LazyLock<FxHashMap<&str, Rule>> = LazyLock::new(|| {
     let rules = FAMILIES.iter().flat_map(|(_, rules)| *rules);
-    rules.flat_map(|&(names, rule)| names.split_whitespace().map(move |name| (name, rule))).collect()
+    rules
+        .flat_map(|&(names, rule)| names.split_whitespace().map(move |name| (name, rule)))
+        .collect()
 });
 
 /// The TensorFlow ops that convert, by family.
 pub fn supported_ops() -> Vec<(&'static str, Vec<&'static str>)> {
     let names = |rules: &[(&'static str, Rule)]| {
-        rules.iter().flat_map(|(names, _)| names.split_whitespace()).sorted().collect()
+        rules
+            .iter()
+            .flat_map(|(names, _)| names.split_whitespace())
+            .sorted()
+            .collect()
     };
-    FAMILIES.iter().map(|&(family, rules)| (family, names(rules))).collect()
+    FAMILIES
+        .iter()
+        .map(|&(family, rules)| (family, names(rules)))
+        .collect()
 }
 
 pub fn is_known(op: &str) -> bool {
@@ -95,17 +104,27 @@ pub fn is_known(op: &str) -> bool {
 /// What a node gives.
 pub fn apply<'b>(op: &Call<'_, '_, 'b>) -> Result<Outputs<'b>> {
     let request = op.importer.request;
-    if let Some((_, domain)) = request.custom_ops.iter().find(|(name, _)| name == op.kind()) {
+    if let Some((_, domain)) = request
+        .custom_ops
+        .iter()
+        .find(|(name, _)| name == op.kind())
+    {
         return keep(op, domain);
     }
     match (BY_NAME.get(op.kind()), &request.keep_unknown_ops) {
-        (Some(&rule), _) if op.items.iter().any(|item| matches!(item, Item::Complex(..))) => {
+        (Some(&rule), _)
+            if op
+                .items
+                .iter()
+                .any(|item| matches!(item, Item::Complex(..))) =>
+        {
             complex::apply(op, rule)
         }
         (Some(rule), _) => rule(op),
-        _ if op.importer.library.contains(op.kind()) => {
-            Ok(op.importer.call(op.kind(), op.ignore_all().items.clone())?.into())
-        }
+        _ if op.importer.library.contains(op.kind()) => Ok(op
+            .importer
+            .call(op.kind(), op.ignore_all().items.clone())?
+            .into()),
         _ if decoded_outputs(op.node).is_some() => Err(op.importer.undecodable(op.node, op.kind())),
         (None, Some(domain)) => keep(op, domain),
         (None, None) => Err(refusal(op.kind())),
@@ -132,13 +151,20 @@ fn refusal(op: &str) -> Finding {
 }
 
 fn attribute(value: &AttrValue) -> Option<Attribute> {
-    let list = value.list.as_deref().map(|list| match (&list.f[..], &list.s[..]) {
-        ([], []) => {
-            Attribute::Ints(list.i.iter().copied().chain(list.b.iter().map(|&truth| truth.into())).collect())
-        }
-        ([], texts) => Attribute::Texts(texts.to_vec()),
-        (floats, _) => Attribute::Floats(floats.iter().map(|&float| float.into()).collect()),
-    });
+    let list = value
+        .list
+        .as_deref()
+        .map(|list| match (&list.f[..], &list.s[..]) {
+            ([], []) => Attribute::Ints(
+                list.i
+                    .iter()
+                    .copied()
+                    .chain(list.b.iter().map(|&truth| truth.into()))
+                    .collect(),
+            ),
+            ([], texts) => Attribute::Texts(texts.to_vec()),
+            (floats, _) => Attribute::Floats(floats.iter().map(|&float| float.into()).collect()),
+        });
     let int = value.i.or(value.b.map(i64::from)).map(Attribute::Int);
     int.or(value.f.map(|float| Attribute::Float(float.into())))
         .or(value.s.clone().map(Attribute::Text))
@@ -160,8 +186,8 @@ fn keep<'b>(op: &Call<'_, '_, 'b>, domain: &str) -> Result<Outputs<'b>> {
         .into_iter()
         .map(DataType::plain)
         .collect::<Option<Vec<_>>>();
-    let outputs =
-        outputs.filter(|outputs| outputs.len() == 1 || outputs.len() > 1 && op.importer.is_at_top());
+    let outputs = outputs
+        .filter(|outputs| outputs.len() == 1 || outputs.len() > 1 && op.importer.is_at_top());
     let outputs = outputs.ok_or_else(|| {
         Finding::unsupported("the file does not tell the outputs of this op, so it cannot be kept")
     })?;
@@ -171,9 +197,16 @@ fn keep<'b>(op: &Call<'_, '_, 'b>, domain: &str) -> Result<Outputs<'b>> {
         .iter()
         .filter(|entry| !entry.key.starts_with(['_', 'T']))
         .sorted_by_key(|entry| &entry.key);
-    let attributes = public.filter_map(|entry| Some((entry.key.clone(), attribute(&entry.value)?))).collect();
+    let attributes = public
+        .filter_map(|entry| Some((entry.key.clone(), attribute(&entry.value)?)))
+        .collect();
     let kept = op.b.emit_all(
-        Op::Custom(Rc::new(Custom { domain: domain.into(), name: op.kind().into(), attributes, outputs })),
+        Op::Custom(Rc::new(Custom {
+            domain: domain.into(),
+            name: op.kind().into(),
+            attributes,
+            outputs,
+        })),
         &inputs,
     );
     let cause = format!("{} stays as it is, in the domain {domain}", op.kind());
@@ -196,7 +229,11 @@ mod tests {
 
     #[test]
     fn no_op_has_two_rules() {
-        let repeated = supported_ops().into_iter().flat_map(|(_, ops)| ops).duplicates().collect_vec();
+        let repeated = supported_ops()
+            .into_iter()
+            .flat_map(|(_, ops)| ops)
+            .duplicates()
+            .collect_vec();
         assert_eq!(repeated, [""; 0]);
     }
 }

@@ -46,16 +46,30 @@ impl<'b> Rows<'b> {
 
     fn of_splits(splits: Expr<'b>) -> Self {
         let splits = splits.long().with_rank(1);
-        let (filled, positions) = (lengths(splits).greater(0).true_positions(), splits.at(-1, 0).range());
-        let starts =
-            positions.filled_like(0.0).scatter(splits.gather(filled, 0), filled.filled_like(1.0), None);
+        let (filled, positions) = (
+            lengths(splits).greater(0).true_positions(),
+            splits.at(-1, 0).range(),
+        );
+        let starts = positions.filled_like(0.0).scatter(
+            splits.gather(filled, 0),
+            filled.filled_like(1.0),
+            None,
+        );
         let row = filled.gather(starts.cumsum(0, false) - 1, 0);
-        Self { splits, row, column: positions - splits.gather(row, 0) }
+        Self {
+            splits,
+            row,
+            column: positions - splits.gather(row, 0),
+        }
     }
 
     /// From the sorted row of each element.
     fn of_ids(ids: Expr<'b>, count: Expr<'b>) -> Self {
-        Self::of_lengths(super::indexing::segment_sizes(ids.long(), count, DType::I64))
+        Self::of_lengths(super::indexing::segment_sizes(
+            ids.long(),
+            count,
+            DType::I64,
+        ))
     }
 
     fn count(self) -> Expr<'b> {
@@ -75,32 +89,48 @@ fn levels<'b>(op: &Call<'_, '_, 'b>, count: usize) -> Result<(Vec<Expr<'b>>, Exp
 /// The indices of each flat value, and the shape that just holds them.
 fn coordinates<'b>(levels: &[Rows<'b>]) -> (Expr<'b>, Expr<'b>) {
     let (b, first) = (levels[0].row.builder(), levels[0].count());
-    let indices = levels.iter().fold(first.range().unsqueeze(&[1]), |outer, rows| {
-        b.concat(&[outer.gather(rows.row, 0), rows.column.unsqueeze(&[1])], 1)
-    });
+    let indices = levels
+        .iter()
+        .fold(first.range().unsqueeze(&[1]), |outer, rows| {
+            b.concat(&[outer.gather(rows.row, 0), rows.column.unsqueeze(&[1])], 1)
+        });
     (
         indices,
         b.sizes(
-            &[first].into_iter().chain(levels.iter().map(|rows| rows.column.count_through())).collect_vec(),
+            &[first]
+                .into_iter()
+                .chain(levels.iter().map(|rows| rows.column.count_through()))
+                .collect_vec(),
         ),
     )
 }
 
 fn gather<'b>(op: &Call<'_, '_, 'b>) -> Result<Outputs<'b>> {
-    let count = op.ignore(&["OUTPUT_RAGGED_RANK"]).count("PARAMS_RAGGED_RANK")?;
+    let count = op
+        .ignore(&["OUTPUT_RAGGED_RANK"])
+        .count("PARAMS_RAGGED_RANK")?;
     let ((levels, values), indices) = (levels(op, count)?, op.input(count + 1)?);
     let uniform = |axis: i64| {
-        (indices.sizes(0, axis).reduce_all(unmoor_model::ops::Reduction::Prod) + 1).range()
+        (indices
+            .sizes(0, axis)
+            .reduce_all(unmoor_model::ops::Reduction::Prod)
+            + 1)
+        .range()
             * indices.size(axis)
     };
-    let (mut splits, mut taken) =
-        ((1..indices.known_rank()? as i64).map(uniform).collect_vec(), indices.flatten());
+    let (mut splits, mut taken) = (
+        (1..indices.known_rank()? as i64).map(uniform).collect_vec(),
+        indices.flatten(),
+    );
     for level in &levels {
         let rows = Rows::of_lengths(lengths(level.long()).gather(taken, 0));
         taken = level.long().gather(taken, 0).gather(rows.row, 0) + rows.column;
         splits.push(rows.splits);
     }
-    let splits = splits.into_iter().map(|splits| splits.cast(levels[0].dtype())).collect();
+    let splits = splits
+        .into_iter()
+        .map(|splits| splits.cast(levels[0].dtype()))
+        .collect();
     Ok(Outputs::grouped([
         ("output_nested_splits", splits),
         ("output_dense_values", vec![values.gather(taken, 0)]),
@@ -110,23 +140,37 @@ fn gather<'b>(op: &Call<'_, '_, 'b>) -> Result<Outputs<'b>> {
 fn to_dense<'b>(op: &Call<'_, '_, 'b>) -> Result<Expr<'b>> {
     let (b, [wanted, values, default]) = (op.b, op.ignore(&["num_row_partition_tensors"]).first()?);
     let (mut levels, mut count) = (Vec::new(), None);
-    for (kind, partition) in op.list("row_partition_types").s.iter().zip(op.inputs(3..op.items.len())?) {
+    for (kind, partition) in op
+        .list("row_partition_types")
+        .s
+        .iter()
+        .zip(op.inputs(3..op.items.len())?)
+    {
         match (&kind[..], count) {
             (b"FIRST_DIM_SIZE", None) => {}
             (b"ROW_SPLITS", _) => levels.push(Rows::of_splits(partition)),
             (b"VALUE_ROWIDS", Some(count)) => levels.push(Rows::of_ids(partition, count)),
             _ => return op.unsupported("row_partition_types", String::from_utf8_lossy(kind)),
         }
-        count = Some(levels.last().map_or_else(|| partition.sole().long(), |rows| rows.row.size(0)));
+        count = Some(
+            levels
+                .last()
+                .map_or_else(|| partition.sole().long(), |rows| rows.row.size(0)),
+        );
     }
     if levels.is_empty() {
         return Err(Finding::invalid("the tensor has no rows"));
     }
     let ((indices, bounds), depth) = (coordinates(&levels), levels.len() as i64 + 1);
     let whole = b.sizes(&[bounds, values.sizes(1, i64::MAX)]);
-    let shape = if wanted.known_rank()? == 0 { whole } else { wanted.less(0).select(whole, wanted.long()) };
-    let values = (1..values.known_rank()? as i64)
-        .fold(values, |values, axis| values.slice(axis, 0, shape.at(depth + axis - 1, 0)));
+    let shape = if wanted.known_rank()? == 0 {
+        whole
+    } else {
+        wanted.less(0).select(whole, wanted.long())
+    };
+    let values = (1..values.known_rank()? as i64).fold(values, |values, axis| {
+        values.slice(axis, 0, shape.at(depth + axis - 1, 0))
+    });
     let inside = (!(!indices.less(shape.slice(0, 0, depth))).sum(1)).true_positions();
     super::indexing::scatter_nd(
         default.broadcast(shape),

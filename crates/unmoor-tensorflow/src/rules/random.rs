@@ -47,5 +47,10 @@ fn seeded<'b>(op: &Call<'_, '_, 'b>, normal: bool) -> Result<Expr<'b>> {
             "its seed fixes these numbers, and the converted model cannot draw the same ones",
         ));
     }
-    Ok(draw(op, normal, op.dtype("dtype", DType::F32)?, op.input(0)?))
+    Ok(draw(
+        op,
+        normal,
+        op.dtype("dtype", DType::F32)?,
+        op.input(0)?,
+    ))
 }

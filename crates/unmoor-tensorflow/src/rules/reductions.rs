@@ -91,17 +91,33 @@ fn reduce<'b>(op: &Call<'_, '_, 'b>, x: Expr<'b>, kind: Reduction) -> Result<Exp
     let is_all = axes.counts_up() && axes.dim(0) == op.input(0)?.shape().dim(0);
     Ok(match axes.fact().ints() {
         Some(axes) => x.reduce(kind, &axes, keep),
-        None => x.reduce_along(kind, if is_all { op.b.absent() } else { axes.flatten().long() }, keep),
+        None => x.reduce_along(
+            kind,
+            if is_all {
+                op.b.absent()
+            } else {
+                axes.flatten().long()
+            },
+            keep,
+        ),
     })
 }
 
 fn bincount<'b>(op: &Call<'_, '_, 'b>) -> Result<Expr<'b>> {
     let ([values, size, weights], b) = (op.first()?, op.b);
     let has_rows = op.kind() == "DenseBincount" && values.known_rank()? == 2;
-    let (size, rows) = (size.sole().long(), if has_rows { values.size(0) } else { b.int(1) });
+    let (size, rows) = (
+        size.sole().long(),
+        if has_rows { values.size(0) } else { b.int(1) },
+    );
     // Each row has one more bin, for the values that are too large.
     let bins = values.long().min(size);
-    let bins = if has_rows { bins + (rows.range() * (size + 1)).unsqueeze(&[1]) } else { bins }.flatten();
+    let bins = if has_rows {
+        bins + (rows.range() * (size + 1)).unsqueeze(&[1])
+    } else {
+        bins
+    }
+    .flatten();
     // No weights means ones.
     let weights = weights.flatten().pad_axis(
         0,
@@ -110,8 +126,18 @@ fn bincount<'b>(op: &Call<'_, '_, 'b>) -> Result<Expr<'b>> {
         Some(b.scalar(weights.dtype(), 1.0)),
     );
     let zeros = b.filled(weights.dtype(), 0.0, b.sizes(&[rows * (size + 1)]));
-    let counts =
-        zeros.scatter(bins, weights, Some(Reduction::Sum)).reshape_as(&[rows, size + 1]).slice(1, 0, size);
-    let counts = if op.flag("binary_output", false) { counts.min(1) } else { counts };
-    Ok(if has_rows { counts } else { counts.squeeze(&[0]) })
+    let counts = zeros
+        .scatter(bins, weights, Some(Reduction::Sum))
+        .reshape_as(&[rows, size + 1])
+        .slice(1, 0, size);
+    let counts = if op.flag("binary_output", false) {
+        counts.min(1)
+    } else {
+        counts
+    };
+    Ok(if has_rows {
+        counts
+    } else {
+        counts.squeeze(&[0])
+    })
 }

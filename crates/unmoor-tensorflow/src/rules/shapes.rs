@@ -72,20 +72,37 @@ rules! {
 /// Integers count in int64, where sizes are followed. Floats count by multiples, since runtimes add up errors.
 fn range<'b>([start, limit, step]: [Expr<'b>; 3]) -> Expr<'b> {
     if start.dtype().is_integer() {
-        return start.builder().emit(Op::Range, &[start, limit, step].map(Expr::long)).cast(start.dtype());
+        return start
+            .builder()
+            .emit(Op::Range, &[start, limit, step].map(Expr::long))
+            .cast(start.dtype());
     }
-    start + ((limit - start) / step).abs().ceil().range().cast(start.dtype()) * step
+    start
+        + ((limit - start) / step)
+            .abs()
+            .ceil()
+            .range()
+            .cast(start.dtype())
+            * step
 }
 
 fn squeeze<'b>(x: Expr<'b>, axes: &[i64]) -> Expr<'b> {
     match (axes, x.fact().known_shape()) {
-        ([], Some(shape)) => {
-            x.squeeze(&shape.iter().positions(|&size| size == 1).map(|axis| axis as i64).collect_vec())
-        }
+        ([], Some(shape)) => x.squeeze(
+            &shape
+                .iter()
+                .positions(|&size| size == 1)
+                .map(|axis| axis as i64)
+                .collect_vec(),
+        ),
         // Which sizes are 1 shows only at run time.
         ([], None) => x.reshape(x.shape().gather((!x.shape().equal(1)).true_positions(), 0)),
         _ => x.squeeze(
-            &axes.iter().map(|&axis| x.fact().axis(axis).map_or(axis, |at| at as i64)).unique().collect_vec(),
+            &axes
+                .iter()
+                .map(|&axis| x.fact().axis(axis).map_or(axis, |at| at as i64))
+                .unique()
+                .collect_vec(),
         ),
     }
 }
@@ -94,9 +111,12 @@ fn squeeze<'b>(x: Expr<'b>, axes: &[i64]) -> Expr<'b> {
 fn ensure_shape(x: Expr, shape: Option<Vec<i64>>) -> Expr {
     let Some(shape) = shape else { return x };
     let (b, x) = (x.builder(), x.with_rank(shape.len()));
-    let clashes = |(&size, dim): (&i64, Dim)| size >= 0 && dim.known().is_some_and(|own| own != size);
+    let clashes =
+        |(&size, dim): (&i64, Dim)| size >= 0 && dim.known().is_some_and(|own| own != size);
     if shape.iter().zip(x.dims().unwrap_or_default()).any(clashes) {
-        return b.refuse(Finding::invalid(format!("the tensor must have the shape {shape:?}")));
+        return b.refuse(Finding::invalid(format!(
+            "the tensor must have the shape {shape:?}"
+        )));
     }
     x.reshape_as(
         &shape

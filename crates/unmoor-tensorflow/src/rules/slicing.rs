@@ -42,14 +42,20 @@ pub(super) fn amounts(paddings: Expr) -> Expr {
 }
 
 fn symmetric_pad<'b>(x: Expr<'b>, paddings: Expr<'b>) -> Result<Expr<'b>> {
-    let rank = paddings.known_size(0).map_or_else(|| x.known_rank().map(|rank| rank as i64), Ok)?;
+    let rank = paddings
+        .known_size(0)
+        .map_or_else(|| x.known_rank().map(|rank| rank as i64), Ok)?;
     let mirror = |x: Expr<'b>, axis: i64| {
         let (before, after) = (paddings.at(axis, 0).at(0, 0), paddings.at(axis, 0).at(1, 0));
-        let (head, tail) = (x.slice(axis, 0, before), x.slice(axis, x.size(axis) - after, i64::MAX));
+        let (head, tail) = (
+            x.slice(axis, 0, before),
+            x.slice(axis, x.size(axis) - after, i64::MAX),
+        );
         if paddings.at(axis, 0).is_all(0.0) {
             x
         } else {
-            x.builder().concat(&[head.reverse(&[axis]), x, tail.reverse(&[axis])], axis)
+            x.builder()
+                .concat(&[head.reverse(&[axis]), x, tail.reverse(&[axis])], axis)
         }
     };
     Ok((0..rank.min(64)).fold(x, mirror))
@@ -69,20 +75,35 @@ fn slice<'b>([x, begin, size]: [Expr<'b>; 3]) -> Result<Expr<'b>> {
         } else {
             length.less(0).select(b.int(i64::MAX), start + length)
         };
-        let is_whole = start.is_all(0.0) && (end == b.int(i64::MAX) || end.fact().element() == x.dim(axis));
+        let is_whole =
+            start.is_all(0.0) && (end == b.int(i64::MAX) || end.fact().element() == x.dim(axis));
         (!is_whole).then_some((axis, start, end))
     };
-    let (axes, starts, ends): (Vec<_>, Vec<_>, Vec<_>) = (0..rank as i64).filter_map(bounds).multiunzip();
-    Ok(x.slice_axes(&axes, b.sizes(&starts), b.sizes(&ends), b.ints(&vec![1; axes.len()])))
+    let (axes, starts, ends): (Vec<_>, Vec<_>, Vec<_>) =
+        (0..rank as i64).filter_map(bounds).multiunzip();
+    Ok(x.slice_axes(
+        &axes,
+        b.sizes(&starts),
+        b.sizes(&ends),
+        b.ints(&vec![1; axes.len()]),
+    ))
 }
 
 fn strided_slice<'b>(op: &Call<'_, '_, 'b>) -> Result<Expr<'b>> {
     let [x, begin, end, strides] = op.first()?;
-    let count =
-        [begin, end, strides].iter().find_map(|bounds| bounds.known_size(0)).filter(|&count| count < 63);
-    let count =
-        count.ok_or_else(|| Finding::unsupported("the number of axes that are sliced must be fixed"))?;
-    let masks = ["begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask"]
-        .map(|name| op.int(name, 0));
+    let count = [begin, end, strides]
+        .iter()
+        .find_map(|bounds| bounds.known_size(0))
+        .filter(|&count| count < 63);
+    let count = count
+        .ok_or_else(|| Finding::unsupported("the number of axes that are sliced must be fixed"))?;
+    let masks = [
+        "begin_mask",
+        "end_mask",
+        "ellipsis_mask",
+        "new_axis_mask",
+        "shrink_axis_mask",
+    ]
+    .map(|name| op.int(name, 0));
     Ok(x.subscript(&Subscript::of_masks([begin, end, strides], count, masks)))
 }

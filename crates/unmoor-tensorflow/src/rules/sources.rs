@@ -59,5 +59,9 @@ pub fn decoded_outputs(node: &NodeDef) -> Option<Vec<(DataType, Option<Vec<i64>>
 
 /// The names of a decoder's outputs, if it has several.
 pub fn decoded_names(node: &NodeDef) -> &'static [&'static str] {
-    if node.op == "DecodeWav" { &["audio", "sample_rate"] } else { &[] }
+    if node.op == "DecodeWav" {
+        &["audio", "sample_rate"]
+    } else {
+        &[]
+    }
 }

@@ -60,18 +60,29 @@ fn sparse([indices, values, shape]: [Expr; 3]) -> Outputs {
 fn character_class(pattern: &[u8]) -> Option<Vec<u8>> {
     fn character(text: &[u8]) -> Option<(u8, &[u8])> {
         match *text {
-            [b'\\', escaped, ref rest @ ..] if escaped.is_ascii_punctuation() => Some((escaped, rest)),
+            [b'\\', escaped, ref rest @ ..] if escaped.is_ascii_punctuation() => {
+                Some((escaped, rest))
+            }
             [b'\\' | b'[' | b']', ..] => None,
             [plain @ b' '..=b'~', ref rest @ ..] => Some((plain, rest)),
             _ => None,
         }
     }
-    let inside = pattern.strip_suffix(b"+").unwrap_or(pattern).strip_prefix(b"[")?.strip_suffix(b"]");
-    let (mut rest, mut class) = (inside.filter(|inside| !matches!(inside, [] | [b'^', ..]))?, Vec::new());
+    let inside = pattern
+        .strip_suffix(b"+")
+        .unwrap_or(pattern)
+        .strip_prefix(b"[")?
+        .strip_suffix(b"]");
+    let (mut rest, mut class) = (
+        inside.filter(|inside| !matches!(inside, [] | [b'^', ..]))?,
+        Vec::new(),
+    );
     while !rest.is_empty() {
         let (first, after) = character(rest)?;
         let (last, after) = match after {
-            [b'-', end @ ..] if !end.is_empty() => character(end).filter(|&(last, _)| first <= last)?,
+            [b'-', end @ ..] if !end.is_empty() => {
+                character(end).filter(|&(last, _)| first <= last)?
+            }
             _ => (first, after),
         };
         class.extend(first..=last);
@@ -91,9 +102,14 @@ fn reduce_join<'b>(op: &Call<'_, '_, 'b>) -> Result<Expr<'b>> {
     let kept = (0..rank).filter(|axis| !axes.contains(axis)).collect_vec();
     // The axis that is named first varies fastest.
     let moved = x.transpose(&kept.iter().chain(axes.iter().rev()).copied().collect_vec());
-    let [outer, inner] = [moved.sizes(0, kept.len() as i64), moved.sizes(kept.len() as i64, i64::MAX)];
+    let [outer, inner] = [
+        moved.sizes(0, kept.len() as i64),
+        moved.sizes(kept.len() as i64, i64::MAX),
+    ];
     let matrix = moved.reshape_as(&[outer, inner].map(|sizes| sizes.reduce_all(Reduction::Prod)));
-    let joined = matrix.join_columns(&op.bytes("separator").unwrap_or_default()).reshape(outer);
+    let joined = matrix
+        .join_columns(&op.bytes("separator").unwrap_or_default())
+        .reshape(outer);
     Ok(if op.flag("keep_dims", false) {
         joined.unsqueeze(&axes.iter().map(|&axis| axis as i64).collect_vec())
     } else {
@@ -110,19 +126,45 @@ fn ngrams<'b>(op: &Call<'_, '_, 'b>) -> Result<Outputs<'b>> {
         return op.unsupported("preserve_short_sequences", "true, or with no usual width");
     }
     let text = |name| op.bytes(name).unwrap_or_default();
-    let pad_width = Some(op.small("pad_width", 0)).filter(|&width| width >= 0).unwrap_or(i64::MAX);
+    let pad_width = Some(op.small("pad_width", 0))
+        .filter(|&width| width >= 0)
+        .unwrap_or(i64::MAX);
     let pads = ["left_pad", "right_pad"].map(text);
-    let grams = words.ngrams(lengths(splits.long()), widths, &text("separator"), pad_width, pads);
+    let grams = words.ngrams(
+        lengths(splits.long()),
+        widths,
+        &text("separator"),
+        pad_width,
+        pads,
+    );
     let ends = grams.lengths().pad_axis(0, 1, 0, None).cumsum(0, false);
-    Ok([("ngrams", grams.text), ("ngrams_splits", ends.cast(splits.dtype()))].into())
+    Ok([
+        ("ngrams", grams.text),
+        ("ngrams_splits", ends.cast(splits.dtype())),
+    ]
+    .into())
 }
 
 #[cfg(test)]
 mod tests {
     #[test]
     fn only_a_plain_class_is_read() {
-        assert_eq!(super::character_class(br"[a-c\]^,-\.-]+").unwrap(), b"abc]^,-.-");
-        for other in ["[^a]", r"[\d]", "[a][b]", "[[:punct:]]", "[é]", "[]", "a", "[a]*", "[b-a]", r"[a\]"] {
+        assert_eq!(
+            super::character_class(br"[a-c\]^,-\.-]+").unwrap(),
+            b"abc]^,-.-"
+        );
+        for other in [
+            "[^a]",
+            r"[\d]",
+            "[a][b]",
+            "[[:punct:]]",
+            "[é]",
+            "[]",
+            "a",
+            "[a]*",
+            "[b-a]",
+            r"[a\]",
+        ] {
             assert_eq!(super::character_class(other.as_bytes()), None, "{other}");
         }
     }

@@ -36,7 +36,9 @@ fn content<'b>(op: &Call<'_, '_, 'b>) -> Result<std::result::Result<(Tensor, Exp
             "the table's keys must be strings or integers that are known before the model runs",
         )
     };
-    let Item::Table(keys, values) = table else { return Err(varies()) };
+    let Item::Table(keys, values) = table else {
+        return Err(varies());
+    };
     let keys = keys
         .flatten()
         .constant()
@@ -44,7 +46,10 @@ fn content<'b>(op: &Call<'_, '_, 'b>) -> Result<std::result::Result<(Tensor, Exp
         .ok_or_else(varies)?;
     // The last of equal keys counts.
     let distinct = match keys.dtype() {
-        DType::Str => (0..keys.len()).rev().unique_by(|&at| &keys.strings()[at]).collect_vec(),
+        DType::Str => (0..keys.len())
+            .rev()
+            .unique_by(|&at| &keys.strings()[at])
+            .collect_vec(),
         _ => keys
             .ints()
             .into_iter()
@@ -59,15 +64,31 @@ fn content<'b>(op: &Call<'_, '_, 'b>) -> Result<std::result::Result<(Tensor, Exp
     }
     Ok(Ok((
         keys.pick(&distinct),
-        values.gather(op.b.ints(&distinct.iter().map(|&at| at as i64).collect_vec()), 0),
+        values.gather(
+            op.b.ints(&distinct.iter().map(|&at| at as i64).collect_vec()),
+            0,
+        ),
     )))
 }
 
 fn find<'b>(keys: &Tensor, values: Expr<'b>, wanted: Expr<'b>, default: Expr<'b>) -> Expr<'b> {
-    let (b, positions, row) = (values.builder(), wanted.position_in(keys), values.sizes(1, i64::MAX));
-    let is_shared = default.rank().zip(values.rank()).is_some_and(|(own, rank)| own < rank);
-    let last = if is_shared { default } else { b.scalar(values.dtype(), 0.0) };
-    let found = b.concat(&[values, last.broadcast(b.sizes(&[b.int(1), row]))], 0).gather(positions, 0);
+    let (b, positions, row) = (
+        values.builder(),
+        wanted.position_in(keys),
+        values.sizes(1, i64::MAX),
+    );
+    let is_shared = default
+        .rank()
+        .zip(values.rank())
+        .is_some_and(|(own, rank)| own < rank);
+    let last = if is_shared {
+        default
+    } else {
+        b.scalar(values.dtype(), 0.0)
+    };
+    let found = b
+        .concat(&[values, last.broadcast(b.sizes(&[b.int(1), row]))], 0)
+        .gather(positions, 0);
     if is_shared {
         found
     } else {
@@ -79,27 +100,41 @@ fn find<'b>(keys: &Tensor, values: Expr<'b>, wanted: Expr<'b>, default: Expr<'b>
 fn from_text_file<'b>(op: &Call<'_, '_, 'b>) -> Result<Item<'b>> {
     let path = String::from_utf8_lossy(&op.fixed_strings(1, "file's name")?[0]).into_owned();
     // The graph may hold the path on its author's disk. Only the model's own folder is searched.
-    let (name, folder) =
-        (path.rsplit(['/', '\\']).next().unwrap_or_default(), op.importer.source.found.file.parent());
-    let file = folder.child(&format!("assets/{name}")).or_else(|| folder.child(name)).ok_or_else(|| {
-        Finding::new(
-            Code::MissingWeights,
-            format!("the vocabulary file '{name}' is missing"),
-            "Put it in the model's assets folder.",
-        )
-    })?;
+    let (name, folder) = (
+        path.rsplit(['/', '\\']).next().unwrap_or_default(),
+        op.importer.source.found.file.parent(),
+    );
+    let file = folder
+        .child(&format!("assets/{name}"))
+        .or_else(|| folder.child(name))
+        .ok_or_else(|| {
+            Finding::new(
+                Code::MissingWeights,
+                format!("the vocabulary file '{name}' is missing"),
+                "Put it in the model's assets folder.",
+            )
+        })?;
     let text = file.read()?.bytes();
-    let lines =
-        text.strip_suffix(b"\n").unwrap_or(&text).split(|&byte| byte == b'\n').filter(|_| !text.is_empty());
+    let lines = text
+        .strip_suffix(b"\n")
+        .unwrap_or(&text)
+        .split(|&byte| byte == b'\n')
+        .filter(|_| !text.is_empty());
     let limit = usize::try_from(op.int("vocab_size", -1)).ok();
     let lines = lines
         .take(limit.unwrap_or(usize::MAX))
         .map(|line| text.slice_ref(line.strip_suffix(b"\r").unwrap_or(line)))
         .collect_vec();
-    let (delimiter, offset) = (op.text("delimiter", "\t").bytes().next(), op.int("offset", 0));
+    let (delimiter, offset) = (
+        op.text("delimiter", "\t").bytes().next(),
+        op.int("offset", 0),
+    );
     let damaged = |cause: String| Finding::from(unmoor_formats::Error::damaged(&file, cause));
     if limit.is_some_and(|limit| lines.len() < limit) {
-        return Err(damaged(format!("the vocabulary has only {} lines", lines.len())));
+        return Err(damaged(format!(
+            "the vocabulary has only {} lines",
+            lines.len()
+        )));
     }
 
     let column = |name: &str, dtype: DType| {
@@ -113,7 +148,10 @@ fn from_text_file<'b>(op: &Call<'_, '_, 'b>) -> Result<Item<'b>> {
                 .nth(index as usize)
                 .map(|field| line.slice_ref(field)),
         };
-        let fields = lines.iter().enumerate().map(|line| field(line).ok_or(line.0));
+        let fields = lines
+            .iter()
+            .enumerate()
+            .map(|line| field(line).ok_or(line.0));
         let tensor = match dtype {
             DType::Str => fields.try_collect().map(Tensor::from_strings),
             _ if dtype.is_float() => {
@@ -121,12 +159,21 @@ fn from_text_file<'b>(op: &Call<'_, '_, 'b>) -> Result<Item<'b>> {
             }
             _ => parsed(fields).map(|numbers: Vec<i64>| Tensor::from_ints(dtype, numbers)),
         };
-        tensor
-            .map(|tensor| op.b.constant(tensor))
-            .map_err(|line| damaged(format!("line {} has no {dtype} for {name} {index}", line + 1)))
+        tensor.map(|tensor| op.b.constant(tensor)).map_err(|line| {
+            damaged(format!(
+                "line {} has no {dtype} for {name} {index}",
+                line + 1
+            ))
+        })
     };
-    let (key_type, value_type) = op.handle(0)?.table_types.ok_or_else(|| Call::missing("key_dtype"))?;
-    Ok(Item::Table(column("key_index", key_type)?, column("value_index", value_type)?))
+    let (key_type, value_type) = op
+        .handle(0)?
+        .table_types
+        .ok_or_else(|| Call::missing("key_dtype"))?;
+    Ok(Item::Table(
+        column("key_index", key_type)?,
+        column("value_index", value_type)?,
+    ))
 }
 
 /// The numbers in these fields, or the position of the first that has none.
@@ -135,6 +182,11 @@ fn parsed<T: std::str::FromStr>(
 ) -> std::result::Result<Vec<T>, usize> {
     fields
         .enumerate()
-        .map(|(at, field)| str::from_utf8(&field?).ok().and_then(|text| text.trim().parse().ok()).ok_or(at))
+        .map(|(at, field)| {
+            str::from_utf8(&field?)
+                .ok()
+                .and_then(|text| text.trim().parse().ok())
+                .ok_or(at)
+        })
         .collect()
 }

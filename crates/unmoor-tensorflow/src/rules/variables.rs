@@ -44,8 +44,8 @@ rules! {
 
 /// The handle that a node makes for its variable or table.
 pub(super) fn handle(op: &Call, is_reference: bool) -> Handle {
-    let shared =
-        Some(op.ignore_all().text("shared_name", "")).filter(|&name| !name.is_empty() && name != ANONYMOUS);
+    let shared = Some(op.ignore_all().text("shared_name", ""))
+        .filter(|&name| !name.is_empty() && name != ANONYMOUS);
     Handle {
         name: shared.unwrap_or(&op.node.name).into(),
         is_reference,
@@ -58,7 +58,9 @@ pub(super) fn handle(op: &Call, is_reference: bool) -> Handle {
 fn value<'b>(op: &Call<'_, '_, 'b>) -> Result<Expr<'b>> {
     match op.importer.read(&op.handle(0)?) {
         Item::Value(value) => Ok(value),
-        _ => Err(Finding::unsupported("the variable does not hold real numbers")),
+        _ => Err(Finding::unsupported(
+            "the variable does not hold real numbers",
+        )),
     }
 }
 
@@ -75,14 +77,22 @@ fn restored<'b>(op: &Call<'_, '_, 'b>, saved: Constant) -> Result<Item<'b>> {
     // Old graphs wrote an unknown shape as that of a scalar.
     let fits = |declared: &[i64]| {
         declared.is_empty()
-            || declared.len() == own.len() && declared.iter().zip(own).all(|(&a, &b)| a < 0 || a == b as i64)
+            || declared.len() == own.len()
+                && declared
+                    .iter()
+                    .zip(own)
+                    .all(|(&a, &b)| a < 0 || a == b as i64)
     };
     let Some(declared) = handle.shape.filter(|declared| !fits(declared)) else {
         return Ok(Item::Saved(saved));
     };
-    let cause = format!("the checkpoint holds the shape {own:?}, and the variable has {declared:?}");
-    let finding =
-        Finding::new(Code::WeightsDoNotFit, cause, "Use the checkpoint that was saved with this graph.");
+    let cause =
+        format!("the checkpoint holds the shape {own:?}, and the variable has {declared:?}");
+    let finding = Finding::new(
+        Code::WeightsDoNotFit,
+        cause,
+        "Use the checkpoint that was saved with this graph.",
+    );
     Ok(op.b.refuse(finding.at(handle.name)).into())
 }
 
@@ -92,9 +102,13 @@ fn bounds(variable: &Variable, slice: &[u8]) -> Option<Bounds> {
         return Some(variable.whole());
     };
     let range = |(extent, &size): (&str, &usize)| match extent.split_once(',') {
-        Some((start, length)) => {
-            Some(start.parse().ok()?..start.parse::<usize>().ok()?.checked_add(length.parse().ok()?)?)
-        }
+        Some((start, length)) => Some(
+            start.parse().ok()?
+                ..start
+                    .parse::<usize>()
+                    .ok()?
+                    .checked_add(length.parse().ok()?)?,
+        ),
         None => Some(0..size),
     };
     extents.split(':').zip(&variable.shape).map(range).collect()
@@ -102,17 +116,32 @@ fn bounds(variable: &Variable, slice: &[u8]) -> Option<Bounds> {
 
 fn restore<'b>(op: &Call<'_, '_, 'b>, key: &[u8], slice: &[u8]) -> Item<'b> {
     let key = String::from_utf8_lossy(key);
-    let variable =
-        op.importer.source.checkpoint.as_ref().and_then(|checkpoint| checkpoint.variables.get(&*key));
+    let variable = op
+        .importer
+        .source
+        .checkpoint
+        .as_ref()
+        .and_then(|checkpoint| checkpoint.variables.get(&*key));
     let unusable = |variable: &Variable| {
         let cause = format!(
             "the checkpoint's {} tensor of shape {:?} cannot fill this variable",
             variable.data_type, variable.shape
         );
-        Finding::new(Code::MissingWeights, cause, "Use the checkpoint that was saved with this graph.")
+        Finding::new(
+            Code::MissingWeights,
+            cause,
+            "Use the checkpoint that was saved with this graph.",
+        )
     };
     match variable.and_then(|variable| variable.read(&bounds(variable, slice)?)) {
         Some(constant) => Item::Saved(constant),
-        None => op.b.refuse(variable.map_or_else(|| op.importer.missing_weights(), unusable).at(key)).into(),
+        None => {
+            op.b.refuse(
+                variable
+                    .map_or_else(|| op.importer.missing_weights(), unusable)
+                    .at(key),
+            )
+            .into()
+        }
     }
 }

@@ -53,8 +53,11 @@ pub fn write_html(
             is_input: block.is_input,
             outputs: &block.outputs,
         });
-        let data = serde_json::to_string(&Data { report: &report, nodes: nodes.collect() })
-            .expect("plain data serialises");
+        let data = serde_json::to_string(&Data {
+            report: &report,
+            nodes: nodes.collect(),
+        })
+        .expect("plain data serialises");
         // With no '<' left in it, a name cannot end the script element.
         let page = format!(
             include_str!("page.html"),

@@ -51,6 +51,9 @@ impl super::Source for unmoor_keras::Source {
 
     fn import(&self, options: &Options) -> Result<Imported, Finding> {
         check_options(options)?;
-        self.import(&Request { inputs: shaped_inputs(options), outputs: options.outputs.clone() })
+        self.import(&Request {
+            inputs: shaped_inputs(options),
+            outputs: options.outputs.clone(),
+        })
     }
 }

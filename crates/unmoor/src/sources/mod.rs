@@ -42,20 +42,33 @@ pub(crate) trait Source {
 
 /// Refuses the first of these options that is given. `when` ends the sentence that says so.
 pub(crate) fn refuse_options(options: &[(&str, bool)], when: &str) -> Result<(), Finding> {
-    options.iter().find(|&&(_, is_given)| is_given).map_or(Ok(()), |(flag, _)| {
-        let cause = format!("this option does not apply {when}");
-        Err(Finding::new(Code::UnsupportedOption, cause, "Leave it out.").at(flag))
-    })
+    options
+        .iter()
+        .find(|&&(_, is_given)| is_given)
+        .map_or(Ok(()), |(flag, _)| {
+            let cause = format!("this option does not apply {when}");
+            Err(Finding::new(Code::UnsupportedOption, cause, "Leave it out.").at(flag))
+        })
 }
 
 /// The names of the inputs that were asked for, each with its shape.
 pub(crate) fn shaped_inputs(options: &Options) -> Vec<(String, Option<Vec<i64>>)> {
-    options.request().inputs.into_iter().map(|feed| (feed.name, feed.shape)).collect()
+    options
+        .request()
+        .inputs
+        .into_iter()
+        .map(|feed| (feed.name, feed.shape))
+        .collect()
 }
 
 fn no_keras_model(place: &Location) -> Finding {
     let advice = "Convert it to ONNX or to a SavedModel, which keras.layers.TFSMLayer can call.";
-    Finding::new(Code::NotAModel, "this is a graph or an agent, and has no Keras layers", advice).at(place)
+    Finding::new(
+        Code::NotAModel,
+        "this is a graph or an agent, and has no Keras layers",
+        advice,
+    )
+    .at(place)
 }
 
 /// A folder or pickle with several models, of which none is chosen. It can be described, but not imported.

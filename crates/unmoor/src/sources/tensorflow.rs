@@ -47,6 +47,7 @@ impl super::Source for unmoor_tensorflow::Source {
         if Self::format(&self) != Format::SavedModel {
             return Err(super::no_keras_model(file));
         }
-        unmoor_keras::Source::in_saved_model(file).map(|(source, checkpoint)| (source, Some(checkpoint)))
+        unmoor_keras::Source::in_saved_model(file)
+            .map(|(source, checkpoint)| (source, Some(checkpoint)))
     }
 }

@@ -18,38 +18,64 @@ pub fn rule(name: &str) -> Option<Rule> {
     Some(DropsMask(match name {
         "split" | "split_v" => return Some(General(split)),
         "unstack" | "unpack" => return Some(General(unstack)),
-        "shape" => |c| Ok(c.subject()?.shape().cast(c.fixed_type(1, "out_type")?.unwrap_or(DType::I32))),
-        "reshape" => |c| Ok(c.subject()?.reshape(c.operand(1, "shape newshape")?.flatten())),
+        "shape" => |c| {
+            Ok(c.subject()?
+                .shape()
+                .cast(c.fixed_type(1, "out_type")?.unwrap_or(DType::I32)))
+        },
+        "reshape" => |c| {
+            Ok(c.subject()?
+                .reshape(c.operand(1, "shape newshape")?.flatten()))
+        },
         "broadcast_to" => |c| Ok(c.subject()?.broadcast(target_shape(c)?)),
-        "expand_dims" => {
-            |c| Ok(c.subject()?.unsqueeze(&c.fixed_ints(1, "axis")?.ok_or_else(|| c.invalid("axis"))?))
-        }
+        "expand_dims" => |c| {
+            Ok(c.subject()?
+                .unsqueeze(&c.fixed_ints(1, "axis")?.ok_or_else(|| c.invalid("axis"))?))
+        },
         "squeeze" => |c| {
             let x = c.subject()?;
-            let ones = (0..x.known_rank()? as i64).filter(|&axis| x.known_size(axis) == Some(1)).collect();
+            let ones = (0..x.known_rank()? as i64)
+                .filter(|&axis| x.known_size(axis) == Some(1))
+                .collect();
             Ok(x.squeeze(
-                &c.fixed_ints(1, "axis squeeze_dims")?.filter(|axes| !axes.is_empty()).unwrap_or(ones),
+                &c.fixed_ints(1, "axis squeeze_dims")?
+                    .filter(|axes| !axes.is_empty())
+                    .unwrap_or(ones),
             ))
         },
         "transpose" => |c| {
             let (x, rank) = (c.subject()?, c.subject()?.known_rank()? as i64);
-            let order = c.fixed_ints(1, "perm axes")?.unwrap_or((0..rank).rev().collect());
+            let order = c
+                .fixed_ints(1, "perm axes")?
+                .unwrap_or((0..rank).rev().collect());
             Ok(x.transpose(
-                &order.into_iter().map(|axis| axis.rem_euclid(rank.max(1)) as usize).collect_vec(),
+                &order
+                    .into_iter()
+                    .map(|axis| axis.rem_euclid(rank.max(1)) as usize)
+                    .collect_vec(),
             ))
         },
-        "moveaxis" => |c| Ok(c.subject()?.move_axis(needed(c, 1, "source")?, needed(c, 2, "destination")?)),
+        "moveaxis" => |c| {
+            Ok(c.subject()?
+                .move_axis(needed(c, 1, "source")?, needed(c, 2, "destination")?))
+        },
         "swapaxes" => |c| {
             let x = c.subject()?;
-            let axis =
-                |position, name| x.fact().axis(needed(c, position, name)?).ok_or_else(|| c.invalid(name));
+            let axis = |position, name| {
+                x.fact()
+                    .axis(needed(c, position, name)?)
+                    .ok_or_else(|| c.invalid(name))
+            };
             let mut order = (0..x.known_rank()?).collect_vec();
             order.swap(axis(1, "axis1")?, axis(2, "axis2")?);
             Ok(x.transpose(&order))
         },
         "reverse" | "flip" => |c| {
             let x = c.subject()?;
-            Ok(x.reverse(&c.fixed_ints(1, "axis")?.unwrap_or((0..x.known_rank()? as i64).collect())))
+            Ok(x.reverse(
+                &c.fixed_ints(1, "axis")?
+                    .unwrap_or((0..x.known_rank()? as i64).collect()),
+            ))
         },
         "concat" | "concatenate" | "stack" | "pack" => join,
         "tile" => |c| {
@@ -85,7 +111,9 @@ pub fn rule(name: &str) -> Option<Rule> {
                 Some(_) => c.operands(0, ["start", "limit"])?,
                 None => [c.b.scalar(c.subject()?.dtype(), 0.0), c.subject()?],
             };
-            let step = c.given(2, "delta").map_or(Ok(c.b.int(1)), |_| c.operand(2, "delta"))?;
+            let step = c
+                .given(2, "delta")
+                .map_or(Ok(c.b.int(1)), |_| c.operand(2, "delta"))?;
             let dtype = c.fixed_type(3, "dtype")?.unwrap_or(
                 if step.dtype().is_float() && !start.dtype().is_float() {
                     step.dtype()
@@ -94,22 +122,35 @@ pub fn rule(name: &str) -> Option<Rule> {
                 },
             );
             let computed = if dtype.is_float() { dtype } else { DType::I64 };
-            Ok(c.b.emit(Op::Range, &[start, limit, step].map(|bound| bound.cast(computed))).cast(dtype))
+            Ok(c.b
+                .emit(
+                    Op::Range,
+                    &[start, limit, step].map(|bound| bound.cast(computed)),
+                )
+                .cast(dtype))
         },
         "resize_bilinear" | "resize_nearest_neighbor" => |c| {
-            let coordinates =
-                match (c.fixed_flag(2, "align_corners")?, c.fixed_flag(4, "half_pixel_centers")?) {
-                    (true, _) => Coordinates::AlignCorners,
-                    (_, true) => Coordinates::HalfPixel,
-                    _ => Coordinates::Asymmetric,
-                };
+            let coordinates = match (
+                c.fixed_flag(2, "align_corners")?,
+                c.fixed_flag(4, "half_pixel_centers")?,
+            ) {
+                (true, _) => Coordinates::AlignCorners,
+                (_, true) => Coordinates::HalfPixel,
+                _ => Coordinates::Asymmetric,
+            };
             let resizing = Resizing::new(c.subject()?, c.operand(1, "size")?, coordinates);
-            Ok(if function(c.layer) == "resize_bilinear" { resizing.bilinear() } else { resizing.nearest() })
+            Ok(if function(c.layer) == "resize_bilinear" {
+                resizing.bilinear()
+            } else {
+                resizing.nearest()
+            })
         },
         "zeros_like" | "ones_like" => |c| {
             let (x, number) = (c.subject()?, f64::from(function(c.layer) == "ones_like"));
             Ok(c.b.filled(
-                c.ignoring("optimize").fixed_type(1, "dtype")?.unwrap_or(x.dtype()),
+                c.ignoring("optimize")
+                    .fixed_type(1, "dtype")?
+                    .unwrap_or(x.dtype()),
                 number,
                 x.shape(),
             ))
@@ -129,11 +170,17 @@ pub fn rule(name: &str) -> Option<Rule> {
                 c.operand(1, "indices")?,
                 c.fixed_int(if c.layer.class == "TFOpLambda" { 3 } else { 2 }, "axis")?,
             );
-            if c.fixed_int(4, "batch_dims")?.is_some_and(|count| count != 0) {
+            if c.fixed_int(4, "batch_dims")?
+                .is_some_and(|count| count != 0)
+            {
                 return Err(c.invalid("batch_dims"));
             }
-            Ok(if axis.is_none() && c.is_keras_op() { x.flatten() } else { x }
-                .gather(indices, axis.unwrap_or(0)))
+            Ok(if axis.is_none() && c.is_keras_op() {
+                x.flatten()
+            } else {
+                x
+            }
+            .gather(indices, axis.unwrap_or(0)))
         },
         "one_hot" => |c| match c.fixed_int(usize::MAX, "axis")? {
             None | Some(-1) if c.node.positional.len() <= 2 => {
@@ -143,10 +190,18 @@ pub fn rule(name: &str) -> Option<Rule> {
             _ => Err(c.invalid("axis")),
         },
         "getitem" | "get_item" => |c| {
-            let key = c.ignoring("var").given(1, "slice_spec key").ok_or_else(|| c.invalid("key"))?;
-            let entries = key.items().iter().map(|entry| subscript(c, entry)).collect::<Option<Vec<_>>>();
-            Ok(c.subject()?
-                .subscript(&entries.ok_or_else(|| c.unsupported("it indexes by a list or a tensor"))?))
+            let key = c
+                .ignoring("var")
+                .given(1, "slice_spec key")
+                .ok_or_else(|| c.invalid("key"))?;
+            let entries = key
+                .items()
+                .iter()
+                .map(|entry| subscript(c, entry))
+                .collect::<Option<Vec<_>>>();
+            Ok(c.subject()?.subscript(
+                &entries.ok_or_else(|| c.unsupported("it indexes by a list or a tensor"))?,
+            ))
         },
         "strided_slice" => strided_slice,
         "depth_to_space" | "space_to_depth" => |c| {
@@ -157,22 +212,39 @@ pub fn rule(name: &str) -> Option<Rule> {
                 Op::SpaceToDepth(block)
             };
             c.check_channels_last(usize::MAX)?;
-            Ok(c.subject()?.with_rank(4).move_axis(3, 1).apply(op).move_axis(1, 3))
+            Ok(c.subject()?
+                .with_rank(4)
+                .move_axis(3, 1)
+                .apply(op)
+                .move_axis(1, 3))
         },
         "resize" => |c| {
-            let method = c.fixed(2, "method interpolation")?.unwrap_or("bilinear".into());
-            let is_old = c.option("function").is_some_and(|name| name != "image.resize");
+            let method = c
+                .fixed(2, "method interpolation")?
+                .unwrap_or("bilinear".into());
+            let is_old = c
+                .option("function")
+                .is_some_and(|name| name != "image.resize");
             if is_old
-                || c.ignoring("fill_mode fill_value").text("data_format", "channels_last")? != "channels_last"
+                || c.ignoring("fill_mode fill_value")
+                    .text("data_format", "channels_last")?
+                    != "channels_last"
             {
-                return Err(c.unsupported("only TensorFlow 2's resize of channels-last images is converted"));
+                return Err(c.unsupported(
+                    "only TensorFlow 2's resize of channels-last images is converted",
+                ));
             }
             if c.is_keras_op() && rounds(c.subject()?, method.as_str().unwrap_or_default()) {
                 return Err(c.unsupported(ROUNDS));
             }
             let antialias = c.fixed_flag(4, "antialias")?;
-            resized(c.subject()?, c.operand(1, "size")?, method.as_str().unwrap_or_default(), antialias)
-                .ok_or_else(|| c.invalid("method"))
+            resized(
+                c.subject()?,
+                c.operand(1, "size")?,
+                method.as_str().unwrap_or_default(),
+                antialias,
+            )
+            .ok_or_else(|| c.invalid("method"))
         },
         _ => return None,
     }))
@@ -185,9 +257,12 @@ fn needed(c: &Call, position: usize, name: &str) -> Result<i64> {
 /// The shape to broadcast to. In the masks that Keras 3 records, `None` is a size that stays.
 fn target_shape<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
     match c.given(1, "shape") {
-        Some(Argument::Plain(Value::Array(sizes))) => {
-            Ok(c.b.ints(&sizes.iter().map(|size| size.as_i64().unwrap_or(1)).collect_vec()))
-        }
+        Some(Argument::Plain(Value::Array(sizes))) => Ok(c.b.ints(
+            &sizes
+                .iter()
+                .map(|size| size.as_i64().unwrap_or(1))
+                .collect_vec(),
+        )),
         _ => c.operand(1, "shape"),
     }
 }
@@ -196,14 +271,19 @@ fn join<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let (arguments, name) = (&c.node.positional, function(c.layer));
     // A node has each part as an input, and ConcatV2 has the axis after them.
     let (parts, axis) = match &*c.layer.class {
-        "TensorFlowOpLayer" if name == "pack" => (arguments.clone(), c.fixed_int(usize::MAX, "axis")?),
+        "TensorFlowOpLayer" if name == "pack" => {
+            (arguments.clone(), c.fixed_int(usize::MAX, "axis")?)
+        }
         "TensorFlowOpLayer" => (
             arguments[..arguments.len().max(1) - 1].to_vec(),
             c.fixed_int(arguments.len().max(1) - 1, "axis")?,
         ),
-        _ => {
-            (c.given(0, "values xs x").map(|list| list.items()).unwrap_or_default(), c.fixed_int(1, "axis")?)
-        }
+        _ => (
+            c.given(0, "values xs x")
+                .map(|list| list.items())
+                .unwrap_or_default(),
+            c.fixed_int(1, "axis")?,
+        ),
     };
     let parts = c.alike(&parts).ok_or_else(|| c.invalid("values"))?;
     Ok(if name.starts_with("concat") {
@@ -224,24 +304,43 @@ fn part_count(c: &Call, count: Option<i64>) -> Result<usize> {
 }
 
 fn split<'b>(c: &Call<'_, 'b>) -> Result<Vec<Flow<'b>>> {
-    let is_node = c.ignoring("num_split num").option("function").is_some_and(|name| name == "Split");
+    let is_node = c
+        .ignoring("num_split num")
+        .option("function")
+        .is_some_and(|name| name == "Split");
     let (x, axis) = if is_node {
         (c.operand(1, "value")?, c.fixed_int(0, "axis")?)
     } else {
         (c.subject()?, c.fixed_int(2, "axis")?)
     };
-    let (names, axis) =
-        (if is_node { "num_split" } else { "num_or_size_splits indices_or_sections" }, axis.unwrap_or(0));
+    let (names, axis) = (
+        if is_node {
+            "num_split"
+        } else {
+            "num_or_size_splits indices_or_sections"
+        },
+        axis.unwrap_or(0),
+    );
     let numbers = c.fixed_ints(1, names)?.unwrap_or_default();
     let parts = match c.fixed(1, names)? {
         Some(Value::Array(_)) if c.is_keras_op() => {
             let bounds = [0].into_iter().chain(numbers).chain([i64::MAX]);
-            bounds.tuple_windows().map(|(start, end)| x.slice(axis, start, end)).collect()
+            bounds
+                .tuple_windows()
+                .map(|(start, end)| x.slice(axis, start, end))
+                .collect()
         }
         Some(Value::Array(_)) => {
             let rest = x.size(axis) - numbers.iter().filter(|&&size| size > 0).sum::<i64>();
-            let sizes = numbers.iter().map(|&size| if size < 0 { rest } else { c.b.int(size) }).collect_vec();
-            x.split(axis, part_count(c, Some(sizes.len() as i64))?, Some(c.b.sizes(&sizes)))
+            let sizes = numbers
+                .iter()
+                .map(|&size| if size < 0 { rest } else { c.b.int(size) })
+                .collect_vec();
+            x.split(
+                axis,
+                part_count(c, Some(sizes.len() as i64))?,
+                Some(c.b.sizes(&sizes)),
+            )
         }
         _ => x.split(axis, part_count(c, numbers.first().copied())?, None),
     };
@@ -261,7 +360,9 @@ fn pad<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
         .broadcast(c.b.ints(&[x.known_rank()? as i64, 2]))
         .transpose(&[1, 0])
         .flatten();
-    let mode = c.fixed(if is_node { usize::MAX } else { 2 }, "mode")?.unwrap_or("constant".into());
+    let mode = c
+        .fixed(if is_node { usize::MAX } else { 2 }, "mode")?
+        .unwrap_or("constant".into());
     let position = if is_node {
         2
     } else if c.is_keras_op() {
@@ -269,12 +370,16 @@ fn pad<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
     } else {
         3
     };
-    let value = c.given(position, "constant_values").and_then(|given| c.as_tensor(&given, Some(x.dtype())));
+    let value = c
+        .given(position, "constant_values")
+        .and_then(|given| c.as_tensor(&given, Some(x.dtype())));
     match mode.as_str().map(str::to_lowercase).as_deref() {
         Some("constant") => Ok(x.pad(Border::Constant, amounts, value)),
         // A node spells it in base64.
         Some("reflect" | "ukvgtevdva==") => Ok(x.pad(Border::Reflect, amounts, None)),
-        _ => Err(c.unsupported(format_args!("unmoor pads in the mode {mode} only from a SavedModel"))),
+        _ => Err(c.unsupported(format_args!(
+            "unmoor pads in the mode {mode} only from a SavedModel"
+        ))),
     }
 }
 
@@ -284,27 +389,44 @@ fn subscript<'b>(c: &Call<'_, 'b>, entry: &Given<'b>) -> Option<Subscript<'b>> {
             .filter(|index| index.rank() == Some(0) && index.dtype().is_integer())
             .map(Expr::long)
     };
-    let bound = |given: &Given<'b>| if given.is_none() { Some(None) } else { scalar(given).map(Some) };
+    let bound = |given: &Given<'b>| {
+        if given.is_none() {
+            Some(None)
+        } else {
+            scalar(given).map(Some)
+        }
+    };
     Some(match entry {
         Argument::Plain(Value::Null) => Subscript::NewAxis,
         Argument::Plain(json) if json["class_name"] == "__ellipsis__" => Subscript::Ellipsis,
-        Argument::Slice(bounds) => {
-            Subscript::Range(bound(&bounds[0])?, bound(&bounds[1])?, bound(&bounds[2])?.unwrap_or(c.b.int(1)))
-        }
+        Argument::Slice(bounds) => Subscript::Range(
+            bound(&bounds[0])?,
+            bound(&bounds[1])?,
+            bound(&bounds[2])?.unwrap_or(c.b.int(1)),
+        ),
         index => Subscript::Index(scalar(index)?),
     })
 }
 
 fn strided_slice<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let (begin, end) = (c.operand(1, "begin")?, c.operand(2, "end")?);
-    let strides = c.operand(3, "strides").unwrap_or_else(|_| begin.filled_like(1.0));
+    let strides = c
+        .operand(3, "strides")
+        .unwrap_or_else(|_| begin.filled_like(1.0));
     let mut masks = [0; 5];
-    for (at, name) in ["begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask"]
-        .into_iter()
-        .enumerate()
+    for (at, name) in [
+        "begin_mask",
+        "end_mask",
+        "ellipsis_mask",
+        "new_axis_mask",
+        "shrink_axis_mask",
+    ]
+    .into_iter()
+    .enumerate()
     {
         masks[at] = c.fixed_int(4 + at, name)?.unwrap_or(0);
     }
     let count = begin.known_size(0).ok_or_else(|| c.invalid("begin"))?;
-    Ok(c.subject()?.subscript(&Subscript::of_masks([begin, end, strides], count, masks)))
+    Ok(c.subject()?
+        .subscript(&Subscript::of_masks([begin, end, strides], count, masks)))
 }

@@ -19,7 +19,10 @@ type Given<'b> = Argument<Flow<'b>>;
 
 /// The function that an op layer applies: `reduce_sum` for `math.reduce_sum`, `concat` for `ConcatV2`.
 pub fn function(layer: &Layer) -> String {
-    let name = layer.option("function").and_then(Value::as_str).unwrap_or(&layer.class);
+    let name = layer
+        .option("function")
+        .and_then(Value::as_str)
+        .unwrap_or(&layer.class);
     // Elsewhere a name means another thing: `sparse.add`, `strings.split`, `image.transpose`.
     let name = name.trim_start_matches("compat.v1.");
     let modules: &[&str] =
@@ -28,7 +31,10 @@ pub fn function(layer: &Layer) -> String {
         } else {
             &["math.", "nn.", "__operators__."]
         };
-    let name = modules.iter().find_map(|module| name.strip_prefix(module)).unwrap_or(name);
+    let name = modules
+        .iter()
+        .find_map(|module| name.strip_prefix(module))
+        .unwrap_or(name);
     snake_case(name.trim_end_matches("V2"))
 }
 
@@ -57,16 +63,25 @@ pub fn is_channels_last(format: &Value) -> bool {
 
 /// Half precision is computed in float32.
 fn computed(dtype: DType) -> DType {
-    if matches!(dtype, DType::F16 | DType::BF16) { DType::F32 } else { dtype }
+    if matches!(dtype, DType::F16 | DType::BF16) {
+        DType::F32
+    } else {
+        dtype
+    }
 }
 
 /// The type in which `keras.ops` combines two tensors.
 fn promoted(one: DType, other: DType) -> DType {
     if one.is_integer() && other.is_integer() && one.is_unsigned() != other.is_unsigned() {
         let holds_both = |&wider: &DType| one.fits_in(wider) && other.fits_in(wider);
-        return [DType::I16, DType::I32].into_iter().find(holds_both).unwrap_or(DType::I64);
+        return [DType::I16, DType::I32]
+            .into_iter()
+            .find(holds_both)
+            .unwrap_or(DType::I64);
     }
-    std::cmp::max_by_key(one, other, |&dtype| (dtype.is_float(), dtype != DType::Bool, dtype.width()))
+    std::cmp::max_by_key(one, other, |&dtype| {
+        (dtype.is_float(), dtype != DType::Bool, dtype.width())
+    })
 }
 
 /// Arguments of ops. Each has a position, and the names that the three libraries give it.
@@ -82,7 +97,10 @@ impl<'b> Call<'_, 'b> {
                 .cloned()
                 .or_else(|| self.option(name).cloned().map(Argument::Plain))
         };
-        names.split(' ').find_map(by_name).or_else(|| self.argument(position, "").cloned())
+        names
+            .split(' ')
+            .find_map(by_name)
+            .or_else(|| self.argument(position, "").cloned())
     }
 
     /// An argument as a tensor. Constants take `dtype`, or else the type that Python's numbers get.
@@ -97,17 +115,27 @@ impl<'b> Call<'_, 'b> {
 
     /// Arguments as tensors of one type, promoted as `keras.ops` does. TensorFlow's are of one type already.
     fn alike(&self, items: &[Given<'b>]) -> Option<Vec<Expr<'b>>> {
-        let tensors = items.iter().flat_map(Argument::tensors).map(|flow| flow.value.dtype());
+        let tensors = items
+            .iter()
+            .flat_map(Argument::tensors)
+            .map(|flow| flow.value.dtype());
         let widest = tensors.reduce(promoted).map(computed);
         let constants = items.iter().filter_map(|item| {
-            if let Argument::Plain(json) = item { Some(natural_type(json)) } else { None }
+            if let Argument::Plain(json) = item {
+                Some(natural_type(json))
+            } else {
+                None
+            }
         });
         let dtype = match (widest, constants.max()) {
             (Some(own), Some(DType::F32)) if !own.is_float() && self.is_keras_op() => DType::F32,
             (Some(DType::Bool), Some(DType::I32)) => DType::I32,
             (own, constant) => own.or(constant)?,
         };
-        items.iter().map(|item| Some(self.as_tensor(item, Some(dtype))?.cast(dtype))).collect()
+        items
+            .iter()
+            .map(|item| Some(self.as_tensor(item, Some(dtype))?.cast(dtype)))
+            .collect()
     }
 
     fn operand(&self, position: usize, names: &str) -> Result<Expr<'b>> {
@@ -122,28 +150,46 @@ impl<'b> Call<'_, 'b> {
     }
 
     fn operands<const N: usize>(&self, first: usize, names: [&str; N]) -> Result<[Expr<'b>; N]> {
-        let given: Option<Vec<_>> =
-            names.iter().zip(first..).map(|(names, at)| self.given(at, names)).collect();
-        given.and_then(|given| self.alike(&given)?.try_into().ok()).ok_or_else(|| self.invalid(names[N - 1]))
+        let given: Option<Vec<_>> = names
+            .iter()
+            .zip(first..)
+            .map(|(names, at)| self.given(at, names))
+            .collect();
+        given
+            .and_then(|given| self.alike(&given)?.try_into().ok())
+            .ok_or_else(|| self.invalid(names[N - 1]))
     }
 
     /// An argument that must be known now, if it is given.
     fn fixed(&self, position: usize, names: &str) -> Result<Option<Value>> {
-        let plain =
-            |given| if let Argument::Plain(json) = given { Ok(json) } else { Err(self.invalid(names)) };
+        let plain = |given| {
+            if let Argument::Plain(json) = given {
+                Ok(json)
+            } else {
+                Err(self.invalid(names))
+            }
+        };
         self.given(position, names).map(plain).transpose()
     }
 
     fn fixed_ints(&self, position: usize, names: &str) -> Result<Option<Vec<i64>>> {
         let int = |json: &Value| json::integer(json).filter(|&int| i32::try_from(int).is_ok());
         let ints = |json: Value| {
-            json::leaves(&json).into_iter().map(int).collect::<Option<_>>().ok_or_else(|| self.invalid(names))
+            json::leaves(&json)
+                .into_iter()
+                .map(int)
+                .collect::<Option<_>>()
+                .ok_or_else(|| self.invalid(names))
         };
         self.fixed(position, names)?.map(ints).transpose()
     }
 
     fn fixed_int(&self, position: usize, names: &str) -> Result<Option<i64>> {
-        let sole = |ints: Vec<i64>| ints.into_iter().exactly_one().map_err(|_| self.invalid(names));
+        let sole = |ints: Vec<i64>| {
+            ints.into_iter()
+                .exactly_one()
+                .map_err(|_| self.invalid(names))
+        };
         self.fixed_ints(position, names)?.map(sole).transpose()
     }
 
@@ -174,8 +220,15 @@ impl<'b> Call<'_, 'b> {
     fn named_type(&self, position: usize, names: &str) -> Result<Option<DType>> {
         // In Keras 2, the option `dtype` is the layer's and not the function's.
         let is_keyword = self.node.named.contains_key("dtype") || self.is_keras_op();
-        let names = names.split(' ').filter(|&name| is_keyword || name != "dtype").join(" ");
-        let named = |json: Value| json.as_str().and_then(dtype_named).ok_or_else(|| self.invalid(&names));
+        let names = names
+            .split(' ')
+            .filter(|&name| is_keyword || name != "dtype")
+            .join(" ");
+        let named = |json: Value| {
+            json.as_str()
+                .and_then(dtype_named)
+                .ok_or_else(|| self.invalid(&names))
+        };
         self.fixed(position, &names)?.map(named).transpose()
     }
 }
@@ -187,5 +240,9 @@ fn natural_type(json: &Value) -> DType {
         _ if json::number(leaf).is_some() => DType::F32,
         _ => DType::Str,
     };
-    json::leaves(json).into_iter().map(of).max().unwrap_or(DType::I32)
+    json::leaves(json)
+        .into_iter()
+        .map(of)
+        .max()
+        .unwrap_or(DType::I32)
 }

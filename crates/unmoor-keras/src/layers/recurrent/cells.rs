@@ -34,15 +34,33 @@ pub struct Run<'b> {
 /// Lays out each gate of a cuDNN kernel as the other layers do.
 fn from_cudnn<'b>(kernel: Expr<'b>, gates: i64, units: i64) -> Expr<'b> {
     let turned = |gate: Expr<'b>| gate.reshape_to(&[units, -1]).transpose(&[1, 0]);
-    kernel.builder().concat(&kernel.split(1, gates as usize, None).into_iter().map(turned).collect_vec(), 1)
+    kernel.builder().concat(
+        &kernel
+            .split(1, gates as usize, None)
+            .into_iter()
+            .map(turned)
+            .collect_vec(),
+        1,
+    )
 }
 
 impl<'c, 'a, 'b> Cell<'c, 'a, 'b> {
     pub fn of(c: &'c Call<'a, 'b>, x: Expr<'b>) -> Result<Self> {
         let is_cudnn = c.layer.class.starts_with("CuDNN");
-        let (kind, gates) = match c.layer.family().0.trim_start_matches("CuDNN").trim_end_matches("Cell") {
+        let (kind, gates) = match c
+            .layer
+            .family()
+            .0
+            .trim_start_matches("CuDNN")
+            .trim_end_matches("Cell")
+        {
             "SimpleRNN" => (ops::Cell::Simple, 1),
-            "GRU" => (ops::Cell::Gru { reset_after: c.flag("reset_after", is_cudnn) }, 3),
+            "GRU" => (
+                ops::Cell::Gru {
+                    reset_after: c.flag("reset_after", is_cudnn),
+                },
+                3,
+            ),
             "LSTM" => (ops::Cell::Lstm, 4),
             "ConvLSTM" => return Self::convolutional(c, x),
             _ => return Err(c.unsupported(format_args!("a {} is no cell", c.layer.class))),
@@ -52,22 +70,38 @@ impl<'c, 'a, 'b> Cell<'c, 'a, 'b> {
         let mut kernel = c.weight("kernel", &[size_or_any(x, 2), width])?;
         let mut recurrent_kernel = c.weight("recurrent_kernel", &[units, width])?;
         if is_cudnn {
-            (kernel, recurrent_kernel) =
-                (from_cudnn(kernel, gates, units), from_cudnn(recurrent_kernel, gates, units));
+            (kernel, recurrent_kernel) = (
+                from_cudnn(kernel, gates, units),
+                from_cudnn(recurrent_kernel, gates, units),
+            );
         }
         let zeros = c.b.filled(c.dtype, 0.0, c.b.ints(&[width]));
         let [bias, recurrent_bias] = match kind {
             _ if !c.flag("use_bias", true) => [zeros; 2],
             _ if is_cudnn => c.weight("bias", &[2 * width])?.split_n(0),
-            ops::Cell::Gru { reset_after: true } => c.weight("bias", &[2, width])?.flatten().split_n(0),
+            ops::Cell::Gru { reset_after: true } => {
+                c.weight("bias", &[2, width])?.flatten().split_n(0)
+            }
             _ => [c.weight("bias", &[width])?, zeros],
         };
-        Ok(Self { c, kind, x, units, kernel, recurrent_kernel, bias, recurrent_bias, convolution: None })
+        Ok(Self {
+            c,
+            kind,
+            x,
+            units,
+            kernel,
+            recurrent_kernel,
+            bias,
+            recurrent_bias,
+            convolution: None,
+        })
     }
 
     fn convolutional(c: &'c Call<'a, 'b>, x: Expr<'b>) -> Result<Self> {
         let (conv, units) = (Convolution::of(c)?, c.size("filters")?);
-        let images = conv.layout.first(x.reshape_as(&[x.size(0) * x.size(1), x.sizes(2, i64::MAX)]));
+        let images = conv
+            .layout
+            .first(x.reshape_as(&[x.size(0) * x.size(1), x.sizes(2, i64::MAX)]));
         let kernel = conv.kernel("kernel", [size_or_any(images, 1), 4 * units])?;
         let recurrent_kernel = conv.kernel("recurrent_kernel", [units, 4 * units])?;
         let zero = c.b.scalar(c.dtype, 0.0);
@@ -97,13 +131,18 @@ impl<'c, 'a, 'b> Cell<'c, 'a, 'b> {
     pub fn zeros(&self) -> Expr<'b> {
         let (b, x) = (self.c.b, self.x);
         let (units, image) = (b.int(self.units), x.sizes(3, i64::MAX));
-        let sizes =
-            if self.is_channels_last() { [x.size(1), image, units] } else { [x.size(1), units, image] };
+        let sizes = if self.is_channels_last() {
+            [x.size(1), image, units]
+        } else {
+            [x.size(1), units, image]
+        };
         b.filled(self.c.dtype, 0.0, b.sizes(&sizes))
     }
 
     fn is_channels_last(&self) -> bool {
-        self.convolution.as_ref().is_some_and(|conv| !conv.layout.is_first)
+        self.convolution
+            .as_ref()
+            .is_some_and(|conv| !conv.layout.is_first)
     }
 
     /// What the gates take when the config does not say, as for cuDNN's layers.
@@ -118,11 +157,17 @@ impl<'c, 'a, 'b> Cell<'c, 'a, 'b> {
             name => unary(name, c.version)
                 .filter(|_| is_built_in(name, c.version))
                 .filter(|kind| {
-                    matches!(kind, Unary::Tanh | Unary::Sigmoid | Unary::Relu | Unary::HardSigmoid { .. })
+                    matches!(
+                        kind,
+                        Unary::Tanh | Unary::Sigmoid | Unary::Relu | Unary::HardSigmoid { .. }
+                    )
                 })
                 .map(Some),
         };
-        let (gate, main) = (activation(Self::DEFAULTS[0])?, activation(Self::DEFAULTS[1])?);
+        let (gate, main) = (
+            activation(Self::DEFAULTS[0])?,
+            activation(Self::DEFAULTS[1])?,
+        );
         let activations = match self.kind {
             _ if self.convolution.is_some() || c.dtype != DType::F32 => return None,
             ops::Cell::Simple => vec![main],
@@ -136,9 +181,21 @@ impl<'c, 'a, 'b> Cell<'c, 'a, 'b> {
             let [input, forget, candidate, output] = weight.split_n(-1);
             c.b.concat(&[input, output, forget, candidate], -1)
         };
-        let [kernel, recurrent_kernel, bias, recurrent_bias] =
-            [self.kernel, self.recurrent_kernel, self.bias, self.recurrent_bias].map(reordered);
-        Some(Recurrence { cell: self.kind, activations, kernel, recurrent_kernel, bias, recurrent_bias })
+        let [kernel, recurrent_kernel, bias, recurrent_bias] = [
+            self.kernel,
+            self.recurrent_kernel,
+            self.bias,
+            self.recurrent_bias,
+        ]
+        .map(reordered);
+        Some(Recurrence {
+            cell: self.kind,
+            activations,
+            kernel,
+            recurrent_kernel,
+            bias,
+            recurrent_bias,
+        })
     }
 
     /// The next states, from the input's product with the kernel.
@@ -157,7 +214,11 @@ impl<'c, 'a, 'b> Cell<'c, 'a, 'b> {
                 h.conv(
                     self.recurrent_kernel,
                     1,
-                    &Sliding { strides: ones.clone(), dilations: ones, padding: Padding::Same },
+                    &Sliding {
+                        strides: ones.clone(),
+                        dilations: ones,
+                        padding: Padding::Same,
+                    },
                 )?
             }
             None => h.matmul(self.recurrent_kernel) + self.recurrent_bias,
@@ -184,19 +245,43 @@ impl<'c, 'a, 'b> Cell<'c, 'a, 'b> {
 
     fn looped(&self, initial: &[Expr<'b>], mask: Option<Expr<'b>>, zeroes: bool) -> Run<'b> {
         let (b, count) = (self.c.b, initial.len());
-        let x = if self.convolution.is_some() { self.x } else { self.x.matmul(self.kernel) + self.bias };
-        let moved = |x: Expr<'b>, from, to| if self.is_channels_last() { x.move_axis(from, to) } else { x };
-        let mut carried = initial.iter().map(|&state| moved(state, -1, 1)).collect_vec();
+        let x = if self.convolution.is_some() {
+            self.x
+        } else {
+            self.x.matmul(self.kernel) + self.bias
+        };
+        let moved = |x: Expr<'b>, from, to| {
+            if self.is_channels_last() {
+                x.move_axis(from, to)
+            } else {
+                x
+            }
+        };
+        let mut carried = initial
+            .iter()
+            .map(|&state| moved(state, -1, 1))
+            .collect_vec();
         carried.push(carried[0].filled_like(0.0));
         let results = b.repeat_times(x.size(0), &carried, |time, before| {
-            let mut next =
-                self.step(x.gather(time, 0), before).unwrap_or_else(|fault| vec![b.refuse(fault); count]);
+            let mut next = self
+                .step(x.gather(time, 0), before)
+                .unwrap_or_else(|fault| vec![b.refuse(fault); count]);
             next.push(next[0]);
             let mut output = next[0];
             if let Some(mask) = mask {
-                let kept = mask.gather(time, 0).trailing_axes(x.rank().unwrap_or(3) - 2);
-                next = next.iter().zip(before).map(|(&new, &old)| kept.select(new, old)).collect();
-                output = if zeroes { kept.select(output, 0) } else { next[count] };
+                let kept = mask
+                    .gather(time, 0)
+                    .trailing_axes(x.rank().unwrap_or(3) - 2);
+                next = next
+                    .iter()
+                    .zip(before)
+                    .map(|(&new, &old)| kept.select(new, old))
+                    .collect();
+                output = if zeroes {
+                    kept.select(output, 0)
+                } else {
+                    next[count]
+                };
             } else {
                 next[count] = before[count];
             }
@@ -204,19 +289,27 @@ impl<'c, 'a, 'b> Cell<'c, 'a, 'b> {
         });
         Run {
             outputs: moved(results[count + 1], 2, -1),
-            states: results[..count].iter().map(|&state| moved(state, 1, -1)).collect(),
+            states: results[..count]
+                .iter()
+                .map(|&state| moved(state, 1, -1))
+                .collect(),
         }
     }
 
     /// Runs over the sequence. A step that the \[time, batch\] mask leaves out keeps the states, and gives zeros
     /// or else the last output.
     pub fn run(&self, initial: &[Expr<'b>], mask: Option<Expr<'b>>, zeroes: bool) -> Run<'b> {
-        let Some(native) = self.native() else { return self.looped(initial, mask, zeroes) };
+        let Some(native) = self.native() else {
+            return self.looped(initial, mask, zeroes);
+        };
         let unrolled = native.run(self.x, initial, mask);
         let outputs = match mask {
             Some(mask) if zeroes => unrolled.zeroed(mask),
             _ => unrolled.holding(self.c.b.scalar(self.c.dtype, 0.0)),
         };
-        Run { outputs, states: unrolled.states }
+        Run {
+            outputs,
+            states: unrolled.states,
+        }
     }
 }

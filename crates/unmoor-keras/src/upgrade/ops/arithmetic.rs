@@ -58,15 +58,26 @@ fn pair(op: &mut Op) -> Option<[Given; 2]> {
 
 fn sum_of_squares(op: &mut Op, axis: Value, keepdims: bool) -> Option<Given> {
     let squares = op.unary("Square", Value::Null)?;
-    op.emit("Sum", json!({"axis": axis, "keepdims": keepdims}), [squares])
+    op.emit(
+        "Sum",
+        json!({"axis": axis, "keepdims": keepdims}),
+        [squares],
+    )
 }
 
 fn matmul(op: &mut Op) -> Option<Given> {
     let mut operands = [op.subject()?, op.operand(1, "b")?];
-    for (at, names) in ["transpose_a adj_x", "transpose_b adj_y"].into_iter().enumerate() {
+    for (at, names) in ["transpose_a adj_x", "transpose_b adj_y"]
+        .into_iter()
+        .enumerate()
+    {
         if op.flag(2 + at, names)? {
             operands[at].tensors().pop()?;
-            operands[at] = op.emit("Swapaxes", json!({"axis1": -1, "axis2": -2}), [operands[at].clone()])?;
+            operands[at] = op.emit(
+                "Swapaxes",
+                json!({"axis1": -1, "axis2": -2}),
+                [operands[at].clone()],
+            )?;
         }
     }
     op.plain("Matmul", operands)
@@ -79,8 +90,8 @@ pub fn apply(op: &mut Op, name: &str) -> Option<Given> {
         return pair(op).and_then(|operands| op.plain(&class, operands));
     }
     match name.trim_start_matches("reduce_") {
-        reduction @ ("sum" | "mean" | "prod" | "max" | "min" | "any" | "all" | "std" | "variance"
-        | "logsumexp") => {
+        reduction @ ("sum" | "mean" | "prod" | "max" | "min" | "any" | "all" | "std"
+        | "variance" | "logsumexp") => {
             let options = json!({"axis": op.fixed(1, "axis", Value::Null)?, "keepdims": op.flag(2, "keepdims keep_dims")?});
             let reduced = op.unary(&camel_case(reduction.trim_end_matches("iance")), options)?;
             // TensorFlow's mean of integers is an integer.
@@ -89,16 +100,18 @@ pub fn apply(op: &mut Op, name: &str) -> Option<Given> {
                 None => Some(reduced),
             }
         }
-        "softmax" | "log_softmax" => {
-            op.fixed(1, "axis", json!(-1)).and_then(|axis| op.unary(&camel_case(name), json!({"axis": axis})))
-        }
+        "softmax" | "log_softmax" => op
+            .fixed(1, "axis", json!(-1))
+            .and_then(|axis| op.unary(&camel_case(name), json!({"axis": axis}))),
         "leaky_relu" => op
             .fixed(1, "alpha", json!(0.2))
             .and_then(|slope| op.unary("LeakyRelu", json!({"negative_slope": slope}))),
-        "gelu" => op.flag(1, "approximate").and_then(|is| op.unary("Gelu", json!({"approximate": is}))),
-        "cast" => {
-            op.dtype(1, "dtype DstT", Value::Null).and_then(|dtype| op.unary("Cast", json!({"dtype": dtype})))
-        }
+        "gelu" => op
+            .flag(1, "approximate")
+            .and_then(|is| op.unary("Gelu", json!({"approximate": is}))),
+        "cast" => op
+            .dtype(1, "dtype DstT", Value::Null)
+            .and_then(|dtype| op.unary("Cast", json!({"dtype": dtype}))),
         "convert_to_tensor" => match op.dtype(1, "dtype", Value::Null)? {
             Value::Null => op.unary("ConvertToTensor", Value::Null),
             dtype => op.unary("Cast", json!({"dtype": dtype})),
@@ -112,45 +125,68 @@ pub fn apply(op: &mut Op, name: &str) -> Option<Given> {
             op.plain("Square", [difference])
         }
         "bias_add" => {
-            let operands = op.channels_last(2).and([op.subject()?, op.operand(1, "bias")?].into())?;
+            let operands = op
+                .channels_last(2)
+                .and([op.subject()?, op.operand(1, "bias")?].into())?;
             op.plain("Add", operands)
         }
         "add_n" => {
-            let mut terms = op.node.positional.iter().flat_map(Argument::items).map(as_operand);
+            let mut terms = op
+                .node
+                .positional
+                .iter()
+                .flat_map(Argument::items)
+                .map(as_operand);
             let first = op.plain("Copy", [terms.next()??])?;
             terms.try_fold(first, |sum, term| op.plain("Add", [sum, term?]))
         }
         "clip_by_value" => {
-            let [x, low, high] =
-                [op.subject()?, op.operand(1, "clip_value_min")?, op.operand(2, "clip_value_max")?];
+            let [x, low, high] = [
+                op.subject()?,
+                op.operand(1, "clip_value_min")?,
+                op.operand(2, "clip_value_max")?,
+            ];
             let lowered = op.plain("Minimum", [x, high])?;
             op.plain("Maximum", [lowered, low])
         }
         // TensorFlow 1's picks whole rows by a vector.
         "where" | "select"
-            if op.layer.option("function").is_some_and(|own| own == "where" || own == "SelectV2") =>
+            if op
+                .layer
+                .option("function")
+                .is_some_and(|own| own == "where" || own == "SelectV2") =>
         {
             let operands = [op.subject()?, op.operand(1, "x")?, op.operand(2, "y")?];
             op.plain("Where", operands)
         }
         "matmul" | "mat_mul" | "batch_mat_mul" => matmul(op),
         "argmax" | "arg_max" | "argmin" | "arg_min" => {
-            let (axis, dtype) = (op.fixed(1, "axis", json!(0))?, op.dtype(2, "output_type", "int64".into())?);
+            let (axis, dtype) = (
+                op.fixed(1, "axis", json!(0))?,
+                op.dtype(2, "output_type", "int64".into())?,
+            );
             let positions = op.unary(&camel_case(&name.replace('_', "")), json!({"axis": axis}))?;
             op.cast(positions, dtype)
         }
-        "cumsum" | "cumprod" => {
-            op.fixed(1, "axis", json!(0)).and_then(|axis| op.unary(&camel_case(name), json!({"axis": axis})))
-        }
+        "cumsum" | "cumprod" => op
+            .fixed(1, "axis", json!(0))
+            .and_then(|axis| op.unary(&camel_case(name), json!({"axis": axis}))),
         "l2_normalize" => {
             let (x, axis) = (op.subject()?, op.fixed(1, "axis dim", Value::Null)?);
-            let (sum, least) =
-                (sum_of_squares(op, axis, true)?, op.operand(2, "epsilon").unwrap_or(number(1e-12)));
-            let factor = op.plain("Maximum", [sum, least]).and_then(|sum| op.plain("Rsqrt", [sum]))?;
+            let (sum, least) = (
+                sum_of_squares(op, axis, true)?,
+                op.operand(2, "epsilon").unwrap_or(number(1e-12)),
+            );
+            let factor = op
+                .plain("Maximum", [sum, least])
+                .and_then(|sum| op.plain("Rsqrt", [sum]))?;
             op.plain("Multiply", [x, factor])
         }
         "norm" => {
-            let (order, axis) = (op.fixed(1, "ord", "euclidean".into())?, op.fixed(2, "axis", Value::Null)?);
+            let (order, axis) = (
+                op.fixed(1, "ord", "euclidean".into())?,
+                op.fixed(2, "axis", Value::Null)?,
+            );
             let keepdims = op
                 .flag(3, "keepdims keep_dims")
                 .filter(|_| order == "euclidean" || order == 2 && !axis.is_array())?;

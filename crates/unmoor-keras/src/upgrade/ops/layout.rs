@@ -33,7 +33,12 @@ fn get_item(op: &mut Op) -> Option<Given> {
         _ => entry.tensors().is_empty().then_some(entry),
     };
     op.read.insert("var");
-    let key = op.given(1, "slice_spec")?.items().into_iter().map(entry).collect::<Option<_>>()?;
+    let key = op
+        .given(1, "slice_spec")?
+        .items()
+        .into_iter()
+        .map(entry)
+        .collect::<Option<_>>()?;
     subscript(op, key)
 }
 
@@ -41,9 +46,15 @@ fn strided_slice(op: &mut Op) -> Option<Given> {
     let (begin, end) = (ints(op.needed(1, "begin")?)?, ints(op.needed(2, "end")?)?);
     let strides = ints(op.fixed(3, "strides", vec![1; begin.len()].into())?)?;
     let mut masks = [0; 5];
-    for (at, name) in ["begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask"]
-        .into_iter()
-        .enumerate()
+    for (at, name) in [
+        "begin_mask",
+        "end_mask",
+        "ellipsis_mask",
+        "new_axis_mask",
+        "shrink_axis_mask",
+    ]
+    .into_iter()
+    .enumerate()
     {
         masks[at] = op.fixed(4 + at, name, json!(0))?.as_u64()?;
     }
@@ -53,15 +64,27 @@ fn strided_slice(op: &mut Op) -> Option<Given> {
         [_, _, true, _, _] => ellipsis(),
         [_, _, _, true, _] => Argument::Plain(Value::Null),
         [.., true] => Argument::Plain(start.into()),
-        [from_start, to_end, ..] => {
-            range([(!from_start).then_some(start), (!to_end).then_some(stop), Some(step)])
-        }
+        [from_start, to_end, ..] => range([
+            (!from_start).then_some(start),
+            (!to_end).then_some(stop),
+            Some(step),
+        ]),
     };
-    subscript(op, itertools::izip!(begin, end, strides).enumerate().map(entry).collect())
+    subscript(
+        op,
+        itertools::izip!(begin, end, strides)
+            .enumerate()
+            .map(entry)
+            .collect(),
+    )
 }
 
 fn join(op: &mut Op, name: &str) -> Option<Given> {
-    let mut parts = if op.is_node() { op.node.positional.clone() } else { op.given(0, "values")?.items() };
+    let mut parts = if op.is_node() {
+        op.node.positional.clone()
+    } else {
+        op.given(0, "values")?.items()
+    };
     // A node has each part as an input, and ConcatV2 has the axis after them.
     let position = match name {
         "concat" if op.is_node() => parts.pop().map(|_| parts.len())?,
@@ -69,14 +92,30 @@ fn join(op: &mut Op, name: &str) -> Option<Given> {
     };
     let options = json!({"axis": op.fixed(position, "axis", json!(0))?});
     let parts = parts.into_iter().map(as_operand).collect::<Option<_>>()?;
-    op.emit(if name == "concat" { "Concatenate" } else { "Stack" }, options, [Argument::List(parts)])
+    op.emit(
+        if name == "concat" {
+            "Concatenate"
+        } else {
+            "Stack"
+        },
+        options,
+        [Argument::List(parts)],
+    )
 }
 
 fn split(op: &mut Op, name: &str) -> Option<Given> {
     op.read.extend(["num", "num_split"]);
     let (x, parts, axis) = match op.is_node() && name == "split" {
-        true => (op.operand(1, "")?, op.needed(usize::MAX, "num_split")?, op.needed(0, "")?),
-        false => (op.subject()?, op.needed(1, "num_or_size_splits")?, op.fixed(2, "axis", json!(0))?),
+        true => (
+            op.operand(1, "")?,
+            op.needed(usize::MAX, "num_split")?,
+            op.needed(0, "")?,
+        ),
+        false => (
+            op.subject()?,
+            op.needed(1, "num_or_size_splits")?,
+            op.fixed(2, "axis", json!(0))?,
+        ),
     };
     let cuts = match parts {
         Value::Array(_) => {
@@ -84,24 +123,41 @@ fn split(op: &mut Op, name: &str) -> Option<Given> {
             let (_, earlier) = sizes
                 .split_last()
                 .filter(|(_, earlier)| earlier.iter().all(|size| (0..1 << 31).contains(size)))?;
-            earlier.iter().scan(0, |end, size| Some(*end + size).inspect(|new| *end = *new)).collect()
+            earlier
+                .iter()
+                .scan(0, |end, size| Some(*end + size).inspect(|new| *end = *new))
+                .collect()
         }
         count => count,
     };
-    op.emit("Split", json!({"indices_or_sections": cuts, "axis": axis}), [x])
+    op.emit(
+        "Split",
+        json!({"indices_or_sections": cuts, "axis": axis}),
+        [x],
+    )
 }
 
 fn pad(op: &mut Op) -> Option<Given> {
     let (x, amounts) = (op.subject()?, op.needed(1, "paddings")?);
-    let mode = match &*op.fixed(usize::MAX, "mode", "constant".into())?.as_str()?.to_lowercase() {
+    let mode = match &*op
+        .fixed(usize::MAX, "mode", "constant".into())?
+        .as_str()?
+        .to_lowercase()
+    {
         "constant" => "constant",
         // A node spells them in base64.
         "reflect" | "ukvgtevdva==" => "reflect",
         "symmetric" | "u1lntuvuukld" => "symmetric",
         _ => return None,
     };
-    let value = op.operand(2, "constant_values").filter(|_| mode == "constant");
-    op.emit("Pad", json!({"pad_width": amounts, "mode": mode}), [x].into_iter().chain(value))
+    let value = op
+        .operand(2, "constant_values")
+        .filter(|_| mode == "constant");
+    op.emit(
+        "Pad",
+        json!({"pad_width": amounts, "mode": mode}),
+        [x].into_iter().chain(value),
+    )
 }
 
 /// `keras.ops` takes only fixed shapes. One that the model computes will do if at most one size stays open.
@@ -124,10 +180,18 @@ fn resize(op: &mut Op, name: &str) -> Option<Given> {
         "resize_nearest_neighbor" if op.flag(4, "half_pixel_centers")? => "nearest".into(),
         _ => return None,
     };
-    is_among(method.as_str()?, "bilinear nearest bicubic lanczos3 lanczos5").then_some(())?;
+    is_among(
+        method.as_str()?,
+        "bilinear nearest bicubic lanczos3 lanczos5",
+    )
+    .then_some(())?;
     let (size, antialias) = (op.needed(1, "size")?, op.flag(usize::MAX, "antialias")?);
     // Keras would round what it makes of integers.
-    let x = if method == "nearest" { op.subject()? } else { op.unary("Cast", json!({"dtype": "float32"}))? };
+    let x = if method == "nearest" {
+        op.subject()?
+    } else {
+        op.unary("Cast", json!({"dtype": "float32"}))?
+    };
     let options = json!({"size": size, "interpolation": method, "antialias": antialias, "data_format": "channels_last"});
     op.emit("Resize", options, [x])
 }
@@ -144,12 +208,17 @@ pub fn apply(op: &mut Op, name: &str) -> Option<Given> {
         "slice" => {
             let (starts, sizes) = (ints(op.needed(1, "begin")?)?, ints(op.needed(2, "size")?)?);
             let entry = |(start, size): (i64, i64)| {
-                range([Some(start), (size >= 0).then(|| start.saturating_add(size)), None])
+                range([
+                    Some(start),
+                    (size >= 0).then(|| start.saturating_add(size)),
+                    None,
+                ])
             };
             return subscript(op, starts.into_iter().zip(sizes).map(entry).collect());
         }
         "gather" => {
-            op.fixed(usize::MAX, "batch_dims", json!(0)).filter(|count| count == 0)?;
+            op.fixed(usize::MAX, "batch_dims", json!(0))
+                .filter(|count| count == 0)?;
             let operands = [op.subject()?, op.operand(1, "indices")?];
             return op
                 .fixed(2, "axis", json!(0))
@@ -158,9 +227,15 @@ pub fn apply(op: &mut Op, name: &str) -> Option<Given> {
         "expand_dims" => ("ExpandDims", json!({"axis": op.needed(1, "axis")?})),
         "squeeze" => {
             let axes = op.fixed(1, "axis squeeze_dims", Value::Null)?;
-            ("Squeeze", json!({"axis": Some(axes).filter(|axes| *axes != json!([]))}))
+            (
+                "Squeeze",
+                json!({"axis": Some(axes).filter(|axes| *axes != json!([]))}),
+            )
         }
-        "transpose" => ("Transpose", json!({"axes": op.fixed(1, "perm", Value::Null)?})),
+        "transpose" => (
+            "Transpose",
+            json!({"axes": op.fixed(1, "perm", Value::Null)?}),
+        ),
         "reverse" => ("Flip", json!({"axis": op.needed(1, "axis")?})),
         "tile" => ("Tile", json!({"repeats": op.needed(1, "multiples")?})),
         "repeat" => (
@@ -172,19 +247,36 @@ pub fn apply(op: &mut Op, name: &str) -> Option<Given> {
             "Unstack",
             json!({"num": op.fixed(1, "num", Value::Null)?, "axis": op.fixed(2, "axis", json!(0))?}),
         ),
-        "zeros_like" => ("ZerosLike", json!({"dtype": op.dtype(1, "dtype", Value::Null)?})),
-        "ones_like" => ("OnesLike", json!({"dtype": op.dtype(1, "dtype", Value::Null)?})),
+        "zeros_like" => (
+            "ZerosLike",
+            json!({"dtype": op.dtype(1, "dtype", Value::Null)?}),
+        ),
+        "ones_like" => (
+            "OnesLike",
+            json!({"dtype": op.dtype(1, "dtype", Value::Null)?}),
+        ),
         "one_hot" if !op.is_node() => {
-            let (depth, dtype) = (op.needed(1, "depth")?, op.dtype(usize::MAX, "dtype", "float32".into())?);
+            let (depth, dtype) = (
+                op.needed(1, "depth")?,
+                op.dtype(usize::MAX, "dtype", "float32".into())?,
+            );
             (
                 "OneHot",
                 json!({"num_classes": depth, "axis": op.fixed(usize::MAX, "axis", json!(-1))?, "dtype": dtype}),
             )
         }
         "depth_to_space" | "space_to_depth" => {
-            let options = json!({"block_size": op.needed(1, "block_size")?, "data_format": "channels_last"});
+            let options =
+                json!({"block_size": op.needed(1, "block_size")?, "data_format": "channels_last"});
             op.channels_last(usize::MAX)?;
-            (if name == "depth_to_space" { "DepthToSpace" } else { "SpaceToDepth" }, options)
+            (
+                if name == "depth_to_space" {
+                    "DepthToSpace"
+                } else {
+                    "SpaceToDepth"
+                },
+                options,
+            )
         }
         _ => return None,
     };

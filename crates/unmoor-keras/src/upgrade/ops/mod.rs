@@ -34,15 +34,38 @@ pub fn translate(
     node: &Node<Reference>,
     known: Option<&Known>,
 ) -> Option<Reference> {
-    let read = HashSet::from(["name", "trainable", "function", "constants", "autocast", "batch_shape"]);
-    let (name, mut op) = (op_function(layer), Op { graph, layer, node, known, read });
+    let read = HashSet::from([
+        "name",
+        "trainable",
+        "function",
+        "constants",
+        "autocast",
+        "batch_shape",
+    ]);
+    let (name, mut op) = (
+        op_function(layer),
+        Op {
+            graph,
+            layer,
+            node,
+            known,
+            read,
+        },
+    );
     let result = arithmetic::apply(&mut op, &name).or_else(|| layout::apply(&mut op, &name))?;
     let is_off = |value: &Value| matches!(value, Value::Null | Value::Bool(false));
-    let options =
-        layer.options.iter().filter(|(key, value)| !is_off(value) && *key != "dtype").map(|(key, _)| key);
-    let named =
-        node.named.iter().filter(|(_, given)| !matches!(given, Argument::Plain(value) if is_off(value)));
-    let is_all_read = options.chain(named.map(|(key, _)| key)).all(|key| op.read.contains(&**key));
+    let options = layer
+        .options
+        .iter()
+        .filter(|(key, value)| !is_off(value) && *key != "dtype")
+        .map(|(key, _)| key);
+    let named = node
+        .named
+        .iter()
+        .filter(|(_, given)| !matches!(given, Argument::Plain(value) if is_off(value)));
+    let is_all_read = options
+        .chain(named.map(|(key, _)| key))
+        .all(|key| op.read.contains(&**key));
     result.tensors().pop().filter(|_| is_all_read)
 }
 
@@ -54,7 +77,10 @@ fn as_operand(given: Given) -> Option<Given> {
             let dtype = match leaves.iter().all(|leaf| leaf.is_i64()) {
                 true => "int32",
                 false if leaves.iter().all(|leaf| leaf.is_boolean()) => "bool",
-                false => leaves.iter().all(|leaf| json::number(leaf).is_some()).then_some("float32")?,
+                false => leaves
+                    .iter()
+                    .all(|leaf| json::number(leaf).is_some())
+                    .then_some("float32")?,
             };
             Some(Argument::Plain(
                 json!({"class_name": "__numpy__", "config": {"value": value, "dtype": dtype}}),
@@ -76,10 +102,19 @@ impl<'a> Op<'a> {
     fn given(&mut self, position: usize, names: &'a str) -> Option<Given> {
         self.read.extend(names.split(' '));
         // The option `dtype` is the layer's and not the function's.
-        let option = |name| self.layer.option(name).filter(|_| name != "dtype").cloned().map(Argument::Plain);
-        let by_name =
-            names.split(' ').find_map(|name| self.node.named.get(name).cloned().or_else(|| option(name)));
-        by_name.or_else(|| self.node.positional.get(position).cloned()).filter(|given| !given.is_none())
+        let option = |name| {
+            self.layer
+                .option(name)
+                .filter(|_| name != "dtype")
+                .cloned()
+                .map(Argument::Plain)
+        };
+        let by_name = names
+            .split(' ')
+            .find_map(|name| self.node.named.get(name).cloned().or_else(|| option(name)));
+        by_name
+            .or_else(|| self.node.positional.get(position).cloned())
+            .filter(|given| !given.is_none())
     }
 
     fn operand(&mut self, position: usize, names: &'a str) -> Option<Given> {
@@ -105,7 +140,8 @@ impl<'a> Op<'a> {
     }
 
     fn needed(&mut self, position: usize, names: &'a str) -> Option<Value> {
-        self.fixed(position, names, Value::Null).filter(|value| !value.is_null())
+        self.fixed(position, names, Value::Null)
+            .filter(|value| !value.is_null())
     }
 
     fn flag(&mut self, position: usize, names: &'a str) -> Option<bool> {
