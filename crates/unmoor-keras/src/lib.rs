@@ -2,17 +2,17 @@
 //!
 //! `source` finds the architecture and the arrays, `config` turns the architecture into one description of
 //! layers, `weights` gives each layer its arrays, and `import` walks the layers, applying the rules in `layers`.
-//! `upgrade` rewrites the same description for Keras 3.
+
+#![allow(missing_docs)]
 
 mod carried;
-mod config;
-mod import;
-mod layers;
+pub mod config;
+pub mod import;
+pub mod layers;
 mod saved_model;
 mod source;
-pub mod upgrade;
-mod version;
-mod weights;
+pub mod version;
+pub mod weights;
 
 pub use import::Request;
 pub use source::{Format, Source};

@@ -26,22 +26,22 @@ pub enum Format {
 
 /// A Keras model whose files are open.
 pub struct Source {
-    pub(crate) format: Format,
-    pub(crate) files: Vec<Location>,
+    pub format: Format,
+    pub files: Vec<Location>,
     /// `None` for a file that holds only weights.
-    pub(crate) architecture: Option<Value>,
+    pub architecture: Option<Value>,
     /// `None` for a bare architecture.
-    pub(crate) store: Option<Store>,
-    pub(crate) version: Option<String>,
-    pub(crate) backend: Option<String>,
+    pub store: Option<Store>,
+    pub version: Option<String>,
+    pub backend: Option<String>,
     /// How an HDF5 model was compiled.
-    pub(crate) compiled: Option<Value>,
+    pub compiled: Option<Value>,
     /// The HDF5 files behind `store`, which may hold more: an optimiser's state, a subclassed model's weights.
-    pub(crate) holders: Vec<Location>,
+    pub holders: Vec<Location>,
     /// Without such files, the optimiser's variables in its own order,
-    pub(crate) optimiser: Named,
+    pub optimiser: Named,
     /// and the arrays under the paths that Keras would give them.
-    pub(crate) as_stored: Named,
+    pub as_stored: Named,
 }
 
 fn text(json: &Value, key: &str) -> Option<String> {
@@ -103,7 +103,7 @@ impl Source {
         }))
     }
 
-    pub(crate) fn new(format: Format, place: &Location) -> Self {
+    pub fn new(format: Format, place: &Location) -> Self {
         Self {
             format,
             files: vec![place.clone()],
@@ -245,7 +245,7 @@ impl Source {
     }
 
     /// The model as a layer, without its weights, and the version whose behaviour it has.
-    pub(crate) fn describe(&self) -> Result<(Layer, Version)> {
+    pub fn describe(&self) -> Result<(Layer, Version)> {
         let Some(architecture) = &self.architecture else {
             let cause = "this file holds weights, but not the architecture that uses them";
             let advice = "Convert the JSON from model.to_json() and pass this file with --weights, or build the \
@@ -323,7 +323,7 @@ impl Source {
         Ok(imported)
     }
 
-    pub(crate) fn theano_warning(&self, model: &Layer) -> Option<Finding> {
+    pub fn theano_warning(&self, model: &Layer) -> Option<Finding> {
         let convolves = |layer: &&Layer| layer.class.contains("Conv");
         let cause = "Theano flips kernels as it convolves; they are applied unflipped here, as tf.keras does";
         let advice = "For Theano's results, load the file in Keras 2.2 on TensorFlow, which flips them, and \
@@ -333,7 +333,7 @@ impl Source {
     }
 
     /// Every array of the newer layout, under the path that it has in its file.
-    pub(crate) fn arrays_as_stored(&self) -> Result<BTreeMap<String, Tensor>> {
+    pub fn arrays_as_stored(&self) -> Result<BTreeMap<String, Tensor>> {
         let mut arrays: BTreeMap<_, _> = self.as_stored.iter().cloned().collect();
         let Some(Store::Paths { arrays: known, .. }) = &self.store else {
             return Ok(arrays);
@@ -354,7 +354,7 @@ impl Source {
     }
 
     /// The optimiser's variables in its own order, given the result of `arrays_as_stored`.
-    pub(crate) fn optimiser_state(&self, stored: &BTreeMap<String, Tensor>) -> Result<Vec<Tensor>> {
+    pub fn optimiser_state(&self, stored: &BTreeMap<String, Tensor>) -> Result<Vec<Tensor>> {
         const GROUP: &str = "optimizer_weights";
         let mut state: Vec<_> = self
             .optimiser
@@ -386,5 +386,60 @@ impl Source {
                 .unwrap_or_default();
         }
         Ok(state)
+    }
+}
+
+impl Source {
+    pub fn compile_settings(&self) -> Option<&Value> {
+        let architecture = self.architecture.as_ref()?;
+        let places = [
+            self.compiled.as_ref(),
+            architecture.get("compile_config"),
+            architecture["config"].get("compile_config"),
+        ];
+        places
+            .into_iter()
+            .flatten()
+            .find(|json| json.as_object().is_some_and(|all| !all.is_empty()))
+    }
+
+    /// The members of a `.keras` archive that Keras 3 wrote, which need no change. `None` for any other model.
+    pub fn keras_3_members(&self) -> Result<Option<Vec<(String, Location)>>> {
+        let is_keras_3 = self
+            .version
+            .as_deref()
+            .and_then(Version::parse)
+            .is_some_and(Version::is_keras_3);
+        let [folder, config, metadata, weights] = &self.files[..] else {
+            return Ok(None);
+        };
+        if self.format != Format::Archive || !is_keras_3 || weights.name() != "model.weights.h5" {
+            return Ok(None);
+        }
+        // Keras does not find the weights under such names.
+        if weights::open_hdf5(weights, weights.read()?)?.is_some_and(|file| file.has_backslashes())
+        {
+            return Ok(None);
+        }
+        let mut members =
+            Vec::from([config, metadata, weights].map(|file| (file.name(), file.clone())));
+        let mut pending = Vec::from_iter(
+            folder
+                .child("assets")
+                .map(|assets| ("assets".to_owned(), assets)),
+        );
+        while let Some((path, place)) = pending.pop() {
+            if place.is_folder() {
+                pending.extend(
+                    place
+                        .list()?
+                        .into_iter()
+                        .map(|entry| (format!("{path}/{}", entry.name), entry.location)),
+                );
+            } else {
+                members.push((path, place));
+            }
+        }
+        Ok(Some(members))
     }
 }

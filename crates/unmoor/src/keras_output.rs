@@ -7,8 +7,8 @@ use unmoor_formats::checkpoint::Checkpoint;
 use unmoor_formats::{Location, Piece, Staged};
 use unmoor_graph::{Blob, DType, Tensor};
 use unmoor_keras::Request;
-use unmoor_keras::upgrade::Purpose;
 use unmoor_model::{Code, Finding};
+use unmoor_upgrade::{Purpose, upgrade};
 
 use crate::convert::cannot_write;
 use crate::error::{Refusal, guarded};
@@ -80,7 +80,7 @@ pub(crate) fn write(
             )
         }
         None => {
-            let (upgraded, ends) = source.upgrade(&request, &Purpose::File).map_err(Refusal)?;
+            let (upgraded, ends) = upgrade(&source, &request, &Purpose::File).map_err(Refusal)?;
             (
                 upgraded
                     .members()
@@ -156,9 +156,8 @@ pub fn keras_parts(
                 ..Default::default()
             });
         }
-        let (upgraded, _) = source
-            .upgrade(&Request::default(), &Purpose::Live(supplied))
-            .map_err(Refusal)?;
+        let (upgraded, _) =
+            upgrade(&source, &Request::default(), &Purpose::Live(supplied)).map_err(Refusal)?;
         let read = |(path, array): (String, Tensor)| {
             if array.dtype() == DType::Str {
                 let cause = "this weight holds text, which Keras 3 does not allow";

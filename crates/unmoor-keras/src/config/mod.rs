@@ -3,14 +3,16 @@
 pub mod json;
 mod network;
 mod op_layers;
+mod schedule;
 mod spelling;
 
 use std::collections::{BTreeMap, HashMap};
 
 use itertools::Itertools;
 pub use network::{Argument, Network, Node, Reference};
+pub use schedule::Schedule;
 use serde_json::{Map, Value};
-use unmoor_graph::Tensor;
+use unmoor_graph::{DType, Tensor};
 use unmoor_model::{Code, Finding};
 
 use crate::Result;
@@ -322,4 +324,39 @@ pub fn describe(json: &Value, version: Version) -> Result<Layer> {
         }
     }
     Ok(layer)
+}
+
+/// The type that Keras or TensorFlow calls by this name.
+pub fn dtype_named(name: &str) -> Option<DType> {
+    use DType::*;
+    match &*name.trim_start_matches("DT_").to_lowercase() {
+        "float" => Some(F32),
+        "double" => Some(F64),
+        "half" => Some(F16),
+        name => [
+            Bool, I8, I16, I32, I64, U8, U16, U32, U64, F16, BF16, F32, F64, Str,
+        ]
+        .into_iter()
+        .find(|dtype| dtype.to_string() == name),
+    }
+}
+
+/// A class's name as Keras spells it in paths: `Conv2DTranspose` is `conv2d_transpose`, `PReLU` is `p_re_lu`.
+pub fn snake_case(class: &str) -> String {
+    let letters = class
+        .rsplit('>')
+        .next()
+        .unwrap_or(class)
+        .chars()
+        .collect_vec();
+    let spell = |(at, letter): (usize, &char)| {
+        let is_lower = |at: usize| letters.get(at).is_some_and(char::is_ascii_lowercase);
+        let starts_word =
+            at > 0 && letter.is_ascii_uppercase() && (is_lower(at - 1) || is_lower(at + 1));
+        starts_word
+            .then_some('_')
+            .into_iter()
+            .chain([letter.to_ascii_lowercase()])
+    };
+    letters.iter().enumerate().flat_map(spell).collect()
 }

@@ -1,19 +1,19 @@
 //! Builds a model from its layers.
 
-mod call;
 mod ends;
 
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 
-pub use call::{Call, dtype_named};
+pub use crate::config::dtype_named;
+pub use crate::layers::Call;
 pub use ends::{Request, import};
 use itertools::Itertools;
 use unmoor_graph::{DType, Value};
 use unmoor_model::{Builder, Code, Expr, Finding};
 
+use crate::config::Schedule;
 use crate::config::{Layer, Network, Node, Reference};
-use crate::upgrade::Schedule;
 use crate::version::Version;
 use crate::{Result, layers};
 
@@ -54,7 +54,7 @@ pub struct Importer<'b> {
 
 impl<'b> Importer<'b> {
     /// Calls a layer. If that fails, one refused value stands for all its outputs.
-    fn call(
+    pub fn call(
         &self,
         layer: &Layer,
         path: &str,

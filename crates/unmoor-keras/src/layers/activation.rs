@@ -84,7 +84,8 @@ pub fn named<'b>(name: &str, version: Version) -> Option<Box<dyn Fn(Expr<'b>) ->
         },
         "sparsemax" => return Some(Box::new(move |x| sparsemax(x, version))),
         _ => {
-            return unary(name, version).map(|kind| Box::new(move |x: Expr<'b>| x.unary(kind)) as _);
+            return unary(name, version)
+                .map(|kind| Box::new(move |x: Expr<'b>| x.unary(kind)) as _);
         }
     };
     Some(Box::new(formula))

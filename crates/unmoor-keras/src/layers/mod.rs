@@ -4,6 +4,7 @@ mod activation;
 mod attention;
 mod audio;
 mod basic;
+mod call;
 mod convolution;
 mod image;
 mod lookup;
@@ -23,14 +24,30 @@ use unmoor_model::ops::{Pooling, Reduction};
 use unmoor_model::{Code, Expr, Finding};
 
 use crate::config::{Layer, Provider};
-use crate::import::{Call, Flow};
+pub use crate::import::Flow;
 use crate::{Result, is_among};
+pub use call::Call;
 
 /// The way out for any layer that cannot be converted.
 pub const EXPORT_INSTEAD: &str = "Where the model still loads, export a SavedModel (model.export(path), or \
     tf.saved_model.save) and convert that. Or stop before this layer with --outputs.";
 
 type Single = for<'a, 'b> fn(&Call<'a, 'b>) -> Result<Expr<'b>>;
+
+/// What an op layer computes.
+pub enum Formula {
+    One(Single),
+    Many(for<'a, 'b> fn(&Call<'a, 'b>) -> Result<Vec<Flow<'b>>>),
+}
+
+impl From<Formula> for Rule {
+    fn from(formula: Formula) -> Self {
+        match formula {
+            Formula::One(build) => Rule::DropsMask(build),
+            Formula::Many(build) => Rule::General(build),
+        }
+    }
+}
 
 /// How a layer is built, and what becomes of its input's mask.
 pub enum Rule {
@@ -201,15 +218,17 @@ pub fn rule(layer: &Layer) -> Result<Rule> {
                 unsupported(format!("'{name}' cannot be converted: {reason}"))
             })
         }),
-        Provider::KerasOps | Provider::TensorFlow => ops::rule(layer).ok_or_else(|| {
-            let function = layer
-                .option("function")
-                .and_then(|function| function.as_str())
-                .unwrap_or(class);
-            unsupported(format!(
-                "'{name}' applies {function}, which unmoor converts only from a SavedModel"
-            ))
-        }),
+        Provider::KerasOps | Provider::TensorFlow => {
+            ops::rule(layer).map(Rule::from).ok_or_else(|| {
+                let function = layer
+                    .option("function")
+                    .and_then(|function| function.as_str())
+                    .unwrap_or(class);
+                unsupported(format!(
+                    "'{name}' applies {function}, which unmoor converts only from a SavedModel"
+                ))
+            })
+        }
     }
 }
 

@@ -11,7 +11,7 @@ use unmoor_graph::Tensor;
 use super::misfit;
 use super::slots::slots;
 use crate::Result;
-use crate::config::{Layer, Provider, Unnamed};
+use crate::config::{Layer, Provider, Unnamed, snake_case};
 use crate::layers::is_supported;
 use crate::version::Version;
 
@@ -36,26 +36,6 @@ pub fn arrays(file: &Hdf5) -> Result<BTreeMap<String, Tensor>> {
         }
     }
     Ok(arrays)
-}
-
-/// A class's name as Keras spells it in paths: `Conv2DTranspose` is `conv2d_transpose`, `PReLU` is `p_re_lu`.
-pub fn snake_case(class: &str) -> String {
-    let letters = class
-        .rsplit('>')
-        .next()
-        .unwrap_or(class)
-        .chars()
-        .collect_vec();
-    let spell = |(at, letter): (usize, &char)| {
-        let is_lower = |at: usize| letters.get(at).is_some_and(char::is_ascii_lowercase);
-        let starts_word =
-            at > 0 && letter.is_ascii_uppercase() && (is_lower(at - 1) || is_lower(at + 1));
-        starts_word
-            .then_some('_')
-            .into_iter()
-            .chain([letter.to_ascii_lowercase()])
-    };
-    letters.iter().enumerate().flat_map(spell).collect()
 }
 
 /// Gives a later copy of a shared layer the weights of the first.

@@ -7,7 +7,8 @@ mod slots;
 
 use std::collections::{BTreeMap, HashSet};
 
-pub use by_path::{same_path, snake_case};
+pub use crate::config::snake_case;
+pub use by_path::same_path;
 use itertools::Itertools;
 use serde_json::Value;
 pub use slots::slots;

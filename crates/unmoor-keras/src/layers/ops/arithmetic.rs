@@ -8,10 +8,10 @@ use unmoor_model::{Code, Expr, Finding};
 use super::{computed, function};
 use crate::Result;
 use crate::config::Argument;
-use crate::import::{Call, Flow};
-use crate::layers::Rule::{self, DropsMask, General};
+use crate::layers::Formula::{self, Many, One};
 use crate::layers::activation;
 use crate::layers::normalisation::unit_length;
+use crate::layers::{Call, Flow};
 use crate::version::Version;
 
 fn unary(name: &str) -> Option<for<'b> fn(Expr<'b>) -> Expr<'b>> {
@@ -134,8 +134,8 @@ fn reduction(name: &str) -> Option<for<'b> fn(Expr<'b>, &[i64]) -> Expr<'b>> {
     })
 }
 
-pub fn rule(name: &str) -> Option<Rule> {
-    Some(DropsMask(match name {
+pub fn rule(name: &str) -> Option<Formula> {
+    Some(One(match name {
         "softmax" | "log_softmax" => |c| {
             let axis = c.fixed_int(1, "axis")?;
             if axis.is_none() && c.layer.options.contains_key("axis") {
@@ -209,7 +209,7 @@ pub fn rule(name: &str) -> Option<Rule> {
                 .trailing_axes(if is_old { missing } else { 0 })
                 .select(x, y))
         },
-        "cast" | "convert_to_tensor" => return Some(General(cast)),
+        "cast" | "convert_to_tensor" => return Some(Many(cast)),
         "matmul" | "mat_mul" | "batch_mat_mul" => matmul,
         "einsum" => einsum,
         "argmax" | "arg_max" | "argmin" | "arg_min" => arg_reduce,

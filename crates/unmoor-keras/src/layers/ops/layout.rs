@@ -9,15 +9,15 @@ use unmoor_model::{Expr, Resizing, Subscript};
 use super::{Given, function};
 use crate::Result;
 use crate::config::Argument;
-use crate::import::{Call, Flow};
-use crate::layers::Rule::{self, DropsMask, General};
+use crate::layers::Formula::{self, Many, One};
 use crate::layers::image::{ROUNDS, resized, rounds};
 use crate::layers::reshaping::repeated;
+use crate::layers::{Call, Flow};
 
-pub fn rule(name: &str) -> Option<Rule> {
-    Some(DropsMask(match name {
-        "split" | "split_v" => return Some(General(split)),
-        "unstack" | "unpack" => return Some(General(unstack)),
+pub fn rule(name: &str) -> Option<Formula> {
+    Some(One(match name {
+        "split" | "split_v" => return Some(Many(split)),
+        "unstack" | "unpack" => return Some(Many(unstack)),
         "shape" => |c| {
             Ok(c.subject()?
                 .shape()

@@ -9,11 +9,10 @@ use serde_json::Value;
 use unmoor_graph::DType;
 use unmoor_model::Expr;
 
-use super::Rule;
+use super::Formula;
 use crate::Result;
-use crate::config::{Argument, Layer, Provider, json};
-use crate::import::{Call, Flow, dtype_named};
-use crate::weights::snake_case;
+use crate::config::{Argument, Layer, Provider, dtype_named, json, snake_case};
+use crate::layers::{Call, Flow};
 
 type Given<'b> = Argument<Flow<'b>>;
 
@@ -38,7 +37,7 @@ pub fn function(layer: &Layer) -> String {
     snake_case(name.trim_end_matches("V2"))
 }
 
-pub fn rule(layer: &Layer) -> Option<Rule> {
+pub fn rule(layer: &Layer) -> Option<Formula> {
     // NumPy's `select` chooses among lists, unlike TensorFlow's.
     if layer.provider == Provider::KerasOps && layer.class == "Select" {
         None
@@ -47,7 +46,7 @@ pub fn rule(layer: &Layer) -> Option<Rule> {
     }
 }
 
-fn named(function: &str) -> Option<Rule> {
+fn named(function: &str) -> Option<Formula> {
     arithmetic::rule(function).or_else(|| layout::rule(function))
 }
 
@@ -91,7 +90,7 @@ impl<'b> Call<'_, 'b> {
     }
 
     fn given(&self, position: usize, names: &str) -> Option<Given<'b>> {
-        self.ignoring(names);
+        self.ignore(&names.split(' ').collect_vec());
         let by_name = |name| {
             self.argument(usize::MAX, name)
                 .cloned()

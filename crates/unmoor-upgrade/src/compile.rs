@@ -7,8 +7,8 @@ use super::Upgrader;
 use super::classes::{LOSS_FUNCTIONS, LOSSES, METRIC_FUNCTIONS, METRICS};
 use super::custom::{built_in, function, function_name, instance};
 use super::optimiser::Optimiser;
-use crate::config::Layer;
 use crate::is_among;
+use unmoor_keras::config::Layer;
 
 const PLACE: &str = "compile";
 
@@ -87,7 +87,7 @@ impl Outputs<'_> {
     /// Keras 3 takes a flat list of metrics only for a sole output, and no other for it.
     fn metrics(&self, json: Value) -> Value {
         let listed = |json: &Value| {
-            crate::config::json::leaves(json)
+            unmoor_keras::config::json::leaves(json)
                 .into_iter()
                 .filter(|leaf| !leaf.is_null())
                 .cloned()

@@ -7,9 +7,9 @@ use unmoor_graph::Tensor;
 use unmoor_model::{Code, Finding};
 
 use super::{KERAS_3, Purpose, Upgrader, place};
-use crate::config::{Layer, Provider, Unnamed};
-use crate::weights::{Named, misfit, same_path, slots, snake_case};
 use crate::{Result, is_among};
+use unmoor_keras::config::{Layer, Provider, Unnamed};
+use unmoor_keras::weights::{Named, misfit, same_path, slots, snake_case};
 
 struct Placer<'a> {
     is_live: bool,

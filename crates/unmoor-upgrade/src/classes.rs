@@ -1,7 +1,6 @@
 //! The classes that Keras 2 and Keras 3 share.
 
-use crate::config::Layer;
-use crate::is_among;
+use unmoor_keras::config::Layer;
 
 const WINDOW: &str = "kernel_size strides padding data_format dilation_rate activation use_bias";
 const SEQUENCE: &str =
@@ -129,27 +128,6 @@ pub fn module_of(class: &str) -> &'static str {
         "GroupedQueryAttention" => "keras.src.layers.attention.grouped_query_attention",
         _ => "keras.layers",
     }
-}
-
-/// The module in which Keras 3 has an op.
-pub fn module_of_op(class: &str) -> &'static str {
-    const NN: &str = "Relu Relu6 Sigmoid SparseSigmoid Softplus Softsign SoftShrink SparsePlus Silu Squareplus \
-        LogSigmoid LeakyRelu HardSigmoid HardSilu Elu Selu Gelu Celu Glu TanhShrink HardTanh HardShrink Softmax \
-        LogSoftmax Sparsemax OneHot Normalize DepthToSpace SpaceToDepth";
-    let modules = [
-        ("keras.src.ops.nn", NN),
-        (
-            "keras.src.ops.core",
-            "Cast ConvertToTensor Slice StopGradient Unstack",
-        ),
-        ("keras.src.ops.math", "Erf Erfc Logsumexp Rsqrt"),
-        ("keras.src.ops.image", "ExtractPatches Resize"),
-        ("keras.src.ops.linalg", "Norm"),
-    ];
-    modules
-        .into_iter()
-        .find(|(_, classes)| is_among(class, classes))
-        .map_or("keras.src.ops.numpy", |(module, _)| module)
 }
 
 pub const INITIALISERS: &str = "Constant GlorotNormal GlorotUniform HeNormal HeUniform Identity LecunNormal \

@@ -7,11 +7,11 @@ use super::classes::{CONSTRAINTS, GONE, INITIALISERS, REGULARISERS, options_of};
 use super::custom::{built_in, function, function_name, instance, short};
 use super::modes::{EMULATION, emulate};
 use super::{Upgrader, inexpressible, place, write};
-use crate::config::{Layer, Provider, describe, json};
-use crate::layers::is_built_in_activation;
-use crate::version::Version;
-use crate::weights::slots;
 use crate::{Result, is_among};
+use unmoor_keras::config::{Layer, Provider, describe, json};
+use unmoor_keras::layers::is_built_in_activation;
+use unmoor_keras::version::Version;
+use unmoor_keras::weights::slots;
 
 /// Options of Keras 2 that change no result, or whose effect is carried in another way.
 const DROPPED: &str = "batch_shape input_shape input_length input_dim implementation autocast enable_caching_device \

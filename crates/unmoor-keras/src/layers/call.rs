@@ -10,9 +10,9 @@ use serde_json::Value;
 use unmoor_graph::{DType, Dim, Tensor, show_shape};
 use unmoor_model::{Builder, Code, Expr, Finding};
 
-use super::{Flow, Importer};
 use crate::Result;
-use crate::config::{Argument, Layer, Node, Provider, json};
+use crate::config::{Argument, Layer, Node, Provider, dtype_named, json};
+use crate::import::{Flow, Importer};
 use crate::layers::EXPORT_INSTEAD;
 use crate::version::Version;
 use crate::weights::misfit;
@@ -27,21 +27,6 @@ const HARMLESS: &str = "name trainable dtype autocast batch_shape build_input_sh
     lora_rank lora_alpha flash_attention query_shape key_shape value_shape function training rng_type";
 static HARMLESS_KEYS: LazyLock<HashSet<&str>> =
     LazyLock::new(|| HARMLESS.split_whitespace().collect());
-
-/// The type that Keras or TensorFlow calls by this name.
-pub fn dtype_named(name: &str) -> Option<DType> {
-    use DType::*;
-    match &*name.trim_start_matches("DT_").to_lowercase() {
-        "float" => Some(F32),
-        "double" => Some(F64),
-        "half" => Some(F16),
-        name => [
-            Bool, I8, I16, I32, I64, U8, U16, U32, U64, F16, BF16, F32, F64, Str,
-        ]
-        .into_iter()
-        .find(|dtype| dtype.to_string() == name),
-    }
-}
 
 pub struct Call<'a, 'b> {
     pub importer: &'a Importer<'b>,
@@ -169,6 +154,12 @@ impl<'a, 'b> Call<'a, 'b> {
             .borrow_mut()
             .extend(keys.split_whitespace().map(str::to_owned));
         self
+    }
+
+    /// Notes options that make no difference here.
+    pub fn ignore(&self, keys: &[&str]) {
+        let keys = keys.iter().map(|&key| key.to_owned());
+        self.read.borrow_mut().extend(keys);
     }
 
     /// Refuses an option or a keyword that is switched on, and that no rule has read.

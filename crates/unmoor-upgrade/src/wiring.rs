@@ -9,13 +9,15 @@ use unmoor_model::{Code, Finding};
 
 use super::arrays::POSITIONS;
 use super::classes::RECURRENT;
-use super::order::{Schedule, rearrange};
+use super::order::rearrange;
 use super::{Upgrader, inexpressible, ops, place};
-use crate::config::json::{integer, leaves};
-use crate::config::{Argument, Layer, Node, Provider, Reference};
-use crate::version::Version;
-use crate::weights::for_each_layer;
-use crate::{Request, Result, import, is_among};
+use crate::{Result, is_among};
+use unmoor_keras::config::Schedule;
+use unmoor_keras::config::json::{integer, leaves};
+use unmoor_keras::config::{Argument, Layer, Node, Provider, Reference};
+use unmoor_keras::version::Version;
+use unmoor_keras::weights::for_each_layer;
+use unmoor_keras::{Request, import};
 
 pub type Given = Argument<Reference>;
 

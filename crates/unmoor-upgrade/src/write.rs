@@ -5,12 +5,13 @@ use std::collections::{HashMap, HashSet};
 use itertools::Itertools;
 use serde_json::{Map, Value, json};
 
-use super::classes::{module_of, module_of_op};
+use super::classes::module_of;
 use super::custom::{built_in, instance};
 use super::modes::EMULATION;
+use super::ops::module_of_op;
 use super::wiring::Given;
-use crate::config::{Argument, Layer, Network, Node, Provider, Reference, json};
 use crate::is_among;
+use unmoor_keras::config::{Argument, Layer, Network, Node, Provider, Reference, json};
 
 /// Marks a string that stands for one of the numbers that JSON lacks, and Python reads bare.
 const BARE: &str = "\0bare ";

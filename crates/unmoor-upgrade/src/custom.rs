@@ -5,9 +5,9 @@ use unmoor_model::{Code, Finding};
 
 use super::classes::{GONE, REPLACED, options_of};
 use super::{Purpose, Upgrader, options};
-use crate::config::{Layer, Provider};
-use crate::layers::is_supported;
 use crate::{Result, is_among};
+use unmoor_keras::config::{Layer, Provider};
+use unmoor_keras::layers::is_supported;
 
 /// A name without the package under which it was registered.
 pub fn short(name: &str) -> &str {

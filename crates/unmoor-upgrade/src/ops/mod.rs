@@ -2,15 +2,21 @@
 
 mod arithmetic;
 mod layout;
+mod modules;
 
 use std::collections::HashSet;
 
 use serde_json::{Value, json};
 
-use super::wiring::{Given, Graph, Known};
-use crate::config::{Argument, Layer, Node, Provider, Reference, json};
-use crate::import::dtype_named;
-use crate::layers::{is_channels_last, op_function};
+use crate::graph::{Given, Graph, Known};
+pub use modules::module_of_op;
+use unmoor_keras::config::{Argument, Layer, Node, Provider, Reference, dtype_named, json};
+use unmoor_keras::layers::{is_channels_last, op_function};
+
+/// Whether a name is among some that are separated by spaces.
+fn is_among(name: &str, names: &str) -> bool {
+    names.split_whitespace().any(|known| known == name)
+}
 
 /// One call of a TensorFlow function, with the arguments that were read so far.
 struct Op<'a> {

@@ -2,10 +2,10 @@
 
 use serde_json::{Value, json};
 
+use super::is_among;
 use super::{Op, as_operand};
-use crate::config::Argument;
-use crate::is_among;
-use crate::upgrade::wiring::Given;
+use crate::graph::Given;
+use unmoor_keras::config::Argument;
 
 /// Those that have the same name in both libraries.
 const UNARY: &str = "abs ceil cos cosh elu erf erfc exp expm1 floor log log1p log_sigmoid logical_not negative \

@@ -3,11 +3,11 @@
 use itertools::Itertools;
 use serde_json::{Value, json};
 
+use super::is_among;
 use super::{Op, as_operand};
-use crate::config::Argument;
-use crate::config::json::{integer, leaves};
-use crate::is_among;
-use crate::upgrade::wiring::Given;
+use crate::graph::Given;
+use unmoor_keras::config::Argument;
+use unmoor_keras::config::json::{integer, leaves};
 
 fn ints(json: Value) -> Option<Vec<i64>> {
     leaves(&json).into_iter().map(integer).collect()

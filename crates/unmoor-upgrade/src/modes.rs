@@ -5,9 +5,9 @@ use serde_json::{Map, Value, json};
 use unmoor_model::{Code, Finding, list_names};
 
 use super::{Purpose, Upgrader, inexpressible, place};
-use crate::config::{Argument, Layer, Provider, json};
 use crate::is_among;
-use crate::weights::for_each_layer;
+use unmoor_keras::config::{Argument, Layer, Provider, json};
+use unmoor_keras::weights::for_each_layer;
 
 /// The option that such a layer has. It holds the subclass's own options.
 pub const EMULATION: &str = "keras_2";

@@ -7,12 +7,12 @@ use itertools::Itertools;
 use super::classes::RECURRENT;
 use super::custom::short;
 use super::modes::emulate;
-use super::order::Schedule;
 use super::{Purpose, Upgrader};
-use crate::config::{Argument, Layer, Node, Provider, Reference};
-use crate::layers::{Rule, op_function, rule};
-use crate::version::Version;
 use crate::{Result, is_among};
+use unmoor_keras::config::Schedule;
+use unmoor_keras::config::{Argument, Layer, Node, Provider, Reference};
+use unmoor_keras::layers::{Rule, op_function, rule};
+use unmoor_keras::version::Version;
 
 /// Which mask a tensor has, if any. Equal numbers are equal masks.
 type Mask = Option<usize>;

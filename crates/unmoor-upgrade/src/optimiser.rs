@@ -9,9 +9,9 @@ use unmoor_graph::{DType, Tensor};
 use super::classes::SCHEDULES;
 use super::custom::{built_in, instance, short};
 use super::{KERAS_3, Upgrader};
-use crate::config::{Layer, Provider};
 use crate::is_among;
-use crate::weights::slots;
+use unmoor_keras::config::{Layer, Provider};
+use unmoor_keras::weights::slots;
 
 const PLACE: &str = "optimizer";
 const CLASSES: &str =
@@ -219,7 +219,7 @@ impl Upgrader<'_> {
             });
         };
         let generation = match config.contains_key("use_ema")
-            || json.is_string() && self.version >= crate::version::Version(2, 11)
+            || json.is_string() && self.version >= unmoor_keras::version::Version(2, 11)
         {
             _ if self.version.is_keras_3() => Generation::Keras3,
             true => Generation::Reworked,

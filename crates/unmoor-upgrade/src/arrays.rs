@@ -8,10 +8,10 @@ use unmoor_graph::{DType, Tensor};
 use unmoor_model::{Code, Finding};
 
 use super::{Upgrader, inexpressible};
-use crate::config::Layer;
-use crate::config::json::{integer, leaves};
-use crate::weights::misfit;
 use crate::{Result, is_among};
+use unmoor_keras::config::Layer;
+use unmoor_keras::config::json::{integer, leaves};
+use unmoor_keras::weights::misfit;
 
 type Weights = BTreeMap<String, Tensor>;
 
@@ -163,7 +163,7 @@ fn list_vocabulary(layer: &mut Layer, weights: &mut Weights) -> Result<()> {
     if layer.option("vocabulary").is_some_and(Value::is_array) {
         return Ok(());
     }
-    let token = |bytes: &bytes::Bytes| {
+    let token = |bytes: &[u8]| {
         let text = std::str::from_utf8(bytes).ok()?;
         if layer.class == "IntegerLookup" {
             text.parse::<i64>().ok().map(Value::from)
@@ -175,7 +175,7 @@ fn list_vocabulary(layer: &mut Layer, weights: &mut Weights) -> Result<()> {
         .ok_or_else(|| missing("vocabulary"))?
         .strings()
         .iter()
-        .map(token)
+        .map(|bytes| token(bytes))
         .collect();
     let tokens = tokens.ok_or_else(|| inexpressible("its vocabulary is not text in UTF-8"))?;
     layer.options.insert("vocabulary".into(), tokens);
@@ -184,7 +184,7 @@ fn list_vocabulary(layer: &mut Layer, weights: &mut Weights) -> Result<()> {
 
 impl Upgrader<'_> {
     pub(super) fn lay_out_weights(&mut self, layer: &mut Layer) -> Result<()> {
-        let is_weightless = crate::weights::slots(layer, self.version).is_empty();
+        let is_weightless = unmoor_keras::weights::slots(layer, self.version).is_empty();
         let mut weights = layer.weights.clone().or_else(|fault| {
             if is_weightless {
                 Ok(Weights::new())

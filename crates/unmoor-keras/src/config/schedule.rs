@@ -1,4 +1,4 @@
-//! The order of a model's layers. Keras 3 works it out from the graph, and finds weights by it.
+//! The order in which a model calls its layers.
 
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
@@ -6,8 +6,8 @@ use std::collections::{HashMap, HashSet};
 use itertools::Itertools;
 use unmoor_model::{Code, Finding};
 
+use super::{Network, Reference};
 use crate::Result;
-use crate::config::{Layer, Network, Reference};
 
 /// A layer's position, and one of its calls.
 pub type Call = (usize, usize);
@@ -21,7 +21,7 @@ pub struct Schedule {
     /// The calls that the outputs need, each after those that feed it.
     pub calls: Vec<Call>,
     /// For each layer among them, how many were met before it.
-    met: HashMap<usize, usize>,
+    pub met: HashMap<usize, usize>,
 }
 
 impl Schedule {
@@ -61,7 +61,7 @@ impl Schedule {
     }
 
     /// How far each call is from the outputs as Keras counts, in the order in which it meets them, and each layer.
-    fn depths(&self, network: &Network) -> (Vec<(Call, usize)>, HashMap<usize, usize>) {
+    pub fn depths(&self, network: &Network) -> (Vec<(Call, usize)>, HashMap<usize, usize>) {
         let (mut met, mut of_calls, mut of_layers) = (Vec::new(), HashMap::new(), HashMap::new());
         let mut deepen = |call: Call, least: usize| {
             let depth = of_calls.entry(call).or_insert_with(|| {
@@ -94,67 +94,4 @@ impl Schedule {
             .map(|(call, _)| call)
             .collect()
     }
-}
-
-/// Leaves a model just the layers at these positions, in this order. The others must be unused.
-pub fn rearrange(model: &mut Layer, order: &[usize]) {
-    let Some(network) = &mut model.network else {
-        return;
-    };
-    let new: HashMap<_, _> = order
-        .iter()
-        .enumerate()
-        .map(|(new, &old)| (old, new))
-        .collect();
-    let moved = |tensor: Reference| Reference {
-        layer: new[&tensor.layer],
-        ..tensor
-    };
-    network.nodes = order
-        .iter()
-        .map(|&at| {
-            network.nodes[at]
-                .iter()
-                .map(|node| node.map(moved))
-                .collect()
-        })
-        .collect();
-    network
-        .inputs
-        .iter_mut()
-        .for_each(|input| *input = new[input]);
-    network
-        .outputs
-        .iter_mut()
-        .for_each(|output| *output = moved(*output));
-    let kept = model
-        .inner
-        .drain(..)
-        .enumerate()
-        .filter_map(|(old, layer)| Some((new.get(&old)?, layer)));
-    model.inner = kept
-        .sorted_by_key(|&(new, _)| new)
-        .map(|(_, layer)| layer)
-        .collect();
-}
-
-/// Sorts the layers of each functional model as `model.layers` will list them: the deepest first.
-pub fn sort_as_keras_will(model: &mut Layer) -> Result<()> {
-    if let Some(network) = model
-        .network
-        .as_ref()
-        .filter(|_| model.class == "Functional")
-    {
-        let schedule = Schedule::of(network)?;
-        let (_, depths) = schedule.depths(network);
-        let key = |at: &usize| {
-            (
-                Reverse(*depths.get(at).unwrap_or(&usize::MAX)),
-                schedule.met.get(at),
-            )
-        };
-        let order = (0..model.inner.len()).sorted_by_key(key).collect_vec();
-        rearrange(model, &order);
-    }
-    model.inner.iter_mut().try_for_each(sort_as_keras_will)
 }

@@ -9,6 +9,7 @@ mod arrays;
 mod classes;
 mod compile;
 mod custom;
+mod graph;
 mod masks;
 mod modes;
 mod ops;
@@ -21,15 +22,20 @@ mod write;
 
 use std::collections::BTreeMap;
 
-pub(crate) use order::Schedule;
-use serde_json::{Value, json};
-use unmoor_formats::{Location, Piece, hdf5};
+use serde_json::json;
+use unmoor_formats::{Piece, hdf5};
 use unmoor_graph::Tensor;
 use unmoor_model::{Code, Finding, Model};
 
-use crate::config::{Layer, Provider};
-use crate::version::Version;
-use crate::{Format, Request, Result, Source, import, weights};
+use unmoor_keras::config::{Layer, Provider};
+use unmoor_keras::version::Version;
+use unmoor_keras::{Request, Source, import, weights};
+
+type Result<T> = std::result::Result<T, Finding>;
+
+fn is_among(name: &str, names: &str) -> bool {
+    names.split_whitespace().any(|known| known == name)
+}
 
 /// The Keras whose configs are written.
 const KERAS_3: Version = Version(3, 15);
@@ -158,120 +164,65 @@ fn check(
     }
 }
 
-impl Source {
-    /// The model in Keras 3's terms, and its inputs and outputs where they can be told.
-    pub fn upgrade(
-        &self,
-        request: &Request,
-        purpose: &Purpose,
-    ) -> std::result::Result<(Upgraded, Option<Model>), Vec<Finding>> {
-        let here = |fault: Finding| vec![fault.at(&self.files[0])];
-        let (mut model, version) = self.describe().map_err(here)?;
-        let warnings = self.theano_warning(&model).into_iter().collect();
-        let mut upgrader = Upgrader {
-            version,
-            purpose,
-            refusals: Vec::new(),
+/// The model in Keras 3's terms, and its inputs and outputs where they can be told.
+pub fn upgrade(
+    source: &Source,
+    request: &Request,
+    purpose: &Purpose,
+) -> std::result::Result<(Upgraded, Option<Model>), Vec<Finding>> {
+    let here = |fault: Finding| vec![fault.at(&source.files[0])];
+    let (mut model, version) = source.describe().map_err(here)?;
+    let warnings = source.theano_warning(&model).into_iter().collect();
+    let mut upgrader = Upgrader {
+        version,
+        purpose,
+        refusals: Vec::new(),
+        warnings,
+        has_moved_weights: false,
+    };
+    upgrader.mark_custom(&mut model);
+    weights::bind(&mut model, source.store.as_ref(), version).map_err(here)?;
+    let ends = check(&model, version, request)?;
+    shape_inputs(&mut model, request);
+    if !version.is_keras_3() {
+        upgrader.keep_masking(&mut model).map_err(here)?;
+        upgrader.keep_modes(&mut model);
+    }
+    let old_outputs = compile::output_names(&model);
+    wiring::forget_unshared(&mut model);
+    upgrader.upgrade(&mut model);
+    if !upgrader.refusals.is_empty() {
+        return Err(Finding::merge(upgrader.refusals));
+    }
+    let stored = source.arrays_as_stored().map_err(here)?;
+    let trained = optimiser::trained(&model);
+    if matches!(purpose, Purpose::File) {
+        order::sort_as_keras_will(&mut model).map_err(here)?;
+    }
+    let mut arrays = upgrader.place_arrays(&model, &stored).map_err(here)?;
+    let (mut config, mut owners) = (write::config(&model), Vec::new());
+    if let Some(settings) = source.compile_settings()
+        && let Some((compiled, optimiser)) = upgrader.compile(settings, &model, &old_outputs)
+    {
+        let state = source.optimiser_state(&stored).map_err(here)?;
+        let variables = upgrader.carry_state(&optimiser, state, &trained, &model);
+        for (at, (owner, array)) in variables.into_iter().enumerate() {
+            arrays.push((format!("optimizer/vars/{at}"), array));
+            owners.push(owner);
+        }
+        config["compile_config"] = compiled;
+    }
+    upgrader.warn_of_emulation(&model);
+    let warnings = Finding::merge(upgrader.warnings);
+    Ok((
+        Upgraded {
+            config: write::text(&config),
+            arrays,
+            owners,
             warnings,
-            has_moved_weights: false,
-        };
-        upgrader.mark_custom(&mut model);
-        weights::bind(&mut model, self.store.as_ref(), version).map_err(here)?;
-        let ends = check(&model, version, request)?;
-        shape_inputs(&mut model, request);
-        if !version.is_keras_3() {
-            upgrader.keep_masking(&mut model).map_err(here)?;
-            upgrader.keep_modes(&mut model);
-        }
-        let old_outputs = compile::output_names(&model);
-        wiring::forget_unshared(&mut model);
-        upgrader.upgrade(&mut model);
-        if !upgrader.refusals.is_empty() {
-            return Err(Finding::merge(upgrader.refusals));
-        }
-        let stored = self.arrays_as_stored().map_err(here)?;
-        let trained = optimiser::trained(&model);
-        if matches!(purpose, Purpose::File) {
-            order::sort_as_keras_will(&mut model).map_err(here)?;
-        }
-        let mut arrays = upgrader.place_arrays(&model, &stored).map_err(here)?;
-        let (mut config, mut owners) = (write::config(&model), Vec::new());
-        if let Some(settings) = self.compile_settings()
-            && let Some((compiled, optimiser)) = upgrader.compile(settings, &model, &old_outputs)
-        {
-            let state = self.optimiser_state(&stored).map_err(here)?;
-            let variables = upgrader.carry_state(&optimiser, state, &trained, &model);
-            for (at, (owner, array)) in variables.into_iter().enumerate() {
-                arrays.push((format!("optimizer/vars/{at}"), array));
-                owners.push(owner);
-            }
-            config["compile_config"] = compiled;
-        }
-        upgrader.warn_of_emulation(&model);
-        let warnings = Finding::merge(upgrader.warnings);
-        Ok((
-            Upgraded {
-                config: write::text(&config),
-                arrays,
-                owners,
-                warnings,
-            },
-            ends,
-        ))
-    }
-
-    fn compile_settings(&self) -> Option<&Value> {
-        let architecture = self.architecture.as_ref()?;
-        let places = [
-            self.compiled.as_ref(),
-            architecture.get("compile_config"),
-            architecture["config"].get("compile_config"),
-        ];
-        places
-            .into_iter()
-            .flatten()
-            .find(|json| json.as_object().is_some_and(|all| !all.is_empty()))
-    }
-
-    /// The members of a `.keras` archive that Keras 3 wrote, which need no change. `None` for any other model.
-    pub fn keras_3_members(&self) -> Result<Option<Vec<(String, Location)>>> {
-        let is_keras_3 = self
-            .version
-            .as_deref()
-            .and_then(Version::parse)
-            .is_some_and(Version::is_keras_3);
-        let [folder, config, metadata, weights] = &self.files[..] else {
-            return Ok(None);
-        };
-        if self.format != Format::Archive || !is_keras_3 || weights.name() != "model.weights.h5" {
-            return Ok(None);
-        }
-        // Keras does not find the weights under such names.
-        if weights::open_hdf5(weights, weights.read()?)?.is_some_and(|file| file.has_backslashes())
-        {
-            return Ok(None);
-        }
-        let mut members =
-            Vec::from([config, metadata, weights].map(|file| (file.name(), file.clone())));
-        let mut pending = Vec::from_iter(
-            folder
-                .child("assets")
-                .map(|assets| ("assets".to_owned(), assets)),
-        );
-        while let Some((path, place)) = pending.pop() {
-            if place.is_folder() {
-                pending.extend(
-                    place
-                        .list()?
-                        .into_iter()
-                        .map(|entry| (format!("{path}/{}", entry.name), entry.location)),
-                );
-            } else {
-                members.push((path, place));
-            }
-        }
-        Ok(Some(members))
-    }
+        },
+        ends,
+    ))
 }
 
 impl Upgraded {
