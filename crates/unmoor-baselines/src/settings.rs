@@ -2,6 +2,7 @@
 
 use base64::Engine;
 use serde_json::{Map, Value as Json, json};
+use unmoor_formats::json::replace_specials;
 use unmoor_formats::pickle::{Pickle, Value};
 use unmoor_formats::{Error, Location};
 use unmoor_model::Finding;
@@ -36,7 +37,8 @@ impl Settings {
         if !is_certain && !blob.starts_with(b"{") {
             return Ok(None);
         }
-        let mut values: Map<String, Json> = match serde_json::from_slice(&finite(&blob)) {
+        let text = replace_specials(&blob, ["null", "1e308", "-1e308"]);
+        let mut values: Map<String, Json> = match serde_json::from_slice(&text) {
             Ok(values) => values,
             Err(error) if is_certain => {
                 return Err(Error::damaged(file, format!("the JSON is malformed: {error}")).into());
@@ -160,34 +162,9 @@ fn to_json(value: Value, depth: usize, count: &mut usize) -> Json {
     }
 }
 
-/// Python writes `Infinity` and `NaN`, which JSON lacks.
-fn finite(mut text: &[u8]) -> Vec<u8> {
-    let (mut json, mut in_string) = (Vec::with_capacity(text.len()), false);
-    while let Some(&first) = text.first() {
-        let (length, spelling): (usize, &[u8]) = match first {
-            b'\\' if text.len() > 1 => (2, &text[..2]),
-            b'I' if !in_string && text.starts_with(b"Infinity") => (8, b"1e308"),
-            b'N' if !in_string && text.starts_with(b"NaN") => (3, b"null"),
-            _ => (1, &text[..1]),
-        };
-        in_string ^= first == b'"';
-        json.extend(spelling);
-        text = &text[length..];
-    }
-    json
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn infinity_is_respelt_only_outside_strings() {
-        assert_eq!(
-            finite(br#"[-Infinity, "\" Infinity", NaN]"#),
-            br#"[-1e308, "\" Infinity", null]"#
-        );
-    }
 
     #[test]
     fn a_setting_that_holds_itself_ends() {

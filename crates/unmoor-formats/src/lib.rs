@@ -4,6 +4,7 @@ mod archive;
 pub mod carried;
 pub mod checkpoint;
 pub mod hdf5;
+pub mod json;
 pub mod npy;
 mod output;
 pub mod pickle;

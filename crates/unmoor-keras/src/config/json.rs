@@ -1,6 +1,7 @@
 //! JSON as Python writes it.
 
 use serde_json::Value;
+pub use unmoor_formats::json::SPECIALS;
 
 /// A text may hold `FREE_OBJECTS`, and one for so many bytes. Each takes twenty times that in memory.
 const BYTES_PER_OBJECT: usize = 32;
@@ -34,24 +35,9 @@ pub fn parse_object(bytes: &[u8]) -> Option<Value> {
     }
 }
 
-/// The numbers that JSON lacks. They are read as strings.
-pub const SPECIALS: [&str; 3] = ["NaN", "Infinity", "-Infinity"];
-
-fn quote_specials(mut text: &[u8]) -> Vec<u8> {
-    let (mut quoted, mut in_string) = (Vec::with_capacity(text.len()), false);
-    while let Some(&byte) = text.first() {
-        let special = SPECIALS
-            .iter()
-            .find(|word| !in_string && text.starts_with(word.as_bytes()));
-        let length = special.map_or(if byte == b'\\' { text.len().min(2) } else { 1 }, |word| {
-            word.len()
-        });
-        let quote = special.map(|_| b'"');
-        quoted.extend(quote.iter().chain(&text[..length]).chain(&quote));
-        in_string ^= byte == b'"';
-        text = &text[length..];
-    }
-    quoted
+/// The numbers that JSON lacks are read as strings.
+fn quote_specials(text: &[u8]) -> Vec<u8> {
+    unmoor_formats::json::replace_specials(text, [r#""NaN""#, r#""Infinity""#, r#""-Infinity""#])
 }
 
 fn unwrap_containers(json: &mut Value) {
