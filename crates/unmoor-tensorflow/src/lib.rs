@@ -1,7 +1,6 @@
 //! SavedModels, GraphDefs and checkpoints: imported into the model, and written from it.
 
 mod body;
-mod concrete;
 mod embedded;
 mod ends;
 pub mod export;
@@ -10,11 +9,10 @@ mod import;
 mod likely;
 mod locate;
 mod plan;
-mod rules;
 mod source;
 mod summary;
 
 pub use ends::{Feed, Request};
+pub use import::supported_ops;
 pub use locate::{Format, Found, models_in, recognise};
-pub use rules::supported_ops;
 pub use source::Source;

@@ -51,7 +51,8 @@ impl DataType {
         Self(if part == DType::F64 { 18 } else { 8 })
     }
 
-    pub(super) fn number(name: &str) -> Option<i32> {
+    /// The number of the type with a name such as `DT_FLOAT`, or 0 if we do not know it.
+    pub fn number(name: &str) -> Option<i32> {
         let name = name.strip_prefix("DT_")?.trim_end_matches("_REF");
         Some(
             DATA_TYPES

@@ -61,7 +61,7 @@ fn declared_by(
     let single = ["out_type", "DstT", "dtype", "element_dtype", "T"]
         .into_iter()
         .find_map(|name| node.attr(name)?.r#type);
-    let decoded = crate::rules::decoded_outputs(node)
+    let decoded = super::rules::decoded_outputs(node)
         .and_then(|mut outputs| (index < outputs.len()).then(|| outputs.swap_remove(index)));
     let own_shape = node
         .attr("shape")
@@ -138,11 +138,13 @@ impl<'b> Importer<'_, 'b> {
             node.name
         );
         vec![
-            self.b.refuse(Finding::new(
-                Code::UnfedInput,
-                "the outputs need this placeholder, but it is not among the inputs",
-                advice
-            ));
+            self.b
+                .refuse(Finding::new(
+                    Code::UnfedInput,
+                    "the outputs need this placeholder, but it is not among the inputs",
+                    advice
+                ))
+                .into();
             count
         ]
         .into()
@@ -185,7 +187,7 @@ impl<'b> Importer<'_, 'b> {
         if self.nesting.get() > 0 {
             self.feeds.borrow_mut().decoder_inside = Some(decoder.to_owned());
         }
-        let count = crate::rules::decoded_outputs(node).map_or(1, |outputs| outputs.len());
+        let count = super::rules::decoded_outputs(node).map_or(1, |outputs| outputs.len());
         let names = (0..count)
             .map(|index| format!("{}:{index}", self.b.origin().name))
             .join(",");
@@ -277,7 +279,7 @@ impl<'b> Importer<'_, 'b> {
                 Some(item) => *item = input.into(),
                 None => *value = None,
             }
-            outputs.name_as(crate::rules::decoded_names(node));
+            outputs.name_as(super::rules::decoded_names(node));
         }
     }
 

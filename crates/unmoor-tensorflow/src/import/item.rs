@@ -5,6 +5,7 @@ use std::rc::Rc;
 use unmoor_formats::proto::Constant;
 use unmoor_graph::DType;
 use unmoor_model::{Builder, Expr};
+use unmoor_ops::Data;
 
 /// A variable or a table.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -26,7 +27,8 @@ pub enum Item<'b> {
     Value(Expr<'b>),
     /// The real and the imaginary part.
     Complex(Expr<'b>, Expr<'b>),
-    /// A tensor from the checkpoint. It becomes a value when it is used, and so gets its variable's name.
+    /// A tensor from the checkpoint. It becomes a value when it is used, and so gets its variable's
+    /// name.
     Saved(Constant),
     Handle(Handle),
     /// A table's keys and its values.
@@ -88,12 +90,22 @@ impl<'b> From<Expr<'b>> for Item<'b> {
     }
 }
 
+impl<'b> From<Data<'b>> for Item<'b> {
+    fn from(data: Data<'b>) -> Self {
+        match data {
+            Data::Real(value) => Item::Value(value),
+            Data::Complex(real, imaginary) => Item::Complex(real, imaginary),
+        }
+    }
+}
+
 /// What a node gives.
 #[derive(Clone, Default)]
 pub struct Outputs<'b> {
     pub items: Vec<Item<'b>>,
-    /// For an op with several output arguments, the name of each item's. Functions address outputs by it.
-    groups: Vec<&'static str>,
+    /// For an op with several output arguments, the name of each item's argument. Functions address
+    /// outputs by it.
+    names: Vec<&'static str>,
     /// What stands for every output that is not listed.
     pub rest: Option<Expr<'b>>,
 }
@@ -106,57 +118,46 @@ impl<'b> Outputs<'b> {
         }
     }
 
-    /// Outputs by argument, each of which is a list.
-    pub fn grouped<T: Into<Item<'b>>>(
-        groups: impl IntoIterator<Item = (&'static str, Vec<T>)>,
-    ) -> Self {
-        let items = groups
-            .into_iter()
-            .flat_map(|(name, items)| items.into_iter().map(move |item| (name, item.into())));
-        let (groups, items) = items.unzip();
+    /// Outputs under the names of their arguments. A name repeats for each item of a list.
+    pub fn named(outputs: Vec<(&'static str, Item<'b>)>) -> Self {
+        let (names, items) = outputs.into_iter().unzip();
         Self {
             items,
-            groups,
+            names,
             rest: None,
         }
     }
 
-    /// Gives the outputs of a refused node, some of which are now fed, the names of their arguments.
-    pub fn name_as(&mut self, groups: &[&'static str]) {
-        if self.groups.is_empty() {
-            self.groups = groups.to_vec();
+    /// Gives the outputs of a refused node, some of which are now fed, the names of their
+    /// arguments.
+    pub fn name_as(&mut self, names: &[&'static str]) {
+        if self.names.is_empty() {
+            self.names = names.to_vec();
         }
     }
 
-    /// The position of an output among all.
-    fn position(&self, group: Option<&str>, index: usize) -> Option<usize> {
-        match group.filter(|_| !self.groups.is_empty()) {
-            Some(group) => self
-                .groups
-                .iter()
-                .position(|&name| name == group)?
-                .checked_add(index)
-                .filter(|&at| self.groups.get(at) == Some(&group)),
-            None => Some(index),
+    /// The position among all outputs of the one at `index` within an argument.
+    fn position(&self, argument: Option<&str>, index: usize) -> Option<usize> {
+        match argument {
+            Some(argument) if !self.names.is_empty() => {
+                let first = self.names.iter().position(|&name| name == argument)?;
+                let position = first.checked_add(index)?;
+                (self.names.get(position) == Some(&argument)).then_some(position)
+            }
+            _ => Some(index),
         }
     }
 
-    pub fn get(&self, group: Option<&str>, index: usize) -> Option<Item<'b>> {
-        self.position(group, index)
-            .and_then(|at| self.items.get(at).cloned())
-            .or(self.rest.map(Item::Value))
-    }
-}
-
-impl From<()> for Outputs<'_> {
-    fn from((): ()) -> Self {
-        Self::default()
+    pub fn get(&self, argument: Option<&str>, index: usize) -> Option<Item<'b>> {
+        let position = self.position(argument, index);
+        let listed = position.and_then(|position| self.items.get(position));
+        listed.cloned().or(self.rest.map(Item::Value))
     }
 }
 
 impl<'b> From<Expr<'b>> for Outputs<'b> {
     fn from(value: Expr<'b>) -> Self {
-        vec![value].into()
+        Item::Value(value).into()
     }
 }
 
@@ -166,17 +167,21 @@ impl<'b> From<Item<'b>> for Outputs<'b> {
     }
 }
 
-impl<'b, T: Into<Item<'b>>> From<Vec<T>> for Outputs<'b> {
-    fn from(items: Vec<T>) -> Self {
+impl<'b> From<Vec<Item<'b>>> for Outputs<'b> {
+    fn from(items: Vec<Item<'b>>) -> Self {
         Self {
-            items: items.into_iter().map(Into::into).collect(),
+            items,
             ..Self::default()
         }
     }
 }
 
-impl<'b, T: Into<Item<'b>>, const N: usize> From<[(&'static str, T); N]> for Outputs<'b> {
-    fn from(named: [(&'static str, T); N]) -> Self {
-        Self::grouped(named.map(|(name, item)| (name, vec![item])))
+impl<'b> From<unmoor_ops::Outputs<'b>> for Outputs<'b> {
+    fn from(outputs: unmoor_ops::Outputs<'b>) -> Self {
+        Self {
+            items: outputs.data().into_iter().map(Item::from).collect(),
+            names: outputs.names().to_vec(),
+            rest: None,
+        }
     }
 }

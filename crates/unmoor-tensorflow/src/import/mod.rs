@@ -2,11 +2,13 @@
 //! whatever the outputs need.
 
 mod call;
+mod concrete;
 mod constants;
 mod control;
 mod feeds;
 mod item;
 mod library;
+mod rules;
 mod run;
 mod state;
 
@@ -14,17 +16,18 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-pub use call::{Call, Result};
 pub use item::{Handle, Item, Outputs};
 use itertools::Itertools;
 pub use library::Library;
 use prost::Message;
+pub use rules::supported_ops;
 use rustc_hash::FxHashMap;
 use unmoor_formats::proto::DataType;
 use unmoor_formats::proto::tensorflow::{
     ArgDef, AssetFileDef, CollectionDef, MetaGraphDef, NodeDef, OpList,
 };
 use unmoor_model::{Builder, Code, Finding, Imported, Model, Port};
+use unmoor_ops::{Result, SpacedInputs};
 
 use crate::body::{Body, Role, split_tensor_name};
 use crate::ends::{End, Ends};
@@ -48,8 +51,7 @@ pub struct Importer<'g, 'b> {
     changed_in_loops: RefCell<FxHashMap<(String, usize), BTreeSet<Handle>>>,
     feeds: RefCell<feeds::Feeds<'b>>,
     state: RefCell<state::State<'b>>,
-    /// For each result of SpaceToBatchND: its input, block and padding.
-    pub spaced: RefCell<FxHashMap<unmoor_graph::Value, crate::rules::Spaced<'b>>>,
+    spaced_inputs: SpacedInputs<'b>,
 }
 
 impl Source {
@@ -92,7 +94,7 @@ impl Source {
             changed_in_loops: Default::default(),
             feeds: Default::default(),
             state: Default::default(),
-            spaced: Default::default(),
+            spaced_inputs: Default::default(),
         };
         importer.load(meta_graph)?;
         let (ports, hint) = match request.concrete_function {

@@ -1,16 +1,15 @@
 //! Runs the steps of a graph or a function, one rule for each node.
 
-use std::cell::Cell;
 use std::rc::Rc;
 
 use itertools::Itertools;
 use unmoor_formats::proto::tensorflow::NodeDef;
 use unmoor_model::{Code, Finding};
 
-use super::{Call, Importer, Item, Outputs, Result};
+use super::call::Node;
+use super::{Importer, Item, Outputs, Result, rules};
 use crate::body::{Body, Edge, Role};
 use crate::plan::{Branch, Loop, Step, plan};
-use crate::rules;
 
 /// How deep function calls may nest.
 const MAX_CALL_DEPTH: usize = 100;
@@ -142,32 +141,33 @@ impl<'g, 'b> Importer<'g, 'b> {
             .collect())
     }
 
-    fn apply(&self, node: &'g NodeDef, items: Vec<Item<'b>>) -> Outputs<'b> {
-        let read = Cell::new(0);
-        let call = Call::new(self, node, items, &read);
-        let applied =
-            rules::apply(&call).and_then(|outputs| call.check_all_read().map(|()| outputs));
-        applied.unwrap_or_else(|finding| {
-            let follows = call
-                .items
-                .iter()
-                .any(|item| self.dereferenced(item.clone()).refusal().is_some());
-            // Any other complaint may just follow from the input that is refused.
-            let stands_alone =
-                !follows || !rules::is_known(&node.op) || finding.code == Code::EncodedInput;
-            let is_cut = finding.code == Code::EncodedInput;
-            let inputs = call
-                .items
-                .iter()
-                .flat_map(|item| self.dereferenced(item.clone()).parts())
-                .filter(|_| !is_cut)
-                .collect_vec();
-            let refusal = self
-                .b
-                .refuse_after(stands_alone.then_some(finding), &inputs);
-            self.spoil_state(&call, refusal);
-            Outputs::refused(refusal)
-        })
+    /// What a node gives, which is a refused value if it cannot be converted.
+    fn apply(&self, def: &'g NodeDef, items: &[Item<'b>]) -> Outputs<'b> {
+        let node = Node {
+            importer: self,
+            def,
+            items,
+        };
+        match rules::apply(&node) {
+            Ok(outputs) => outputs,
+            Err(finding) => self.refuse_node(&node, finding),
+        }
+    }
+
+    fn refuse_node(&self, node: &Node<'_, 'g, 'b>, finding: Finding) -> Outputs<'b> {
+        let parts = |item: &Item<'b>| self.dereferenced(item.clone()).parts();
+        let inputs = node.items.iter().flat_map(parts).collect_vec();
+        let refusal = if finding.code == Code::EncodedInput {
+            // The way out is to cut the model here, so what lies above does not matter.
+            self.b.refuse(finding)
+        } else if rules::is_known(&node.def.op) && inputs.iter().any(|input| input.is_refused()) {
+            // The complaint may just follow from the input that is refused.
+            self.b.refuse_after(None, &inputs)
+        } else {
+            self.b.refuse_after(Some(finding), &inputs)
+        };
+        self.spoil_state(node, refusal);
+        Outputs::refused(refusal)
     }
 }
 
@@ -253,7 +253,7 @@ impl<'g, 'b> Frame<'_, 'g, 'b> {
             .iter()
             .take(count)
             .map(|input| input.map_or_else(dangling, |edge| self.item(edge)));
-        let mut outputs = self.importer.apply(def, items.collect());
+        let mut outputs = self.importer.apply(def, &items.collect_vec());
         self.importer.cut(def, &mut outputs);
         self.outputs[node] = Some(outputs);
     }
@@ -289,7 +289,7 @@ impl<'g, 'b> Frame<'_, 'g, 'b> {
                 .iter()
                 .zip(items)
                 .for_each(|(&(merge, ..), item)| {
-                    self.outputs[merge] = Some([("output", item)].into())
+                    self.outputs[merge] = Some(Outputs::named(vec![("output", item)]))
                 });
             self.run(if is_test {
                 &repetition.test
@@ -321,7 +321,7 @@ fn one_of<'b>(
     position: usize,
 ) -> Outputs<'b> {
     match results {
-        Ok(items) => [("output", items[position].clone())].into(),
+        Ok(items) => Outputs::named(vec![("output", items[position].clone())]),
         Err(finding) => Outputs::refused(importer.b.refuse(finding.clone())),
     }
 }

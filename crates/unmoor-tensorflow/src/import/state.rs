@@ -8,7 +8,8 @@ use unmoor_formats::proto::Constant;
 use unmoor_graph::Value;
 use unmoor_model::{Code, Expr, Finding, Live, Port, list_names};
 
-use super::{Call, Handle, Importer, Item, Result};
+use super::call::Node;
+use super::{Handle, Importer, Item, Result};
 use crate::Format;
 
 pub type Updates<'b> = BTreeMap<Handle, Item<'b>>;
@@ -119,11 +120,11 @@ impl<'b> Importer<'_, 'b> {
     }
 
     /// A node that cannot be converted may have changed whatever it was handed.
-    pub(super) fn spoil_state(&self, call: &Call<'_, '_, 'b>, refusal: Expr<'b>) {
+    pub(super) fn spoil_state(&self, node: &Node<'_, '_, 'b>, refusal: Expr<'b>) {
         let writes_references = ["Assign", "Scatter", "Apply", "CountUpTo"]
             .iter()
-            .any(|verb| call.kind().contains(verb));
-        for item in &call.items {
+            .any(|verb| node.def.op.contains(verb));
+        for item in node.items {
             match item {
                 Item::Handle(handle) if !handle.is_reference || writes_references => {
                     self.write(handle, refusal.into())
