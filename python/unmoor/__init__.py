@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from ._core import __version__
 
 if TYPE_CHECKING:
-    from ._convert import convert, inspect
+    from ._convert import OpenModel, convert, inspect, open_model
     from ._findings import Error, Finding, ModelWarning
     from ._pickling import install, uninstall
     from ._results import Converted, Report, TensorInfo
@@ -20,6 +20,7 @@ __all__ = [
     "Error",
     "Finding",
     "ModelWarning",
+    "OpenModel",
     "Report",
     "TensorInfo",
     "__version__",
@@ -27,6 +28,7 @@ __all__ = [
     "inspect",
     "install",
     "load_model",
+    "open_model",
     "uninstall",
     "verify",
 ]
@@ -35,6 +37,8 @@ __all__ = [
 _HOMES = {
     "convert": "_convert",
     "inspect": "_convert",
+    "open_model": "_convert",
+    "OpenModel": "_convert",
     "verify": "_verify",
     "Converted": "_results",
     "Report": "_results",

@@ -1,49 +1,31 @@
-"""`convert` and `inspect`, for files and for live models."""
+"""`convert`, `inspect` and `open_model`, for files and for live models."""
 
 from __future__ import annotations
 
 import json
+import os
+from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from . import _core
-from ._findings import Error, Finding, warn_of
+from ._findings import Finding, warn_of
 from ._live import ModelFile, as_file
 from ._options import Options, PathLike, normalise
 from ._results import Converted, Report, tensors_in
 
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
 
-
-def convert(source: object, output: PathLike, **options: Unpack[Options]) -> Converted:
+def convert(source: object, output: PathLike, **options: object) -> Converted:
     """Converts a model to ONNX, or to what `to` names. An output that ends in `.keras` is a Keras 3 file.
 
     `source` is a path, a Keras model, a `tf.function`, a GraphDef or a `tf.Session`. A refusal raises `Error`
     and writes nothing; what you should know of a result comes as a `ModelWarning`.
     """
-    given = normalise(options)
-    suffix = Path(output).suffix.lower()
-    if suffix == ".h5" and "to" not in given:
-        raise ValueError("unmoor writes no .h5 files: name the output .onnx or .keras")
-    given.setdefault("to", "keras" if suffix == ".keras" else "onnx")
-    with as_file(source, given) as file:
+    with as_file(source, _with_target(normalise(options), output)) as file:
         return convert_file(file, output)
 
 
-def convert_file(file: ModelFile, output: PathLike) -> Converted:
-    try:
-        text, files = _core.files.convert(file.path, output, file.options)
-    except Error as error:
-        raise Error(*map(file.as_seen_by_caller, error.findings)) from None
-    result = json.loads(text)
-    warnings = [file.as_seen_by_caller(Finding(**fields)) for fields in result["warnings"]]
-    warn_of(warnings)
-    inputs, outputs = tensors_in(result, "inputs"), tensors_in(result, "outputs")
-    return Converted(inputs, outputs, result["opset"], files, warnings)
-
-
-def inspect(source: object, **options: Unpack[Options]) -> Report:
+def inspect(source: object, **options: object) -> Report:
     """Says what a model is, and whether it converts with these options.
 
     It raises `Error` only for a source that cannot be read at all.
@@ -52,8 +34,78 @@ def inspect(source: object, **options: Unpack[Options]) -> Report:
         return inspect_file(file)
 
 
+def open_model(source: object, **options: object) -> OpenModel:
+    """Opens a model once, to be inspected and converted many times.
+
+    `source` is what `convert` takes, or the bytes of a model file or archive. The options hold for every
+    call, and each call may add to them.
+    """
+    given = normalise(options)
+    if isinstance(source, (str, os.PathLike)):
+        # The working directory may change while the model is open.
+        source = Path(source).absolute()
+    with ExitStack() as stack:
+        if isinstance(source, (bytes, bytearray, memoryview)):
+            file = ModelFile(Path(), given, opened=_core.files.OpenModel.from_bytes(bytes(source), given))
+        else:
+            file = stack.enter_context(as_file(source, given))
+        return OpenModel(file.open_in(stack), stack.pop_all())
+
+
+class OpenModel:
+    """What `open_model` gives. Close it, or use it in a `with` block, to let go of its files."""
+
+    def __init__(self, file: ModelFile, resources: ExitStack) -> None:
+        self._file = file
+        self._resources = resources
+
+    def inspect(self, **options: object) -> Report:
+        """Does what `unmoor.inspect` does."""
+        return inspect_file(replace(self._file, options=self._file.options | normalise(options)))
+
+    def convert(self, output: PathLike, **options: object) -> Converted:
+        """Does what `unmoor.convert` does."""
+        given = _with_target(self._file.options | normalise(options), output)
+        return convert_file(replace(self._file, options=given), output)
+
+    def close(self) -> None:
+        self._resources.close()
+
+    def __enter__(self) -> OpenModel:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def _with_target(options: Options, output: PathLike) -> Options:
+    """Unless `to` is given, the output's name says what to write."""
+    if "to" in options:
+        return options
+    suffix = Path(output).suffix.lower()
+    if suffix == ".h5":
+        raise ValueError("unmoor writes no .h5 files: name the output .onnx or .keras")
+    return options | {"to": "keras" if suffix == ".keras" else "onnx"}
+
+
+def convert_file(file: ModelFile, output: PathLike) -> Converted:
+    with file.errors_as_seen_by_caller():
+        text, files = _core.files.convert(file.opened or file.path, output, file.keywords())
+    result = json.loads(text)
+    warnings = [file.as_seen_by_caller(Finding(**fields)) for fields in result["warnings"]]
+    warn_of(warnings)
+    return Converted(
+        inputs=tensors_in(result, "inputs"),
+        outputs=tensors_in(result, "outputs"),
+        opset=result["opset"],
+        files=files,
+        warnings=warnings,
+    )
+
+
 def inspect_file(file: ModelFile) -> Report:
-    result = json.loads(_core.files.inspect(file.path, file.options))
+    with file.errors_as_seen_by_caller():
+        result = json.loads(_core.files.inspect(file.opened or file.path, file.keywords()))
     findings = [file.as_seen_by_caller(Finding(**fields)) for fields in result["findings"]]
     result |= {"file": file.label or result["file"], "findings": list(map(vars, findings))}
     return Report(

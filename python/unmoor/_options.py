@@ -1,76 +1,78 @@
-"""The keyword arguments of `convert`, `inspect` and `verify`."""
+"""The keyword arguments of `convert`, `inspect` and `verify`. The compiled part declares them."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
-from typing import Any, Literal, TypedDict, Union
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from operator import index
+from typing import Any, SupportsIndex, Union
+
+from . import _core
 
 PathLike = Union[str, "os.PathLike[str]"]
-Names = Union[str, Sequence[str]]
-Shapes = Mapping[str, "Sequence[int | None] | None"]
+Shapes = Mapping[str, "Iterable[SupportsIndex | None] | None"]
+# By keyword. The compiled part checks the type of each value.
+Options = dict[str, Any]
 
 
-class Options(TypedDict, total=False):
-    """docs/python.md describes each."""
-
-    input_signature: Any
-    inputs: Names | Shapes | None
-    outputs: Names | None
-    signature: str | None
-    tags: Names | None
-    concrete_function: int | None
-    weights: PathLike | None
-    select: str | None
-    vec_normalize: PathLike | None
-    activation: str | None
-    use_default: Names | None
-    ignore_default: Names | None
-    check_weights: bool
-    to: Literal["onnx", "saved-model", "keras"] | None
-    opset: int | None
-    float16: bool
-    inputs_as_nchw: Names | None
-    outputs_as_nchw: Names | None
-    rename_inputs: Names | None
-    rename_outputs: Names | None
-    use_graph_names: bool
-    custom_ops: Names | None
-    keep_unknown_ops: bool
-    extra_opsets: Sequence[tuple[str, int]] | None
-    external_data: bool
-    frozen_graph: PathLike | None
+def _plain(value: object) -> object:
+    return value
 
 
-_LISTS = (
-    "outputs",
-    "tags",
-    "use_default",
-    "ignore_default",
-    "inputs_as_nchw",
-    "outputs_as_nchw",
-    "rename_inputs",
-    "rename_outputs",
-    "custom_ops",
-)
+def _names(value: object) -> object:
+    """A list may also be one string with commas, and a list of NAME=VALUE a dict."""
+    if isinstance(value, str):
+        return [name.strip() for name in value.split(",") if name.strip()]
+    if isinstance(value, Mapping):
+        return [f"{name}={item}" for name, item in value.items()]
+    return value
 
 
-def normalise(options: Mapping[str, object]) -> dict[str, Any]:
-    """Those that are given, each in the one form that the compiled part takes."""
-    for key in options.keys() - Options.__annotations__.keys():
-        raise TypeError(f"there is no option {key!r}; there are {', '.join(Options.__annotations__)}")
-    given: dict[str, Any] = {key: value for key, value in options.items() if value is not None}
-    for key in given.keys() & _LISTS:
-        if isinstance(given[key], str):
-            given[key] = [name.strip() for name in given[key].split(",") if name.strip()]
-    inputs = given.get("inputs", "")
-    items = inputs.values() if isinstance(inputs, Mapping) else inputs
-    if any(hasattr(item, "dtype") for item in items):
+def _shaped(name: str, shape: Iterable[SupportsIndex | None] | None) -> str:
+    if shape is None:
+        return name
+    # NumPy's integers print with their type.
+    sizes = [index(size) if isinstance(size, SupportsIndex) else size for size in shape]
+    return f"{name}{sizes}"
+
+
+def _is_sample(value: object) -> bool:
+    """Whether it is an array or a spec, other than a vector of sizes."""
+    dtype = getattr(value, "dtype", None)
+    is_sizes = getattr(dtype, "kind", None) in ("i", "u") and getattr(value, "ndim", None) == 1
+    return dtype is not None and not is_sizes
+
+
+def _shapes(value: str | Sequence[str] | Shapes) -> list[str]:
+    if isinstance(value, str):
+        return [value]
+    if any(map(_is_sample, value.values() if isinstance(value, Mapping) else value)):
         raise TypeError("`inputs` takes names and shapes; pass arrays as `samples` or `input_signature`")
-    if isinstance(inputs, Mapping):
-        given["inputs"] = [
-            name if shape is None else f"{name}{list(shape)}" for name, shape in given["inputs"].items()
-        ]
-    if not isinstance(given.get("inputs", ""), str):
-        given["inputs"] = ",".join(given["inputs"])
-    return given
+    if isinstance(value, Mapping):
+        return [_shaped(name, shape) for name, shape in value.items()]
+    return list(value)
+
+
+def _versions(value: str | Iterable[str | tuple[str, int]]) -> object:
+    if isinstance(value, str):
+        return _names(value)
+    return [item if isinstance(item, str) else f"{item[0]}:{index(item[1])}" for item in value]
+
+
+_FORMS: dict[str, Callable[[Any], object]] = {
+    "plain": _plain,
+    "names": _names,
+    "shapes": _shapes,
+    "versions": _versions,
+}
+_NORMALISERS = {keyword: _FORMS[form] for keyword, form in _core.files.option_forms()}
+# These two are Python's alone.
+_NORMALISERS |= {"input_signature": _plain, "progress": _plain}
+
+
+def normalise(options: Mapping[str, object]) -> Options:
+    """Those that are given, each in the one form that the compiled part takes."""
+    for keyword in options:
+        if keyword not in _NORMALISERS:
+            raise TypeError(f"there is no option {keyword!r}; there are {', '.join(_NORMALISERS)}")
+    return {keyword: _NORMALISERS[keyword](value) for keyword, value in options.items() if value is not None}

@@ -26,6 +26,7 @@ from support import BINARY, ROOT, assert_same, convert, with_package
 RUN_BY = {
     ("architecture.md", '"Xdivy"'): "explaining/test_doc_examples.py",
     ("architecture.md", "cases("): "explaining/test_doc_examples.py",
+    ("architecture.md", "/// Store the weights"): "package/test_options.py",
     ("flower.md", "python examples/"): "federated/test_flower_deployment.py",
     ("flower.md", "for k in"): "federated/test_flower_deployment.py",
     ("openfl.md", "import unmoor"): "federated/test_openfl.py",

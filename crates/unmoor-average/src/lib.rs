@@ -3,12 +3,12 @@
 //! It holds one `f64` for each element, however many updates it has seen. Each element is summed in the order of the
 //! updates, so the result does not depend on the number of threads.
 
-mod threads;
-
 #[cfg(test)]
 mod tests;
 
 use std::sync::atomic::{AtomicUsize, Ordering};
+
+use unmoor_graph::threads;
 
 /// Elements in one allocation of sums, and in one thread's task.
 const BLOCK: usize = 1 << 18;

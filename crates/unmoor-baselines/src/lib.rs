@@ -14,25 +14,13 @@ use itertools::Itertools;
 use unmoor_formats::Location;
 use unmoor_graph::Tensor;
 use unmoor_model::{Builder, Code, Finding, Imported, Model, Port, Summary, list_names, suggest};
+use unmoor_options::Request;
 
 use network::Network;
 use normalise::Normalisation;
 use policy::Policy;
 pub use saved::Agent;
 use saved::Parameters;
-
-/// What the user adds to the file.
-#[derive(Default)]
-pub struct Request {
-    /// A saved `VecNormalize`, or the folder that `save_running_average` wrote.
-    pub vec_normalize: Option<Location>,
-    /// The activation of the hidden layers, where it exists only as code.
-    pub activation: Option<String>,
-    /// The outputs to keep; all if there are none.
-    pub outputs: Vec<String>,
-    /// Shapes for inputs, by name, with -1 for a size that stays open. They can fix the batch size.
-    pub inputs: Vec<(String, Option<Vec<i64>>)>,
-}
 
 impl Agent {
     /// What the file says of the agent.
@@ -43,12 +31,11 @@ impl Agent {
         let op_counts = unnamed::count_layers(&tensors)
             .map(|(kind, count)| (kind.into(), count))
             .collect();
-        let her = if self.settings.has("her_obs_space") {
-            "HER with "
-        } else {
-            ""
-        };
-        let training = Some(format!("trained by {her}{}", self.algorithm.name));
+        let mut algorithm = self.algorithm.name.to_owned();
+        if self.settings.has("her_obs_space") {
+            algorithm.insert_str(0, "HER with ");
+        }
+        let training = Some(format!("trained by {algorithm}"));
         Summary {
             producer: Some("Stable Baselines 2".into()),
             training,
@@ -65,59 +52,35 @@ impl Agent {
     }
 
     fn build(&self, request: &Request) -> Result<Imported, Finding> {
-        let policy = Policy::of(
-            &self.settings,
-            self.algorithm.family,
-            request.activation.as_deref(),
-        )?;
-        let normalisation = request
-            .vec_normalize
-            .as_ref()
-            .map(Normalisation::open)
-            .transpose()?;
+        let activation = request.activation().as_deref();
+        let policy = Policy::of(&self.settings, self.algorithm.family, activation)?;
+        let normalisation = match request.vec_normalize() {
+            Some(path) => Some(Normalisation::open(&Location::on_disk(path))?),
+            None => None,
+        };
         let parameters = match &self.parameters {
             Parameters::Named(named) => named.clone(),
             Parameters::Unnamed(tensors) => unnamed::name(self, &policy, tensors)?,
         };
         let builder = Builder::default();
-        let mut network = Network::new(&builder, &policy, parameters, &request.inputs);
+        let shaped_inputs = request.shaped_inputs();
+        let mut network = Network::new(&builder, &policy, parameters, &shaped_inputs);
         let mut outputs = heads::build(self, &mut network, normalisation.as_ref())?;
         let (inputs, parameters) = network.finish();
 
-        let find = |ports: &[Port], name: &str, flag: &str| {
-            let names = || ports.iter().map(|port| &*port.name);
-            ports
-                .iter()
-                .find(|port| port.name == name)
-                .cloned()
-                .ok_or_else(|| {
-                    let advice = format!(
-                        "{}Choose from: {}.",
-                        suggest(name, names()),
-                        list_names(names())
-                    );
-                    Finding::new(
-                        Code::UnknownName,
-                        format!("the agent has no '{name}'"),
-                        advice,
-                    )
-                    .at(flag)
-                })
-        };
-        request
-            .inputs
-            .iter()
-            .try_for_each(|(name, _)| find(&inputs, name, "--inputs").map(drop))?;
-        if !request.outputs.is_empty() {
-            let names = request.outputs.iter().unique();
+        for (name, _) in &shaped_inputs {
+            find(&inputs, name, "--inputs")?;
+        }
+        if !request.outputs().is_empty() {
+            let names = request.outputs().iter().unique();
             outputs = names
                 .map(|name| find(&outputs, name, "--outputs"))
-                .collect::<Result<_, _>>()?;
+                .try_collect()?;
         }
-        let warnings = normalisation
-            .is_none()
-            .then(|| normalise::unused_beside(&self.file))
-            .flatten();
+        let mut warnings = Vec::new();
+        if normalisation.is_none() {
+            warnings.extend(normalise::unused_beside(&self.file));
+        }
         Ok(Imported {
             model: Model {
                 builder,
@@ -125,9 +88,24 @@ impl Agent {
                 outputs,
                 defaults: Vec::new(),
             },
-            warnings: warnings.into_iter().collect(),
+            warnings,
             hint: None,
             parameters: Some(parameters),
         })
     }
+}
+
+/// The port that an option names.
+fn find(ports: &[Port], name: &str, flag: &str) -> Result<Port, Finding> {
+    if let Some(port) = ports.iter().find(|port| port.name == name) {
+        return Ok(port.clone());
+    }
+    let names = || ports.iter().map(|port| &*port.name);
+    let cause = format!("the agent has no '{name}'");
+    let advice = format!(
+        "{}Choose from: {}.",
+        suggest(name, names()),
+        list_names(names())
+    );
+    Err(Finding::new(Code::UnknownName, cause, advice).at(flag))
 }

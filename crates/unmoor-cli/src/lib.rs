@@ -1,11 +1,15 @@
-//! The `unmoor` command. Results go to stdout and messages to stderr. It exits with 0 on success, 1 on a
-//! refusal or failure, and 2 on wrong usage.
+//! The `unmoor` command. Results go to stdout and messages to stderr. It exits with 0 on success,
+//! 1 on a refusal or failure, and 2 on wrong usage.
 //!
-//! It is a library so that the Python package can hold it too. That interface may change in any release.
+//! It is a library so that the Python package can hold it too. That interface may change in any
+//! release.
 
 mod args;
+mod failure;
+mod options;
 mod report;
 mod run;
+mod signals;
 mod terminal;
 mod verify;
 
@@ -16,61 +20,48 @@ use std::time::Instant;
 
 use args::{Cli, Command, Convert, Inspect};
 use clap::{CommandFactory, Parser};
-use terminal::{Message, Terminal};
+use failure::Failure;
+use terminal::{Message, Terminal, plain};
+use unmoor::{Input, OpenModel, Options, Report};
 
-/// Why a command failed.
-enum Failure {
-    Refused(Vec<Message>),
-    Output(io::Error),
-}
-
-impl From<unmoor::Error> for Failure {
-    fn from(error: unmoor::Error) -> Self {
-        Self::Refused(error.findings().iter().map(Message::from).collect())
-    }
-}
-
-impl From<io::Error> for Failure {
-    fn from(error: io::Error) -> Self {
-        Self::Output(error)
-    }
-}
-
-impl From<Message> for Failure {
-    fn from(message: Message) -> Self {
-        Self::Refused(vec![message])
-    }
-}
-
-/// Runs a command line and gives its exit code. `python` is an interpreter that is known to have the package.
+/// Runs a command line and gives its exit code. `python` is an interpreter that is known to have
+/// the package.
 pub fn main(arguments: impl IntoIterator<Item = OsString>, python: Option<&Path>) -> u8 {
-    let (cli, mut out) = (Cli::parse_from(arguments), anstream::stdout().lock());
+    let cli = Cli::parse_from(arguments);
     let terminal = Terminal { quiet: cli.quiet };
-    let result = match cli.command {
-        Command::Convert(args) => convert(&args, python, &terminal, &mut out),
-        Command::Inspect(args) => inspect(&args, &terminal, &mut out),
-        Command::Run(args) => run::run(&args, &terminal, &mut out),
-        Command::Ops => report::ops(&mut out).map_err(Failure::from),
-        Command::Completions { shell } => {
-            let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Cli::command(), "unmoor", &mut script);
-            out.write_all(&script).map_err(Failure::from)
-        }
-    };
-    terminal.tell(match result.and_then(|()| Ok(out.flush()?)) {
+    signals::report_truncated_files();
+    let messages = match dispatch(cli.command, python, &terminal) {
         Ok(()) => return 0,
         Err(Failure::Output(error)) if error.kind() == io::ErrorKind::BrokenPipe => return 0,
         Err(Failure::Output(error)) => {
+            let advice = "Send the output elsewhere.";
             vec![Message::error(
                 "cannot-write",
                 "stdout",
                 &error.to_string(),
-                "Send the output elsewhere.",
+                advice,
             )]
         }
         Err(Failure::Refused(messages)) => messages,
-    });
+    };
+    terminal.tell(messages);
     1
+}
+
+fn dispatch(command: Command, python: Option<&Path>, terminal: &Terminal) -> Result<(), Failure> {
+    let mut out = anstream::stdout().lock();
+    match command {
+        Command::Convert(args) => convert(&args, python, terminal, &mut out)?,
+        Command::Inspect(args) => inspect(&args, terminal, &mut out)?,
+        Command::Run(args) => run::run(&args, terminal, &mut out)?,
+        Command::Ops => report::ops(&mut out)?,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "unmoor", &mut script);
+            out.write_all(&script)?;
+        }
+    }
+    Ok(out.flush()?)
 }
 
 fn convert(
@@ -79,34 +70,27 @@ fn convert(
     terminal: &Terminal,
     out: &mut impl Write,
 ) -> Result<(), Failure> {
-    let (started, refusals, options) = (Instant::now(), args.refusals(), args.options()?);
+    let started = Instant::now();
+    let options = args.options()?;
+    let refusals = args.refusals(options.target);
     if !refusals.is_empty() {
         return Err(Failure::Refused(refusals));
     }
-    let verified = match args.verify {
-        true => terminal.during("Verifying", || {
-            verify::verify(args.source(), &options, python)
-        })?,
-        false => Vec::new(),
-    };
-    let converted = terminal.during("Converting", || {
-        unmoor::convert(args.source(), &args.output, &options)
+    let mut verified = Vec::new();
+    if args.verify {
+        verified = terminal.watch("Verifying", &options, |options| {
+            verify::verify(args.source(), options, python)
+        })?;
+    }
+    let converted = terminal.watch("Converting", &options, |options| {
+        unmoor::convert(args.source(), &args.output, options)
     })?;
-    terminal.tell(
-        converted
-            .warnings
-            .iter()
-            .map(Message::from)
-            .chain(args.tf2onnx.notices()),
-    );
+    terminal.tell(converted.warnings.iter().map(Message::from));
+    terminal.tell(args.tf2onnx.notice());
     if !terminal.quiet {
         report::converted(&converted, out)?;
         for (output, error) in verified {
-            writeln!(
-                out,
-                "Verified {}: largest error {error:.1e}",
-                terminal::plain(output)
-            )?;
+            writeln!(out, "Verified {}: largest error {error:.1e}", plain(output))?;
         }
     }
     if args.verbose > 0 {
@@ -116,11 +100,14 @@ fn convert(
 }
 
 fn inspect(args: &Inspect, terminal: &Terminal, out: &mut impl Write) -> Result<(), Failure> {
-    let mut options = args.part.options()?;
-    options.check_weights = args.check;
-    let file = terminal.during("Reading", || match &args.html {
-        Some(page) => unmoor::write_html(&args.model, page, &options),
-        None => unmoor::inspect(&args.model, &options),
+    let mut options = args.options()?;
+    let (model, file) = terminal.watch("Reading", &options, |options| {
+        let model = OpenModel::from_path(&args.model, options)?;
+        let report = match &args.html {
+            Some(page) => model.write_html(page, options)?,
+            None => model.inspect(options)?,
+        };
+        Ok::<_, unmoor::Error>((model, report))
     })?;
     if args.json {
         serde_json::to_writer_pretty(&mut *out, &file).map_err(io::Error::from)?;
@@ -129,24 +116,24 @@ fn inspect(args: &Inspect, terminal: &Terminal, out: &mut impl Write) -> Result<
     if terminal.quiet && args.html.is_some() {
         return Ok(());
     }
-    // Of a training graph, the part to convert is the one that gives its likeliest output.
-    let best = file
-        .likely_outputs
-        .first()
-        .filter(|_| options.outputs.is_empty());
-    if let Some(best) = best {
-        options.outputs = vec![best.name.clone()];
-        if options.inputs.is_empty() {
-            options.inputs = best.needs.iter().map(unmoor::Input::new).collect();
-        }
+    let mut part = None;
+    if choose_likeliest_output(&file, &mut options) {
+        part = Some(model.inspect(&options)?);
     }
-    let part = best
-        .map(|_| unmoor::inspect(&args.model, &options))
-        .transpose()?;
-    let command = args::convert_command(&args.model, &options);
-    Ok(report::Screen { out, all: args.all }.show(
-        &file,
-        part.as_ref().unwrap_or(&file),
-        &command,
-    )?)
+    let command = options::convert_command(&args.model, &options);
+    let mut screen = report::Screen { out, all: args.all };
+    Ok(screen.show(&file, part.as_ref().unwrap_or(&file), &command)?)
+}
+
+/// Of a training graph, the part to convert is the one that gives its likeliest output. The result
+/// says whether the options were changed to that.
+fn choose_likeliest_output(file: &Report, options: &mut Options) -> bool {
+    let ([best, ..], []) = (&file.likely_outputs[..], &options.outputs[..]) else {
+        return false;
+    };
+    options.outputs = vec![best.name.clone()];
+    if options.inputs.is_empty() {
+        options.inputs = best.needs.iter().map(Input::new).collect();
+    }
+    true
 }

@@ -2,28 +2,33 @@
 
 use std::io::{self, IsTerminal, Write};
 use std::sync::mpsc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anstyle::{AnsiColor, Style};
 use indicatif::{ProgressBar, ProgressStyle};
-use unmoor::{Finding, Severity};
+use unmoor::{Finding, Options, Progress, Severity};
+
+use crate::signals::HeldInterrupt;
+
+/// How often the progress bar moves, and Ctrl-C is looked for.
+const INTERVAL: Duration = Duration::from_millis(50);
+/// Work that takes less than this shows no progress.
+const PATIENCE: Duration = Duration::from_secs(1);
 
 pub const BOLD: Style = Style::new().bold();
 
 /// Text with its control characters, and those that reorder text, spelled out.
 pub fn plain(text: impl ToString) -> String {
-    let is_unsafe =
-        |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    text.to_string()
-        .chars()
-        .map(|c| {
-            if is_unsafe(c) {
-                c.escape_default().to_string()
-            } else {
-                c.to_string()
-            }
-        })
-        .collect()
+    let mut plain = String::new();
+    for character in text.to_string().chars() {
+        let reorders = matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        if character.is_control() || reorders {
+            plain.extend(character.escape_default());
+        } else {
+            plain.push(character);
+        }
+    }
+    plain
 }
 
 /// A finding of the library's, or of the command line's own.
@@ -104,14 +109,54 @@ impl Terminal {
             .ok();
     }
 
-    /// Does some work. If it takes over a second, a terminal shows its progress.
+    /// Makes calls of the library with these options. Ctrl-C cancels them, so that they remove
+    /// their temporary files, and then ends the process.
+    pub fn watch<R>(
+        &self,
+        doing: &'static str,
+        options: &Options,
+        work: impl FnOnce(&Options) -> R,
+    ) -> R {
+        let progress = Progress::default();
+        let mut options = options.clone();
+        options.progress = Some(progress.clone());
+        let interrupt = HeldInterrupt::new();
+        self.show_progress(doing, &progress, Some(&interrupt), || work(&options))
+    }
+
+    /// Does work that cannot be cancelled, and that leaves no files.
     pub fn during<R>(&self, doing: &'static str, work: impl FnOnce() -> R) -> R {
-        if self.quiet || !io::stderr().is_terminal() {
-            return work();
-        }
+        self.show_progress(doing, &Progress::default(), None, work)
+    }
+
+    fn show_progress<R>(
+        &self,
+        doing: &'static str,
+        progress: &Progress,
+        interrupt: Option<&HeldInterrupt>,
+        work: impl FnOnce() -> R,
+    ) -> R {
+        let is_shown = !self.quiet && io::stderr().is_terminal();
+        let started = Instant::now();
         let (running, watcher) = mpsc::channel::<()>();
+        let follow = move || {
+            let mut bar = None;
+            while watcher.recv_timeout(INTERVAL) == Err(mpsc::RecvTimeoutError::Timeout) {
+                if interrupt.is_some_and(HeldInterrupt::is_pending) {
+                    progress.cancel();
+                }
+                if is_shown && started.elapsed() > PATIENCE {
+                    let new_bar = || ProgressBar::new_spinner().with_message(doing);
+                    draw(bar.get_or_insert_with(new_bar), progress);
+                }
+            }
+            if let Some(bar) = bar {
+                bar.finish_and_clear();
+            }
+        };
         std::thread::scope(|scope| {
-            scope.spawn(move || show_progress(doing, &watcher));
+            // Without a thread to spare, the work goes on unwatched.
+            std::thread::Builder::new().spawn_scoped(scope, follow).ok();
             let result = work();
             drop(running);
             result
@@ -119,30 +164,15 @@ impl Terminal {
     }
 }
 
-fn show_progress(doing: &'static str, watcher: &mpsc::Receiver<()>) {
-    let goes_on = |milliseconds| {
-        watcher.recv_timeout(Duration::from_millis(milliseconds))
-            == Err(mpsc::RecvTimeoutError::Timeout)
+fn draw(bar: &ProgressBar, progress: &Progress) {
+    let template = match progress.planned() {
+        0 => "{spinner} {msg}",
+        _ => "{msg} {wide_bar} {decimal_bytes} of {decimal_total_bytes}",
     };
-    if !goes_on(1000) {
-        return;
-    }
-    let bar = ProgressBar::new_spinner().with_message(doing);
-    loop {
-        let (written, planned) = unmoor_formats::Staged::progress();
-        let template = if planned == 0 {
-            "{spinner} {msg}"
-        } else {
-            "{msg} {wide_bar} {decimal_bytes} of {decimal_total_bytes}"
-        };
-        bar.set_style(ProgressStyle::with_template(template).expect("the template is valid"));
-        bar.set_length(planned);
-        bar.set_position(written);
-        bar.tick();
-        if !goes_on(100) {
-            return bar.finish_and_clear();
-        }
-    }
+    bar.set_style(ProgressStyle::with_template(template).expect("the template is valid"));
+    bar.set_length(progress.planned());
+    bar.set_position(progress.written());
+    bar.tick();
 }
 
 #[cfg(test)]

@@ -9,10 +9,10 @@ use std::io::{self, Cursor, Read, Write};
 pub(crate) use budget::Budget;
 use lzma_rust2::{LzmaReader, XzReader};
 use tempfile::{SpooledData, SpooledTempFile};
-use unmoor_graph::Blob;
+use unmoor_graph::{Blob, threads};
 
 use crate::tree::{Members, is_clutter};
-use crate::{Error, Location, Result, pickle, threads};
+use crate::{Error, Location, MAX_THREADS, Result, pickle};
 
 /// Larger members are inflated into an unnamed temporary file, and mapped.
 const MAX_IN_MEMORY: usize = 1 << 20;
@@ -275,11 +275,12 @@ fn crc32(blob: &Blob) -> u32 {
     if blob.len() <= 2 * Releasing::WINDOW {
         return checksum(blob.clone()).finalize();
     }
-    let parts = blob.chunks(blob.len().div_ceil(threads::count()));
-    let hashers = threads::each(
-        parts.map(|part| blob.adopt(blob.bytes().slice_ref(part))),
-        checksum,
-    );
+    let workers = threads::cores().min(MAX_THREADS);
+    let parts = blob.chunks(blob.len().div_ceil(workers));
+    let mut hashers = vec![crc32fast::Hasher::new(); parts.len()];
+    threads::for_each(workers, parts.zip(&mut hashers), |(part, hasher)| {
+        *hasher = checksum(blob.adopt(blob.bytes().slice_ref(part)));
+    });
     let mut whole = crc32fast::Hasher::new();
     hashers.iter().for_each(|hasher| whole.combine(hasher));
     whole.finalize()

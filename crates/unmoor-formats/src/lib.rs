@@ -9,12 +9,15 @@ pub mod npy;
 mod output;
 pub mod pickle;
 pub mod proto;
-mod threads;
+mod stamp;
 mod tree;
 
 pub use archive::unpack;
 pub use output::{Piece, Staged, StagedFolder};
 pub use tree::{Entry, Location};
+
+/// Each thread holds a block or two, and a disk keeps no more than this many busy.
+const MAX_THREADS: usize = 8;
 
 /// Why a file could not be read or written.
 #[derive(Debug, thiserror::Error)]

@@ -2,25 +2,21 @@
 
 mod draft;
 mod folder;
+mod pair;
 
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use draft::Draft;
 pub use folder::StagedFolder;
 use prost::encoding::{WireType, encode_key, encode_varint};
-use unmoor_graph::{Tensor, Tile};
+use unmoor_graph::{Call, Tensor, Tile, threads};
 
-use crate::{Error, Result, threads};
+use crate::{Error, MAX_THREADS, Result};
 
 /// Smaller pieces are gathered into one write.
 const MIN_WRITE: usize = 1 << 14;
-
-static WRITTEN: AtomicU64 = AtomicU64::new(0);
-static PLANNED: AtomicU64 = AtomicU64::new(0);
 
 /// A stretch of a file.
 pub enum Piece {
@@ -64,11 +60,6 @@ pub struct Staged {
 }
 
 impl Staged {
-    /// How many bytes this process has written, and how many it has set out to write. Neither ever falls.
-    pub fn progress() -> (u64, u64) {
-        (WRITTEN.load(Relaxed), PLANNED.load(Relaxed))
-    }
-
     /// Writes the pieces, in order, to a temporary sibling of `path`.
     pub fn write(path: &Path, pieces: &[Piece]) -> Result<Self> {
         Self::with(path, |file| fill(file, pieces, &|_, _| ()))
@@ -77,18 +68,16 @@ impl Staged {
     /// The same for a zip archive of these files, which are stored as they are.
     pub fn write_zip(path: &Path, members: &[(&str, &[Piece])]) -> Result<Self> {
         Self::with(path, |file| {
-            let (mut archive, mut scratch) =
-                (zip::ZipWriter::new(io::BufWriter::new(file)), Vec::new());
+            let mut archive = zip::ZipWriter::new(io::BufWriter::new(file));
+            let mut scratch = Vec::new();
             let stored = zip::write::SimpleFileOptions::default()
                 .compression_method(zip::CompressionMethod::Stored);
             for (name, pieces) in members {
                 archive.start_file(*name, stored.large_file(true))?;
-                plan(pieces, |tensor| tensor.blocks().map(Tile::from).collect())
-                    .0
-                    .into_iter()
-                    .try_for_each(|(_, job)| {
-                        job.run(&mut scratch, |_, bytes| archive.write_all(bytes))
-                    })?;
+                let (jobs, _) = plan(pieces, |tensor| tensor.blocks().map(Tile::from).collect());
+                for (_, job) in jobs {
+                    job.run(&mut scratch, |_, bytes| archive.write_all(bytes))?;
+                }
             }
             archive.finish()?.flush()
         })
@@ -119,15 +108,17 @@ impl Staged {
 
     /// Puts the file in its place.
     pub fn commit(self) -> Result<()> {
-        // A crash must not leave an unwritten file where a good one stood. A new file risks nothing.
-        let synced = if self.destination.exists() {
-            self.draft.file.sync_data()
-        } else {
-            Ok(())
-        };
-        synced
+        self.sync_if_replacing()
             .and_then(|()| self.draft.name(&self.destination))
             .map_err(failed_at(&self.destination))
+    }
+
+    /// A crash must not leave an unwritten file where a good one stood. A new file risks nothing.
+    fn sync_if_replacing(&self) -> io::Result<()> {
+        if self.destination.exists() {
+            self.draft.file.sync_data()?;
+        }
+        Ok(())
     }
 }
 
@@ -150,14 +141,17 @@ enum Job<'a> {
 }
 
 impl Job<'_> {
-    /// Gives `write` stretches of bytes, each with its distance from the start of the job's first piece.
+    /// Gives `write` stretches of bytes, each with its offset from the job's first piece.
     fn run(
         self,
         scratch: &mut Vec<u8>,
         mut write: impl FnMut(u64, &[u8]) -> io::Result<()>,
     ) -> io::Result<()> {
         let mut write = |at: usize, bytes: &[u8]| {
-            write(at as u64, bytes).inspect(|()| _ = WRITTEN.fetch_add(bytes.len() as u64, Relaxed))
+            Call::stop_if_cancelled();
+            write(at as u64, bytes)?;
+            Call::count_written(bytes.len() as u64);
+            Ok(())
         };
         match self {
             Job::Tile(tensor, tile) => tensor.lend_tile(tile, scratch, |start, bytes| {
@@ -170,7 +164,8 @@ impl Job<'_> {
 
 /// The jobs, each with the offset of its first piece, and the length of the whole.
 fn plan(pieces: &[Piece], cut: fn(&Tensor) -> Vec<Tile>) -> (Vec<(u64, Job<'_>)>, u64) {
-    let (mut jobs, mut offset) = (Vec::new(), 0);
+    let mut jobs = Vec::new();
+    let mut offset = 0;
     for piece in pieces {
         match (piece, jobs.last_mut()) {
             (Piece::Tensor(tensor), _) if piece.size() >= MIN_WRITE => {
@@ -187,7 +182,7 @@ fn plan(pieces: &[Piece], cut: fn(&Tensor) -> Vec<Tile>) -> (Vec<(u64, Job<'_>)>
         }
         offset += piece.size() as u64;
     }
-    PLANNED.fetch_add(offset, Relaxed);
+    Call::count_planned(offset);
     (jobs, offset)
 }
 
@@ -197,18 +192,14 @@ type Watcher<'a> = &'a (dyn Fn(u64, &[u8]) + Sync);
 fn fill(file: &File, pieces: &[Piece], watch: Watcher) -> io::Result<()> {
     let (jobs, length) = plan(pieces, Tensor::tiles);
     reserve(file, length)?;
-    let count = threads::count().min(jobs.len());
-    let queue = Mutex::new(jobs.into_iter());
-    let next = || queue.lock().ok()?.next();
-    let work = |_| {
-        let mut scratch = Vec::new();
-        std::iter::from_fn(next).try_for_each(|(offset, job)| {
-            job.run(&mut scratch, |at, bytes| {
-                write_at(file, bytes, offset + at).map(|()| watch(offset + at, bytes))
-            })
+    let workers = MAX_THREADS.min(jobs.len());
+    threads::try_for_each(workers, jobs.into_iter(), |scratch, (offset, job)| {
+        job.run(scratch, |at, bytes| {
+            write_at(file, bytes, offset + at)?;
+            watch(offset + at, bytes);
+            Ok(())
         })
-    };
-    threads::each(0..count, work).into_iter().collect()
+    })
 }
 
 impl Piece {
@@ -225,7 +216,7 @@ impl Piece {
     }
 }
 
-/// Claims the space at once: a full disk shows early, and the writes do not queue to extend the file.
+/// Claims the space at once: a full disk shows early, and no write waits to extend the file.
 fn reserve(file: &File, length: u64) -> io::Result<()> {
     #[cfg(target_os = "linux")]
     if let Err(error @ (rustix::io::Errno::NOSPC | rustix::io::Errno::DQUOT)) =
@@ -278,7 +269,5 @@ mod tests {
 
         Staged::write(&path, &pieces).unwrap().commit().unwrap();
         assert_eq!(fs::read(&path).unwrap(), Piece::join(&pieces));
-        let (written, planned) = Staged::progress();
-        assert!((2 * Piece::total_size(&pieces) as u64..=planned).contains(&written));
     }
 }

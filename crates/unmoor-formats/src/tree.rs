@@ -2,12 +2,13 @@ use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::path::{Component, Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::{fmt, io};
 
 use unmoor_graph::Blob;
 
 use crate::archive::Budget;
+use crate::stamp::Stamp;
 use crate::{Error, Result};
 
 /// The files of an unpacked archive, by their path inside it.
@@ -22,6 +23,8 @@ pub(crate) struct Members {
 pub struct Location {
     path: PathBuf,
     members: Option<Arc<Members>>,
+    /// For a file on disk, its state when it was first read.
+    first_seen: Arc<OnceLock<Stamp>>,
 }
 
 /// One item of a folder.
@@ -44,15 +47,14 @@ impl Location {
         Self {
             path: path.into(),
             members: None,
+            first_seen: Arc::default(),
         }
     }
 
     /// A file that lies inside another, such as a pickle, under a name for messages.
     pub fn inside(outer: &Location, name: &str, blob: Blob) -> Self {
-        let (budget, files) = (
-            outer.budget(&blob),
-            BTreeMap::from([(PathBuf::from(name), blob)]),
-        );
+        let budget = outer.budget(&blob);
+        let files = BTreeMap::from([(PathBuf::from(name), blob)]);
         Self::root_of(Members {
             archive: outer.clone(),
             files,
@@ -65,6 +67,7 @@ impl Location {
         Self {
             path: PathBuf::new(),
             members: Some(Arc::new(members)),
+            first_seen: Arc::default(),
         }
     }
 
@@ -80,12 +83,30 @@ impl Location {
         Self {
             path,
             members: self.members.clone(),
+            first_seen: Arc::default(),
         }
     }
 
     /// The archive or other file that this lies inside.
     pub fn container(&self) -> Option<&Location> {
         self.members.as_ref().map(|members| &members.archive)
+    }
+
+    /// The place on disk that this is, or that it lies inside.
+    pub fn outermost(&self) -> &Location {
+        self.container().map_or(self, Location::outermost)
+    }
+
+    /// Whether the file on disk was written to since it was first read, or first asked this.
+    pub fn was_rewritten(&self) -> bool {
+        let file = self.outermost();
+        match fs::metadata(&file.path) {
+            Ok(metadata) if metadata.is_file() => {
+                let now = Stamp::of(&metadata);
+                now.is_rewrite_of(*file.first_seen.get_or_init(|| now))
+            }
+            _ => false,
+        }
     }
 
     /// The path on disk, unless this is inside an archive.
@@ -195,11 +216,7 @@ impl Location {
                 .get(&self.path)
                 .cloned()
                 .ok_or(io::ErrorKind::NotFound.into()),
-            // Opening a pipe would wait for ever.
-            None => fs::metadata(&self.path).and_then(|metadata| match metadata.is_file() {
-                true => Blob::map(&File::open(&self.path)?),
-                false => Err(io::Error::other("not a regular file")),
-            }),
+            None => self.map(),
         };
         let blob = blob.map_err(|source| self.failure(source))?;
         if blob.len() < 1024 && blob.starts_with(b"version https://git-lfs") {
@@ -208,6 +225,16 @@ impl Location {
             });
         }
         Ok(blob)
+    }
+
+    fn map(&self) -> io::Result<Blob> {
+        let metadata = fs::metadata(&self.path)?;
+        // Opening a pipe would wait for ever.
+        if !metadata.is_file() {
+            return Err(io::Error::other("not a regular file"));
+        }
+        self.first_seen.get_or_init(|| Stamp::of(&metadata));
+        Blob::map(&File::open(&self.path)?)
     }
 
     fn failure(&self, source: io::Error) -> Error {

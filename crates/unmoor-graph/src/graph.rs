@@ -1,6 +1,6 @@
 use std::rc::Rc;
 
-use crate::Fact;
+use crate::{Call, Fact};
 
 /// A value of the graph. It is defined once and never changes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -142,6 +142,8 @@ impl<Op> Graph<Op> {
     }
 
     fn define(&mut self, fact: Fact, source: Source, scope: Scope, origin: Rc<Origin>) -> Value {
+        // Every importer and every pass comes by here.
+        Call::stop_if_cancelled();
         self.values.push(Definition {
             fact: Rc::new(fact),
             source,

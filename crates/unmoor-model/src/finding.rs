@@ -25,8 +25,10 @@ macro_rules! codes {
 }
 
 codes! {
+    Cancelled "cancelled",
     CannotRead "cannot-read",
     CannotWrite "cannot-write",
+    ChangedFile "changed-file",
     ConstantOutput "constant-output",
     CustomCode "custom-code",
     CustomOp "custom-op",
@@ -40,6 +42,7 @@ codes! {
     InvalidGraph "invalid-graph",
     InvalidOption "invalid-option",
     LfsPointer "lfs-pointer",
+    MisnamedOutput "misnamed-output",
     MissingGraph "missing-graph",
     MissingWeights "missing-weights",
     NeedsOpset "needs-opset",

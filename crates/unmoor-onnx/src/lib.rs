@@ -8,6 +8,7 @@ mod write;
 use std::ops::RangeInclusive;
 
 use unmoor_model::{Finding, Model};
+use unmoor_options::Request;
 pub use write::Onnx;
 
 /// The opsets that we write.
@@ -15,25 +16,14 @@ pub const OPSETS: RangeInclusive<i64> = 13..=23;
 /// The opset that we write unless the model needs a later one.
 const USUAL_OPSET: i64 = 17;
 
-/// What to write.
-#[derive(Default)]
-pub struct Settings {
-    /// The opset, if it is not ours to choose.
-    pub opset: Option<i64>,
-    /// Other domains to import, with their versions.
-    pub extra_opsets: Vec<(String, i64)>,
-    /// Whether to store weights as float16.
-    pub float16: bool,
-}
-
 /// Plans the ONNX file for a model that has no refusals. No weight is read that is not needed to decide.
 /// Warnings are left with the model.
-pub fn export(model: &mut Model, settings: &Settings) -> Result<Onnx, Vec<Finding>> {
+pub fn export(model: &mut Model, request: &Request) -> Result<Onnx, Vec<Finding>> {
     optimize::optimize(model);
-    let opset = legalize::choose_opset(model, settings.opset, USUAL_OPSET)?;
+    let opset = legalize::choose_opset(model, request.opset().map(i64::from), USUAL_OPSET)?;
     legalize::legalize(model, opset);
     match model.refusals() {
-        refusals if refusals.is_empty() => Ok(lower::lower(model, opset, settings)),
+        refusals if refusals.is_empty() => Ok(lower::lower(model, opset, request)),
         refusals => Err(refusals),
     }
 }

@@ -5,47 +5,95 @@ use pyo3::prelude::*;
 pub mod files {
     use std::ffi::OsString;
     use std::path::PathBuf;
+    use std::sync::Arc;
 
+    use pyo3::exceptions::PyValueError;
     use pyo3::prelude::*;
     use pyo3::types::PyDict;
     use serde_json::json;
 
-    use crate::findings::raise;
-    use crate::options::extract;
+    use crate::findings::to_json;
+    use crate::watch::watch;
 
-    fn to_json(converted: &unmoor::Converted) -> String {
-        let unmoor::Converted {
-            inputs,
-            outputs,
-            opset,
-            warnings,
-            ..
-        } = converted;
-        json!({"inputs": inputs, "outputs": outputs, "opset": opset, "warnings": warnings})
-            .to_string()
+    /// An open model, until it is closed. A call that is running keeps it open to its end.
+    #[pyclass]
+    struct OpenModel(Option<Arc<unmoor::OpenModel>>);
+
+    #[pymethods]
+    impl OpenModel {
+        #[staticmethod]
+        fn from_path(path: PathBuf, options: &Bound<'_, PyDict>) -> PyResult<Self> {
+            let model = watch(options, |options| {
+                unmoor::OpenModel::from_path(path, options)
+            })?;
+            Ok(Self(Some(model.into())))
+        }
+
+        #[staticmethod]
+        fn from_bytes(bytes: &[u8], options: &Bound<'_, PyDict>) -> PyResult<Self> {
+            let model = watch(options, |options| {
+                unmoor::OpenModel::from_bytes(bytes, options)
+            })?;
+            Ok(Self(Some(model.into())))
+        }
+
+        fn close(&mut self) {
+            self.0 = None;
+        }
+    }
+
+    enum Model {
+        Open(Arc<unmoor::OpenModel>),
+        At(PathBuf),
+    }
+
+    impl Model {
+        fn of(model: &Bound<'_, PyAny>) -> PyResult<Self> {
+            let Ok(open) = model.cast::<OpenModel>() else {
+                return Ok(Self::At(model.extract()?));
+            };
+            match &open.borrow().0 {
+                Some(model) => Ok(Self::Open(model.clone())),
+                None => Err(PyValueError::new_err("this model is closed")),
+            }
+        }
     }
 
     #[pyfunction]
     fn convert(
-        model: PathBuf,
+        model: &Bound<'_, PyAny>,
         output: PathBuf,
         options: &Bound<'_, PyDict>,
     ) -> PyResult<(String, Vec<PathBuf>)> {
-        let (py, options) = (options.py(), extract(options)?);
-        let converted = py
-            .detach(|| unmoor::convert(model, output, &options))
-            .map_err(raise)?;
-        Ok((to_json(&converted), converted.files))
+        let model = Model::of(model)?;
+        let converted = watch(options, |options| match model {
+            Model::Open(model) => model.convert(output, options),
+            Model::At(path) => unmoor::convert(path, output, options),
+        })?;
+        let result = json!({
+            "inputs": converted.inputs,
+            "outputs": converted.outputs,
+            "opset": converted.opset,
+            "warnings": to_json(&converted.warnings),
+        });
+        Ok((result.to_string(), converted.files))
     }
 
     #[pyfunction]
-    fn inspect(model: PathBuf, options: &Bound<'_, PyDict>) -> PyResult<String> {
-        let (py, options) = (options.py(), extract(options)?);
-        Ok(json!(
-            py.detach(|| unmoor::inspect(model, &options))
-                .map_err(raise)?
-        )
-        .to_string())
+    fn inspect(model: &Bound<'_, PyAny>, options: &Bound<'_, PyDict>) -> PyResult<String> {
+        let model = Model::of(model)?;
+        let report = watch(options, |options| match model {
+            Model::Open(model) => model.inspect(options),
+            Model::At(path) => unmoor::inspect(path, options),
+        })?;
+        let mut result = json!(report);
+        result["findings"] = to_json(&report.findings);
+        Ok(result.to_string())
+    }
+
+    #[pyfunction]
+    fn option_forms() -> Vec<(&'static str, &'static str)> {
+        crate::options::forms()
     }
 
     #[pyfunction]

@@ -1,14 +1,23 @@
 use pyo3::prelude::*;
+use serde_json::{Value, json};
+use unmoor_options::in_keywords;
+
+/// Findings as Python's callers read them, with keywords in place of flags.
+pub fn to_json(findings: &[unmoor::Finding]) -> Value {
+    let respelt: Vec<_> = findings.iter().cloned().map(in_keywords).collect();
+    json!(respelt)
+}
 
 /// The `unmoor.Error` that holds these findings.
 pub fn raise(error: unmoor::Error) -> PyErr {
+    let findings = to_json(error.findings()).to_string();
     Python::attach(|py| {
-        let made = py.import("unmoor._findings").and_then(|module| {
-            module.call_method1(
-                "error_from_json",
-                (serde_json::json!(error.findings()).to_string(),),
-            )
-        });
-        made.map_or_else(|failure| failure, PyErr::from_value)
+        let made = py
+            .import("unmoor._findings")
+            .and_then(|module| module.call_method1("error_from_json", (findings,)));
+        match made {
+            Ok(error) => PyErr::from_value(error),
+            Err(failure) => failure,
+        }
     })
 }

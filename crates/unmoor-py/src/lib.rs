@@ -7,6 +7,7 @@ mod findings;
 mod options;
 mod pickling;
 mod upgrade;
+mod watch;
 
 use pyo3::prelude::*;
 

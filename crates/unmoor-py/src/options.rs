@@ -3,54 +3,64 @@
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
-use unmoor::{Input, Options, Target};
+use unmoor::Options;
+use unmoor_options::{DECLARATIONS, Kind, Value};
 
 use crate::findings::raise;
 
 pub fn extract(given: &Bound<'_, PyDict>) -> PyResult<Options> {
+    let py = given.py();
     let mut options = Options::default();
-    for (key, value) in given {
-        let key: String = key.extract()?;
-        set(&mut options, &key, &value).map_err(|error| {
-            match error.is_instance_of::<PyTypeError>(given.py()) {
-                true => PyTypeError::new_err(format!("option {key}: {}", error.value(given.py()))),
-                false => error,
+    for (keyword, argument) in given {
+        let keyword: String = keyword.extract()?;
+        let Some(option) = DECLARATIONS.iter().find(|option| option.keyword == keyword) else {
+            return Err(PyTypeError::new_err(format!(
+                "there is no option {keyword}"
+            )));
+        };
+        match to_value(option.kind, &argument) {
+            Ok(Some(value)) => (option.set)(&mut options, value).map_err(raise)?,
+            Ok(None) => {}
+            Err(error) if error.is_instance_of::<PyTypeError>(py) => {
+                let message = format!("option {keyword}: {}", error.value(py));
+                return Err(PyTypeError::new_err(message));
             }
-        })?;
+            Err(error) => return Err(error),
+        }
     }
     Ok(options)
 }
 
-fn set(options: &mut Options, key: &str, value: &Bound<'_, PyAny>) -> PyResult<()> {
-    macro_rules! same_name {
-        ($($field:ident)*) => {
-            match key {
-                $(stringify!($field) => options.$field = value.extract()?,)*
-                _ => return Err(PyTypeError::new_err("there is no such option")),
-            }
-        };
-    }
-    match key {
-        "inputs" => {
-            options.inputs = Input::parse_list(&value.extract::<String>()?).map_err(raise)?
+/// `None` for a switch that is off.
+fn to_value(kind: Kind, argument: &Bound<'_, PyAny>) -> PyResult<Option<Value>> {
+    Ok(Some(match kind {
+        Kind::Switch => return Ok(argument.extract::<bool>()?.then_some(Value::On)),
+        Kind::Number => Value::Number(argument.extract()?),
+        Kind::Text => Value::Text(argument.extract()?),
+        Kind::Path => Value::Path(argument.extract()?),
+        Kind::List | Kind::WholeList | Kind::Shapes | Kind::Versions => {
+            Value::List(argument.extract()?)
         }
-        "to" => {
-            options.target = match &*value.extract::<String>()? {
-                "onnx" => Target::Onnx,
-                "saved-model" => Target::SavedModel,
-                "keras" => Target::Keras,
-                _ => {
-                    return Err(PyTypeError::new_err(
-                        "pass 'onnx', 'saved-model' or 'keras'",
-                    ));
-                }
+        Kind::Choice(choices) => {
+            let choice: String = argument.extract()?;
+            if !choices.contains(&&*choice) {
+                return Err(PyTypeError::new_err(format!("pass one of {choices:?}")));
             }
+            Value::Text(choice)
         }
-        _ => same_name!(
-            outputs signature tags concrete_function weights select vec_normalize activation check_weights
-            frozen_graph opset float16 inputs_as_nchw outputs_as_nchw rename_inputs rename_outputs
-            use_graph_names use_default ignore_default custom_ops keep_unknown_ops extra_opsets external_data
-        ),
-    }
-    Ok(())
+    }))
+}
+
+/// Each keyword, with the name of its form in `unmoor/_options.py`.
+pub fn forms() -> Vec<(&'static str, &'static str)> {
+    let form = |kind| match kind {
+        Kind::List | Kind::WholeList => "names",
+        Kind::Shapes => "shapes",
+        Kind::Versions => "versions",
+        Kind::Switch | Kind::Number | Kind::Text | Kind::Choice(_) | Kind::Path => "plain",
+    };
+    DECLARATIONS
+        .iter()
+        .map(|option| (option.keyword, form(option.kind)))
+        .collect()
 }

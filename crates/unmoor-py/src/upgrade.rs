@@ -9,10 +9,9 @@ pub mod upgrade {
     use numpy::PyArray1;
     use pyo3::prelude::*;
     use pyo3::types::{PyBytes, PyDict};
-    use serde_json::json;
 
-    use crate::findings::raise;
-    use crate::options::extract;
+    use crate::findings::to_json;
+    use crate::watch::watch;
 
     #[pyfunction]
     fn read<'py>(
@@ -21,10 +20,10 @@ pub mod upgrade {
         options: &Bound<'py, PyDict>,
         supplied: BTreeMap<String, bool>,
     ) -> PyResult<Bound<'py, PyDict>> {
-        let (py, options) = (options.py(), extract(options)?);
-        let parts = py
-            .detach(|| unmoor::keras_parts(&path, data.map(Vec::from), &options, supplied))
-            .map_err(raise)?;
+        let py = options.py();
+        let parts = watch(options, |options| {
+            unmoor::keras_parts(&path, data.map(Vec::from), options, supplied)
+        })?;
         let members = parts
             .members
             .iter()
@@ -38,7 +37,7 @@ pub mod upgrade {
         result.set_item("config", parts.config)?;
         result.set_item("arrays", arrays.collect::<Vec<_>>())?;
         result.set_item("owners", parts.owners)?;
-        result.set_item("warnings", json!(parts.warnings).to_string())?;
+        result.set_item("warnings", to_json(&parts.warnings).to_string())?;
         Ok(result)
     }
 }

@@ -4,44 +4,11 @@ use itertools::Itertools;
 use unmoor_formats::proto::DataType;
 use unmoor_formats::proto::tensorflow::{MetaGraphDef, SignatureDef, TensorInfo, TensorInfoEntry};
 use unmoor_model::{Code, Finding, list_names, suggest};
+use unmoor_options::Request;
 
 use crate::body::{Body, split_tensor_name};
 use crate::import::Library;
 use crate::{guess, likely};
-
-/// An input that the user names.
-#[derive(Clone, Debug)]
-pub struct Feed {
-    /// A tensor's name, or a key of the signature.
-    pub name: String,
-    /// Its shape, negative where it is unknown.
-    pub shape: Option<Vec<i64>>,
-}
-
-/// Which part of a model to import, and how.
-#[derive(Clone, Debug, Default)]
-pub struct Request {
-    /// The tags of the meta graph.
-    pub tags: Option<Vec<String>>,
-    /// The signature's key.
-    pub signature: Option<String>,
-    /// In place of a signature, this concrete function of the saved object's `__call__`.
-    pub concrete_function: Option<usize>,
-    /// Where to cut the graph at the top.
-    pub inputs: Vec<Feed>,
-    /// Where to cut it at the bottom.
-    pub outputs: Vec<String>,
-    /// Whether to name the ends after their tensors even where a signature has keys.
-    pub graph_names: bool,
-    /// Placeholders that take their default even if they are listed as inputs.
-    pub use_default: Vec<String>,
-    /// Placeholders that become inputs with no default.
-    pub ignore_default: Vec<String>,
-    /// Ops to keep as they are, each with its ONNX domain.
-    pub custom_ops: Vec<(String, String)>,
-    /// The domain in which to keep every op that we do not know, in place of refusing it.
-    pub keep_unknown_ops: Option<String>,
-}
 
 /// A tensor that is an input or an output.
 #[derive(Clone, Default)]
@@ -68,6 +35,8 @@ pub struct Ends {
     pub is_open: bool,
     /// Whether the outputs are a guess.
     pub is_guess: bool,
+    /// What the user should know of the choice.
+    pub warnings: Vec<Finding>,
 }
 
 impl End {
@@ -158,13 +127,13 @@ fn choose_signature<'g>(
         .collect_vec();
     let keys = || signatures.iter().map(|entry| &*entry.key);
     let advice = || format!("Pass --signature_def with one of: {}.", list_names(keys()));
-    let wanted = request.signature.as_deref().unwrap_or("serving_default");
+    let wanted = request.signature().as_deref().unwrap_or("serving_default");
     match (
         signatures.iter().find(|entry| entry.key == wanted),
         &signatures[..],
     ) {
         (Some(entry), _) => Ok(Some(&entry.value)),
-        _ if request.signature.is_some() => {
+        _ if request.signature().is_some() => {
             let advice = if signatures.is_empty() {
                 "It has none: leave the option out.".to_owned()
             } else {
@@ -178,7 +147,7 @@ fn choose_signature<'g>(
             .at("--signature_def"))
         }
         (_, [only]) => Ok(Some(&only.value)),
-        _ if signatures.is_empty() || !request.outputs.is_empty() => Ok(None),
+        _ if signatures.is_empty() || !request.outputs().is_empty() => Ok(None),
         _ => Err(Finding::new(
             Code::SeveralChoices,
             "the model has several signatures, and none is 'serving_default'",
@@ -269,31 +238,39 @@ pub fn choose(
             .for_each(|(position, end)| end.graph_name = result_name(position));
     }
 
-    let given = |feed: &Feed| {
+    let given = |(name, shape): &(String, Option<Vec<i64>>)| {
         Ok(End {
-            given_shape: feed.shape.clone(),
-            ..resolve(&feed.name, "--inputs", &keyed_inputs, graph, library)?
+            given_shape: shape.clone(),
+            ..resolve(name, "--inputs", &keyed_inputs, graph, library)?
         })
     };
     let mut inputs = request
-        .inputs
+        .shaped_inputs()
         .iter()
         .map(given)
         .collect::<Result<Vec<_>, Finding>>()?;
-    let is_cut = !inputs.is_empty() || !request.outputs.is_empty();
+    let is_cut = !inputs.is_empty() || !request.outputs().is_empty();
     let is_open = signature.is_none() && inputs.is_empty();
     inputs.extend(keyed_inputs.iter().map(|end| End {
         is_optional: is_cut,
         ..end.clone()
     }));
-    for name in &request.ignore_default {
+    for name in request.ignore_default() {
         inputs.push(End {
             is_optional: true,
             ..resolve(name, "--ignore_default", &keyed_inputs, graph, library)?
         });
     }
-    for name in &request.use_default {
+    let mut warnings = Vec::new();
+    for name in request.use_default() {
         let defaulted = resolve(name, "--use_default", &keyed_inputs, graph, library)?;
+        if let Some(node) = graph.position(&defaulted.node)
+            && graph.op(node) != "PlaceholderWithDefault"
+        {
+            let cause = format!("'{name}' has no default to take");
+            let advice = "Leave it out of --use_default.";
+            warnings.push(Finding::new(Code::InvalidOption, cause, advice).at("--use_default"));
+        }
         inputs.retain(|end| !end.is_same_tensor(&defaulted));
     }
     // Two keys can name one tensor. It is fed under the first.
@@ -302,8 +279,8 @@ pub fn choose(
         .unique_by(|end| (end.node.clone(), end.index))
         .collect_vec();
 
-    let is_guess = request.outputs.is_empty() && signature.is_none();
-    let mut outputs = match &request.outputs[..] {
+    let is_guess = request.outputs().is_empty() && signature.is_none();
+    let mut outputs = match &request.outputs()[..] {
         _ if is_guess => guess::outputs(graph, &inputs)?,
         [] => keyed_outputs.clone(),
         names => names
@@ -319,7 +296,7 @@ pub fn choose(
         false if signature.is_some() => keyed_outputs,
         false => guess::outputs(graph, &[])?,
     };
-    if request.graph_names {
+    if *request.use_graph_names() {
         inputs
             .iter_mut()
             .chain(&mut outputs)
@@ -346,6 +323,7 @@ pub fn choose(
         callers,
         is_open,
         is_guess,
+        warnings,
     })
 }
 

@@ -12,7 +12,7 @@ mod plan;
 mod source;
 mod summary;
 
-pub use ends::{Feed, Request};
 pub use import::supported_ops;
 pub use locate::{Format, Found, models_in, recognise};
 pub use source::Source;
+use unmoor_options::Request;

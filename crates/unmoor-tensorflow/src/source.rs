@@ -7,6 +7,7 @@ use unmoor_formats::proto::decode;
 use unmoor_formats::proto::tensorflow::{MetaGraphDef, SavedModel};
 use unmoor_graph::Blob;
 use unmoor_model::{Code, Finding, list_names};
+use unmoor_options::Request;
 
 use crate::locate::latest_prefix;
 use crate::{Format, Found};
@@ -79,8 +80,12 @@ impl Source {
         Ok(self.checkpoint.iter().try_for_each(Checkpoint::verify)?)
     }
 
-    /// The meta graph with these tags; with none given, the only one or the one for serving.
-    pub(crate) fn meta_graph(&self, tags: Option<&[String]>) -> Result<&MetaGraphDef, Finding> {
+    /// The meta graph with the tags asked for, or else the only one or the one for serving.
+    pub(crate) fn meta_graph(&self, request: &Request) -> Result<&MetaGraphDef, Finding> {
+        let tags = match self.format() {
+            Format::SavedModel => request.tags().as_deref(),
+            _ => None,
+        };
         let has = |wanted: &[String]| {
             self.meta_graphs.iter().find(|graph| {
                 graph
@@ -109,7 +114,6 @@ impl Source {
                 )
             }
             (None, [only]) => return Ok(only),
-            (Some(_), [only]) if self.format() != Format::SavedModel => return Ok(only),
             (None, _) => Finding::new(
                 Code::SeveralChoices,
                 "the model has several graphs, and none is tagged just 'serve'",

@@ -82,10 +82,7 @@ fn training<'c>(
 impl Source {
     /// Describes the model, with the meta graph that the request chooses or else the first.
     pub fn summary(&self, request: &Request) -> Summary {
-        let meta_graph = self
-            .meta_graph(request.tags.as_deref())
-            .ok()
-            .or(self.meta_graphs.first());
+        let meta_graph = self.meta_graph(request).ok().or(self.meta_graphs.first());
         let (mut op_counts, mut stored) = (BTreeMap::new(), (0u64, 0u64));
         let mut add = |data_type: DataType, shape: &[usize]| {
             let (count, width) = (

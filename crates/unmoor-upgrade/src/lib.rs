@@ -121,7 +121,7 @@ impl Upgrader<'_> {
 
 /// Gives inputs the shapes that a user asks for.
 fn shape_inputs(model: &mut Layer, request: &Request) {
-    for (name, shape) in &request.inputs {
+    for (name, shape) in &request.shaped_inputs() {
         let name = name.strip_suffix(":0").unwrap_or(name);
         if let (Some(input), Some(shape)) = (
             model.inner.iter_mut().find(|layer| layer.name == name),

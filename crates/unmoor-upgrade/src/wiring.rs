@@ -322,11 +322,11 @@ fn known_outputs(model: &Layer, schedule: &Schedule, version: Version) -> HashMa
         .iter()
         .map(|&(at, _)| &model.inner[at])
         .filter(is_needed);
-    let request = Request {
-        outputs: layers.map(|layer| layer.name.clone()).collect(),
-        inputs: Vec::new(),
-    };
-    let imported = (!request.outputs.is_empty()).then(|| import::import(model, version, &request));
+    let mut options = unmoor_options::Options::default();
+    options.outputs = layers.map(|layer| layer.name.clone()).collect();
+    let request = Request::from(options);
+    let imported =
+        (!request.outputs().is_empty()).then(|| import::import(model, version, &request));
     let Some(Ok(imported)) = imported else {
         return HashMap::new();
     };

@@ -1,14 +1,18 @@
+mod graph;
+mod keras;
+mod onnx;
+
 use std::path::{Path, PathBuf};
 
-use unmoor_formats::{Piece, Staged};
-use unmoor_model::{Code, Imported, Model};
-use unmoor_onnx::Onnx;
+use unmoor_formats::Piece;
+use unmoor_model::{Code, Finding};
+use unmoor_options::{Error, Group, Options, Request, Severity, Situation, Target, to_findings};
 
-use crate::error::{Refusal, guarded};
-use crate::sources::Source;
-use crate::{
-    Error, Finding, Options, Severity, Target, TensorInfo, graph_output, keras_output, open, ports,
-};
+use crate::call::{self, Refusal};
+use crate::destination::Destination;
+use crate::open_model::OpenModel;
+use crate::plan::{OnnxPlan, Prepared, check_opset};
+use crate::tensor::{Ends, TensorInfo};
 
 /// What [`convert`] wrote.
 #[derive(Clone, Debug)]
@@ -23,14 +27,14 @@ pub struct Converted {
     /// The files that were written, the model first.
     pub files: Vec<PathBuf>,
     /// What you should know of the result.
-    pub warnings: Vec<Finding>,
+    pub warnings: Vec<unmoor_options::Finding>,
 }
 
 /// Converts a model to ONNX, or to the [`Target`] in the options.
 ///
-/// `model` is a SavedModel, a frozen graph, a checkpoint, a Keras file, a pickle that holds a Keras model, or a
-/// Stable Baselines agent: the folder, any one of its files,
-/// a checkpoint's prefix, a folder of numbered versions, or a zip or tar archive of any of those. On an error
+/// `model` is a SavedModel, a frozen graph, a checkpoint, a Keras file, a pickle that holds a Keras
+/// model, or a Stable Baselines agent. Pass the folder, any one of its files, a checkpoint's
+/// prefix, a folder of numbered versions, or a zip or tar archive of any of those. On an error
 /// nothing is written, and an existing `output` stays as it was.
 ///
 /// ```
@@ -50,29 +54,11 @@ pub fn convert(
     output: impl AsRef<Path>,
     options: &Options,
 ) -> Result<Converted, Error> {
-    let (model, output) = (model.as_ref(), output.as_ref());
-    guarded(model, || {
-        if options.target == Target::Keras {
-            keras_output::check_options(options)?;
-        }
-        options.onnx_settings()?;
-        let source = open::open(model, options)?;
-        let data =
-            (options.target == Target::Onnx).then(|| output.with_file_name(data_name(output)));
-        for path in [
-            Some(output),
-            data.as_deref(),
-            options.frozen_graph.as_deref(),
-        ]
-        .into_iter()
-        .flatten()
-        {
-            check_is_no_input(path, model, &*source)?;
-        }
-        if options.target == Target::Keras {
-            return keras_output::write(source, output, options);
-        }
-        write(&*source, output, options).map_err(|refusal| blame_damage(&*source, refusal))
+    let path = model.as_ref();
+    let output = output.as_ref();
+    call::run(path, options, |request| {
+        check_options(request)?;
+        OpenModel::with(path, request, |model| write(model, output, request))
     })
 }
 
@@ -89,212 +75,174 @@ pub fn to_onnx_bytes(
     options: &Options,
 ) -> Result<(Vec<u8>, Converted), Error> {
     let path = model.as_ref();
-    guarded(path, || {
-        let source = open::open(path, options)?;
-        serialise(&*source, options).map_err(|refusal| blame_damage(&*source, refusal))
+    call::run(path, options, |request| {
+        OpenModel::with(path, request, |model| serialise(model, request))
     })
 }
 
-/// Damaged weights can make a sound graph look wrong.
-fn blame_damage(source: &dyn Source, refusal: Refusal) -> Refusal {
-    source.verify().map_or_else(Refusal::from, |()| refusal)
+impl OpenModel {
+    /// Does what [`convert`] does.
+    pub fn convert(&self, output: impl AsRef<Path>, options: &Options) -> Result<Converted, Error> {
+        let output = output.as_ref();
+        self.call(options, |request| {
+            check_options(request)?;
+            write(self, output, request)
+        })
+    }
+
+    /// Does what [`to_onnx_bytes`] does.
+    pub fn to_onnx_bytes(&self, options: &Options) -> Result<(Vec<u8>, Converted), Error> {
+        self.call(options, |request| serialise(self, request))
+    }
 }
 
-fn serialise(source: &dyn Source, options: &Options) -> Result<(Vec<u8>, Converted), Refusal> {
-    let imported = source.import(options)?;
-    let weights = imported.model.weights();
-    let (mut model, mut warnings) = prepare(imported, options)?;
-    let onnx = to_onnx(&mut model, options, &mut warnings)?;
-    let too_large = || {
-        unmoor_model::Finding::new(
-            Code::TooLarge,
-            "the model is over 2 GB",
-            "Convert it to a file.",
-        )
-        .at(&source.files()[0])
-    };
-    let bytes = Piece::join(&onnx.single_file().ok_or_else(too_large)?);
-    warnings.extend(weights.check_finite());
-    source.verify()?;
-    Ok((
-        bytes,
-        Converted::of(&model, onnx.opset().try_into().ok(), Vec::new(), warnings),
-    ))
+/// What a writer has done.
+struct Written {
+    ends: Ends,
+    opset: Option<u32>,
+    files: Vec<PathBuf>,
+    warnings: Vec<Finding>,
 }
 
-impl Converted {
-    fn of(
-        model: &Model,
-        opset: Option<u32>,
-        files: Vec<PathBuf>,
-        warnings: Vec<unmoor_model::Finding>,
-    ) -> Self {
-        let [inputs, outputs] = TensorInfo::of_model(model);
+impl Written {
+    fn of_plan(plan: &OnnxPlan) -> Self {
         Self {
-            inputs,
-            outputs,
-            opset,
-            files,
-            warnings: Finding::all(Severity::Warning, warnings),
+            ends: plan.ends.clone(),
+            opset: plan.onnx.opset().try_into().ok(),
+            files: Vec::new(),
+            warnings: plan.warnings.clone(),
+        }
+    }
+
+    fn report(mut self, request: &Request) -> Converted {
+        // Converting does all that the options of an inspection can ask for.
+        let unread = request.unread(|option| option.group != Group::Inspection);
+        self.warnings.extend(unread);
+        Converted {
+            inputs: self.ends.inputs,
+            outputs: self.ends.outputs,
+            opset: self.opset,
+            files: self.files,
+            warnings: to_findings(Severity::Warning, self.warnings),
         }
     }
 }
 
-fn write(source: &dyn Source, output: &Path, options: &Options) -> Result<Converted, Refusal> {
-    let imported = source.import(options)?;
+/// Refuses the options that are wrong whatever the model is.
+fn check_options(request: &Request) -> Result<(), Finding> {
+    if request.peek().target == Target::Keras {
+        request.refuse_for(Situation::KerasOutput)?;
+    }
+    check_opset(request.peek().opset)
+}
+
+fn write(model: &OpenModel, output: &Path, request: &Request) -> Result<Converted, Refusal> {
+    let output = Destination::new(output, model, request)?;
+    let written = match request.target() {
+        Target::Keras => keras::write(model, &output, request),
+        Target::SavedModel => write_saved_model(model, &output, request),
+        _ => write_onnx(model, &output, request),
+    };
+    let written = written.map_err(|refusal| blame_damage(model, refusal))?;
+    Ok(written.report(request))
+}
+
+/// Damaged weights can make a sound graph look wrong.
+fn blame_damage(model: &OpenModel, refusal: Refusal) -> Refusal {
+    match model.check_result_holds() {
+        Ok(()) => refusal,
+        Err(damage) => damage.into(),
+    }
+}
+
+/// Checks the weights for NaN and infinity, and gives the warnings. That is cheap once they have
+/// been written.
+type CheckFinite<'a> = &'a dyn Fn() -> Vec<Finding>;
+
+/// Lends the planned ONNX file, which an open model may have from an earlier call.
+fn with_plan<T>(
+    model: &OpenModel,
+    request: &Request,
+    work: impl FnOnce(&OnnxPlan, CheckFinite) -> Result<T, Refusal>,
+) -> Result<T, Refusal> {
+    if model.is_single_use {
+        let imported = model.source.import(request)?;
+        let weights = imported.model.weights();
+        let plan = Prepared::new(imported, request)?.into_onnx(request)?;
+        return work(&plan, &|| weights.check_finite());
+    }
+    let analysis = model.analyse(request);
+    let plan = analysis.plan.as_ref().map_err(Clone::clone)?;
+    work(plan, &|| analysis.outline.check_finite())
+}
+
+fn serialise(model: &OpenModel, request: &Request) -> Result<(Vec<u8>, Converted), Refusal> {
+    let serialised = with_plan(model, request, |plan, check_finite| {
+        let Some(pieces) = plan.onnx.single_file() else {
+            let cause = "the model is over 2 GB";
+            let too_large = Finding::new(Code::TooLarge, cause, "Convert it to a file.");
+            return Err(too_large.at(&model.source.files()[0]).into());
+        };
+        let bytes = Piece::join(&pieces);
+        let mut written = Written::of_plan(plan);
+        written.warnings.extend(check_finite());
+        model.check_result_holds()?;
+        Ok((bytes, written.report(request)))
+    });
+    serialised.map_err(|refusal| blame_damage(model, refusal))
+}
+
+fn write_onnx(
+    model: &OpenModel,
+    output: &Destination,
+    request: &Request,
+) -> Result<Written, Refusal> {
+    let weights_file = Destination::new(&onnx::weights_path(output.path()), model, request)?;
+    let stage_and_commit = |plan: &OnnxPlan, check_finite: CheckFinite| {
+        let mut written = Written::of_plan(plan);
+        let staged = onnx::stage(&plan.onnx, output, &weights_file, request, &mut written)?;
+        written.warnings.extend(check_finite());
+        model.check_result_holds()?;
+        staged.commit()?;
+        Ok(written)
+    };
+    let Some(frozen_file) = graph::frozen_destination(model, output, request)? else {
+        return with_plan(model, request, stage_and_commit);
+    };
+    let imported = model.source.import(request)?;
     let weights = imported.model.weights();
-    let (mut model, mut warnings) = prepare(imported, options)?;
-    let (mut graphs, mut staged, mut files, mut opset) =
-        (Vec::new(), Vec::new(), vec![output.to_owned()], None);
-    graphs.extend(
-        options
-            .frozen_graph
-            .as_ref()
-            .map(|path| graph_output::frozen_graph(&mut model, path))
-            .transpose()?,
-    );
-    if options.target == Target::SavedModel {
-        graphs.push(graph_output::saved_model(&mut model, output)?);
-    } else {
-        let onnx = to_onnx(&mut model, options, &mut warnings)?;
-        staged = stage(&onnx, output, options, &mut warnings)?;
-        (files, opset) = (
-            staged.iter().map(|(path, _)| path.clone()).collect(),
-            onnx.opset().try_into().ok(),
-        );
-    }
-    warnings.extend(weights.check_finite());
-    source.verify()?;
-    // The weights first, so that the model never names a file that is not there.
-    staged
-        .into_iter()
-        .rev()
-        .try_for_each(|(_, file)| file.commit())
-        .map_err(cannot_write)?;
-    for mut graph in graphs {
-        warnings.append(&mut graph.warnings);
-        graph.commit()?;
-    }
-    files.extend(options.frozen_graph.clone());
-    Ok(Converted::of(&model, opset, files, warnings))
+    let mut prepared = Prepared::new(imported, request)?;
+    let frozen = graph::Frozen::stage(&mut prepared.model, frozen_file)?;
+    let plan = prepared.into_onnx(request)?;
+    let mut written = stage_and_commit(&plan, &|| weights.check_finite())?;
+    frozen.commit(&mut written)?;
+    Ok(written)
 }
 
-/// The model as every writer takes it, with the warnings so far.
-pub(crate) fn prepare(
-    imported: Imported,
-    options: &Options,
-) -> Result<(Model, Vec<unmoor_model::Finding>), Refusal> {
-    let Imported {
-        mut model,
-        mut warnings,
-        hint,
-        ..
-    } = imported;
-    let refusals = model.refusals();
-    if !refusals.is_empty() {
-        return Err(Refusal(refusals.into_iter().chain(hint).collect()));
-    }
-    warnings.extend(model.diagnose());
-    warnings.extend(ports::adjust(&mut model, options)?);
-    unmoor_model::simplify::simplify(&mut model);
-    match model.refusals() {
-        refusals if refusals.is_empty() => Ok((model, warnings)),
-        refusals => Err(Refusal(refusals)),
-    }
-}
-
-pub(crate) fn to_onnx(
-    model: &mut Model,
-    options: &Options,
-    warnings: &mut Vec<unmoor_model::Finding>,
-) -> Result<Onnx, Refusal> {
-    let onnx = unmoor_onnx::export(model, &options.onnx_settings()?).map_err(Refusal)?;
-    warnings.extend(model.take_warnings());
-    Ok(onnx)
-}
-
-pub(crate) fn cannot_write(error: unmoor_formats::Error) -> unmoor_model::Finding {
-    let advice = "Choose an output path in a folder that you may write to, on a disk with room.";
-    unmoor_model::Finding::new(Code::CannotWrite, &error, advice).at(error.place())
-}
-
-pub(crate) fn check_is_no_input(
-    output: &Path,
-    given: &Path,
-    source: &dyn Source,
-) -> Result<(), unmoor_model::Finding> {
-    let Ok(target) = output.canonicalize() else {
-        return Ok(());
+fn write_saved_model(
+    model: &OpenModel,
+    output: &Destination,
+    request: &Request,
+) -> Result<Written, Refusal> {
+    let frozen_file = graph::frozen_destination(model, output, request)?;
+    let imported = model.source.import(request)?;
+    let weights = imported.model.weights();
+    let mut prepared = Prepared::new(imported, request)?;
+    let frozen = frozen_file
+        .map(|file| graph::Frozen::stage(&mut prepared.model, file))
+        .transpose()?;
+    let saved_model = graph::SavedModel::stage(&mut prepared.model, output)?;
+    let mut written = Written {
+        ends: Ends::of(&prepared.model),
+        opset: None,
+        files: vec![output.path().to_owned()],
+        warnings: prepared.warnings,
     };
-    let files = source.files();
-    let mut inputs = files
-        .iter()
-        .filter_map(|file| file.disk_path())
-        .chain([given]);
-    if inputs.any(|input| {
-        input
-            .canonicalize()
-            .is_ok_and(|input| input.starts_with(&target))
-    }) {
-        return Err(unmoor_model::Finding::new(
-            Code::CannotWrite,
-            "this would replace the model itself",
-            "Choose another output path.",
-        )
-        .at(output.display()));
+    written.warnings.extend(weights.check_finite());
+    model.check_result_holds()?;
+    if let Some(frozen) = frozen {
+        frozen.commit(&mut written)?;
     }
-    Ok(())
-}
-
-/// The name of the second file, for weights that do not go into the model's own.
-fn data_name(output: &Path) -> String {
-    format!(
-        "{}.data",
-        output.file_name().unwrap_or_default().to_string_lossy()
-    )
-}
-
-/// Writes the files beside their places, the model first.
-fn stage(
-    onnx: &Onnx,
-    output: &Path,
-    options: &Options,
-    warnings: &mut Vec<unmoor_model::Finding>,
-) -> Result<Vec<(PathBuf, Staged)>, Refusal> {
-    let write = |path: &Path, pieces: &[_]| {
-        Staged::write(path, pieces)
-            .map(|staged| (path.to_owned(), staged))
-            .map_err(cannot_write)
-    };
-    if let Some(pieces) = onnx.single_file().filter(|_| !options.external_data) {
-        return Ok(vec![write(output, &pieces)?]);
-    }
-    if options.external_data
-        && output
-            .extension()
-            .is_some_and(|extension| extension.eq_ignore_ascii_case("zip"))
-    {
-        // Scripts written for tf2onnx look for this name.
-        let (model, data) = onnx.with_external_data("weights.data");
-        let archive = Staged::write_zip(
-            output,
-            &[("__MODEL_PROTO.onnx", &model), ("weights.data", &data)],
-        );
-        return Ok(vec![(output.to_owned(), archive.map_err(cannot_write)?)]);
-    }
-    let name = data_name(output);
-    let (model, data) = onnx.with_external_data(&name);
-    let cause = format!("the weights are in a second file, {name}");
-    warnings.push(
-        unmoor_model::Finding::new(
-            Code::ExternalData,
-            cause,
-            "Keep it beside the model, under that name.",
-        )
-        .at(output.display()),
-    );
-    Ok(vec![
-        write(output, &model)?,
-        write(&output.with_file_name(name), &data)?,
-    ])
+    saved_model.commit(&mut written)?;
+    Ok(written)
 }

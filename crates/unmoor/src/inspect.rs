@@ -2,11 +2,15 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use serde::Serialize;
-use unmoor_model::{Block, Declared, Likely};
+use unmoor_model::{Declared, Likely};
+use unmoor_options::{Error, Finding, Group, Options, Request, Severity, to_findings};
 
-use crate::error::{Refusal, guarded};
-use crate::sources::Source;
-use crate::{Bundle, Dim, Error, Finding, Layer, Options, Severity, TensorInfo, convert, open};
+use crate::analysis::Analysis;
+use crate::call::{self, Refusal};
+use crate::layers::Layer;
+use crate::open_model::OpenModel;
+use crate::sources::bundle::Bundle;
+use crate::tensor::{Dim, TensorInfo};
 
 /// What a model is. It serialises to the JSON of `unmoor inspect --json`.
 #[derive(Clone, Debug, Serialize)]
@@ -105,105 +109,105 @@ fn declared(tensors: Vec<Declared>) -> Vec<TensorInfo> {
 /// # Ok::<(), unmoor::Error>(())
 /// ```
 pub fn inspect(model: impl AsRef<Path>, options: &Options) -> Result<Report, Error> {
-    let model = model.as_ref();
-    guarded(model, || {
-        Ok(examine(&*open::open(model, options)?, options).0)
+    let path = model.as_ref();
+    call::run(path, options, |request| {
+        OpenModel::with(path, request, |model| {
+            examine(model, &model.analyse(request), request)
+        })
     })
 }
 
-/// The report, and the blocks of the model if it could be imported at all.
-pub(crate) fn examine(source: &dyn Source, options: &Options) -> (Report, Vec<Block>) {
-    let (summary, imported) = (
-        source.summary(options),
-        source.import(options).map_err(Refusal::from),
-    );
-    let (count, bytes) = imported
-        .as_ref()
-        .ok()
-        .and_then(|imported| imported.parameters)
-        .unwrap_or(summary.stored);
-    let blocks = imported
-        .as_ref()
-        .map(|imported| imported.model.blocks())
-        .unwrap_or_default();
-    let (mut ends, mut known_warnings) = (Default::default(), Vec::new());
-    let planned = imported.and_then(|imported| {
-        ends = TensorInfo::of_model(&imported.model);
-        known_warnings.clone_from(&imported.warnings);
-        known_warnings.extend(
-            options
-                .check_weights
-                .then(|| imported.model.weights().check_finite())
-                .into_iter()
-                .flatten(),
-        );
-        let (mut model, mut warnings) = convert::prepare(imported, options)?;
-        convert::to_onnx(&mut model, options, &mut warnings)?;
-        ends = TensorInfo::of_model(&model);
-        Ok(warnings)
-    });
-    let (errors, mut warnings) = match source.verify().map_err(Refusal::from).and(planned) {
-        Ok(warnings) => (Vec::new(), warnings),
-        Err(refusal) => (refusal.0, Vec::new()),
-    };
-    known_warnings.retain(|warning| !warnings.contains(warning));
-    warnings.append(&mut known_warnings);
+impl OpenModel {
+    /// Does what [`inspect`] does.
+    pub fn inspect(&self, options: &Options) -> Result<Report, Error> {
+        self.call(options, |request| {
+            examine(self, &self.analyse(request), request)
+        })
+    }
+}
 
-    let signature = |unmoor_model::Signature {
-                         name,
-                         tags,
-                         inputs,
-                         outputs,
-                     }| Signature {
-        name,
-        tags,
-        inputs: declared(inputs),
-        outputs: declared(outputs),
+impl Signature {
+    fn of(signature: unmoor_model::Signature) -> Self {
+        Self {
+            name: signature.name,
+            tags: signature.tags,
+            inputs: declared(signature.inputs),
+            outputs: declared(signature.outputs),
+        }
+    }
+}
+
+fn candidates(likely: Vec<Likely>) -> Vec<Candidate> {
+    let candidate = |tensor: Likely| Candidate {
+        name: tensor.name,
+        reason: tensor.reason,
+        needs: tensor.needs,
     };
-    let candidates = |likely: Vec<Likely>| {
-        likely
-            .into_iter()
-            .map(
-                |Likely {
-                     name,
-                     reason,
-                     needs,
-                 }| Candidate {
-                    name,
-                    reason,
-                    needs,
-                },
-            )
-            .collect()
-    };
-    let ([inputs, outputs], [likely_inputs, likely_outputs]) =
-        (ends, summary.likely.map(candidates));
-    let report = Report {
+    likely.into_iter().map(candidate).collect()
+}
+
+/// The errors, and then the warnings.
+fn findings(model: &OpenModel, analysis: &Analysis, request: &Request) -> Vec<Finding> {
+    let mut of_import = analysis.outline.warnings.clone();
+    if *request.check_weights() {
+        of_import.extend(analysis.outline.check_finite());
+    }
+    let mut errors = Vec::new();
+    let mut warnings = Vec::new();
+    match (model.source.verify(), &analysis.plan) {
+        (Err(damage), _) => errors.push(damage),
+        (Ok(()), Err(refusal)) => errors.clone_from(&refusal.0),
+        (Ok(()), Ok(plan)) => {
+            warnings.clone_from(&plan.warnings);
+            // Whether the other options apply depends on what is written.
+            warnings.extend(request.unread(|option| option.group == Group::Part));
+        }
+    }
+    of_import.retain(|warning| !warnings.contains(warning));
+    warnings.extend(of_import);
+    let mut findings = to_findings(Severity::Error, errors);
+    findings.extend(to_findings(Severity::Warning, warnings));
+    findings
+}
+
+pub(crate) fn examine(
+    model: &OpenModel,
+    analysis: &Analysis,
+    request: &Request,
+) -> Result<Report, Refusal> {
+    let source = &model.source;
+    let summary = source.summary(request);
+    let findings = findings(model, analysis, request);
+    model.check_unchanged()?;
+    call::check_not_cancelled()?;
+
+    let outline = &analysis.outline;
+    let ends = analysis
+        .plan
+        .as_ref()
+        .map_or(&outline.ends, |plan| &plan.ends);
+    let (count, bytes) = outline.parameters.unwrap_or(summary.stored);
+    let [likely_inputs, likely_outputs] = summary.likely.map(candidates);
+    let file = source.files().first().map(ToString::to_string);
+    Ok(Report {
         schema: 1,
-        file: source
-            .files()
-            .first()
-            .map(ToString::to_string)
-            .unwrap_or_default(),
+        file: file.unwrap_or_default(),
         format: source.format(),
         producer: summary.producer,
-        signatures: summary.signatures.into_iter().map(signature).collect(),
-        inputs,
-        outputs,
+        signatures: summary.signatures.into_iter().map(Signature::of).collect(),
+        inputs: ends.inputs.clone(),
+        outputs: ends.outputs.clone(),
         parameters: Parameters { count, bytes },
-        layers: Layer::of_blocks(&blocks),
+        layers: outline.layers.clone(),
         tensors: declared(summary.tensors),
         training: summary.training,
         bundle: source.bundle(),
         likely_inputs,
         likely_outputs,
         ops: summary.op_counts,
-        converts: errors.is_empty(),
-        findings: [
-            Finding::all(Severity::Error, errors),
-            Finding::all(Severity::Warning, warnings),
-        ]
-        .concat(),
-    };
-    (report, blocks)
+        converts: findings
+            .iter()
+            .all(|finding| finding.severity != Severity::Error),
+        findings,
+    })
 }

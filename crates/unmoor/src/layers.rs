@@ -3,7 +3,7 @@ use std::collections::HashMap;
 use serde::Serialize;
 use unmoor_model::Block;
 
-use crate::Dim;
+use crate::tensor::Dim;
 
 /// A layer, or a top-level scope of a graph.
 #[derive(Clone, Debug, Serialize)]
@@ -17,6 +17,32 @@ pub struct Layer {
     pub shape: Option<Vec<Dim>>,
     /// The number of its weights. Shared ones count where they are first used.
     pub parameters: u64,
+}
+
+/// A block of the model, as the page draws it.
+#[derive(Serialize)]
+pub(crate) struct Node {
+    name: String,
+    kind: String,
+    shape: Option<Vec<Dim>>,
+    inputs: Vec<usize>,
+    parameters: u64,
+    is_input: bool,
+    outputs: Vec<String>,
+}
+
+impl Node {
+    pub fn of_block(block: Block) -> Self {
+        Self {
+            name: block.origin.name.clone(),
+            kind: block.origin.kind.clone(),
+            shape: shape_of(&block),
+            inputs: block.inputs,
+            parameters: block.parameters,
+            is_input: block.is_input,
+            outputs: block.outputs,
+        }
+    }
 }
 
 /// The scopes, with their slashes, that nearly all blocks lie in: the model's own name.
@@ -43,49 +69,40 @@ fn shared_prefix(blocks: &[Block]) -> &str {
 
 impl Layer {
     pub(crate) fn of_blocks(blocks: &[Block]) -> Vec<Self> {
-        let (prefix, mut layers, mut positions) = (
-            shared_prefix(blocks),
-            Vec::<(Self, u64)>::new(),
-            HashMap::new(),
-        );
+        let prefix = shared_prefix(blocks);
+        // Each layer, with the number of weights in its heaviest block.
+        let mut layers: Vec<(Self, u64)> = Vec::new();
+        let mut positions = HashMap::new();
         for block in blocks.iter().filter(|block| !block.is_input) {
-            let name = block
-                .origin
-                .name
-                .strip_prefix(prefix)
-                .unwrap_or(&block.origin.name);
-            let name = name.split_once('/').map_or(name, |(scope, _)| scope);
+            let path = &block.origin.name;
+            let path = path.strip_prefix(prefix).unwrap_or(path);
+            let name = path.split_once('/').map_or(path, |(scope, _)| scope);
             let position = *positions.entry(name).or_insert(layers.len());
             if position == layers.len() {
-                layers.push((
-                    Self {
-                        name: name.to_owned(),
-                        kind: String::new(),
-                        shape: None,
-                        parameters: 0,
-                    },
-                    0,
-                ));
+                layers.push((Self::empty(name), 0));
             }
             let (layer, heaviest) = &mut layers[position];
             if block.parameters >= *heaviest {
-                (layer.kind, *heaviest) = (block.origin.kind.clone(), block.parameters);
+                layer.kind.clone_from(&block.origin.kind);
+                *heaviest = block.parameters;
             }
             layer.parameters = layer.parameters.saturating_add(block.parameters);
             layer.shape = shape_of(block);
         }
         layers.into_iter().map(|(layer, _)| layer).collect()
     }
+
+    fn empty(name: &str) -> Self {
+        Self {
+            name: name.to_owned(),
+            kind: String::new(),
+            shape: None,
+            parameters: 0,
+        }
+    }
 }
 
-pub(crate) fn shape_of(block: &Block) -> Option<Vec<Dim>> {
-    Some(
-        block
-            .result
-            .shape
-            .as_ref()?
-            .iter()
-            .map(|dim| Dim::of_size(dim.known().unwrap_or(-1)))
-            .collect(),
-    )
+fn shape_of(block: &Block) -> Option<Vec<Dim>> {
+    let dims = block.result.shape.as_ref()?;
+    Some(dims.iter().copied().map(Dim::unnamed).collect())
 }

@@ -1,123 +1,115 @@
 //! The options that change a model's inputs and outputs after it is imported.
 
-use unmoor_model::{Code, Finding, Model, Port, list_names, suggest};
+use std::collections::{BTreeSet, HashSet};
 
-use crate::Options;
+use unmoor_model::{Code, Finding, Model, Port, list_names, suggest};
+use unmoor_options::Request;
 
 const CHANNELS_FIRST: [usize; 4] = [0, 3, 1, 2];
 
 /// Applies the options. The warnings are the result.
-pub(crate) fn adjust(model: &mut Model, options: &Options) -> Result<Vec<Finding>, Finding> {
-    let find =
-        |model: &Model, ports: &[Port], renamed: &[String], names: &[String], option: &str| {
-            let mut positions = names
-                .iter()
-                .map(|name| {
-                    image(model, ports, renamed, name).map_err(|finding| finding.at(option))
-                })
-                .collect::<Result<Vec<_>, _>>()?;
-            positions.sort_unstable();
-            positions.dedup();
-            Ok::<_, Finding>(positions)
-        };
-    for position in find(
-        model,
-        &model.inputs,
-        &options.rename_inputs,
-        &options.inputs_as_nchw,
-        "--inputs-as-nchw",
-    )? {
+pub(crate) fn adjust(model: &mut Model, request: &Request) -> Result<Vec<Finding>, Finding> {
+    let at = |flag| move |finding: Finding| finding.at(flag);
+    let input_names = request.rename_inputs();
+    let output_names = request.rename_outputs();
+
+    let turned = images(model, &model.inputs, input_names, request.inputs_as_nchw());
+    for position in turned.map_err(at("--inputs-as-nchw"))? {
         model.transpose_input(position, &CHANNELS_FIRST);
     }
-    for position in find(
+    let turned = images(
         model,
         &model.outputs,
-        &options.rename_outputs,
-        &options.outputs_as_nchw,
-        "--outputs-as-nchw",
-    )? {
+        output_names,
+        request.outputs_as_nchw(),
+    );
+    for position in turned.map_err(at("--outputs-as-nchw"))? {
         let output = model.builder.expr(model.outputs[position].value);
         model.builder.set_origin(output.origin());
         model.outputs[position].value = output.transpose(&CHANNELS_FIRST).id();
     }
-    rename(&mut model.inputs, &options.rename_inputs, "--rename-inputs")?;
-    rename(
-        &mut model.outputs,
-        &options.rename_outputs,
-        "--rename-outputs",
-    )?;
-
-    // A signature may use one key on both sides. ONNX has one name for each value.
-    let is_taken = |output: &&mut Port| {
-        model
-            .inputs
-            .iter()
-            .any(|input| input.name == output.name && input.value != output.value)
-    };
-    let renamed = model.outputs.iter_mut().filter(is_taken).map(|output| {
-        let cause = format!(
-            "an input has this name too, so the output is called '{}_output'",
-            output.name
-        );
-        let warning = Finding::new(
-            Code::RenamedOutput,
-            cause,
-            "Choose another name with --rename-outputs.",
-        )
-        .at(&output.name);
-        output.name += "_output";
-        warning
-    });
-    Ok(renamed.collect())
+    rename(&mut model.inputs, input_names).map_err(at("--rename-inputs"))?;
+    rename(&mut model.outputs, output_names).map_err(at("--rename-outputs"))?;
+    Ok(rename_clashing_outputs(model))
 }
 
-/// The position of the port with this old or new name, which must be able to hold images.
-fn image(model: &Model, ports: &[Port], renamed: &[String], name: &str) -> Result<usize, Finding> {
+/// A signature may use one key on both sides. ONNX has one name for each value.
+fn rename_clashing_outputs(model: &mut Model) -> Vec<Finding> {
+    let mut warnings = Vec::new();
+    for output in &mut model.outputs {
+        let name = &output.name;
+        let clashes = |input: &Port| input.name == *name && input.value != output.value;
+        if model.inputs.iter().any(clashes) {
+            let new_name = format!("{name}_output");
+            let cause = format!("an input has this name too, so the output is called '{new_name}'");
+            let advice = "Choose another name with --rename-outputs.";
+            warnings.push(Finding::new(Code::RenamedOutput, cause, advice).at(name));
+            output.name = new_name;
+        }
+    }
+    warnings
+}
+
+/// The positions of the ports with these old or new names. They must be able to hold images.
+fn images(
+    model: &Model,
+    ports: &[Port],
+    new_names: &[String],
+    wanted: &[String],
+) -> Result<BTreeSet<usize>, Finding> {
+    let mut positions = BTreeSet::new();
+    for name in wanted {
+        let position = find(ports, new_names, name)?;
+        if let Some(rank) = model.builder.expr(ports[position].value).rank()
+            && rank != 4
+        {
+            let cause = format!("'{name}' has {rank} axes, and images have 4");
+            let advice = "Leave it out of this option.";
+            return Err(Finding::new(Code::InvalidOption, cause, advice));
+        }
+        positions.insert(position);
+    }
+    Ok(positions)
+}
+
+fn find(ports: &[Port], new_names: &[String], name: &str) -> Result<usize, Finding> {
     let names = || ports.iter().map(|port| &*port.name);
-    let position = names().position(|own| {
+    let is_meant = |own: &str| {
         own == name || own.strip_suffix(":0") == Some(name) || name.strip_suffix(":0") == Some(own)
-    });
-    let position = position
-        .or_else(|| renamed.iter().position(|new| new == name))
-        .filter(|&position| position < ports.len())
+    };
+    let by_new_name = || {
+        new_names
+            .iter()
+            .take(ports.len())
+            .position(|new| new == name)
+    };
+    names()
+        .position(is_meant)
+        .or_else(by_new_name)
         .ok_or_else(|| {
-            Finding::new(
-                Code::UnknownName,
-                format!("'{name}' is not among them"),
-                format!(
-                    "{}They are: {}.",
-                    suggest(name, names()),
-                    list_names(names())
-                ),
-            )
-        })?;
-    match model.builder.expr(ports[position].value).rank() {
-        None | Some(4) => Ok(position),
-        Some(rank) => Err(Finding::new(
-            Code::InvalidOption,
-            format!("'{name}' has {rank} axes, and images have 4"),
-            "Leave it out of this option.",
-        )),
-    }
+            let cause = format!("'{name}' is not among them");
+            let advice = format!(
+                "{}They are: {}.",
+                suggest(name, names()),
+                list_names(names())
+            );
+            Finding::new(Code::UnknownName, cause, advice)
+        })
 }
 
-fn rename(ports: &mut [Port], names: &[String], option: &str) -> Result<(), Finding> {
-    let are_distinct = names.iter().collect::<std::collections::HashSet<_>>().len() == names.len();
-    if !names.is_empty() && (names.len() != ports.len() || !are_distinct) {
-        let advice = format!(
-            "Give a name of its own to each of: {}.",
-            list_names(ports.iter().map(|port| &port.name))
-        );
-        return Err(Finding::new(
-            Code::InvalidOption,
-            format!("{} different names are needed", ports.len()),
-            advice,
-        )
-        .at(option));
+fn rename(ports: &mut [Port], names: &[String]) -> Result<(), Finding> {
+    if names.is_empty() {
+        return Ok(());
     }
-    ports
-        .iter_mut()
-        .zip(names)
-        .for_each(|(port, name)| port.name.clone_from(name));
+    let distinct: HashSet<_> = names.iter().collect();
+    if names.len() != ports.len() || distinct.len() != names.len() {
+        let cause = format!("{} different names are needed", ports.len());
+        let old_names = list_names(ports.iter().map(|port| &port.name));
+        let advice = format!("Give a name of its own to each of: {old_names}.");
+        return Err(Finding::new(Code::InvalidOption, cause, advice));
+    }
+    for (port, name) in ports.iter_mut().zip(names) {
+        port.name.clone_from(name);
+    }
     Ok(())
 }

@@ -1,6 +1,8 @@
 use std::fmt;
 
 use serde::Serialize;
+use unmoor_graph::Kind;
+use unmoor_model::{Model, Port};
 
 /// One size of a shape. In JSON it is a number, a name or null.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -31,35 +33,45 @@ impl Dim {
     pub(crate) fn of_size(size: i64) -> Self {
         size.try_into().map_or(Dim::Unknown, Dim::Fixed)
     }
+
+    pub(crate) fn unnamed(dim: unmoor_graph::Dim) -> Self {
+        dim.known().map_or(Dim::Unknown, Dim::of_size)
+    }
 }
 
-impl TensorInfo {
-    /// The inputs and the outputs of a model.
-    pub(crate) fn of_model(model: &unmoor_model::Model) -> [Vec<Self>; 2] {
+/// The inputs and the outputs of a model.
+#[derive(Clone, Default)]
+pub(crate) struct Ends {
+    pub inputs: Vec<TensorInfo>,
+    pub outputs: Vec<TensorInfo>,
+}
+
+impl Ends {
+    pub fn of(model: &Model) -> Self {
         let names = model.size_names();
-        let dim = |&dim: &unmoor_graph::Dim| {
-            names
-                .of(dim)
-                .map_or(Dim::of_size(dim.known().unwrap_or(-1)), Dim::Named)
+        let dim = |&dim: &unmoor_graph::Dim| match names.of(dim) {
+            Some(name) => Dim::Named(name),
+            None => Dim::unnamed(dim),
         };
-        let info = |port: &unmoor_model::Port| {
+        let info = |port: &Port| {
             let fact = model.builder.expr(port.value).fact();
-            let shape = fact
-                .shape
-                .as_ref()
-                .map(|shape| shape.iter().map(dim).collect());
-            let dtype = if fact.kind == unmoor_graph::Kind::Refused {
-                "unknown".to_owned()
-            } else {
-                fact.dtype.to_string()
+            let dtype = match fact.kind {
+                Kind::Refused => "unknown".to_owned(),
+                _ => fact.dtype.to_string(),
             };
-            Self {
+            TensorInfo {
                 name: port.name.clone(),
                 dtype,
-                shape,
+                shape: fact
+                    .shape
+                    .as_ref()
+                    .map(|dims| dims.iter().map(dim).collect()),
             }
         };
-        [&model.inputs, &model.outputs].map(|ports| ports.iter().map(info).collect())
+        Self {
+            inputs: model.inputs.iter().map(info).collect(),
+            outputs: model.outputs.iter().map(info).collect(),
+        }
     }
 }
 
@@ -76,17 +88,10 @@ impl fmt::Display for Dim {
 impl fmt::Display for TensorInfo {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}: {} ", self.name, self.dtype)?;
-        match &self.shape {
-            Some(shape) => write!(
-                f,
-                "[{}]",
-                shape
-                    .iter()
-                    .map(Dim::to_string)
-                    .collect::<Vec<_>>()
-                    .join(", ")
-            ),
-            None => f.write_str("(any shape)"),
-        }
+        let Some(shape) = &self.shape else {
+            return f.write_str("(any shape)");
+        };
+        let sizes: Vec<_> = shape.iter().map(Dim::to_string).collect();
+        write!(f, "[{}]", sizes.join(", "))
     }
 }

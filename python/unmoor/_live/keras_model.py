@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import warnings
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,9 @@ from typing import Any
 from .. import _core
 from .._findings import error
 from .._libraries import is_built_in, is_keras_3, layers_of, library_of
+from .._options import Options
 from . import trace
+from .file import ModelFile
 
 # Tracing would not mend these.
 _OF_OPTIONS = ("invalid-option", "needs-opset", "unknown-name", "unsupported-option")
@@ -45,11 +47,12 @@ def pack_inputs(model: Any, values: list[Any]) -> Any:
     return fill(functional.input)
 
 
-def save(model: Any, path: Path, signature: Any, options: dict[str, Any]) -> tuple[Path, dict[str, Any]]:
-    """Writes it at or beside `path`, and gives the file with the options to read it by.
+def save(model: Any, path: Path, signature: Any, options: Options, stack: ExitStack) -> ModelFile:
+    """Writes it at or beside `path`.
 
     Keras's own layers go through Keras's file, as that is quicker and keeps masked recurrent layers native.
     """
+    label = f"model {model.name!r}"
     is_tensorflow = library_of(model).backend.backend() == "tensorflow"
     must_save = options.get("to") == "keras" or not is_tensorflow
     if must_save and signature is not None:
@@ -57,15 +60,19 @@ def save(model: Any, path: Path, signature: Any, options: dict[str, Any]) -> tup
     if must_save:
         if not is_tensorflow and options.get("to") != "keras":
             _check_needs_no_trace(model)
-        return _save_as_keras_does(model, path), options
+        return ModelFile(_save_as_keras_does(model, path), options, label)
     if signature is None and input_tensors(model) and not _own_code(model):
         # Keras 2 cannot write every layer of its own to HDF5.
         with suppress(NotImplementedError, TypeError, ValueError):
-            file = _save_as_keras_does(model, path)
-            findings = json.loads(_core.files.inspect(file, options))["findings"]
-            if all(found["code"] in _OF_OPTIONS for found in findings if found["severity"] == "error"):
-                return file, options
-    return path, traced(model, signature).save(path, options)
+            file = ModelFile(_save_as_keras_does(model, path), options, label).open_in(stack)
+            if _is_read_whole(file):
+                return file
+    return traced(model, signature).save(path, options, label)
+
+
+def _is_read_whole(file: ModelFile) -> bool:
+    findings = json.loads(_core.files.inspect(file.opened or file.path, file.keywords()))["findings"]
+    return all(found["code"] in _OF_OPTIONS for found in findings if found["severity"] == "error")
 
 
 def _own_code(model: Any) -> list[Any]:

@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from .._findings import error
+from .._options import Options
+from .file import ModelFile
 
 
 @dataclass(frozen=True)
@@ -20,8 +22,7 @@ class Trace:
     inputs: list[str]
     outputs: list[str]
 
-    def save(self, folder: Path, options: dict[str, Any]) -> dict[str, Any]:
-        """Writes it, and gives the options that keep its inputs and outputs in order."""
+    def save(self, folder: Path, options: Options, label: str) -> ModelFile:
         import tensorflow as tf
 
         def call(*tensors: Any) -> dict[str, Any]:
@@ -41,10 +42,7 @@ class Trace:
             root, str(folder), tf.function(call, autograph=False).get_concrete_function(*specs)
         )
         self._name_ends(folder / "saved_model.pb")
-        if "outputs" in options:
-            return options
-        # `inputs` that name only some give just their shapes.
-        return {"inputs": ",".join(self.inputs), "outputs": self.outputs} | options
+        return ModelFile(folder, options, label, ends={"inputs": self.inputs, "outputs": self.outputs})
 
     def _name_ends(self, file: Path) -> None:
         """TensorFlow would respell names that are no Python identifiers, so they are put in afterwards."""

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from .._convert import inspect_file
 from .._findings import Error, error
 from .._live import ModelFile, as_file, keras_model
-from .._options import Options, PathLike, normalise
+from .._options import PathLike, normalise
 from .._results import Report
 from .compare import Reference, Tolerance, first_difference
 from .ends import Ends
@@ -20,9 +20,6 @@ from .keras_reference import KerasReference, load_keras_file
 from .onnx_file import OnnxFile
 from .samples import complete
 from .session_reference import SessionReference
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
 
 __all__ = ["verify"]
 
@@ -42,7 +39,7 @@ def verify(
     *,
     rtol: float = 1e-3,
     atol: float = 1e-4,
-    **options: Unpack[Options],
+    **options: object,
 ) -> dict[str, float]:
     """Runs `source` in its own library and `onnx_file` in onnxruntime, and gives each output's largest error.
 

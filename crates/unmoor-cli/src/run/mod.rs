@@ -7,12 +7,12 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use unmoor::TensorInfo;
-use unmoor_formats::{Piece, Staged, npy};
+use unmoor::{OpenModel, Options, TensorInfo};
+use unmoor_formats::npy;
 use unmoor_graph::{DType, Tensor};
 
-use crate::Failure;
-use crate::args::Part;
+use crate::failure::Failure;
+use crate::options::PartFlags;
 use crate::terminal::{Message, Terminal, plain};
 
 const EXAMPLES: &str = "\
@@ -27,10 +27,12 @@ Examples:
 pub struct Run {
     /// A model's folder, any file of it, a checkpoint's prefix, or an archive
     model: PathBuf,
-    /// NAME=FILE (.npy, .npz or JSON), NAME=JSON, or a file of several by name. A sole input needs no name
+    /// NAME=FILE (.npy, .npz or JSON), NAME=JSON, or a file of several by name.
+    /// A sole input needs no name
     #[arg(short, long, value_name = "NAME=VALUE")]
     input: Vec<String>,
-    /// Draw the inputs that are not given, the same on every run. Open sizes are 1 for the first axis, else 32
+    /// Draw the inputs that are not given, the same on every run.
+    /// Open sizes are 1 for the first axis, else 32
     #[arg(long)]
     random: bool,
     /// Save the outputs as .npz, in place of printing them
@@ -46,84 +48,90 @@ pub struct Run {
     #[arg(long, default_value_t = 1e-4)]
     atol: f64,
     #[command(flatten)]
-    part: Part,
+    part: PartFlags,
 }
 
 type Named = Vec<(String, Tensor)>;
 
 pub fn run(args: &Run, terminal: &Terminal, out: &mut impl Write) -> Result<(), Failure> {
-    let options = args.part.options()?;
-    let (bytes, model) = terminal.during("Converting", || {
-        unmoor::to_onnx_bytes(&args.model, &options)
+    let mut options = Options::default();
+    args.part.apply(&mut options)?;
+    let (model, (bytes, converted)) = terminal.watch("Converting", &options, |options| {
+        let model = OpenModel::from_path(&args.model, options)?;
+        model.to_onnx_bytes(options).map(|result| (model, result))
     })?;
-    terminal.tell(model.warnings.iter().map(Message::from));
+    terminal.tell(converted.warnings.iter().map(Message::from));
     let mut session = runtime::Session::open(&bytes)?;
     drop(bytes);
-    let inputs = values::inputs(&args.input, &model.inputs, &session, args.random)?;
-    let outputs = terminal.during("Running", || session.run(&inputs, &model.outputs))?;
+    let inputs = values::inputs(&args.input, &converted.inputs, &session, args.random)?;
+    let outputs = terminal.during("Running", || session.run(&inputs, &converted.outputs))?;
+
+    // This comes first, because the outputs may be saved in the place of the expected ones.
+    let compared = match &args.expect {
+        Some(path) => compare(args, path, &converted.outputs, &outputs, out),
+        None => Ok(()),
+    };
     if let Some(path) = &args.save {
-        let cannot_write = |error: &dyn std::error::Error| {
+        let archive = npy::write_archive(&outputs).map_err(|error| {
+            let place = path.display().to_string();
             Message::error(
                 "cannot-write",
-                &path.display().to_string(),
+                &place,
                 &error.to_string(),
                 "Choose another path.",
             )
-        };
-        let archive = npy::write_archive(&outputs).map_err(|error| cannot_write(&error))?;
-        Staged::write(path, &[Piece::Bytes(archive)])
-            .and_then(Staged::commit)
-            .map_err(|error| cannot_write(&error))?;
-    }
-    match &args.expect {
-        Some(path) => compare(args, path, &model.outputs, &outputs, out),
-        None if args.save.is_some() => Ok(()),
-        None => Ok(outputs.iter().try_for_each(|(name, tensor)| {
+        })?;
+        terminal.watch("Saving", &options, |options| {
+            model.write_file(path, archive, options)
+        })?;
+    } else if args.expect.is_none() {
+        for (name, tensor) in &outputs {
             writeln!(
                 out,
-                "{}: {} {:?}\n{}",
+                "{}: {} {:?}",
                 plain(name),
                 tensor.dtype(),
-                tensor.shape(),
-                values::show(tensor)
-            )
-        })?),
+                tensor.shape()
+            )?;
+            writeln!(out, "{}", values::show(tensor))?;
+        }
     }
+    compared
 }
 
 /// How two tensors differ, and whether that is within the tolerance.
 fn difference(args: &Run, got: &Tensor, wanted: &Tensor) -> (String, bool) {
     if got.shape() != wanted.shape() {
-        return (
-            format!("shape {:?}, expected {:?}", got.shape(), wanted.shape()),
-            false,
-        );
+        let how = format!("shape {:?}, expected {:?}", got.shape(), wanted.shape());
+        return (how, false);
     }
-    if got.dtype() == DType::Str
-        || wanted.dtype() == DType::Str
-        || !got.dtype().is_float() && !wanted.dtype().is_float()
-    {
-        let is_text = [got, wanted].map(|tensor| tensor.dtype() == DType::Str);
-        let is_equal = if is_text == [false; 2] {
-            got.wide_ints() == wanted.wide_ints()
+    let is_equal = match (got.dtype(), wanted.dtype()) {
+        (DType::Str, DType::Str) => got.strings() == wanted.strings(),
+        (DType::Str, _) | (_, DType::Str) => false,
+        (one, other) if one.is_float() || other.is_float() => {
+            return difference_of_floats(args, got, wanted);
+        }
+        _ => got.wide_ints() == wanted.wide_ints(),
+    };
+    let how = if is_equal { "equal" } else { "other values" };
+    (how.to_owned(), is_equal)
+}
+
+fn difference_of_floats(args: &Run, got: &Tensor, wanted: &Tensor) -> (String, bool) {
+    let mut worst = 0.0f64;
+    let mut is_close = true;
+    for (got, wanted) in got.floats().into_iter().zip(wanted.floats()) {
+        if got == wanted || got.is_nan() && wanted.is_nan() {
+            continue;
+        }
+        let error = (got - wanted).abs();
+        if error.is_finite() {
+            worst = worst.max(error);
+            is_close &= error <= args.atol + args.rtol * wanted.abs();
         } else {
-            is_text == [true; 2] && got.strings() == wanted.strings()
-        };
-        return (
-            if is_equal { "equal" } else { "other values" }.to_owned(),
-            is_equal,
-        );
-    }
-    let (mut worst, mut is_close) = (0.0f64, true);
-    for (got, wanted) in got
-        .floats()
-        .into_iter()
-        .zip(wanted.floats())
-        .filter(|(a, b)| a != b && !(a.is_nan() && b.is_nan()))
-    {
-        let error = Some((got - wanted).abs()).filter(|error| error.is_finite());
-        worst = worst.max(error.unwrap_or(f64::INFINITY));
-        is_close &= error.is_some_and(|error| error <= args.atol + args.rtol * wanted.abs());
+            worst = f64::INFINITY;
+            is_close = false;
+        }
     }
     (format!("largest error {worst:.2e}"), is_close)
 }
@@ -135,24 +143,24 @@ fn compare(
     outputs: &Named,
     out: &mut impl Write,
 ) -> Result<(), Failure> {
-    let (mut differing, mut report) = (Vec::new(), String::new());
+    let mut differing = Vec::new();
+    let mut report = String::new();
     for (position, wanted) in values::by_name(path, declared, "out_")? {
         let (name, got) = &outputs[position];
         let (how, is_close) = difference(args, got, &wanted);
-        report += &format!(
-            "{} {}: {how}\n",
-            if is_close { "ok      " } else { "MISMATCH" },
-            plain(name)
-        );
-        differing.extend((!is_close).then_some(&**name));
+        let verdict = if is_close { "ok" } else { "MISMATCH" };
+        report += &format!("{verdict:8} {}: {how}\n", plain(name));
+        if !is_close {
+            differing.push(&**name);
+        }
     }
     // A reader that has gone must not hide a mismatch.
     let reported = out.write_all(report.as_bytes());
-    let cause = format!("the outputs differ from those in {}", path.display());
-    let advice = "Check that the inputs are those that were recorded, and that the model is in inference mode.";
     if differing.is_empty() {
-        Ok(reported?)
-    } else {
-        Err(Message::error("mismatch", &differing.join(", "), &cause, advice).into())
+        return Ok(reported?);
     }
+    let cause = format!("the outputs differ from those in {}", path.display());
+    let advice = "Check that the inputs are those that were recorded, and that the model is in \
+                  inference mode.";
+    Err(Message::error("mismatch", &differing.join(", "), &cause, advice).into())
 }

@@ -57,10 +57,8 @@ impl StagedFolder {
                 .unwrap_or_else(PoisonError::into_inner)
                 .insert(offset, summary);
         })?;
-        let (blocks, mut end) = (
-            blocks.into_inner().unwrap_or_else(PoisonError::into_inner),
-            0,
-        );
+        let blocks = blocks.into_inner().unwrap_or_else(PoisonError::into_inner);
+        let mut end = 0;
         let checksum = |piece: &Piece| {
             let start = end;
             end += piece.size() as u64;
@@ -89,17 +87,21 @@ impl StagedFolder {
     }
 
     fn swap(self) -> io::Result<()> {
+        let fills = self.home == self.destination;
+        let replaces = !fills && self.destination.is_dir();
+        // This is the slow step. Until it is over, a kill must find nothing to leave behind.
+        if replaces {
+            for (_, draft) in &self.files {
+                draft.file.sync_data()?;
+            }
+        }
         // It holds the new folder, and for a moment the one that it replaces.
         let stage = tempfile::Builder::new()
             .prefix(PREFIX)
             .tempdir_in(&self.home)?;
         let [new, old] = ["new", "old"].map(|name| stage.path().join(name));
-        let (fills, mut entries) = (self.home == self.destination, Vec::new());
-        let replaces = !fills && self.destination.is_dir();
+        let mut entries = Vec::new();
         for (name, draft) in self.files {
-            if replaces {
-                draft.file.sync_data()?;
-            }
             make_parent(&new.join(&name))?;
             draft.name(&new.join(&name))?;
             entries.extend(name.iter().next().map(PathBuf::from));

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use super::stored::Touched;
 use super::strided::{Plan, Strided};
 use super::{Stored, Tensor, elements};
-use crate::blob::MAX_RESIDENT;
+use crate::pages::MAX_RESIDENT;
 
 /// The size of the blocks in which tensors are streamed: small enough to stay in the cache.
 const BLOCK_BYTES: usize = 1 << 19;

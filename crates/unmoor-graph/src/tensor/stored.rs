@@ -2,7 +2,7 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use crate::blob::{HUGE_PAGE, MAX_RESIDENT};
+use crate::pages::{HUGE_PAGE, MAX_RESIDENT};
 use crate::{Blob, DType, join_crc32c};
 
 /// Bytes are examined in pieces of this size, as they are first read, so that checking costs no extra pass.

@@ -8,20 +8,12 @@ use unmoor_graph::{DType, Dim, Fact};
 use unmoor_model::{
     Builder, Code, Expr, Finding, Imported, Live, Model, Port, list_names, suggest,
 };
+pub use unmoor_options::Request;
 
 use super::{Flow, Importer, NODES_PER_LAYER, dtype_named};
 use crate::config::{Layer, Network};
 use crate::version::Version;
 use crate::{Result, layers, weights};
-
-/// Which part of a model to import.
-#[derive(Clone, Debug, Default)]
-pub struct Request {
-    /// Inputs of the model, each with the shape to give it, negative where that stays open.
-    pub inputs: Vec<(String, Option<Vec<i64>>)>,
-    /// Outputs of the model, or layers. None means all its outputs.
-    pub outputs: Vec<String>,
-}
 
 /// The names that a user may mean. Those who come from TensorFlow add `:0`.
 fn meanings(typed: &str) -> impl Iterator<Item = &str> {
@@ -118,8 +110,8 @@ fn input<'b>(
 
 fn inputs<'b>(b: &'b Builder, layers: &[&Layer], request: &Request) -> Result<Vec<Flow<'b>>> {
     let names = layers.iter().map(|layer| &*layer.name).collect_vec();
-    if let Some((typed, _)) = request
-        .inputs
+    let shaped_inputs = request.shaped_inputs();
+    if let Some((typed, _)) = shaped_inputs
         .iter()
         .find(|(typed, _)| !names.iter().any(|name| meanings(typed).contains(name)))
     {
@@ -128,8 +120,7 @@ fn inputs<'b>(b: &'b Builder, layers: &[&Layer], request: &Request) -> Result<Ve
     let batch = b.symbols().fresh();
     let flow = |layer: &&Layer| {
         b.enter(&layer.name, "InputLayer");
-        let given = request
-            .inputs
+        let given = shaped_inputs
             .iter()
             .find(|(typed, _)| meanings(typed).contains(&&*layer.name))
             .and_then(|(_, shape)| shape.as_ref());
@@ -195,7 +186,7 @@ impl Importer<'_> {
                 })
         };
         let picked: Vec<_> = request
-            .outputs
+            .outputs()
             .iter()
             .map(pick)
             .flatten_ok()
@@ -257,7 +248,7 @@ pub fn import(root: &Layer, version: Version, request: &Request) -> Result<Impor
     let inputs = input_layers
         .iter()
         .zip(&fed)
-        .filter(|(_, flow)| request.outputs.is_empty() || is_needed(flow.value));
+        .filter(|(_, flow)| request.outputs().is_empty() || is_needed(flow.value));
     let mut inputs = inputs
         .map(|(layer, flow)| Port::new(&layer.name, flow.value))
         .collect_vec();

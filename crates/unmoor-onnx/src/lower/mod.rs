@@ -10,8 +10,9 @@ use unmoor_formats::proto::onnx::*;
 use unmoor_graph::{DType, Fact, Kind, Region, Scope, Tensor, Value};
 use unmoor_model::ops::Op;
 use unmoor_model::{Applied, Builder, Expr, IdMap, Live, Model, Names, SizeNames};
+use unmoor_options::Request;
 
-use crate::{Onnx, Settings};
+use crate::Onnx;
 
 /// Smaller float tensors are settings rather than weights, and keep their precision under `--float16`.
 const MIN_HALVED: usize = 32;
@@ -35,13 +36,13 @@ struct Lowering<'b> {
     resize_sizes: HashMap<Scope, Vec<Expr<'b>>>,
 }
 
-pub fn lower(model: &Model, opset: i64, settings: &Settings) -> Onnx {
+pub fn lower(model: &Model, opset: i64, request: &Request) -> Onnx {
     let (b, count) = (&model.builder, model.live().node_count());
     let mut lowering = Lowering {
         b,
         live: model.live(),
         opset,
-        float16: settings.float16,
+        float16: *request.float16(),
         names: Names::with_capacity(2 * count),
         node_names: Names::with_capacity(count),
         value_names: IdMap::default(),
@@ -50,10 +51,10 @@ pub fn lower(model: &Model, opset: i64, settings: &Settings) -> Onnx {
         preamble: Vec::new(),
         initializers: Vec::new(),
         resize_sizes: HashMap::default(),
-        domains: settings
-            .extra_opsets
+        domains: request
+            .extra_opsets()
             .iter()
-            .cloned()
+            .map(|(domain, version)| (domain.clone(), i64::from(*version)))
             .chain([(String::new(), opset)])
             .collect(),
     };

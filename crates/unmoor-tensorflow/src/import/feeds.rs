@@ -253,7 +253,7 @@ impl<'b> Importer<'_, 'b> {
             if node.op == "PlaceholderWithDefault"
                 && !self
                     .request
-                    .ignore_default
+                    .ignore_default()
                     .iter()
                     .any(|name| End::tensor(name).node == end.node || *name == end.name)
             {

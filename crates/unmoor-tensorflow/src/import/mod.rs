@@ -62,7 +62,7 @@ impl Source {
     }
 
     fn import_part(&self, request: &Request) -> Result<Imported> {
-        let meta_graph = self.meta_graph(request.tags.as_deref())?;
+        let meta_graph = self.meta_graph(request)?;
         if meta_graph.graph_def.node.is_empty() {
             return Err(Finding::new(
                 Code::EmptyGraph,
@@ -97,14 +97,14 @@ impl Source {
             spaced_inputs: Default::default(),
         };
         importer.load(meta_graph)?;
-        let (ports, hint) = match request.concrete_function {
+        let (ports, hint) = match *request.concrete_function() {
             Some(position) => (importer.import_concrete(meta_graph, position)?, None),
             None => {
                 let ends = ends::choose(meta_graph, &graph, &library, request)?;
-                (
-                    importer.import_ends(&ends)?,
-                    guess_hint(&ends, &graph).map(|hint| hint.at(&self.found.file)),
-                )
+                let mut ports = importer.import_ends(&ends)?;
+                let hint = guess_hint(&ends, &graph).map(|hint| hint.at(&self.found.file));
+                ports.warnings.extend(ends.warnings);
+                (ports, hint)
             }
         };
         let state::Ports {

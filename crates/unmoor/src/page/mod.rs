@@ -3,29 +3,22 @@
 use std::path::Path;
 
 use serde::Serialize;
-use unmoor_formats::{Piece, Staged};
+use unmoor_options::{Error, Options, Request};
 
-use crate::error::guarded;
-use crate::{Dim, Error, Options, Report, convert, inspect, layers, open};
-
-#[derive(Serialize)]
-struct Node<'a> {
-    name: &'a str,
-    kind: &'a str,
-    shape: Option<Vec<Dim>>,
-    inputs: &'a [usize],
-    parameters: u64,
-    is_input: bool,
-    outputs: &'a [String],
-}
+use crate::call::{self, Refusal};
+use crate::destination::Destination;
+use crate::inspect::{Report, examine};
+use crate::layers::Node;
+use crate::open_model::OpenModel;
 
 #[derive(Serialize)]
 struct Data<'a> {
     report: &'a Report,
-    nodes: Vec<Node<'a>>,
+    nodes: &'a [Node],
 }
 
-/// Writes a self-contained page that draws the model, and gives the report that [`inspect`](crate::inspect()) would.
+/// Writes a self-contained page that draws the model, and gives the report that
+/// [`inspect`](crate::inspect()) would.
 ///
 /// ```
 /// # let model = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/tiny_cnn");
@@ -39,36 +32,38 @@ pub fn write_html(
     output: impl AsRef<Path>,
     options: &Options,
 ) -> Result<Report, Error> {
-    let (model, output) = (model.as_ref(), output.as_ref());
-    guarded(model, || {
-        let source = open::open(model, options)?;
-        convert::check_is_no_input(output, model, &*source)?;
-        let (report, blocks) = inspect::examine(&*source, options);
-        let nodes = blocks.iter().map(|block| Node {
-            name: &block.origin.name,
-            kind: &block.origin.kind,
-            shape: layers::shape_of(block),
-            inputs: &block.inputs,
-            parameters: block.parameters,
-            is_input: block.is_input,
-            outputs: &block.outputs,
-        });
-        let data = serde_json::to_string(&Data {
-            report: &report,
-            nodes: nodes.collect(),
-        })
-        .expect("plain data serialises");
-        // With no '<' left in it, a name cannot end the script element.
-        let page = format!(
-            include_str!("page.html"),
-            style = include_str!("page.css"),
-            layout = include_str!("layout.js"),
-            view = include_str!("view.js"),
-            data = data.replace('<', "\\u003c"),
-        );
-        Staged::write(output, &[Piece::Bytes(page.into_bytes())])
-            .and_then(Staged::commit)
-            .map_err(convert::cannot_write)?;
-        Ok(report)
+    let path = model.as_ref();
+    let output = output.as_ref();
+    call::run(path, options, |request| {
+        OpenModel::with(path, request, |model| write(model, output, request))
     })
+}
+
+impl OpenModel {
+    /// Does what [`write_html`] does.
+    pub fn write_html(&self, output: impl AsRef<Path>, options: &Options) -> Result<Report, Error> {
+        let output = output.as_ref();
+        self.call(options, |request| write(self, output, request))
+    }
+}
+
+fn write(model: &OpenModel, output: &Path, request: &Request) -> Result<Report, Refusal> {
+    let output = Destination::new(output, model, request)?;
+    let analysis = model.analyse(request);
+    let report = examine(model, &analysis, request)?;
+    let data = Data {
+        report: &report,
+        nodes: &analysis.outline.nodes,
+    };
+    let data = serde_json::to_string(&data).expect("plain data serialises");
+    let page = format!(
+        include_str!("page.html"),
+        style = include_str!("page.css"),
+        layout = include_str!("layout.js"),
+        view = include_str!("view.js"),
+        // With no '<' left in it, a name cannot end the script element.
+        data = data.replace('<', "\\u003c"),
+    );
+    output.write(page.into_bytes())?;
+    Ok(report)
 }

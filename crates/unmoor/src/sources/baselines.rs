@@ -1,12 +1,12 @@
-use unmoor_baselines::{Agent, Request};
+use unmoor_baselines::Agent;
 use unmoor_formats::Location;
 use unmoor_model::{Finding, Imported, Summary};
+use unmoor_options::{Request, Situation};
 
-use super::{Opened, Source, refuse_options, shaped_inputs};
-use crate::Options;
+use super::{Opened, Source};
 
 /// Opens a file, a folder or an unpacked archive, if it is a Stable Baselines agent.
-pub(crate) fn open(place: &Location, _options: &Options) -> Opened {
+pub(crate) fn open(place: &Location, _: &Request) -> Opened {
     Ok(Agent::open(place)?.map(|agent| Box::new(agent) as Box<dyn Source>))
 }
 
@@ -19,17 +19,12 @@ impl Source for Agent {
         vec![self.file().clone()]
     }
 
-    fn summary(&self, _options: &Options) -> Summary {
+    fn summary(&self, _: &Request) -> Summary {
         self.summary()
     }
 
-    fn import(&self, options: &Options) -> Result<Imported, Finding> {
-        refuse_options(&[("--weights", options.weights.is_some())], "to an agent")?;
-        self.import(&Request {
-            vec_normalize: options.vec_normalize.as_ref().map(Location::on_disk),
-            activation: options.activation.clone(),
-            outputs: options.outputs.clone(),
-            inputs: shaped_inputs(options),
-        })
+    fn import(&self, request: &Request) -> Result<Imported, Finding> {
+        request.refuse_for(Situation::Agent)?;
+        self.import(request)
     }
 }

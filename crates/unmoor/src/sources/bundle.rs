@@ -6,10 +6,9 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 use unmoor_formats::Location;
 use unmoor_model::{Code, Finding, Imported, Summary};
+use unmoor_options::Request;
 
-use super::{Opened, Source, keras, pickled};
-use crate::Options;
-use crate::keras_output::KerasModel;
+use super::{KerasModel, Opened, Source, keras, pickled};
 
 const FORMAT: &str = "unmoor-bundle";
 const VERSION: u64 = 1;
@@ -68,6 +67,7 @@ struct Seal {
 struct OpenBundle {
     manifest: Location,
     description: Bundle,
+    seals: BTreeMap<String, Seal>,
     model: Result<Box<dyn Source>, Finding>,
 }
 
@@ -83,20 +83,40 @@ fn read_json<T: DeserializeOwned>(file: &Location) -> Result<T, Finding> {
     serde_json::from_slice(&file.read()?).map_err(|error| damaged(error).at(file))
 }
 
+/// Whether a manifest names our format near its start.
+fn is_ours(manifest: &Location) -> bool {
+    manifest.read().is_ok_and(|text| {
+        let mut starts = text.windows(FORMAT.len()).take(100);
+        starts.any(|word| word == FORMAT.as_bytes())
+    })
+}
+
+fn file_in(folder: &Location, name: &str) -> Option<Location> {
+    folder.child(name).filter(Location::is_file)
+}
+
+fn status(folder: &Location, progress: &Progress) -> &'static str {
+    let has = |name| file_in(folder, name).is_some();
+    if progress.result.is_some() {
+        "finished"
+    } else if has("run/cancelled") {
+        "cancelled"
+    } else if has("run/failure.json") {
+        "failed"
+    } else if has("run/owner") {
+        "started"
+    } else {
+        "packed"
+    }
+}
+
 /// Opens a folder, if it is a bundle.
-pub(crate) fn open(folder: &Location, options: &Options) -> Opened {
-    let file = |name| folder.child(name).filter(Location::is_file);
-    let is_ours = |file: &Location| {
-        file.read().is_ok_and(|text| {
-            text.windows(FORMAT.len())
-                .take(100)
-                .any(|word| word == FORMAT.as_bytes())
-        })
-    };
-    let Some(manifest_file) = file("manifest.json").filter(is_ours) else {
-        return file("unmoor-packing").map_or(Ok(None), |_| {
-            Err(damaged("the bundle is half written").at(folder))
-        });
+pub(crate) fn open(folder: &Location, request: &Request) -> Opened {
+    let Some(manifest_file) = file_in(folder, "manifest.json").filter(is_ours) else {
+        if file_in(folder, "unmoor-packing").is_some() {
+            return Err(damaged("the bundle is half written").at(folder));
+        }
+        return Ok(None);
     };
     let Header { format, version } = read_json(&manifest_file)?;
     if format != FORMAT {
@@ -107,62 +127,36 @@ pub(crate) fn open(folder: &Location, options: &Options) -> Opened {
             format!("the bundle has version {version}, and this unmoor reads up to {VERSION}");
         return Err(Finding::new(Code::NewerFormat, cause, "Upgrade unmoor.").at(folder));
     }
-    let Manifest {
-        libraries,
-        data,
-        arguments,
-        callbacks,
-        mut files,
-    } = read_json(&manifest_file)?;
-    let progress: Progress = file("run/progress.json")
-        .as_ref()
-        .map(read_json)
-        .transpose()?
-        .unwrap_or_default();
-    let marks = [
-        ("run/cancelled", "cancelled"),
-        ("run/failure.json", "failed"),
-        ("run/owner", "started"),
-    ];
-    let (status, model_name) = match progress.result {
-        Some(_) => ("finished", TRAINED_MODEL),
-        None => (
-            marks
-                .iter()
-                .find(|(name, _)| file(name).is_some())
-                .map_or("packed", |mark| mark.1),
-            PACKED_MODEL,
-        ),
+    let manifest: Manifest = read_json(&manifest_file)?;
+    let progress = match file_in(folder, "run/progress.json") {
+        Some(file) => read_json(&file)?,
+        None => Progress::default(),
     };
-    let bytes = files
-        .values()
-        .fold(0, |sum: u64, seal| sum.saturating_add(seal.size));
-    files.extend(progress.result.into_iter().flatten());
-    let model = files
-        .iter()
-        .try_for_each(|(name, seal)| {
-            check(
-                folder,
-                name,
-                seal,
-                options.check_weights || name == model_name,
-            )
-        })
-        .and_then(|()| open_model(folder, model_name, options));
-    let epochs_done = progress.epochs.len();
+    let mut seals = manifest.files;
+    let sizes = seals.values().map(|seal| seal.size);
     let description = Bundle {
         version,
-        status,
-        epochs_done,
-        bytes,
-        libraries,
-        data,
-        arguments,
-        callbacks,
+        status: status(folder, &progress),
+        epochs_done: progress.epochs.len(),
+        bytes: sizes.fold(0, u64::saturating_add),
+        libraries: manifest.libraries,
+        data: manifest.data,
+        arguments: manifest.arguments,
+        callbacks: manifest.callbacks,
     };
+    let model_name = match progress.result {
+        Some(_) => TRAINED_MODEL,
+        None => PACKED_MODEL,
+    };
+    seals.extend(progress.result.into_iter().flatten());
+    let model = seals
+        .iter()
+        .try_for_each(|(name, seal)| check(folder, name, seal, name == model_name))
+        .and_then(|()| open_model(folder, model_name, request));
     Ok(Some(Box::new(OpenBundle {
         manifest: manifest_file,
         description,
+        seals,
         model,
     })))
 }
@@ -186,22 +180,31 @@ fn check(folder: &Location, name: &str, seal: &Seal, reads_all: bool) -> Result<
 fn open_model(
     folder: &Location,
     name: &str,
-    options: &Options,
+    request: &Request,
 ) -> Result<Box<dyn Source>, Finding> {
     let file = member(folder, name)?;
     // A callback may hold another model.
-    let mut options = options.clone();
-    options.select = options
-        .select
-        .or_else(|| (name == PACKED_MODEL).then(|| "model".to_owned()));
-    let model = pickled::payload(&file, &options)?.map(|payload| keras::open(&payload, &options));
-    model
-        .transpose()?
-        .flatten()
-        .ok_or_else(|| damaged("the file holds no Keras model").at(file))
+    let usual_path = (name == PACKED_MODEL).then_some("model");
+    if let Some(payload) = pickled::payload(&file, request, usual_path)?
+        && let Some(model) = keras::open(&payload, request)?
+    {
+        return Ok(model);
+    }
+    Err(damaged("the file holds no Keras model").at(file))
 }
 
 impl OpenBundle {
+    /// Its model, once all files are checked if the request asks for that.
+    fn checked_model(&self, request: &Request) -> Result<&dyn Source, Finding> {
+        let model = self.model.as_deref().map_err(Clone::clone)?;
+        if *request.check_weights() {
+            for (name, seal) in &self.seals {
+                check(&self.manifest.parent(), name, seal, true)?;
+            }
+        }
+        Ok(model)
+    }
+
     fn unfinished(&self) -> Finding {
         let cause =
             "training has not finished, so the bundle has only the weights that it was packed with";
@@ -224,15 +227,15 @@ impl Source for OpenBundle {
             .collect()
     }
 
-    fn summary(&self, options: &Options) -> Summary {
+    fn summary(&self, request: &Request) -> Summary {
         self.model
             .as_ref()
-            .map(|model| model.summary(options))
+            .map(|model| model.summary(request))
             .unwrap_or_default()
     }
 
-    fn import(&self, options: &Options) -> Result<Imported, Finding> {
-        let mut imported = self.model.as_ref().map_err(Clone::clone)?.import(options)?;
+    fn import(&self, request: &Request) -> Result<Imported, Finding> {
+        let mut imported = self.checked_model(request)?.import(request)?;
         if self.description.status != "finished" {
             imported
                 .warnings
@@ -246,11 +249,11 @@ impl Source for OpenBundle {
         self.model.as_ref().map_or(Ok(()), |model| model.verify())
     }
 
-    fn into_keras(self: Box<Self>, options: &Options) -> Result<KerasModel, Finding> {
+    fn as_keras(&self, request: &Request) -> Result<KerasModel<'_>, Finding> {
         if self.description.status != "finished" {
             return Err(self.unfinished());
         }
-        self.model?.into_keras(options)
+        self.checked_model(request)?.as_keras(request)
     }
 
     fn bundle(&self) -> Option<Bundle> {

@@ -1,31 +1,15 @@
 use unmoor_formats::Location;
-use unmoor_keras::{Format, Request};
+use unmoor_keras::Format;
 use unmoor_model::{Finding, Imported, Summary};
+use unmoor_options::{Request, Situation};
 
-use super::{Opened, refuse_options, shaped_inputs};
-use crate::Options;
-use crate::keras_output::KerasModel;
+use super::{KerasModel, Opened};
 
 /// Opens a file, a folder or an unpacked archive, if it is a Keras model.
-pub(crate) fn open(place: &Location, options: &Options) -> Opened {
-    let weights = options.weights.as_ref().map(Location::on_disk);
-    Ok(unmoor_keras::Source::open(place, weights.as_ref())?.map(|source| Box::new(source) as _))
-}
-
-/// Refuses the first option that means nothing for a Keras model.
-fn check_options(options: &Options) -> Result<(), Finding> {
-    let given = [
-        ("--signature_def", options.signature.is_some()),
-        ("--tag", options.tags.is_some()),
-        ("--concrete_function", options.concrete_function.is_some()),
-        ("--use_default", !options.use_default.is_empty()),
-        ("--ignore_default", !options.ignore_default.is_empty()),
-        ("--use-graph-names", options.use_graph_names),
-        ("--custom-ops", !options.custom_ops.is_empty()),
-        ("--vec-normalize", options.vec_normalize.is_some()),
-        ("--activation", options.activation.is_some()),
-    ];
-    refuse_options(&given, "to a Keras model")
+pub(crate) fn open(place: &Location, request: &Request) -> Opened {
+    let weights = request.weights().as_ref().map(Location::on_disk);
+    let source = unmoor_keras::Source::open(place, weights.as_ref())?;
+    Ok(source.map(|source| Box::new(source) as _))
 }
 
 impl super::Source for unmoor_keras::Source {
@@ -41,19 +25,16 @@ impl super::Source for unmoor_keras::Source {
         self.files().to_vec()
     }
 
-    fn into_keras(self: Box<Self>, _: &Options) -> Result<KerasModel, Finding> {
-        Ok((*self, None))
+    fn as_keras(&self, _: &Request) -> Result<KerasModel<'_>, Finding> {
+        Ok(KerasModel::Own(self))
     }
 
-    fn summary(&self, _: &Options) -> Summary {
+    fn summary(&self, _: &Request) -> Summary {
         self.summary()
     }
 
-    fn import(&self, options: &Options) -> Result<Imported, Finding> {
-        check_options(options)?;
-        self.import(&Request {
-            inputs: shaped_inputs(options),
-            outputs: options.outputs.clone(),
-        })
+    fn import(&self, request: &Request) -> Result<Imported, Finding> {
+        request.refuse_for(Situation::KerasModel)?;
+        self.import(request)
     }
 }

@@ -7,22 +7,21 @@ pub(crate) mod pickled;
 mod tensorflow;
 
 use unmoor_formats::Location;
+use unmoor_formats::checkpoint::Checkpoint;
 use unmoor_model::{Code, Finding, Imported, Summary};
-
-use crate::Options;
-use crate::keras_output::KerasModel;
+use unmoor_options::Request;
 
 /// A model whose files are open.
-pub(crate) trait Source {
+pub(crate) trait Source: Send + Sync {
     /// The name of its format, as [`Report::format`](crate::Report::format) gives it.
     fn format(&self) -> &'static str;
 
     /// The files that were opened, the main one first.
     fn files(&self) -> Vec<Location>;
 
-    fn summary(&self, options: &Options) -> Summary;
+    fn summary(&self, request: &Request) -> Summary;
 
-    fn import(&self, options: &Options) -> Result<Imported, Finding>;
+    fn import(&self, request: &Request) -> Result<Imported, Finding>;
 
     /// Checks the weights that were read so far, where opening has not.
     fn verify(&self) -> Result<(), Finding> {
@@ -30,7 +29,7 @@ pub(crate) trait Source {
     }
 
     /// The model as Keras describes it.
-    fn into_keras(self: Box<Self>, _: &Options) -> Result<KerasModel, Finding> {
+    fn as_keras(&self, _: &Request) -> Result<KerasModel<'_>, Finding> {
         Err(no_keras_model(&self.files()[0]))
     }
 
@@ -40,38 +39,42 @@ pub(crate) trait Source {
     }
 }
 
-/// Refuses the first of these options that is given. `when` ends the sentence that says so.
-pub(crate) fn refuse_options(options: &[(&str, bool)], when: &str) -> Result<(), Finding> {
-    options
-        .iter()
-        .find(|&&(_, is_given)| is_given)
-        .map_or(Ok(()), |(flag, _)| {
-            let cause = format!("this option does not apply {when}");
-            Err(Finding::new(Code::UnsupportedOption, cause, "Leave it out.").at(flag))
-        })
+/// What a family makes of a file or folder: `None` if it is none of its own.
+pub(crate) type Opened = Result<Option<Box<dyn Source>>, Finding>;
+
+/// A model as Keras describes it.
+pub(crate) enum KerasModel<'a> {
+    /// It was opened as one.
+    Own(&'a unmoor_keras::Source),
+    /// It was read from a SavedModel, whose checkpoint holds its weights.
+    InSavedModel(Box<unmoor_keras::Source>, Checkpoint),
 }
 
-/// The names of the inputs that were asked for, each with its shape.
-pub(crate) fn shaped_inputs(options: &Options) -> Vec<(String, Option<Vec<i64>>)> {
-    options
-        .request()
-        .inputs
-        .into_iter()
-        .map(|feed| (feed.name, feed.shape))
-        .collect()
+impl KerasModel<'_> {
+    pub fn source(&self) -> &unmoor_keras::Source {
+        match self {
+            Self::Own(source) => source,
+            Self::InSavedModel(source, _) => source,
+        }
+    }
+
+    /// Checks the weights that were read so far against their checksums.
+    pub fn verify(&self) -> Result<(), Finding> {
+        match self {
+            Self::Own(_) => Ok(()),
+            Self::InSavedModel(_, checkpoint) => Ok(checkpoint.verify()?),
+        }
+    }
 }
 
 fn no_keras_model(place: &Location) -> Finding {
+    let cause = "this is a graph or an agent, and has no Keras layers";
     let advice = "Convert it to ONNX or to a SavedModel, which keras.layers.TFSMLayer can call.";
-    Finding::new(
-        Code::NotAModel,
-        "this is a graph or an agent, and has no Keras layers",
-        advice,
-    )
-    .at(place)
+    Finding::new(Code::NotAModel, cause, advice).at(place)
 }
 
-/// A folder or pickle with several models, of which none is chosen. It can be described, but not imported.
+/// A folder or pickle with several models, of which none is chosen. It can be described, but not
+/// imported.
 pub(crate) struct Collection {
     pub place: Location,
     pub choices: Finding,
@@ -86,18 +89,15 @@ impl Source for Collection {
         vec![self.place.clone()]
     }
 
-    fn summary(&self, _: &Options) -> Summary {
+    fn summary(&self, _: &Request) -> Summary {
         Summary::default()
     }
 
-    fn import(&self, _: &Options) -> Result<Imported, Finding> {
+    fn import(&self, _: &Request) -> Result<Imported, Finding> {
         Err(self.choices.clone())
     }
 
-    fn into_keras(self: Box<Self>, _: &Options) -> Result<KerasModel, Finding> {
-        Err(self.choices)
+    fn as_keras(&self, _: &Request) -> Result<KerasModel<'_>, Finding> {
+        Err(self.choices.clone())
     }
 }
-
-/// What a family makes of a file or folder: `None` if it is none of its own.
-pub(crate) type Opened = Result<Option<Box<dyn Source>>, Finding>;

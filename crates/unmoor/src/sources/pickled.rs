@@ -1,8 +1,7 @@
 use unmoor_formats::Location;
 use unmoor_formats::pickle::{Payload, Pickle};
 use unmoor_model::{Code, Finding, list_names, suggest};
-
-use crate::Options;
+use unmoor_options::Request;
 
 /// The libraries whose pickles people mistake for ours: the top module, the name, and the way out.
 const OTHERS: &[(&str, &str, &str)] = &[
@@ -14,7 +13,8 @@ const OTHERS: &[(&str, &str, &str)] = &[
     (
         "unmoor",
         "unmoor",
-        "Pickle the whole model, and without a buffer_callback, which leaves the weights out of the file.",
+        "Pickle the whole model, and without a buffer_callback, which leaves the weights \
+         out of the file.",
     ),
     ("torch", "PyTorch", "Export it with torch.onnx.export."),
     ("keras", "Keras", SAVE_AGAIN),
@@ -32,8 +32,13 @@ const OTHERS: &[(&str, &str, &str)] = &[
 const SAVE_AGAIN: &str =
     "If that is a model, load it where it was made and call model.save('model.h5').";
 
-/// The model file inside a pickle. `None` if the file is no pickle.
-pub(crate) fn payload(file: &Location, options: &Options) -> Result<Option<Location>, Finding> {
+/// The model file inside a pickle. `None` if the file is no pickle. Unless the request
+/// selects a model, the one at `usual_path` is taken, or else the only one.
+pub(crate) fn payload(
+    file: &Location,
+    request: &Request,
+    usual_path: Option<&str>,
+) -> Result<Option<Location>, Finding> {
     let Some(pickle) = Pickle::parse(file, &file.read()?)? else {
         return Ok(None);
     };
@@ -41,12 +46,10 @@ pub(crate) fn payload(file: &Location, options: &Options) -> Result<Option<Locat
     if payloads.is_empty() {
         return Err(no_model(&pickle).at(file));
     }
-    let payload = select(&payloads, options.select.as_deref()).map_err(|f| f.at(file))?;
-    Ok(Some(Location::inside(
-        file,
-        &payload.path.replace(['/', '\\'], "_"),
-        payload.blob(),
-    )))
+    let wanted = request.select().as_deref().or(usual_path);
+    let payload = select(&payloads, wanted).map_err(|finding| finding.at(file))?;
+    let name = payload.path.replace(['/', '\\'], "_");
+    Ok(Some(Location::inside(file, &name, payload.blob())))
 }
 
 /// The payload at a path, or the only one below it.
@@ -100,25 +103,16 @@ fn no_model(pickle: &Pickle) -> Finding {
         .filter_map(|global| Some((position(&global)?, global)))
         .min_by_key(|(at, _)| *at);
     let what = pickle.root().describe();
-    let (cause, advice) = match known {
-        Some((position, global)) => {
-            let (_, library, advice) = OTHERS[position];
-            let inner = if what.ends_with(&global) {
-                String::new()
-            } else {
-                format!(" with a {}", global.escape_debug())
-            };
-            (
-                format!(
-                    "the pickle holds {what}{inner} from {library}, and no saved Keras model or agent"
-                ),
-                advice,
-            )
+    let mut held = what.clone();
+    let mut advice = "Pickle the whole model, or pass the file that model.save() wrote.";
+    if let Some((position, global)) = known {
+        let (_, library, way_out) = OTHERS[position];
+        if !what.ends_with(&global) {
+            held += &format!(" with a {}", global.escape_debug());
         }
-        None => (
-            format!("the pickle holds {what}, and no saved Keras model or agent"),
-            "Pickle the whole model, or pass the file that model.save() wrote.",
-        ),
-    };
+        held += &format!(" from {library}");
+        advice = way_out;
+    }
+    let cause = format!("the pickle holds {held}, and no saved Keras model or agent");
     Finding::new(Code::NotAModel, cause, advice)
 }

@@ -1,19 +1,9 @@
 use unmoor_formats::Location;
 use unmoor_model::{Finding, Imported, Summary};
+use unmoor_options::{Request, Situation};
 use unmoor_tensorflow::Format;
 
-use crate::Options;
-use crate::keras_output::KerasModel;
-
-/// Refuses the options that would change the results of another kind of model.
-fn check_options(options: &Options) -> Result<(), Finding> {
-    let given = [
-        ("--weights", options.weights.is_some()),
-        ("--vec-normalize", options.vec_normalize.is_some()),
-        ("--activation", options.activation.is_some()),
-    ];
-    super::refuse_options(&given, "to a TensorFlow graph")
-}
+use super::KerasModel;
 
 impl super::Source for unmoor_tensorflow::Source {
     fn format(&self) -> &'static str {
@@ -28,26 +18,26 @@ impl super::Source for unmoor_tensorflow::Source {
         self.files().cloned().collect()
     }
 
-    fn summary(&self, options: &Options) -> Summary {
-        self.summary(&options.request())
+    fn summary(&self, request: &Request) -> Summary {
+        self.summary(request)
     }
 
-    fn import(&self, options: &Options) -> Result<Imported, Finding> {
-        check_options(options)?;
-        self.import(&options.request())
+    fn import(&self, request: &Request) -> Result<Imported, Finding> {
+        request.refuse_for(Situation::Graph)?;
+        self.import(request)
     }
 
     fn verify(&self) -> Result<(), Finding> {
         self.verify()
     }
 
-    fn into_keras(self: Box<Self>, options: &Options) -> Result<KerasModel, Finding> {
-        check_options(options)?;
-        let file = &super::Source::files(&*self)[0];
-        if Self::format(&self) != Format::SavedModel {
+    fn as_keras(&self, request: &Request) -> Result<KerasModel<'_>, Finding> {
+        request.refuse_for(Situation::Graph)?;
+        let file = &super::Source::files(self)[0];
+        if self.format() != Format::SavedModel {
             return Err(super::no_keras_model(file));
         }
-        unmoor_keras::Source::in_saved_model(file)
-            .map(|(source, checkpoint)| (source, Some(checkpoint)))
+        let (source, checkpoint) = unmoor_keras::Source::in_saved_model(file)?;
+        Ok(KerasModel::InSavedModel(Box::new(source), checkpoint))
     }
 }

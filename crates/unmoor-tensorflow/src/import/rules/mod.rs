@@ -75,7 +75,9 @@ pub fn apply<'b>(node: &Node<'_, '_, 'b>) -> Result<Outputs<'b>> {
     let request = importer.request;
     let op = &*node.def.op;
     let call = Call::new(node);
-    if let Some((_, domain)) = request.custom_ops.iter().find(|(name, _)| name == op) {
+    // This option applies to every graph, even one with no unknown op.
+    let domain_if_unknown = request.domain_of_unknown_ops();
+    if let Some(domain) = request.custom_domain(op) {
         return custom::keep(&call, domain);
     }
     if let Some(rule) = BY_NAME.get(op) {
@@ -92,7 +94,7 @@ pub fn apply<'b>(node: &Node<'_, '_, 'b>) -> Result<Outputs<'b>> {
     if decoded_outputs(node.def).is_some() {
         return Err(importer.undecodable(node.def, op));
     }
-    match &request.keep_unknown_ops {
+    match domain_if_unknown {
         Some(domain) => custom::keep(&call, domain),
         None => Err(unmoor_ops::unknown_op(op)),
     }

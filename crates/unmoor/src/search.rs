@@ -4,9 +4,9 @@ use std::path::Path;
 
 use unmoor_formats::{Location, unpack};
 use unmoor_model::{Code, Finding, list_names};
+use unmoor_options::Request;
 use unmoor_tensorflow::{Found, models_in, recognise};
 
-use crate::Options;
 use crate::sources::{Collection, Source, baselines, bundle, keras, pickled};
 
 /// How many folders, archives and pickles deep a model may lie.
@@ -20,21 +20,19 @@ enum Candidate {
     Open(Box<dyn Source>),
 }
 
-pub(crate) fn open(path: &Path, options: &Options) -> Result<Box<dyn Source>, Finding> {
+/// Where the search starts for a path that a user gives.
+pub(crate) fn start_at(path: &Path) -> Location {
     // From inside one of its folders, a SavedModel shows only in the whole path.
     let is_inside = std::env::current_dir()
         .is_ok_and(|here| here.ends_with("variables") || here.ends_with("assets"));
-    let start = Location::on_disk(
-        std::path::absolute(path)
-            .ok()
-            .filter(|_| is_inside)
-            .unwrap_or(path.to_owned()),
-    );
-    open_at(start, options)
+    if is_inside && let Ok(whole) = std::path::absolute(path) {
+        return Location::on_disk(whole);
+    }
+    Location::on_disk(path)
 }
 
-pub(crate) fn open_at(start: Location, options: &Options) -> Result<Box<dyn Source>, Finding> {
-    match open_one(&start, options) {
+pub(crate) fn open(start: Location, request: &Request) -> Result<Box<dyn Source>, Finding> {
+    match open_one(&start, request) {
         Err(choices) if choices.code == Code::SeveralModels => Ok(Box::new(Collection {
             place: start,
             choices,
@@ -43,24 +41,20 @@ pub(crate) fn open_at(start: Location, options: &Options) -> Result<Box<dyn Sour
     }
 }
 
-fn open_one(start: &Location, options: &Options) -> Result<Box<dyn Source>, Finding> {
-    let mut found = Search {
-        options,
+fn open_one(start: &Location, request: &Request) -> Result<Box<dyn Source>, Finding> {
+    let mut search = Search {
+        request,
         places_left: MAX_PLACES,
-    }
-    .at(start, 0)?;
+    };
+    let mut found = search.at(start, 0)?;
     if found.len() > 1 {
         let file = |candidate: &Candidate| match candidate {
             Candidate::Graph(found) => found.file.clone(),
             Candidate::Open(source) => source.files().swap_remove(0),
         };
         let advice = format!("Pass one of: {}.", list_names(found.iter().map(file)));
-        return Err(Finding::new(
-            Code::SeveralModels,
-            format!("it holds {} models", found.len()),
-            advice,
-        )
-        .at(start));
+        let cause = format!("it holds {} models", found.len());
+        return Err(Finding::new(Code::SeveralModels, cause, advice).at(start));
     }
     match found.pop().ok_or_else(|| not_a_model(start))? {
         Candidate::Graph(found) => Ok(Box::new(unmoor_tensorflow::Source::open(found)?)),
@@ -69,7 +63,7 @@ fn open_one(start: &Location, options: &Options) -> Result<Box<dyn Source>, Find
 }
 
 struct Search<'a> {
-    options: &'a Options,
+    request: &'a Request,
     places_left: usize,
 }
 
@@ -83,16 +77,15 @@ impl Search<'_> {
         {
             return self.at(&archive, depth + 1);
         }
-        for open in [bundle::open, keras::open, baselines::open]
-            .into_iter()
-            .filter(|_| place.is_file() || place.is_folder())
-        {
-            if let Some(source) = open(place, self.options)? {
-                return Ok(vec![Candidate::Open(source)]);
+        if place.is_file() || place.is_folder() {
+            for open in [bundle::open, keras::open, baselines::open] {
+                if let Some(source) = open(place, self.request)? {
+                    return Ok(vec![Candidate::Open(source)]);
+                }
             }
         }
         if place.is_file()
-            && let Some(payload) = pickled::payload(place, self.options)?
+            && let Some(payload) = pickled::payload(place, self.request, None)?
         {
             return self.at(&payload, depth + 1);
         }
@@ -104,45 +97,43 @@ impl Search<'_> {
     }
 
     fn in_folder(&mut self, folder: &Location, depth: usize) -> Result<Vec<Candidate>, Finding> {
-        let (graphs, mut entries) = (models_in(folder)?, folder.list()?);
+        let graphs = models_in(folder)?;
         if !graphs.is_empty() {
             return Ok(graphs.into_iter().map(Candidate::Graph).collect());
         }
+        let mut entries = folder.list()?;
         entries.retain(|entry| !entry.name.starts_with('.'));
         let folders = entries.iter().filter(|entry| entry.location.is_folder());
         let versions = folders.filter_map(|entry| Some((entry.name.parse::<u64>().ok()?, entry)));
         if let Some((_, latest)) = versions.max_by_key(|&(version, _)| version) {
             return self.at(&latest.location, depth + 1);
         }
-        // What lies beside a model need not be one. Its fault is told only if there is nothing else.
-        let (mut found, mut first_fault) = (Vec::new(), None);
-        let too_many = || {
-            Finding::new(
-                Code::NotAModel,
-                "it holds too much to search",
-                "Pass the model itself.",
-            )
-            .at(folder)
-        };
-        self.places_left = self
-            .places_left
-            .checked_sub(entries.len())
-            .ok_or_else(too_many)?;
+        if entries.len() > self.places_left {
+            let cause = "it holds too much to search";
+            return Err(Finding::new(Code::NotAModel, cause, "Pass the model itself.").at(folder));
+        }
+        self.places_left -= entries.len();
+
+        // What lies beside a model need not be one. Its fault is told only if nothing else is.
+        let mut found = Vec::new();
+        let mut first_fault = None;
         for entry in entries {
             match self.at(&entry.location, depth + 1) {
                 Ok(mut more) => found.append(&mut more),
                 Err(fault) => first_fault = first_fault.or(Some(fault)),
             }
         }
-        first_fault
-            .filter(|_| found.is_empty())
-            .map_or(Ok(found), Err)
+        match first_fault {
+            Some(fault) if found.is_empty() => Err(fault),
+            _ => Ok(found),
+        }
     }
 }
 
 /// Says what a file is instead, where its first bytes tell.
 fn not_a_model(place: &Location) -> Finding {
-    const USUAL: &str = "Pass a SavedModel, a frozen graph, a checkpoint, a Keras file or a Stable Baselines agent.";
+    const USUAL: &str = "Pass a SavedModel, a frozen graph, a checkpoint, a Keras file or a \
+                         Stable Baselines agent.";
     let bytes = place.read().ok();
     let (cause, advice) = match bytes.as_deref() {
         None => ("this folder holds no model", USUAL),

@@ -1,0 +1,74 @@
+//! Runs one call of the library.
+
+use std::path::Path;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread;
+
+use unmoor_graph::Call;
+use unmoor_model::{Code, Finding};
+use unmoor_options::{Error, Options, Request, meter_of, to_error};
+
+/// Room for the deepest nesting that our limits allow, whatever stack the caller has.
+const STACK_BYTES: usize = 32 << 20;
+
+/// Reasons for a refusal, inside this crate.
+#[derive(Clone)]
+pub(crate) struct Refusal(pub Vec<Finding>);
+
+impl<T: Into<Finding>> From<T> for Refusal {
+    fn from(finding: T) -> Self {
+        Self(vec![finding.into()])
+    }
+}
+
+/// Does the work on a thread of its own, so that it can be cancelled and a fault of ours is a
+/// finding too. `place` names the model in those two findings.
+pub(crate) fn run<T: Send>(
+    place: &Path,
+    options: &Options,
+    work: impl FnOnce(&Request) -> Result<T, Refusal> + Send,
+) -> Result<T, Error> {
+    let meter = options.progress.as_ref().map(meter_of).unwrap_or_default();
+    let call = Call::new(meter.clone());
+    let start = || {
+        call.adopt_thread();
+        check_not_cancelled()?;
+        work(&Request::from(options.clone()))
+    };
+    let result = thread::scope(|scope| {
+        let builder = thread::Builder::new().stack_size(STACK_BYTES);
+        match builder
+            .spawn_scoped(scope, start)
+            .map(|worker| worker.join())
+        {
+            Ok(Ok(result)) => result,
+            Ok(Err(_)) => Err(fault("unmoor failed on this model", place)),
+            Err(error) => Err(fault(&error.to_string(), place)),
+        }
+    });
+    result.map_err(|Refusal(reasons)| {
+        if meter.is_cancelled.load(Relaxed) {
+            return to_error(vec![cancelled().at(place.display())]);
+        }
+        to_error(reasons)
+    })
+}
+
+/// Fails if the caller has cancelled this call.
+pub(crate) fn check_not_cancelled() -> Result<(), Finding> {
+    if Call::is_cancelled() {
+        return Err(cancelled());
+    }
+    Ok(())
+}
+
+fn cancelled() -> Finding {
+    let cause = "the call was cancelled, and wrote nothing";
+    Finding::new(Code::Cancelled, cause, "Call it again to finish.")
+}
+
+fn fault(cause: &str, place: &Path) -> Refusal {
+    let advice = "Please report this, with the model if you can.";
+    let finding = Finding::new(Code::InternalError, cause, advice);
+    finding.at(place.display()).into()
+}
