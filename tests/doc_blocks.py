@@ -4,9 +4,11 @@ import re
 from textwrap import dedent
 from typing import NamedTuple
 
+import pytest
 from support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+GIVEN_TO_A_TEST = set()
 
 
 class Block(NamedTuple):
@@ -27,7 +29,11 @@ BLOCKS = [
 ]
 
 
-def block(page, start):
-    """The one block of a page that starts so."""
-    [found] = [each for each in BLOCKS if each.page == page and each.text.startswith(start)]
-    return found
+def runs_blocks(page, *starts):
+    """Gives a test, as its argument `blocks`, the one block of a page that starts in each of these ways."""
+    blocks = []
+    for start in starts:
+        [found] = [each for each in BLOCKS if each.page == page and each.text.startswith(start)]
+        blocks.append(found)
+    GIVEN_TO_A_TEST.update(blocks)
+    return pytest.mark.parametrize("blocks", [blocks], ids=[page])

@@ -204,7 +204,7 @@ def test_the_example_is_a_cartpole_agent(output):
     assert action.tolist() == probabilities.argmax(1).tolist() == [0, 1]
 
 
-@pytest.mark.shared
+@pytest.mark.shared_cases
 def test_a_converted_agent_balances_the_pole(output):
     model = convert(SHARED / "cases/public/sb-a2c-cartpole-v1/CartPole-v1.pkl", output)
     env = gymnasium.make("CartPole-v1")

@@ -5,7 +5,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from doc_blocks import block
+from doc_blocks import runs_blocks
 from support import assert_same, convert, python_of
 
 TRAIN = """
@@ -21,9 +21,10 @@ np.savez("io.npz", raw=raw, seen=seen, action=model.predict(seen, deterministic=
 """
 
 
-@pytest.mark.shared
-def test_the_saved_agent_and_its_checkpoint_act_as_the_live_one(tmp_path):
-    steps = [block("stable-baselines.md", start).text for start in ("model.save(", "with model.graph")]
+@pytest.mark.environment("tf1")
+@runs_blocks("stable-baselines.md", "model.save(", "with model.graph")
+def test_the_saved_agent_and_its_checkpoint_act_as_the_live_one(blocks, tmp_path):
+    steps = [block.text for block in blocks]
     command = [python_of("tf1"), "-c", "".join([TRAIN, *steps])]
     # Importing TensorFlow 2 here has switched that on for child processes.
     env = os.environ | {"TF2_BEHAVIOR": "0"}

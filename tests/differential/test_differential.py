@@ -9,7 +9,8 @@ import pytest
 import random_keras
 from all_cases import CASES
 from keras_models import LIBRARIES, Draw, predictions, save
-from op_case import OPSETS, write
+from op_case import write
+from op_nodes import OPSETS
 from support import assert_same, convert
 
 # With these, ONNX could not infer how many sizes a Resize takes.

@@ -1,10 +1,11 @@
 """Runs the examples of the docs, and fails for a block that nothing runs.
 
 A page's `python` blocks run in order, as one script. Its `console` blocks, and its `sh` blocks of unmoor's
-commands, run among sample files. Any other block must be listed here.
+commands, run among sample files. Any other block is given to a test of its own by `runs_blocks`.
 """
 
 import gzip
+import importlib
 import os
 import pickle
 import re
@@ -18,23 +19,10 @@ import keras
 import pytest
 import tensorflow as tf
 import tf_keras
-from doc_blocks import BLOCKS, PAGES, block
+from doc_blocks import BLOCKS, GIVEN_TO_A_TEST, PAGES, runs_blocks
 from op_case import CASES, cases, write
 from support import BINARY, ROOT, assert_same, convert, with_package
 
-# A page and the start of a block, with the file that reads the block from there and runs it.
-RUN_BY = {
-    ("architecture.md", '"Xdivy"'): "explaining/test_doc_examples.py",
-    ("architecture.md", "cases("): "explaining/test_doc_examples.py",
-    ("architecture.md", "/// Store the weights"): "package/test_options.py",
-    ("flower.md", "python examples/"): "federated/test_flower_deployment.py",
-    ("flower.md", "for k in"): "federated/test_flower_deployment.py",
-    ("openfl.md", "import unmoor"): "federated/test_openfl.py",
-    ("pickling.md", "ray.init("): "explaining/test_doc_examples.py",
-    ("remote.md", "import keras"): "remote/test_remote_ray.py",
-    ("stable-baselines.md", "model.save("): "agents/test_live_agent.py",
-    ("stable-baselines.md", "with model.graph"): "agents/test_live_agent.py",
-}
 # Commands that install, test, fuzz or measure the project are no examples. Nor is a block marked `text`.
 SET_UP = re.compile(r"(\w+=\S+ )*(scripts/|pip install |cargo (install|fuzz) |(python )?fuzz/)")
 OURS = re.compile(r"^(unmoor|cargo run --release --) ")
@@ -42,8 +30,8 @@ OURS = re.compile(r"^(unmoor|cargo run --release --) ")
 
 def way_of(example):
     """How a block runs or why it need not, if that is known."""
-    if any(example.page == page and example.text.startswith(start) for page, start in RUN_BY):
-        return "listed"
+    if example.language == "rust":
+        return "excerpt"
     if example.language in ("python", "console", "text"):
         return example.language
     if example.language == "sh" and all(
@@ -61,13 +49,13 @@ def by_page(way):
     return pytest.mark.parametrize("examples", pages.values(), ids=pages)
 
 
-def test_no_block_is_left_out():
-    assert [example for example in BLOCKS if not way_of(example)] == []
+def test_no_block_is_left_out(monkeypatch):
+    # Importing a file of tests registers their blocks, whichever tests were chosen for this run.
+    for file in sorted(ROOT.glob("tests/*/test_*.py")):
+        monkeypatch.syspath_prepend(file.parent)
+        importlib.import_module(file.stem)
+    assert {example for example in BLOCKS if not way_of(example)} - GIVEN_TO_A_TEST == set()
     assert 2 * len(BLOCKS) == sum(len(re.findall(r"(?m)^\s*(```|~~~)", page.read_text())) for page in PAGES)
-    for page, start in RUN_BY:
-        assert block(page, start)
-    for (page, _), runner in RUN_BY.items():
-        assert re.search(rf'(block\("|"docs/){page}"', (ROOT / "tests" / runner).read_text()), runner
 
 
 def run_script(text, folder, **variables):
@@ -144,20 +132,27 @@ def test_commands(examples, samples, tmp_path):
             assert (folder / output).exists(), command
 
 
-def test_the_recipe_for_an_op(tmp_path):
-    rules = (ROOT / "crates/unmoor-tensorflow/src/rules").rglob("*.rs")
-    assert any(block("architecture.md", '"Xdivy"').text in path.read_text() for path in rules)
+@by_page("excerpt")
+def test_an_excerpt_is_code_that_compiles(examples):
+    """Rust in the docs quotes the crates, so the compiler checks it for as long as the quotation is true."""
+    code = "".join("".join(path.read_text().split()) for path in ROOT.glob("crates/**/*.rs"))
+    for example in examples:
+        assert "".join(example.text.split()) in code, example.text
 
+
+@runs_blocks("architecture.md", "cases(")
+def test_the_recipe_for_an_op(blocks, tmp_path):
     with mock.patch.dict(CASES, clear=True):
-        exec(block("architecture.md", "cases(").text, {"cases": cases, "tf": tf})
+        exec(blocks[0].text, {"cases": cases, "tf": tf})
         [case] = CASES.values()
     written = write(case, 0, "open", tmp_path)
     [got] = convert(written.path, tmp_path / "model.onnx", *written.options)(*written.arrays)
     assert_same(got, *written.results)
 
 
-@pytest.mark.shared
-def test_the_hook_switches_unmoor_on_in_a_ray_worker(tmp_path):
+@pytest.mark.servers
+@runs_blocks("pickling.md", "ray.init(")
+def test_the_hook_switches_unmoor_on_in_a_ray_worker(blocks, tmp_path):
     check = """
 @ray.remote
 def pickled():
@@ -166,7 +161,7 @@ def pickled():
 
 assert b"unmoor._pickling" in ray.get(pickled.remote(), timeout=600)
 """
-    script = "import ray\n" + block("pickling.md", "ray.init(").text + check
+    script = "import ray\n" + blocks[0].text + check
     run_script(script, tmp_path, RAY_ADDRESS="local", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
 
 

@@ -98,7 +98,7 @@ def test_completions_and_examples():
     assert all("Examples:" in unmoor(command, "--help").stdout for command in ("convert", "inspect", "run"))
 
 
-@pytest.mark.shared
+@pytest.mark.shared_cases
 def test_inspect_works_on_every_shared_case():
     paths = sorted(SHARED.glob("cases/*/*/case.json"))
     assert len(paths) > 600

@@ -9,7 +9,7 @@ from playwright.sync_api import sync_playwright
 from support import convert, unmoor
 from tf_models import DATA, EXAMPLE
 
-pytestmark = pytest.mark.shared
+pytestmark = pytest.mark.browser
 
 
 @pytest.fixture

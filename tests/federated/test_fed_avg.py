@@ -399,6 +399,6 @@ for at in range(2):
 """
 
 
-@pytest.mark.shared
+@pytest.mark.exhaustive
 def test_keras_3_on_jax_matches_too():
     subprocess.run([sys.executable, "-c", ON_JAX, GOLDEN], env=with_package(KERAS_BACKEND="jax"), check=True)

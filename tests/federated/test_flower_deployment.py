@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from doc_blocks import block
+from doc_blocks import runs_blocks
 from federation import assert_weights
 from services import Services, free_port
 from support import ROOT, with_package
@@ -17,21 +17,21 @@ from support import ROOT, with_package
 from unmoor.federated import Driver
 
 APP = ROOT / "examples/flower_app"
-COMMANDS = [*block("flower.md", "python examples/").commands(), *block("flower.md", "for k in").commands()]
 
 
 class Deployment(Services):
     """Runs each command as a service of its own, so that it can be killed, and on a free port."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, commands):
         tools = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
         super().__init__(folder, with_package(PATH=tools, PYTHONUNBUFFERED="1"))
         self.port, self.checkpoint = free_port(), folder / "checkpoint"
+        self.commands = commands
         # The test itself loops over the sites.
-        self.unused = set(COMMANDS) - {"for k in 0 1; do", "done"}
+        self.unused = set(commands) - {"for k in 0 1; do", "done"}
 
     def documented(self, words):
-        [command] = [command for command in COMMANDS if words in command]
+        [command] = [command for command in self.commands if words in command]
         self.unused.discard(command)
         return command.removesuffix(" &").replace("8000", str(self.port)).replace("910$k", str(free_port()))
 
@@ -64,10 +64,11 @@ class Deployment(Services):
         self.wait_until(lambda: f"ROUND {number}]" in self.log(site))
 
 
-@pytest.mark.shared
-def test_two_sites_over_tls_through_a_restart_and_a_death(tmp_path):
+@pytest.mark.servers
+@runs_blocks("flower.md", "python examples/", "for k in")
+def test_two_sites_over_tls_through_a_restart_and_a_death(blocks, tmp_path):
     folder = tmp_path / "trial"
-    flower = Deployment(folder)
+    flower = Deployment(folder, [command for block in blocks for command in block.commands()])
     flower.prepare()
     # The key of a third site is never registered.
     runpy.run_path(str(APP / "prepare_trial.py"))["write_site_key"](folder / "site2.key")

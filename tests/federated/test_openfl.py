@@ -7,7 +7,7 @@ from pathlib import Path
 import keras
 import numpy as np
 import pytest
-from doc_blocks import block
+from doc_blocks import runs_blocks
 from federation import CLIENTS, GOLDEN, INITIAL, assert_weights, build
 from services import Services, free_port
 from support import convert, python_of, with_package
@@ -15,15 +15,16 @@ from support import convert, python_of, with_package
 WORKFLOW = Path(__file__).parent / "openfl_workflow"
 
 
-@pytest.mark.shared
-def test_the_interactive_workflow_trains_a_model_that_our_pickle_carried(tmp_path):
+@pytest.mark.environment("openfl")
+@runs_blocks("openfl.md", "import unmoor")
+def test_the_interactive_workflow_trains_a_model_that_our_pickle_carried(blocks, tmp_path):
     python, port, inputs = python_of("openfl"), free_port(), str(GOLDEN / "inputs.npz")
     for name in ("director", "envoy1", "envoy2", "analyst"):
         (tmp_path / name).mkdir()
     settings = {"listen_host": "127.0.0.1", "listen_port": port, "install_requirements": False}
     settings |= {"sample_shape": ["4"], "target_shape": ["2"]}
     (tmp_path / "director/director.yaml").write_text(json.dumps({"settings": settings}))
-    lines = block("openfl.md", "import unmoor").text
+    lines = blocks[0].text
     (tmp_path / "notebook.py").write_text(lines + (WORKFLOW / "experiment.py").read_text())
 
     env = with_package(

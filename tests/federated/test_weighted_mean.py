@@ -88,6 +88,6 @@ print((peak() - before) / update[0].nbytes)
 """
 
 
-@pytest.mark.shared
+@pytest.mark.slow
 def test_memory_stays_within_four_models_with_the_update_and_the_result():
     assert 2 < float(subprocess.check_output([sys.executable, "-c", PEAK], env=with_package())) < 4

@@ -79,7 +79,7 @@ def test_a_chain_of_nodes_takes_no_stack(tmp_path):
     assert_same(converted(np.float32([1, -2]))[0], np.float32([1, -2]))
 
 
-@pytest.mark.shared
+@pytest.mark.slow
 def test_a_chain_of_layers_takes_no_stack(tmp_path):
     names = ["x", *(f"l{at}" for at in range(DEEP))]
     layers = [layer("Activation", names[at + 1], [(names[at], 0)], activation="tanh") for at in range(DEEP)]

@@ -44,7 +44,7 @@ def calibrate(model, images):
     model(images, training=True)
 
 
-@pytest.mark.shared
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "side"), MODELS.items())
 def test_application(name, side, tmp_path):
     keras.utils.set_random_seed(0)

@@ -2,26 +2,15 @@
 
 import inspect
 import json
-import os
 import re
 
 import keras
 import pytest
-from keras_layer_cases import AUGMENTATIONS, CASES
+from keras_layer_cases import CASES
 from keras_models import LIBRARIES, Draw, assert_converts, both_libraries, functional
-from support import ROOT, refusal
+from recordings import recorded
+from support import ROOT, assert_same, convert, refusal
 
-DRAWS = int(os.environ.get("UNMOOR_DRAWS", "2"))
-# Keras cannot write these to HDF5, or leaves their vocabulary out.
-ONLY_DOT_KERAS = {
-    "StringLookup",
-    "IntegerLookup",
-    "Pipeline",
-    "MelSpectrogram",
-    *" ".join(AUGMENTATIONS).split(),
-}
-# tf-keras cannot build this one beside Keras 3.
-BROKEN = ("SpectralNormalization", "keras2")
 HAVE_OWN_TESTS = {"TextVectorization"}
 NOT_LAYERS = {"Layer", "Wrapper", "InputLayer"}
 REFUSED = {
@@ -37,23 +26,21 @@ REFUSED = {
     "ContrastLimitedAdaptiveHistogramEqualization": "histograms",
     "MaxNumBoundingBoxes": "labels",
 }
+RECORDINGS = {
+    f"{name}-{library}-{draw}": recording
+    for library in LIBRARIES
+    for name, recordings in recorded(f"layers_{library}").items()
+    for draw, recording in enumerate(recordings)
+    # A SavedModel without traces holds no graph to convert.
+    if recording.model.is_file()
+}
 
 
-@pytest.mark.parametrize("seed", range(DRAWS))
-@pytest.mark.parametrize(
-    ("name", "library"),
-    [
-        (name, library)
-        for name in CASES
-        for library, k in LIBRARIES.items()
-        if hasattr(k.layers, name) and (name, library) != BROKEN
-    ],
-)
-def test_layer(name, library, seed, tmp_path):
-    k, d = LIBRARIES[library], Draw(f"{name} {library} {seed}")
-    build, *arrays = CASES[name](getattr(k.layers, name), k.layers, d)
-    suffix = ".keras" if seed % 2 or name in ONLY_DOT_KERAS else ".h5"
-    assert_converts(d.randomise(functional(k, build, *arrays)), tmp_path / f"model{suffix}", *arrays)
+@pytest.mark.parametrize("recording", RECORDINGS.values(), ids=RECORDINGS)
+def test_layer(recording, tmp_path):
+    converted = convert(recording.model, tmp_path / "model.onnx")
+    for got, want in zip(converted(*recording.inputs), recording.outputs, strict=True):
+        assert_same(got, want, atol=2e-5)
 
 
 def test_every_class_is_compared_or_refused_and_documented():

@@ -3,6 +3,7 @@
 import numpy as np
 import tensorflow as tf
 from op_case import by_position, case, cases
+from op_nodes import lacks
 
 v1 = tf.compat.v1
 
@@ -12,13 +13,6 @@ def both(build=None, **settings):
         return lambda build: both(build, **settings)
     case(build, **{"draws": 3} | settings)
     case(build, name=f"{build.__name__}_v1", style="v1", **{"draws": 3} | settings)
-
-
-def lacks(*ops):
-    def check(converted):
-        assert not set(ops) & set(converted.ops), converted.ops
-
-    return check
 
 
 @both(draws=4)
@@ -37,7 +31,7 @@ def a_branch_that_would_fail_does_not_run(r):
     return lambda x, i: tf.cond(i < 3, lambda: tf.gather(x, i), lambda: 0.0), r.floats(3), r.ints(1, 5)
 
 
-@both(check=lacks("If"), draws=1)
+@both(nodes=lacks("If"), draws=1)
 def a_defaulted_condition_folds_away(r):
     def function(x):
         training = v1.placeholder_with_default(False, [])
@@ -88,7 +82,7 @@ def loops_and_branches_nest(r):
     return function, r.between(0, 1, 3), r.ints(2, 9)
 
 
-@both(check=lacks("SequenceInsert", "SequenceAt"))
+@both(nodes=lacks("SequenceInsert", "SequenceAt"))
 def map_and_scan_need_no_list(r):
     return lambda x: (tf.map_fn(tf.cumsum, x), tf.scan(tf.maximum, x, x[0])), r.floats(r.int(1, 4), 3)
 

@@ -1,6 +1,7 @@
 import numpy as np
 import tensorflow as tf
 from op_case import by_position, case, cases, raw
+from op_nodes import Nodes
 
 SLIDING = {"draws": 8, "atol": 1e-4}
 
@@ -58,10 +59,7 @@ def pool(r, op, axes):
     return by_position(op, ksize=padded(size), **attributes), x
 
 
-def has_one_dilated_conv(converted):
-    (conv,) = (node for node in converted.proto.graph.node if node.op_type == "Conv")
-    assert "dilations" in [attribute.name for attribute in conv.attribute]
-
+ONE_DILATED_CONV = Nodes({"Conv": 1}, attributes={"Conv": "dilations"})
 
 cases(
     SLIDING,
@@ -74,7 +72,7 @@ cases(
 )
 
 
-@case(draws=4, check=has_one_dilated_conv, atol=1e-4)
+@case(draws=4, nodes=ONE_DILATED_CONV, atol=1e-4)
 def dilation_through_the_batch_becomes_one_conv(r):
     kernel, rate, padding = r.floats(3, 2, 4, 2), r.shape(2, 2, 3), r.pick("SAME", "VALID")
 
@@ -87,7 +85,7 @@ def dilation_through_the_batch_becomes_one_conv(r):
     return function, r.floats(2, *r.shape(2, 7, 10), 4)
 
 
-@case(draws=4, check=has_one_dilated_conv, atol=1e-4)
+@case(draws=4, nodes=ONE_DILATED_CONV, atol=1e-4)
 def so_does_dilation_along_one_axis(r):
     kernel, rate, padding = r.floats(3, 4, 2), r.int(2, 4), r.pick("SAME", "VALID")
     return lambda x: tf.nn.convolution(with_channels(x), kernel, 1, padding, dilations=rate), r.floats(

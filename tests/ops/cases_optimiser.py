@@ -5,16 +5,7 @@ import numpy as np
 import tensorflow as tf
 import tf_keras
 from op_case import case
-
-
-def is_made_of(ops, since=13):
-    """Exactly these nodes, from an opset on."""
-
-    def check(converted):
-        if converted.proto.opset_import[0].version >= since:
-            assert sorted(converted.ops.elements()) == sorted(ops.split())
-
-    return check
+from op_nodes import exactly
 
 
 def stack(r, k, shape, *layers):
@@ -39,7 +30,7 @@ def register(k, suffix):
             return stack(r, k, shape, *layers())
 
         settings = {"style": "saved", "shapes": ("open",), "draws": 1, "atol": 1e-4}
-        case(build, name=f"{name}_{suffix}", check=is_made_of(ops, since), **settings)
+        case(build, name=f"{name}_{suffix}", nodes=exactly(ops, since), **settings)
 
     model(
         "batch_norm_and_padding_fold_into_convolutions",
@@ -94,7 +85,7 @@ for name, function, ops, since in [
     ("almost_gelu", lambda x: 0.5 * x * (1 + tf.math.erf(x * 0.7)), "Mul Mul Erf Add Mul", 13),
     ("shape_arithmetic", lambda x: tf.reshape(x, [tf.shape(x)[0], tf.shape(x)[1], 1, 1]), "Reshape", 13),
 ]:
-    case(lambda r, f=function: (f, 3 * r.floats(3, 9)), name=name, draws=1, check=is_made_of(ops, since))
+    case(lambda r, f=function: (f, 3 * r.floats(3, 9)), name=name, draws=1, nodes=exactly(ops, since))
 
 
 @case(draws=40, shapes=("open",))

@@ -3,17 +3,13 @@ import numpy as np
 import tensorflow as tf
 import tf_keras
 from op_case import by_position, case
+from op_nodes import Nodes
+
+STAYS_A_LOOP = Nodes({"Loop": 1})
 
 
 def is_native(op, count=1):
-    def check(converted):
-        assert (converted.ops[op], converted.ops["Loop"]) == (count, 0), converted.ops
-
-    return check
-
-
-def stays_a_loop(converted):
-    assert converted.ops["Loop"] == 1
+    return Nodes({op: count, "Loop": 0})
 
 
 def run(r, layer, masked=False, states=0):
@@ -36,14 +32,14 @@ def options(r):
 
 
 def register(k, suffix):
-    def layer_case(name, build, check, draws=3):
+    def layer_case(name, build, nodes, draws=3):
         case(
             build,
             name=f"{name}_{suffix}",
             style="saved",
             shapes=("open",),
             draws=draws,
-            check=check,
+            nodes=nodes,
             atol=1e-4,
         )
 
@@ -83,7 +79,7 @@ def register(k, suffix):
     layer_case("masked_bidirectional", masked_both_ways, is_native("GRU", 2), 2)
     layer_case("bidirectional", both_ways, is_native("LSTM"), 1)
     layer_case(
-        "unusual_cell", lambda r: run(r, k.layers.LSTM(5, "swish", **options(r)), r.flag()), stays_a_loop, 2
+        "unusual_cell", lambda r: run(r, k.layers.LSTM(5, "swish", **options(r)), r.flag()), STAYS_A_LOOP, 2
     )
 
 

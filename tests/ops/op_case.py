@@ -5,11 +5,11 @@ from zlib import crc32
 
 import numpy as np
 import tensorflow as tf
+from op_nodes import OPSETS, Nodes
 from tensorflow.python.framework import op_def_registry
 from tensorflow.python.saved_model.loader_impl import parse_saved_model
 
 CASES = {}
-OPSETS = (13, 17, 21)
 ANY_RANK = {"shapes": ("fixed", "open", "any")}
 
 
@@ -63,8 +63,8 @@ class Case:
     # Which of "fixed", "open" (sizes unknown) and "any" (rank unknown) the inputs are declared as.
     shapes: tuple = ("fixed", "open")
     atol: float = 1e-5
-    # Looks at the converted model.
-    check: object = None
+    # What the ONNX graph must be made of.
+    nodes: Nodes | None = None
 
     def draw(self, seed):
         function, *arrays = self.build(Draw(np.random.PCG64([crc32(self.name.encode()), seed])))

@@ -74,7 +74,7 @@ def test_a_kill_in_mid_write(name, exists, small, large, tmp_path):
     assert result.returncode < 0
 
 
-@pytest.mark.shared
+@pytest.mark.root
 @each_target
 @each_state
 def test_a_full_disk(name, exists, small, large, tmp_path):

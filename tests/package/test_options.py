@@ -1,12 +1,10 @@
 """Options are declared once, and none is passed over in silence."""
 
 import re
-import textwrap
 
 import numpy as np
 import pytest
 import support
-from doc_blocks import block
 from support import ROOT
 
 import unmoor
@@ -101,8 +99,6 @@ def test_more_domains_are_pairs(tmp_path):
     assert ("a.b", 3) in [(opset.domain, opset.version) for opset in imported]
 
 
-def test_the_docs_have_every_keyword_and_a_true_recipe():
+def test_the_docs_have_every_keyword():
     page = (ROOT / "docs/python.md").read_text()
     assert [keyword for keyword, _ in unmoor._core.files.option_forms() if f"`{keyword}`" not in page] == []
-    recipe = block("architecture.md", "/// Store the weights").text
-    assert textwrap.indent(recipe, " " * 8) in (ROOT / "crates/unmoor-options/src/options.rs").read_text()

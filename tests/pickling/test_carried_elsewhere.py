@@ -1,4 +1,4 @@
-"""Models go to other processes, and the tests of what survives pass on each Keras and backend."""
+"""Models go to other processes, with other backends and other versions."""
 
 import pickle
 import subprocess
@@ -13,13 +13,10 @@ from support import python_of, with_package
 import unmoor
 
 HERE = Path(__file__).parent
-shared = pytest.mark.shared
 # The extra environment, if any, and the variables.
 PLACES = {
     "keras": (None, {}),
-    "tf_keras": (None, {"UNMOOR_KERAS": "tf_keras"}),
     "jax": (None, {"KERAS_BACKEND": "jax"}),
-    "torch": ("torch", {"KERAS_BACKEND": "torch"}),
     "tf27": ("tf27", {}),
     "tf28": ("openfl", {}),
 }
@@ -36,42 +33,19 @@ def run(place, *arguments, **more):
     assert result.returncode == 0, result.stdout[-5000:] + result.stderr[-5000:]
 
 
-def places(*names):
-    return [pytest.param(name, marks=[shared] if PLACES[name][0] else []) for name in names]
-
-
-@pytest.mark.parametrize("place", places("tf_keras", "jax", "torch", "tf27"))
-def test_everything_survives(place):
-    # These do not depend on the Keras.
-    alike = "not (protocol_ or deep_model or separate_pickles)"
-    if place == "jax":
-        # JAX compiles each model for seconds, and both ways of copying meet its variables in the same code.
-        alike += " and not (same_bytes or (one_more_step and deepcopy))"
-    run(
-        place,
-        "-m",
-        "pytest",
-        "--confcutdir=.",
-        "-pno:cacheprovider",
-        "-q",
-        "-k",
-        alike,
-        "test_carried_models.py",
-    )
-
-
 @pytest.mark.parametrize("way", ["to_spawned_process", "to_joblib"])
 def test_to_another_process_and_back(way):
     run("jax", "traveller.py", way)
 
 
-@shared
-@pytest.mark.parametrize("place", ["keras", "tf27"])
+@pytest.mark.servers
+@pytest.mark.parametrize("place", ["keras", pytest.param("tf27", marks=pytest.mark.environment("tf27"))])
 def test_to_a_ray_worker_and_back(place):
     run(place, "traveller.py", "to_ray")
 
 
-@shared
+@pytest.mark.servers
+@pytest.mark.environment("tf27")
 def test_a_model_built_in_a_ray_worker_comes_back():
     run("tf27", "traveller.py", "to_ray", "unmoor.install")
 
@@ -99,7 +73,7 @@ def test_the_loading_side_needs_only_unmoor(tmp_path):
     np.testing.assert_allclose(array(model(X)), np.load(f"{paths[0]}.npy"), atol=1e-5)
 
 
-@shared
+@pytest.mark.environment("openfl")
 def test_custom_code_of_another_python_and_keras(tmp_path):
     path = tmp_path / "model.pkl"
     run("tf28", "traveller.py", "to_file", path)

@@ -1,4 +1,4 @@
-"""What survives a pickle and a copy. test_carried_elsewhere.py runs this on each Keras and backend."""
+"""What survives a pickle and a copy. scripts/test-pickling runs this on each Keras and backend."""
 
 import copy
 import dataclasses

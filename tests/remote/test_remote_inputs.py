@@ -105,7 +105,7 @@ UNUSUAL = {
 }
 
 
-@pytest.mark.parametrize("library", [keras, pytest.param(tf_keras, marks=pytest.mark.shared)])
+@pytest.mark.parametrize("library", [keras, pytest.param(tf_keras, marks=pytest.mark.exhaustive)])
 @pytest.mark.parametrize("name", UNUSUAL)
 def test_unusual(library, name, tmp_path):
     travels, data = UNUSUAL[name]

@@ -1,6 +1,5 @@
 """Jobs on a real Ray: a local one, and a cluster of two nodes with S3 storage."""
 
-import re
 import subprocess
 import sys
 import zipfile
@@ -13,14 +12,15 @@ import remote_cases as cases
 import remote_faults as faults
 import remote_servers as servers
 import tf_keras
+from doc_blocks import runs_blocks
 from remote_cases import KINDS, network, pair
-from support import ROOT, with_package
+from support import with_package
 
 import unmoor
 from unmoor.remote import TrainingError, attach, fit
 
 pytestmark = pytest.mark.xdist_group("remote-ray")
-shared = pytest.mark.shared
+on_a_cluster = pytest.mark.environment("seaweedfs")
 
 CALLER = """
 import functools, os, pathlib, sys, time, keras, remote_cases as cases, unmoor.remote
@@ -66,11 +66,15 @@ def test_an_address_where_nothing_listens(tmp_path):
     assert not (tmp_path / "job").exists()
 
 
-@shared
-def test_the_example_in_the_docs(tmp_path):
-    [example] = re.findall(r"```py\n(.*?)```", (ROOT / "docs/remote.md").read_text(), re.DOTALL)
+@pytest.mark.servers
+@runs_blocks("remote.md", "import keras")
+def test_the_example_in_the_docs(blocks, tmp_path):
     done = subprocess.run(
-        [sys.executable, "-c", example], cwd=tmp_path, env=with_package(), capture_output=True, text=True
+        [sys.executable, "-c", blocks[0].text],
+        cwd=tmp_path,
+        env=with_package(),
+        capture_output=True,
+        text=True,
     )
     assert done.returncode == 0, done.stderr
     assert "Epoch 3/3 - " in done.stdout
@@ -84,12 +88,12 @@ def address(tmp_path_factory):
         yield address
 
 
-@shared
+@on_a_cluster
 def test_a_job_on_a_cluster_outlives_its_caller(address, tmp_path):
     outlives_its_caller(tmp_path / "gate", "s3://jobs/outlives", address)
 
 
-@shared
+@on_a_cluster
 @pytest.mark.parametrize(
     ("library", "kind"),
     [
@@ -107,7 +111,7 @@ def test_a_remote_run_matches_the_local_one(library, kind, address):
     cases.assert_same_run(job.result(timeout=600), cases.fit_locally(library, make))
 
 
-@shared
+@on_a_cluster
 def test_killed_workers_end_with_the_uninterrupted_weights(address, tmp_path):
     make = partial(KINDS["dataset"], dropout=0.3)
     model, arguments = cases.seeded(keras, make)
@@ -123,7 +127,7 @@ def test_killed_workers_end_with_the_uninterrupted_weights(address, tmp_path):
     assert (tmp_path / "epochs").read_text() == "0 1 1 2 2 3 "
 
 
-@shared
+@on_a_cluster
 def test_two_workers_match_one_though_one_is_killed(address, tmp_path):
     make = partial(KINDS["dataset"], dropout=0.0)
     model, arguments = cases.seeded(keras, make)
@@ -134,7 +138,7 @@ def test_two_workers_match_one_though_one_is_killed(address, tmp_path):
     assert sorted((tmp_path / "epochs").read_text().split()) == list("0011112233")
 
 
-@shared
+@on_a_cluster
 @pytest.mark.parametrize("workers", [1, 2])
 def test_an_exception_is_not_retried(workers, address, tmp_path):
     callbacks = [faults.stumbler(tmp_path / "stumbled")]
@@ -148,7 +152,7 @@ def test_an_exception_is_not_retried(workers, address, tmp_path):
     assert list(job.progress()) == []
 
 
-@shared
+@on_a_cluster
 def test_retries_run_out(address):
     callbacks = [faults.doomed()]
     job = fit(network(keras), "s3://jobs/doomed", address, retries=0, **pair(callbacks=callbacks))
@@ -156,7 +160,7 @@ def test_retries_run_out(address):
         job.result(timeout=600)
 
 
-@shared
+@on_a_cluster
 def test_cancel_ends_a_worker_that_hangs_and_pip_installs(address, tmp_path):
     wheel = tmp_path / "tiny-1-py3-none-any.whl"
     with zipfile.ZipFile(wheel, "w") as archive:
@@ -179,7 +183,7 @@ def test_cancel_ends_a_worker_that_hangs_and_pip_installs(address, tmp_path):
     assert not any(b"hush" in path.read_bytes() for path in (tmp_path / "job").rglob("*") if path.is_file())
 
 
-@shared
+@on_a_cluster
 def test_a_job_waits_for_its_resources(address):
     job = fit(network(keras), "s3://jobs/waits", address, resources={"slot": 5}, **pair())
     assert job.status() == "pending"
@@ -187,7 +191,7 @@ def test_a_job_waits_for_its_resources(address):
     assert job.status() == "cancelled"
 
 
-@shared
+@on_a_cluster
 def test_a_cluster_that_cannot_run_the_job_says_why(address, tmp_path):
     model = network(keras)
     with pytest.raises(unmoor.Error, match="the cluster cannot read the bundle"):

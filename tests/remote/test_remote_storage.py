@@ -18,7 +18,9 @@ from unmoor.remote._storage import open_store
 pytestmark = pytest.mark.xdist_group("remote-storage")
 
 
-@pytest.fixture(scope="module", params=["moto", pytest.param("seaweedfs", marks=pytest.mark.shared)])
+@pytest.fixture(
+    scope="module", params=["moto", pytest.param("seaweedfs", marks=pytest.mark.environment("seaweedfs"))]
+)
 def s3(request, tmp_path_factory):
     with getattr(servers, request.param)(tmp_path_factory.mktemp("s3")) as client:
         yield client

@@ -8,7 +8,7 @@ import unmoor
 from unmoor.remote import fit
 
 
-@pytest.mark.shared
+@pytest.mark.servers
 @pytest.mark.xdist_group("remote-ray")
 def test_resources_that_ray_refuses_fail_the_job(tmp_path):
     job = fit(network(keras), tmp_path, num_cpus=1e-6, **pair())

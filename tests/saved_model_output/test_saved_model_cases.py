@@ -12,7 +12,7 @@ import pytest
 from saved_output import Saved, run_in_tensorflow_1
 from support import SHARED, as_feed
 
-pytestmark = pytest.mark.shared
+pytestmark = pytest.mark.shared_cases
 
 SETS = os.environ.get("UNMOOR_CASE_SETS", "legacy reports").split()
 FILES = sorted(path for name in SETS for path in (SHARED / "cases" / name).glob("*/case*.json"))
@@ -61,6 +61,7 @@ def test_in_tensorflow_2(name, job_of):
     assert_recorded(name, saved(inputs), recorded)
 
 
+@pytest.mark.environment("tf1")
 def test_in_tensorflow_1(job_of):
     assert CASES
     jobs = {name: job_of(name) for name in CASES}

@@ -238,6 +238,6 @@ def test_a_frozen_graph_of_over_2_gb_is_refused(tmp_path):
     assert "too-large" in messages and "--to saved-model" in messages
 
 
-@pytest.mark.shared
+@pytest.mark.environment("tf1")
 def test_the_table_of_kernels_is_what_both_tensorflows_register():
     assert kernel_table.table() == kernel_table.TABLE.read_text()

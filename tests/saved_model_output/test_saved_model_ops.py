@@ -1,74 +1,75 @@
-"""Every op case, written as a SavedModel, against what TensorFlow computes for the source.
-
-One draw of each, with open sizes. UNMOOR_ALL_DRAWS=1 runs every draw with every kind of shape.
-"""
+"""Every op case, written as a SavedModel, against what TensorFlow computed for the source."""
 
 import functools
-import os
 
 import pytest
-from all_cases import CASES
 from kernel_table import TABLE
-from op_case import write
+from recordings import recorded
 from saved_output import Saved, run_in_tensorflow_1
 from support import assert_same, refusal
 
+CASES = recorded("ops_*")
 REFUSED = {"arithmetic_uint64": "TensorFlow 1.15 cannot run TruncateDiv on uint64"}
 WRITTEN = [name for name in CASES if name not in REFUSED]
 
 
-def variants(case):
-    if os.environ.get("UNMOOR_ALL_DRAWS"):
-        return [(seed, shapes) for seed in range(case.draws) for shapes in case.shapes]
-    return [(0, "open" if "open" in case.shapes else case.shapes[0])]
+def first_draw(name):
+    """The one that the quick tier runs, with open sizes if the case has them."""
+    return next((draw for draw in CASES[name] if draw.notes["shapes"] == "open"), CASES[name][0])
 
 
 @pytest.fixture(scope="module")
-def jobs_of(tmp_path_factory):
-    """For the name of a case: each SavedModel, its arrays by name, and the right results."""
+def job_of(tmp_path_factory):
+    """For a recording: its SavedModel, and its inputs by name."""
 
-    def job(case, seed, shapes):
-        folder = tmp_path_factory.mktemp(f"{case.name}_{seed}_{shapes}")
-        source = write(case, seed, shapes, folder)
-        saved = Saved(source.path, folder / "job", *source.options)
-        return saved, dict(zip(saved.inputs, source.arrays, strict=False)), source.results
+    @functools.cache
+    def job(recording):
+        saved = Saved(recording.model, tmp_path_factory.mktemp(recording.folder.name), *recording.options)
+        return saved, dict(zip(saved.inputs, recording.inputs, strict=False))
 
-    return functools.cache(lambda name: [job(CASES[name], *variant) for variant in variants(CASES[name])])
+    return job
 
 
-def check(name, saved, got, results):
+def check(recording, saved, got):
     assert not isinstance(got, str), got
-    for key, want in zip(saved.outputs, results, strict=True):
-        assert_same(got[key], want, atol=CASES[name].atol)
+    for key, want in zip(saved.outputs, recording.outputs, strict=True):
+        assert_same(got[key], want, atol=recording.notes["atol"])
 
 
-@pytest.mark.parametrize("name", WRITTEN)
-def test_in_tensorflow_2(name, jobs_of):
-    for saved, arrays, results in jobs_of(name):
-        print(saved.path)
-        check(name, saved, saved(arrays), results)
+def all_draws():
+    for name in WRITTEN:
+        for draw in CASES[name]:
+            marks = [] if draw is first_draw(name) else [pytest.mark.exhaustive]
+            yield pytest.param(draw, id=draw.folder.name, marks=marks)
+
+
+@pytest.mark.parametrize("recording", list(all_draws()))
+def test_in_tensorflow_2(recording, job_of):
+    saved, inputs = job_of(recording)
+    check(recording, saved, saved(inputs))
 
 
 @pytest.mark.parametrize("name", REFUSED)
 def test_what_tensorflow_1_cannot_run_is_refused(name, tmp_path):
-    source = write(CASES[name], 0, "fixed", tmp_path)
-    assert REFUSED[name] in refusal(source.path, tmp_path / "out", "--to", "saved-model", *source.options)
+    source = CASES[name][0]
+    assert REFUSED[name] in refusal(source.model, tmp_path / "out", "--to", "saved-model", *source.options)
 
 
-def test_each_op_that_can_be_written_is_in_some_case(jobs_of):
-    seen = {op for name in WRITTEN for saved, _, _ in jobs_of(name) for op in saved.ops()}
+def test_each_op_that_can_be_written_is_in_some_case(job_of):
+    seen = {op for name in WRITTEN for op in job_of(first_draw(name))[0].ops()}
     listed = {row.split()[0] for row in TABLE.read_text().splitlines()[1:]}
     # test_saved_model_files.py has random numbers, and a dilated depthwise convolution.
     assert listed - seen <= {"RandomStandardNormal", "RandomUniform", "SpaceToBatchND", "BatchToSpaceND"}
 
 
-@pytest.mark.shared
-def test_in_tensorflow_1(jobs_of):
-    jobs = [(name, *job) for name in WRITTEN for job in jobs_of(name)]
+@pytest.mark.environment("tf1")
+def test_in_tensorflow_1(job_of):
+    recordings = [first_draw(name) for name in WRITTEN]
+    jobs = [job_of(recording) for recording in recordings]
     failures = []
-    for (name, saved, _, results), got in zip(jobs, run_in_tensorflow_1([j[1:3] for j in jobs]), strict=True):
+    for recording, (saved, _), got in zip(recordings, jobs, run_in_tensorflow_1(jobs), strict=True):
         try:
-            check(name, saved, got, results)
+            check(recording, saved, got)
         except AssertionError as error:
-            failures.append(f"{saved.job.parent.name}: {' '.join(str(error).split())[:300]}")
+            failures.append(f"{recording.case}: {' '.join(str(error).split())[:300]}")
     assert not failures, "\n".join(failures)

@@ -9,6 +9,7 @@ from tf_keras.src.layers.rnn.gru_lstm_utils import canonical_to_params
 from tf_models import graph_file, v1
 
 UNITS = 4
+OPS = ("CudnnRNN", "CudnnRNNV3")
 
 
 def cudnn_parts(layer, mode):
@@ -24,8 +25,9 @@ def cudnn_parts(layer, mode):
 
 @pytest.mark.parametrize("opset", [13, 17, 21])
 @pytest.mark.parametrize("mode", ["lstm", "gru"])
-@pytest.mark.parametrize("has_lengths", [False, True])
-def test_two_bidirectional_layers_match_keras(mode, has_lengths, opset, tmp_path):
+@pytest.mark.parametrize("name", OPS)
+def test_two_bidirectional_layers_match_keras(mode, name, opset, tmp_path):
+    has_lengths = name == "CudnnRNNV3"
     rng, cell = np.random.default_rng(0), getattr(tf_keras.layers, mode.upper())
     x, lengths = rng.standard_normal((3, 5, 2), np.float32), np.int32([5, 2, 3] if has_lengths else [5] * 3)
     wanted, last, parts = x, [], []
@@ -45,11 +47,9 @@ def test_two_bidirectional_layers_match_keras(mode, has_lengths, opset, tmp_path
             "input": fed,
             "params": canonical_to_params(weights, biases, [-1], transpose_weights=True),
         }
-        op = (
-            tf.raw_ops.CudnnRNNV3(sequence_lengths=lengths, **settings)
-            if has_lengths
-            else tf.raw_ops.CudnnRNN(**settings)
-        )
+        if has_lengths:
+            settings["sequence_lengths"] = lengths
+        op = getattr(tf.raw_ops, name)(**settings)
     converted = convert(
         tmp_path / "m.pb", tmp_path / "m.onnx", "--outputs", f"{op[0].name},{op[1].name}", "--opset", opset
     )

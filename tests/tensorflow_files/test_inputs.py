@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from support import assert_same, convert, inspect, refusal
-from tf_models import graph_file, save, spec, v1
+from tf_models import graph_file, ops_in, save, spec, v1
 
 
 def shapes(values):
@@ -66,19 +66,21 @@ def from_queue(op, **count):
     return op(handle=queue, component_types=[tf.float32], **count)[0]
 
 
-@pytest.mark.parametrize(
-    "source",
-    [
-        from_iterator,
-        lambda: from_queue(tf.raw_ops.QueueDequeueV2),
-        lambda: from_queue(tf.raw_ops.QueueDequeueManyV2, n=2),
-        lambda: from_queue(tf.raw_ops.QueueDequeueUpToV2, n=2),
-    ],
-)
-def test_what_a_pipeline_supplies_is_an_input(source, tmp_path):
+PIPELINES = {
+    ("IteratorV2", "IteratorGetNext"): from_iterator,
+    ("FIFOQueueV2", "QueueDequeueV2"): lambda: from_queue(tf.raw_ops.QueueDequeueV2),
+    ("FIFOQueueV2", "QueueDequeueManyV2"): lambda: from_queue(tf.raw_ops.QueueDequeueManyV2, n=2),
+    ("FIFOQueueV2", "QueueDequeueUpToV2"): lambda: from_queue(tf.raw_ops.QueueDequeueUpToV2, n=2),
+}
+PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
+
+
+@pytest.mark.parametrize("ops", PIPELINES, ids="-".join)
+def test_what_a_pipeline_supplies_is_an_input(ops, tmp_path):
     with graph_file(tmp_path / "m.pb"):
-        x = source()
+        x = PIPELINES[ops]()
         y = tf.square(x)
+    assert set(ops) <= ops_in(tmp_path / "m.pb")
     converted, data = convert(tmp_path / "m.pb", tmp_path / "m.onnx"), np.float32([2, 3])
     assert converted.inputs == [x.name]
     assert_same(converted(data)[0], v1.Session(graph=x.graph).run(y, {x: data}))
@@ -89,7 +91,7 @@ def test_placeholders_of_old_graphs(tmp_path):
         "".join(
             f"node {{ name: '{op}' op: '{op}' attr {{ key: 'dtype' value {{ type: DT_FLOAT }} }}"
             " attr { key: 'shape' value { shape {} } } }"
-            for op in ("Placeholder", "PlaceholderV2")
+            for op in PLACEHOLDERS
         )
         + "node { name: 'y' op: 'Add' input: ['Placeholder', 'PlaceholderV2'] } versions { producer: 21 }"
     )

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from support import convert, refusal
-from tf_models import save, spec
+from tf_models import ops_in, save, spec
 
 raw = tf.raw_ops
 DRAWS = {
@@ -20,6 +20,7 @@ DRAWS = {
 @pytest.mark.parametrize("op", DRAWS)
 def test_the_distribution_is_tensorflows(op, opset, tmp_path):
     model = save(tmp_path / "model", lambda n: DRAWS[op](n), spec("n", dtype=tf.int32))
+    assert op in ops_in(model)
     converted = convert(model, tmp_path / "m.onnx", "--opset", opset)
     assert "[random-output]" in converted.messages
     got, want = converted(np.int32(50_000))[0], DRAWS[op](50_000).numpy()

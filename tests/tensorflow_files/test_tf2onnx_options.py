@@ -130,7 +130,7 @@ def test_large_model_puts_the_weights_beside_the_file_or_in_a_zip(tmp_path):
     assert_same(Converted(tmp_path / "unzipped/__MODEL_PROTO.onnx")(IMAGES)[0], wanted)
 
 
-@pytest.mark.shared
+@pytest.mark.slow
 def test_a_model_over_2_gb_gets_external_data_unasked(tmp_path):
     model = over_2_gb(tmp_path / "m.h5")
     result = unmoor("convert", model, "-o", tmp_path / "m.onnx")

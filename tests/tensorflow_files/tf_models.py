@@ -5,7 +5,9 @@ from contextlib import contextmanager
 
 import numpy as np
 import tensorflow as tf
+from op_case import ops_of
 from support import ROOT, assert_same
+from tensorflow.python.saved_model.loader_impl import parse_saved_model
 
 DATA = ROOT / "tests/data/tensorflow"
 EXAMPLE = ROOT / "examples/tiny_cnn"
@@ -30,6 +32,13 @@ def graph_file(path):
     with tf.Graph().as_default() as graph:
         yield graph
     path.write_bytes(graph.as_graph_def().SerializeToString())
+
+
+def ops_in(path):
+    """The ops of a GraphDef's file or of a SavedModel's folder."""
+    if path.is_dir():
+        return ops_of(parse_saved_model(path).meta_graphs[0].graph_def)
+    return ops_of(v1.GraphDef.FromString(path.read_bytes()))
 
 
 def recorded(name):

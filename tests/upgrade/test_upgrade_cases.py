@@ -57,7 +57,7 @@ def assert_recorded(model, folder, case):
     assert_close(outputs_of(model, *inputs), want, rtol=1e-3, atol=case.get("atol", 1e-4))
 
 
-@pytest.mark.shared
+@pytest.mark.shared_cases
 @pytest.mark.parametrize(("folder", "case"), recorded_cases())
 def test_shared_case(folder, case, tmp_path):
     path, given = folder / case["model"], {"Transformer": Transformer}

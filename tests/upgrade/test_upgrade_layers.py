@@ -1,32 +1,32 @@
 """Each layer of Keras 2 gives in Keras 3 what it gave."""
 
-import os
-
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 import tf_keras
-from keras_layer_cases import AUGMENTATIONS, CASES
 from keras_models import Draw, functional
+from recordings import recorded
 from upgraded import assert_close, assert_upgrades, both_routes, outputs_of, save
 
 layers = tf_keras.layers
-DRAWS = int(os.environ.get("UNMOOR_DRAWS", "1"))
-NOT_IN_HDF5 = {"StringLookup", "IntegerLookup", *" ".join(AUGMENTATIONS).split()}
-# tf-keras cannot build SpectralNormalization beside Keras 3.
-NAMES = [name for name in CASES if hasattr(layers, name) and name != "SpectralNormalization"]
 MAY_NEED_UNMOOR = {"MultiHeadAttention", "RandomCrop"}
 
 
-@pytest.mark.parametrize("seed", range(DRAWS))
-@pytest.mark.parametrize("name", NAMES)
-def test_layer(name, seed, tmp_path):
-    d = Draw(f"upgrade {name} {seed}")
-    build, *arrays = CASES[name](getattr(layers, name), layers, d)
-    model = d.randomise(functional(tf_keras, build, *arrays))
-    path = save(model, tmp_path, d.choice(["keras", "tf"] if name in NOT_IN_HDF5 else ["h5", "keras", "tf"]))
-    assert_upgrades(model, path, *arrays, needs_unmoor=None if name in MAY_NEED_UNMOOR else False)
+def draws_of_each_layer():
+    """The layers take turns at which of their three formats the quick tier reads."""
+    for at, (name, recordings) in enumerate(recorded("layers_keras2").items()):
+        for draw, recording in enumerate(recordings):
+            marks = [] if draw == at % len(recordings) else [pytest.mark.exhaustive]
+            yield pytest.param(recording, id=f"{name}-{draw}", marks=marks)
+
+
+@pytest.mark.parametrize("recording", list(draws_of_each_layer()))
+def test_layer(recording, tmp_path):
+    needs_unmoor = None if recording.case in MAY_NEED_UNMOOR else False
+    for new in both_routes(recording.model, needs_unmoor=needs_unmoor, folder=tmp_path):
+        assert isinstance(new, keras.Model)
+        assert_close(outputs_of(new, *recording.inputs), recording.outputs)
 
 
 def test_keras_3_in_hdf5(tmp_path):

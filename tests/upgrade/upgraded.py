@@ -28,9 +28,9 @@ def through_file(path, folder, custom_objects=None, args=(), needs_unmoor=False)
     return recording(load, output, custom_objects)[0]
 
 
-def both_routes(path, custom_objects=None, needs_unmoor=False):
+def both_routes(path, custom_objects=None, needs_unmoor=False, folder=None):
     yield recording(unmoor.load_model, path, custom_objects)[0]
-    yield through_file(path, path.parent, custom_objects, needs_unmoor=needs_unmoor)
+    yield through_file(path, folder or path.parent, custom_objects, needs_unmoor=needs_unmoor)
 
 
 def outputs_of(model, *arrays):

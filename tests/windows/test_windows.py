@@ -14,7 +14,7 @@ from support import ROOT, Converted, assert_same, convert, python_of
 
 import unmoor
 
-pytestmark = [pytest.mark.shared, pytest.mark.xdist_group("wine")]
+pytestmark = [pytest.mark.environment("windows"), pytest.mark.xdist_group("wine")]
 HOME = python_of("windows").parent.parent
 
 
