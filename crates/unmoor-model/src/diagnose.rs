@@ -52,9 +52,9 @@ impl Model {
     /// The warnings about a model that was just imported.
     pub fn diagnose(&self) -> Vec<Finding> {
         let mut varying = IdMap::<Value, bool>::default();
-        self.inputs
-            .iter()
-            .for_each(|port| varying[port.value] = true);
+        for port in &self.inputs {
+            varying[port.value] = true;
+        }
         let mut warnings = Vec::new();
         for applied in self.live().nodes().map(|id| self.builder.applied(id)) {
             let node = &applied.node;
@@ -64,21 +64,24 @@ impl Model {
                 .chain(node.regions.iter().flat_map(|region| &region.results));
             // A loop may read an input only in its body, or in its condition.
             if node.scope != Scope::ROOT || read.any(|&value| varying[value]) {
-                node.outputs
-                    .iter()
-                    .for_each(|&output| varying[output] = true);
+                for &output in &node.outputs {
+                    varying[output] = true;
+                }
             }
             // Inside a branch, an input chooses the mode.
-            let cause = training_mode(&applied).filter(|_| node.scope == Scope::ROOT);
-            warnings.extend(cause.map(|cause| {
-                Finding::new(Code::TrainingMode, cause, FOR_INFERENCE).at_node(&node.origin)
-            }));
+            if node.scope == Scope::ROOT
+                && let Some(cause) = training_mode(&applied)
+            {
+                let warning = Finding::new(Code::TrainingMode, cause, FOR_INFERENCE);
+                warnings.push(warning.at_node(&node.origin));
+            }
         }
         let fixed = self
             .outputs
             .iter()
             .filter(|port| !self.inputs.is_empty() && !varying[port.value]);
-        let advice = "If it should, choose another tensor with --outputs; `unmoor inspect` lists likely ones.";
+        let advice = "If it should, choose another tensor with --outputs; \
+            `unmoor inspect` lists likely ones.";
         warnings.extend(fixed.map(|port| {
             Finding::new(
                 Code::ConstantOutput,
@@ -105,26 +108,6 @@ fn training_mode(applied: &Applied) -> Option<&'static str> {
     };
     let is_rate = |value: Expr| value.number().is_some_and(|rate| 0.0 < rate && rate < 1.0);
     let is_coin = |a: Expr, b: Expr| is_uniform(a) && is_rate(b) || is_rate(a) && is_uniform(b);
-    // The variance is the first mean on the way back. Only batch norm takes it along the first axis of many.
-    let is_batch_variance = |value: Expr| {
-        let mean = lineage(value).find(|value| {
-            matches!(
-                value.op(),
-                Some(Op::Reduce {
-                    kind: Reduction::Mean,
-                    ..
-                })
-            )
-        });
-        mean.is_some_and(|mean| {
-            let (squares, axes) = (
-                mean.input(0),
-                mean.input(1).fact().ints().unwrap_or_default(),
-            );
-            let is_square = squares.binary_of(Binary::Mul).is_some_and(|(a, b)| a == b);
-            is_square && axes.contains(&0) && Some(axes.len() + 1) == squares.rank()
-        })
-    };
     const DROPOUT: &str = "dropout is in training mode, so it still drops values at random";
     match applied.node.op {
         Op::Binary(Binary::Less | Binary::LessEqual) if is_coin(x[0], x[1]) => Some(DROPOUT),
@@ -140,4 +123,25 @@ fn training_mode(applied: &Applied) -> Option<&'static str> {
         }
         _ => None,
     }
+}
+
+/// The variance is the first mean on the way back. Only batch norm takes it along the first axis of
+/// many.
+fn is_batch_variance(value: Expr) -> bool {
+    let is_mean = |op: Op| {
+        matches!(
+            op,
+            Op::Reduce {
+                kind: Reduction::Mean,
+                ..
+            }
+        )
+    };
+    let Some(mean) = lineage(value).find(|value| value.op().is_some_and(is_mean)) else {
+        return false;
+    };
+    let squares = mean.input(0);
+    let axes = mean.input(1).fact().ints().unwrap_or_default();
+    let is_square = squares.binary_of(Binary::Mul).is_some_and(|(a, b)| a == b);
+    is_square && axes.contains(&0) && Some(axes.len() + 1) == squares.rank()
 }

@@ -3,11 +3,13 @@ use std::fmt::Display;
 use itertools::Itertools;
 use unmoor_graph::Origin;
 
-use crate::MAX_NESTING;
+/// How deep branches and loops may nest.
+pub const MAX_NESTING: usize = 30;
 
 macro_rules! codes {
     ($($name:ident $text:literal,)*) => {
-        /// What kind of finding something is. The texts are stable, and `docs/findings.md` lists them.
+        /// What kind of finding something is. The texts are stable, and `docs/findings.md` lists
+        /// them.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         pub enum Code {
             $(#[doc = $text] $name,)*
@@ -98,7 +100,8 @@ impl Finding {
 
     /// Something valid that we cannot convert exactly.
     pub fn unsupported(cause: impl Display) -> Self {
-        let advice = "Cut the model before this node with --outputs, or after it with --inputs, or export it without.";
+        let advice = "Cut the model before this node with --outputs, or after it with --inputs, \
+            or export it without.";
         Self::new(Code::UnsupportedOp, cause, advice)
     }
 
@@ -151,9 +154,10 @@ impl Finding {
                 place: String::new(),
                 ..finding.clone()
             };
-            match *positions.entry(key).or_insert(merged.len()) {
-                position if position < merged.len() => merged[position].1 += 1,
-                _ => merged.push((finding, 0)),
+            let position = *positions.entry(key).or_insert(merged.len());
+            match merged.get_mut(position) {
+                Some((_, more)) => *more += 1,
+                None => merged.push((finding, 0)),
             }
         }
         let count_in = |(finding, more): (Finding, usize)| match more {

@@ -1,5 +1,6 @@
-//! A map from ids that keeps neighbours together. A plain hash map would miss the cache at each step of a walk
-//! through a large graph, and a vector would be as long as the whole graph for each small region.
+//! A map from ids that keeps neighbours together. A plain hash map would miss the cache at each
+//! step of a walk through a large graph, and a vector would be as long as the whole graph for each
+//! small region.
 
 use std::marker::PhantomData;
 

@@ -53,9 +53,12 @@ impl SizeNames<'_> {
 }
 
 impl Model {
-    /// Names the open sizes: `batch` for the first axis of the first input, the others after their input.
+    /// Names the open sizes: `batch` for the first axis of the first input, the others after their
+    /// input.
     pub fn size_names(&self) -> SizeNames<'_> {
-        let (b, mut taken, mut names) = (&self.builder, Names::default(), FxHashMap::default());
+        let b = &self.builder;
+        let mut taken = Names::default();
+        let mut names = FxHashMap::default();
         for port in &self.inputs {
             for (axis, dim) in b.expr(port.value).dims().into_iter().flatten().enumerate() {
                 let Dim::Symbol(symbol) = dim else { continue };

@@ -1,5 +1,5 @@
-//! The one place that changes a model. Rules only propose: each is shown a node whose inputs are already
-//! rewritten, and may build other values to stand for its outputs.
+//! The one place that changes a model. Rules only propose: each is shown a node whose inputs are
+//! already rewritten, and may build other values to stand for its outputs.
 
 use std::rc::Rc;
 
@@ -17,7 +17,8 @@ pub struct Uses {
 }
 
 impl Uses {
-    /// Whether at most one node needs the value, so that absorbing it into that node duplicates no work.
+    /// Whether at most one node needs the value, so that absorbing it into that node duplicates no
+    /// work.
     pub fn once(&self, value: Expr) -> bool {
         self.counts[value.id()] <= 1
     }
@@ -64,7 +65,8 @@ impl Model {
 
     /// Makes the input at this position arrive with its axes in another order.
     pub fn transpose_input(&mut self, position: usize, order: &[usize]) {
-        let (b, port) = (&self.builder, &mut self.inputs[position]);
+        let b = &self.builder;
+        let port = &mut self.inputs[position];
         let old = b.expr(port.value);
         b.set_origin(old.origin());
         b.forget_input(port.value);
@@ -77,7 +79,8 @@ impl Model {
 }
 
 impl Builder {
-    /// Builds again, in the current scope, what a region computes for `values`, with `args` for its parameters.
+    /// Builds again, in the current scope, what a region computes for `values`, with `args` for its
+    /// parameters.
     pub fn inline<'b>(
         &'b self,
         region: &Region,
@@ -115,17 +118,17 @@ impl<'b, 'r> Rewriter<'b, 'r> {
     }
 
     fn replace(&mut self, pairs: impl IntoIterator<Item = (Value, Expr<'b>)>) {
-        pairs
-            .into_iter()
-            .for_each(|(old, new)| self.replaced[old] = Some(new.id()));
+        for (old, new) in pairs {
+            self.replaced[old] = Some(new.id());
+        }
     }
 
     fn finish(mut self, outputs: &mut [Port]) -> bool {
         self.b.allow_for(self.live.node_count());
         self.run(Scope::ROOT);
-        outputs
-            .iter_mut()
-            .for_each(|port| port.value = self.current(port.value).id());
+        for port in outputs {
+            port.value = self.current(port.value).id();
+        }
         self.changed
     }
 
@@ -161,24 +164,27 @@ impl<'b, 'r> Rewriter<'b, 'r> {
         // A node that fails to build again stands for all its outputs.
         outputs.resize(old.len(), outputs[0]);
         self.hand_over_uses(&old, &outputs);
-        let rebuilt = outputs
-            .iter()
-            .find_map(|output| output.def().filter(|def| def.id >= id));
-        if let Some(rebuilt) = rebuilt.or_else(|| outputs[0].def())
-            && let Some(proposed) = (self.rule)(&rebuilt, &self.uses)
-        {
-            let swaps: FxHashMap<_, _> =
-                rebuilt.node.outputs.iter().copied().zip(proposed).collect();
-            let before = outputs.clone();
-            outputs
-                .iter_mut()
-                .for_each(|output| *output = swaps.get(&output.id()).copied().unwrap_or(*output));
-            if outputs != before {
-                self.hand_over_uses(&old, &outputs);
-                self.changed = true;
-            }
+        if let Some(proposed) = self.propose(id, &outputs) {
+            self.hand_over_uses(&old, &proposed);
+            self.changed = true;
+            outputs = proposed;
         }
         self.replace(old.into_iter().zip(outputs));
+    }
+
+    /// What the rule wants in place of the rebuilt outputs of a node, if that differs from them.
+    fn propose(&self, id: NodeId, outputs: &[Expr<'b>]) -> Option<Vec<Expr<'b>>> {
+        // An output of a loop or branch may have turned out to be an older value.
+        let rebuilt = outputs
+            .iter()
+            .filter_map(|output| output.def())
+            .find(|def| def.id >= id)
+            .or_else(|| outputs[0].def())?;
+        let answer = (self.rule)(&rebuilt, &self.uses)?;
+        let swaps: FxHashMap<_, _> = rebuilt.node.outputs.iter().copied().zip(answer).collect();
+        let swap = |output: &Expr<'b>| *swaps.get(&output.id()).unwrap_or(output);
+        let proposed: Vec<_> = outputs.iter().map(swap).collect();
+        (proposed != outputs).then_some(proposed)
     }
 
     fn hand_over_uses(&mut self, old: &[Value], new: &[Expr<'b>]) {

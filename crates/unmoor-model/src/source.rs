@@ -63,6 +63,7 @@ pub struct Summary {
     pub tensors: Vec<Declared>,
     /// What the files keep for training, in a few words, such as the optimiser's name.
     pub training: Option<String>,
-    /// In a graph that does not say what its ends are, the likeliest inputs and outputs, best first.
+    /// In a graph that does not say what its ends are, the likeliest inputs and outputs, best
+    /// first.
     pub likely: [Vec<Likely>; 2],
 }

@@ -16,8 +16,8 @@ pub const OPSETS: RangeInclusive<i64> = 13..=23;
 /// The opset that we write unless the model needs a later one.
 const USUAL_OPSET: i64 = 17;
 
-/// Plans the ONNX file for a model that has no refusals. No weight is read that is not needed to decide.
-/// Warnings are left with the model.
+/// Plans the ONNX file for a model that has no refusals. No weight is read that is not needed to
+/// decide. Warnings are left with the model.
 pub fn export(model: &mut Model, request: &Request) -> Result<Onnx, Vec<Finding>> {
     optimize::optimize(model);
     let opset = legalize::choose_opset(model, request.opset().map(i64::from), USUAL_OPSET)?;

@@ -34,11 +34,9 @@ impl Onnx {
     }
 
     fn layout(&self, data_name: Option<&str>) -> (Vec<Piece>, Vec<Piece>) {
-        let (mut graph, mut data, mut end) = (
-            vec![Piece::Bytes(self.graph.encode_to_vec())],
-            Vec::new(),
-            0usize,
-        );
+        let mut graph = vec![Piece::Bytes(self.graph.encode_to_vec())];
+        let mut data = Vec::new();
+        let mut end = 0usize;
         for (name, tensor) in &self.initializers {
             let mut proto = TensorProto {
                 dims: tensor.shape().iter().map(|&size| size as i64).collect(),
@@ -47,7 +45,8 @@ impl Onnx {
                 name: name.clone(),
                 ..TensorProto::default()
             };
-            let (elements, length) = (Piece::Tensor(tensor.clone()), tensor.byte_len());
+            let elements = Piece::Tensor(tensor.clone());
+            let length = tensor.byte_len();
             let body = match data_name {
                 _ if tensor.dtype() == DType::Str => vec![Piece::Bytes(proto.encode_to_vec())],
                 Some(location) if length >= MIN_EXTERNAL => {

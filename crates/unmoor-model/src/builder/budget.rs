@@ -1,5 +1,5 @@
-//! What building may cost. A small file can describe a huge graph or a huge constant, so both are held in
-//! proportion to what the file spells out.
+//! What building may cost. A small file can describe a huge graph or a huge constant, so both are
+//! held in proportion to what the file spells out.
 
 use std::cell::Cell;
 
@@ -34,12 +34,8 @@ pub(super) struct Budget {
 
 /// The elements of a tensor, and the bytes of its strings.
 pub(super) fn bulk(tensor: &Tensor) -> usize {
-    tensor.len()
-        + tensor
-            .strings()
-            .iter()
-            .map(|string| string.len())
-            .sum::<usize>()
+    let bytes: usize = tensor.strings().iter().map(|string| string.len()).sum();
+    tensor.len() + bytes
 }
 
 fn add(counter: &Cell<usize>, amount: usize) {
@@ -108,8 +104,8 @@ impl Builder {
         Some(self.expr(refusal))
     }
 
-    /// Makes constants that cost so many elements, unless the budget is spent: then the runtime is left to
-    /// compute them. Arithmetic on shapes is always free.
+    /// Makes constants that cost so many elements, unless the budget is spent: then the runtime is
+    /// left to compute them. Arithmetic on shapes is always free.
     pub(super) fn fold_within_budget<T>(
         &self,
         cost: usize,
@@ -121,6 +117,11 @@ impl Builder {
         let allowed =
             FREE_ELEMENTS.saturating_add(weights.get().saturating_mul(ELEMENTS_PER_WEIGHT));
         let fits = cost <= Fact::MAX_RANK || folded.get().saturating_add(cost) <= allowed;
-        fits.then(make)?.inspect(|_| add(folded, cost))
+        if !fits {
+            return None;
+        }
+        let made = make()?;
+        add(folded, cost);
+        Some(made)
     }
 }

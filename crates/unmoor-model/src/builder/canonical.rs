@@ -1,10 +1,11 @@
-//! The simplest form of one op. Each rule looks at most a step or two back, at values that are simple already.
+//! The simplest form of one op. Each rule looks at most a step or two back, at values that are
+//! simple already.
 
 use itertools::Itertools;
 use unmoor_graph::{DType, Dim, Fact, Kind, Tensor};
 
+use crate::Expr;
 use crate::ops::{Binary, Op, Reduction, Unary};
-use crate::{Applied, Expr};
 
 /// A simpler value that equals the op's sole output.
 pub(super) fn simpler<'b>(op: &Op, x: &[Expr<'b>], outputs: &[Fact]) -> Option<Expr<'b>> {
@@ -13,76 +14,73 @@ pub(super) fn simpler<'b>(op: &Op, x: &[Expr<'b>], outputs: &[Fact]) -> Option<E
     };
     let first = *first;
     let keeps_shape = result.shape.is_some() && result.shape == first.fact().shape;
+    if let Some(empty) = empty_tensor(result) {
+        return Some(first.builder().constant(empty));
+    }
     let own_rule = match op {
-        _ if result.kind == Kind::Tensor
-            && result.known_shape().is_some_and(|shape| shape.contains(&0)) =>
-        {
-            let shape = result
-                .known_shape()?
-                .into_iter()
-                .map(|size| size as usize)
-                .collect_vec();
-            Some(
-                first
-                    .builder()
-                    .constant(Tensor::zeros(result.dtype, &shape)),
-            )
-        }
         Op::Reshape { .. } | Op::Broadcast | Op::Tile | Op::Split { .. } if keeps_shape => {
             Some(first)
         }
         Op::Squeeze(axes) | Op::Unsqueeze(axes) | Op::Slice(axes) if axes.is_empty() => Some(first),
         Op::Pad(_) if x[1].is_all(0.0) => Some(first),
         Op::Slice(_) if keeps_shape && x[3].is_all(1.0) => Some(first),
-        Op::Reduce { .. }
-            if first.rank() == Some(0)
-                || !x[1].is_absent() && x[1].dim(0) == Some(Dim::Known(0)) =>
-        {
-            Some(first)
-        }
+        Op::Reduce { .. } if reduces_nothing(first, x[1]) => Some(first),
         _ if op.is_reshape() => reshape(op, x, result),
         Op::Transpose(order) => transpose(first, order),
         Op::Cast(dtype) => cast(first, *dtype),
         Op::Concat(axis) => concat(x, *axis),
         Op::Unary(Unary::Not) => first.unary_of(Unary::Not),
-        Op::Binary(kind) => binary(*kind, x[0], x[1], result).or_else(|| unspread(op, x, result)),
-        Op::Select => select(x, result).or_else(|| unspread(op, x, result)),
-        Op::Shape => shape(first),
-        Op::Slice(_) => {
-            let is_repeated =
-                |earlier: Applied| earlier.node.op == *op && earlier.inputs()[1..] == x[1..];
-            first
-                .reversal()
-                .filter(|_| first.def().is_some_and(is_repeated))
-                .map(|(original, _)| original)
+        Op::Binary(kind) => {
+            binary(*kind, x[0], x[1], result).or_else(|| drop_broadcast(op, x, result))
         }
+        Op::Select => select(x, result).or_else(|| drop_broadcast(op, x, result)),
+        Op::Shape => shape(first),
+        Op::Slice(_) => reversed_twice(op, x),
         Op::Gather(axis) => gather(first, x[1], *axis, result),
         _ => super::lists::simpler(op, x),
     };
     own_rule.or_else(|| in_int64(op, x, result))
 }
 
+/// The constant that a result is, if it is known to have no elements.
+fn empty_tensor(result: &Fact) -> Option<Tensor> {
+    let shape = result.known_shape()?;
+    if result.kind != Kind::Tensor || !shape.contains(&0) {
+        return None;
+    }
+    let shape = shape.into_iter().map(|size| size as usize).collect_vec();
+    Some(Tensor::zeros(result.dtype, &shape))
+}
+
+fn reduces_nothing(x: Expr, axes: Expr) -> bool {
+    x.rank() == Some(0) || !axes.is_absent() && axes.dim(0) == Some(Dim::Known(0))
+}
+
+fn reversed_twice<'b>(op: &Op, x: &[Expr<'b>]) -> Option<Expr<'b>> {
+    let (original, _) = x[0].reversal()?;
+    let earlier = x[0].def()?;
+    (earlier.node.op == *op && earlier.inputs()[1..] == x[1..]).then_some(original)
+}
+
 /// A shape that does not need its tensor, so that nothing is computed for its shape alone.
 fn shape(x: Expr) -> Option<Expr> {
-    let (b, op) = (x.builder(), x.op()?);
+    let b = x.builder();
+    let op = x.op()?;
     let size = |dim: Dim| match dim.known() {
         Some(size) => Some(b.int(size)),
         None => b
             .input_with(dim)
             .map(|(input, axis)| input.size(axis as i64)),
     };
-    match (
-        x.dims()?.into_iter().map(size).collect::<Option<Vec<_>>>(),
-        op,
-    ) {
-        (Some(sizes), _) => Some(b.sizes(&sizes)),
-        (_, Op::Transpose(order)) => Some(
-            x.input(0)
-                .shape()
-                .gather(b.ints(&order.iter().map(|&a| a as i64).collect_vec()), 0),
-        ),
-        _ => None,
+    let sizes: Option<Vec<_>> = x.dims()?.into_iter().map(size).collect();
+    if let Some(sizes) = sizes {
+        return Some(b.sizes(&sizes));
     }
+    let Op::Transpose(order) = op else {
+        return None;
+    };
+    let axes = order.iter().map(|&axis| axis as i64).collect_vec();
+    Some(x.input(0).shape().gather(b.ints(&axes), 0))
 }
 
 /// Whether a value is made of sizes, which fit 32 bits as well as 64.
@@ -107,10 +105,7 @@ fn cast(x: Expr, dtype: DType) -> Option<Expr> {
     if x.dtype() == dtype {
         return Some(x);
     }
-    let source = x
-        .op()
-        .filter(|op| matches!(op, Op::Cast(_)))
-        .map(|_| x.input(0))?;
+    let source = x.operand_if(|op| matches!(op, Op::Cast(_)))?;
     let lossless = source.dtype().fits_in(x.dtype()) || holds_sizes(&x.fact());
     (lossless && dtype != DType::Str).then(|| source.cast(dtype))
 }
@@ -121,12 +116,15 @@ fn concat<'b>(x: &[Expr<'b>], axis: i64) -> Option<Expr<'b>> {
         .copied()
         .filter(|part| part.dim(axis) != Some(Dim::Known(0)))
         .collect_vec();
-    let join_sizes = |a: Expr<'b>, c: Expr<'b>| match [a, c].map(|part| {
-        part.constant()
-            .filter(|t| t.dtype() == DType::I64 && t.shape().len() == 1)
-    }) {
-        [Some(_), Some(_)] if x.len() > 2 => Ok(a.builder().concat(&[a, c], 0)),
-        _ => Err((a, c)),
+    let is_fixed_sizes = |part: Expr| {
+        part.constant().is_some() && part.dtype() == DType::I64 && part.rank() == Some(1)
+    };
+    let join_sizes = |a: Expr<'b>, c: Expr<'b>| {
+        if x.len() > 2 && is_fixed_sizes(a) && is_fixed_sizes(c) {
+            Ok(a.builder().concat(&[a, c], 0))
+        } else {
+            Err((a, c))
+        }
     };
     filled = filled.into_iter().coalesce(join_sizes).collect();
     match (x, &filled[..]) {
@@ -137,12 +135,10 @@ fn concat<'b>(x: &[Expr<'b>], axis: i64) -> Option<Expr<'b>> {
 
 /// A constant that turns `from` into `to`: 0 copies a size and -1 takes what is left.
 fn fixed_target(from: Expr, to: &[Dim]) -> Option<(Vec<i64>, bool)> {
-    let spell = |(at, &dim): (usize, &Dim)| {
-        dim.known().unwrap_or(if from.dim(at as i64) == Some(dim) {
-            0
-        } else {
-            -1
-        })
+    let spell = |(at, &dim): (usize, &Dim)| match dim {
+        Dim::Known(size) => size,
+        _ if from.dim(at as i64) == Some(dim) => 0,
+        _ => -1,
     };
     let target = to.iter().enumerate().map(spell).collect_vec();
     let copied = to
@@ -164,8 +160,9 @@ fn fixed_target(from: Expr, to: &[Dim]) -> Option<(Vec<i64>, bool)> {
 }
 
 fn reshape<'b>(op: &Op, x: &[Expr<'b>], result: &Fact) -> Option<Expr<'b>> {
-    let (b, to) = (x[0].builder(), result.shape.as_ref()?);
-    let earlier = x[0].op().filter(Op::is_reshape).map(|_| x[0].input(0));
+    let b = x[0].builder();
+    let to = result.shape.as_ref()?;
+    let earlier = x[0].operand_if(Op::is_reshape);
     let to_fixed = |from: Expr<'b>| {
         let (target, copy) = fixed_target(from, to)?;
         let inputs = [from, b.ints(&target)];
@@ -210,9 +207,13 @@ fn binary<'b>(kind: Binary, a: Expr<'b>, c: Expr<'b>, result: &Fact) -> Option<E
     };
     let survives =
         |kept: Expr, other: Expr| other.is_all(neutral) && has_shape(kept, other, result);
-    survives(a, c)
-        .then_some(a)
-        .or_else(|| (either_side && survives(c, a)).then_some(c))
+    if survives(a, c) {
+        Some(a)
+    } else if either_side && survives(c, a) {
+        Some(c)
+    } else {
+        None
+    }
 }
 
 /// Whether `kept` has the shape of the result without being broadcast against `other`.
@@ -229,10 +230,8 @@ fn compare_sizes<'b>(kind: Binary, a: Expr<'b>, c: Expr<'b>, result: &Fact) -> O
         | (Binary::Equal, Dim::Symbol(_), Dim::Known(..0)) => false,
         _ => return None,
     };
-    Some(
-        a.builder()
-            .constant(Tensor::from_ints(DType::Bool, [truth]).reshape(&vec![1; result.rank()?])),
-    )
+    let truth = Tensor::from_ints(DType::Bool, [truth]).reshape(&vec![1; result.rank()?]);
+    Some(a.builder().constant(truth))
 }
 
 fn select<'b>(x: &[Expr<'b>], result: &Fact) -> Option<Expr<'b>> {
@@ -250,14 +249,12 @@ fn select<'b>(x: &[Expr<'b>], result: &Fact) -> Option<Expr<'b>> {
 }
 
 /// Drops a repetition that the op's own broadcasting makes needless.
-fn unspread<'b>(op: &Op, x: &[Expr<'b>], result: &Fact) -> Option<Expr<'b>> {
+fn drop_broadcast<'b>(op: &Op, x: &[Expr<'b>], result: &Fact) -> Option<Expr<'b>> {
     let (at, compact) = x.iter().enumerate().find_map(|(at, operand)| {
-        let compact = operand
-            .op()
-            .filter(|op| matches!(op, Op::Broadcast | Op::Tile))
-            .map(|_| operand.input(0))?;
-        let (small, large) = (compact.dims()?, operand.dims()?);
-        let only_spreads = small
+        let compact = operand.operand_if(|op| matches!(op, Op::Broadcast | Op::Tile))?;
+        let small = compact.dims()?;
+        let large = operand.dims()?;
+        let only_broadcasts = small
             .iter()
             .rev()
             .zip(large.iter().rev())
@@ -265,13 +262,11 @@ fn unspread<'b>(op: &Op, x: &[Expr<'b>], result: &Fact) -> Option<Expr<'b>> {
         let covered = x
             .iter()
             .any(|other| other != operand && other.fact().shape == result.shape);
-        (only_spreads && covered && result.shape.is_some()).then_some((at, compact))
+        (only_broadcasts && covered && result.shape.is_some()).then_some((at, compact))
     })?;
-    Some(
-        compact
-            .builder()
-            .emit(op.clone(), &[&x[..at], &[compact], &x[at + 1..]].concat()),
-    )
+    let mut inputs = x.to_vec();
+    inputs[at] = compact;
+    Some(compact.builder().emit(op.clone(), &inputs))
 }
 
 fn gather<'b>(x: Expr<'b>, indices: Expr<'b>, axis: i64, result: &Fact) -> Option<Expr<'b>> {
@@ -280,11 +275,9 @@ fn gather<'b>(x: Expr<'b>, indices: Expr<'b>, axis: i64, result: &Fact) -> Optio
         return Some(x);
     }
     // A size is read from the input that has it.
-    if let Some((input, axis)) = result
-        .sizes
-        .as_ref()
-        .and(result.element())
-        .and_then(|size| b.input_with(size))
+    if result.sizes.is_some()
+        && let Some(size) = result.element()
+        && let Some((input, axis)) = b.input_with(size)
     {
         let index = b.ints(&[axis as i64]).reshape_to(&vec![1; result.rank()?]);
         let is_already = x.op() == Some(Op::Shape) && x.input(0) == input && indices == index;
@@ -309,8 +302,8 @@ fn gather<'b>(x: Expr<'b>, indices: Expr<'b>, axis: i64, result: &Fact) -> Optio
     }
 }
 
-/// TensorFlow does arithmetic on shapes in int32 and ONNX needs the result in int64. Doing it in int64
-/// throughout lets the casts meet and cancel.
+/// TensorFlow does arithmetic on shapes in int32 and ONNX needs the result in int64. Doing it in
+/// int64 throughout lets the casts meet and cancel.
 fn in_int64<'b>(op: &Op, x: &[Expr<'b>], result: &Fact) -> Option<Expr<'b>> {
     let data = match op {
         _ if result.dtype != DType::I32 || !holds_sizes(result) => return None,
@@ -325,14 +318,15 @@ fn in_int64<'b>(op: &Op, x: &[Expr<'b>], result: &Fact) -> Option<Expr<'b>> {
         _ => return None,
     };
     let is_narrowed = |x: &Expr| x.op() == Some(Op::Cast(DType::I32)) && holds_sizes(&x.fact());
-    let widen = |(at, x): (usize, &Expr<'b>)| if at < data { x.cast(DType::I64) } else { *x };
-    let widened = || {
-        x[0].builder()
-            .emit(op.clone(), &x.iter().enumerate().map(widen).collect_vec())
-            .cast(DType::I32)
-    };
-    x[..data]
+    if !x[..data]
         .iter()
         .all(|x| is_narrowed(x) || x.constant().is_some())
-        .then(widened)
+    {
+        return None;
+    }
+    let mut inputs = x.to_vec();
+    for input in &mut inputs[..data] {
+        *input = input.long();
+    }
+    Some(x[0].builder().emit(op.clone(), &inputs).cast(DType::I32))
 }

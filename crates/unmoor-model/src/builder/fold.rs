@@ -59,10 +59,10 @@ impl Builder {
             .iter()
             .map(|fact| fact.constant.as_ref())
             .collect::<Option<_>>()?;
-        let is_tensor = outputs
-            .first()
-            .is_some_and(|output| output.kind == Kind::Tensor);
-        let cost = is_tensor.then(|| self.cost_of_folding(op, &constants, outputs))??;
+        if outputs.first()?.kind != Kind::Tensor {
+            return None;
+        }
+        let cost = self.cost_of_folding(op, &constants, outputs)?;
         let tensors = self.fold_within_budget(cost, || op.evaluate(&constants, outputs))?;
         // A weight keeps its name through the steps that are folded into it.
         let own = self.origin();
@@ -71,8 +71,9 @@ impl Builder {
             .zip(&constants)
             .rev()
             .max_by_key(|(_, tensor)| tensor.len());
-        if let Some((weight, _)) =
-            weight.filter(|(_, tensor)| tensor.dtype().is_float() && tensor.len() > 1)
+        if let Some((weight, tensor)) = weight
+            && tensor.dtype().is_float()
+            && tensor.len() > 1
         {
             self.set_origin(weight.origin());
         }
@@ -86,10 +87,10 @@ impl Builder {
 
     /// Constant float32 weights times a factor for each position along an axis.
     pub fn scaled(&self, weights: &Tensor, axis: usize, factors: &[f64]) -> Option<Expr<'_>> {
-        let scale = || {
-            (weights.shape().get(axis) == Some(&factors.len()))
-                .then(|| weights.scale(axis, factors))
-        };
+        if weights.shape().get(axis) != Some(&factors.len()) {
+            return None;
+        }
+        let scale = || Some(weights.scale(axis, factors));
         self.fold_within_budget(weights.len() / MOVES_PER_ELEMENT, scale)
             .map(|scaled| self.derived(scaled))
     }

@@ -9,7 +9,8 @@ use crate::ops::Op;
 const MAX_WRITES: usize = 4096;
 
 pub(super) fn simpler<'b>(op: &Op, x: &[Expr<'b>]) -> Option<Expr<'b>> {
-    let (list, b) = (x[0], x[0].builder());
+    let list = x[0];
+    let b = list.builder();
     match (op, list.op()?) {
         (Op::ListGet, Op::ListFrom) if list.input(1).is_absent() => {
             Some(list.input(0).gather(x[1], 0))
@@ -21,10 +22,8 @@ pub(super) fn simpler<'b>(op: &Op, x: &[Expr<'b>]) -> Option<Expr<'b>> {
         (Op::ListPop, Op::ListPush) => Some(list.input(0)),
         (Op::ListGet, _) => element(&writes(list), x[1].number()? as i64),
         (Op::ListStack | Op::ListConcat, _) => {
-            let (history, length) = (
-                writes(list),
-                length(list).filter(|n| (1..=MAX_WRITES as i64).contains(n))?,
-            );
+            let length = length(list).filter(|n| (1..=MAX_WRITES as i64).contains(n))?;
+            let history = writes(list);
             let elements = (0..length)
                 .map(|position| element(&history, position))
                 .collect::<Option<Vec<_>>>()?;

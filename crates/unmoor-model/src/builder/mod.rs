@@ -1,21 +1,24 @@
-//! The builder that importers and passes share. Adding an op infers its facts, folds it if it can, puts it in
-//! its simplest form, and reuses an equal node.
+//! The builder that importers and passes share. Adding an op infers its facts, folds it if it can,
+//! puts it in its simplest form, and reuses an equal node.
 //!
-//! Building never fails. What cannot be built becomes a refused value that carries the finding, and does harm
-//! only if an output turns out to need it.
+//! Building never fails. What cannot be built becomes a refused value that carries the finding, and
+//! does harm only if an output turns out to need it.
 
 mod budget;
 mod canonical;
+mod common;
 mod control;
+pub(crate) mod expr;
 mod fold;
 mod lists;
+pub(crate) mod live;
 
 use std::cell::{RefCell, RefMut};
 use std::hash::BuildHasher;
 use std::rc::Rc;
 
 use bytes::Bytes;
-pub use control::MAX_NESTING;
+use itertools::Itertools;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use unmoor_graph::{
     DType, Dim, Fact, Graph, Kind, Node, NodeId, Origin, Region, Scope, Symbols, Tensor, Value,
@@ -27,8 +30,15 @@ use crate::{Applied, Expr, Finding, Live};
 /// How many consecutive values make a group.
 const GROUP: usize = 256;
 
-/// What each op gave for its inputs.
-type Computed = FxHashMap<(Op, Vec<Value>), Vec<Value>>;
+/// An op and its inputs.
+type Call = (Op, Vec<Value>);
+/// What each call gave.
+type Computed = FxHashMap<Call, Vec<Value>>;
+
+fn group_of((_, inputs): &Call) -> usize {
+    let latest = inputs.iter().max();
+    latest.map_or(0, |&latest| usize::from(latest) / GROUP)
+}
 
 struct OpenScope {
     scope: Scope,
@@ -47,7 +57,8 @@ struct State {
     computed: FxHashMap<usize, Computed>,
     /// For each size that an input of the model has, the first such input and axis.
     input_sizes: FxHashMap<Dim, (Value, usize)>,
-    /// The float constants that came from the source, each with the node or layer that first used it.
+    /// The float constants that came from the source, each with the node or layer that first used
+    /// it.
     weights: FxHashMap<Value, Option<Rc<Origin>>>,
     /// Values that several nodes or layers of the source compute alike.
     shared: FxHashSet<Value>,
@@ -69,9 +80,10 @@ pub struct Builder {
 
 impl State {
     fn scope_at(&self, depth: usize) -> Option<Scope> {
-        depth
-            .checked_sub(1)
-            .map_or(Some(Scope::ROOT), |at| Some(self.open.get(at)?.scope))
+        match depth {
+            0 => Some(Scope::ROOT),
+            _ => Some(self.open.get(depth - 1)?.scope),
+        }
     }
 
     fn sees(&self, value: Value) -> bool {
@@ -81,9 +93,9 @@ impl State {
 
     fn note_uses(&mut self, inputs: &[Expr]) {
         for input in inputs {
-            self.weights
-                .get_mut(&input.id())
-                .map(|user| user.get_or_insert_with(|| self.origin.clone()));
+            if let Some(user) = self.weights.get_mut(&input.id()) {
+                user.get_or_insert_with(|| self.origin.clone());
+            }
         }
     }
 
@@ -91,18 +103,11 @@ impl State {
     fn place(&self, op: &Op, inputs: &[Value]) -> Scope {
         let mut depth = self.open.len();
         if op.is_hoistable() && !matches!(op, Op::If | Op::Loop) {
-            let needed = inputs
-                .iter()
-                .map(|&input| self.graph.scope(input).depth())
-                .max()
-                .unwrap_or(0);
-            depth = self
-                .open
-                .iter()
-                .rposition(|open| !open.is_loop)
-                .map_or(0, |at| at + 1)
-                .max(needed)
-                .min(depth);
+            let depths = inputs.iter().map(|&input| self.graph.scope(input).depth());
+            let needed = depths.max().unwrap_or(0);
+            let innermost_branch = self.open.iter().rposition(|open| !open.is_loop);
+            let branch_depth = innermost_branch.map_or(0, |at| at + 1);
+            depth = depth.min(needed.max(branch_depth));
         }
         self.scope_at(depth).unwrap_or(Scope::ROOT)
     }
@@ -185,18 +190,11 @@ impl Builder {
             return self.refuse(Finding::invalid(cause));
         }
         let input = self.given(fact, Scope::ROOT);
-        for (axis, dim) in input
-            .dims()
-            .into_iter()
-            .flatten()
-            .enumerate()
-            .filter(|(_, dim)| dim.known().is_none())
-        {
-            self.state
-                .borrow_mut()
-                .input_sizes
-                .entry(dim)
-                .or_insert((input.id(), axis));
+        for (axis, dim) in input.dims().into_iter().flatten().enumerate() {
+            if dim.known().is_none() {
+                let sizes = &mut self.state.borrow_mut().input_sizes;
+                sizes.entry(dim).or_insert((input.id(), axis));
+            }
         }
         input
     }
@@ -220,14 +218,11 @@ impl Builder {
 
     /// An optional input that is left out.
     pub fn absent(&self) -> Expr<'_> {
-        let known = self.state.borrow().absent;
-        let fresh = || {
-            self.given(
-                Fact::of(Tensor::zeros(DType::I64, &[0])).with_kind(Kind::Absent),
-                Scope::ROOT,
-            )
-        };
-        let absent = known.map_or_else(fresh, |absent| self.expr(absent));
+        if let Some(absent) = self.state.borrow().absent {
+            return self.expr(absent);
+        }
+        let fact = Fact::of(Tensor::zeros(DType::I64, &[0])).with_kind(Kind::Absent);
+        let absent = self.given(fact, Scope::ROOT);
         self.state.borrow_mut().absent = Some(absent.id());
         absent
     }
@@ -257,7 +252,7 @@ impl Builder {
             .weights
             .iter()
             .filter_map(|(&weight, user)| Some((self.expr(weight), user.clone()?)));
-        itertools::Itertools::sorted_by_key(used, |(weight, _)| weight.id()).collect()
+        used.sorted_by_key(|(weight, _)| weight.id()).collect()
     }
 
     pub(crate) fn is_shared(&self, value: Expr) -> bool {
@@ -344,7 +339,8 @@ impl Builder {
     ) -> Vec<Expr<'b>> {
         let inputs: Vec<Value> = inputs.iter().map(|input| input.id()).collect();
         let mut state = self.state.borrow_mut();
-        let (scope, origin) = (state.place(&op, &inputs), state.origin.clone());
+        let scope = state.place(&op, &inputs);
+        let origin = state.origin.clone();
         let outputs = state.graph.add_node(
             Node {
                 op,
@@ -388,56 +384,57 @@ impl Builder {
         }
         let facts: Vec<_> = inputs.iter().map(|input| input.fact()).collect();
         op.count_axes_from_start(&facts);
-        let key = (
-            op,
-            inputs.iter().map(|input| input.id()).collect::<Vec<_>>(),
-        );
-        let group = key
-            .1
-            .iter()
-            .max()
-            .map_or(0, |&latest| usize::from(latest) / GROUP);
-        let state = self.state.borrow();
-        let known = state
-            .computed
-            .get(&group)
-            .and_then(|computed| computed.get(&key));
-        if let Some(outputs) = known.filter(|outputs| outputs.iter().all(|&o| state.sees(o))) {
-            let outputs: Vec<_> = outputs.iter().map(|&output| self.expr(output)).collect();
-            drop(state);
-            self.count_work(outputs.len() / 8);
-            if outputs[0]
-                .def()
-                .is_some_and(|earlier| earlier.node.inputs == key.1)
-            {
-                self.state.borrow_mut().shared.insert(outputs[0].id());
-            }
+        let call = (op, inputs.iter().map(|input| input.id()).collect());
+        if let Some(outputs) = self.recall(&call) {
             return outputs;
         }
-        self.symbols().unconditional = state.open.is_empty();
-        drop(state);
-
-        let op = &key.0;
+        let op = &call.0;
+        self.symbols().unconditional = self.state.borrow().open.is_empty();
         let inferred = op.infer(&facts, &mut self.symbols());
-        let outputs = match inferred {
-            Ok(outputs) => outputs,
+        let inferred = match inferred {
+            Ok(inferred) => inferred,
             Err(cause) => return vec![self.refuse_after(Some(Finding::invalid(cause)), inputs)],
         };
-        let outputs = (self.fold(op, inputs, &facts, &outputs))
-            .or_else(|| canonical::simpler(op, inputs, &outputs).map(|simpler| vec![simpler]))
-            .unwrap_or_else(|| self.add(op.clone(), inputs, Vec::new(), outputs))
-            .into_iter()
-            .map(|output| self.known_sizes(output).unwrap_or(output))
-            .collect::<Vec<_>>();
+        let mut outputs = if let Some(folded) = self.fold(op, inputs, &facts, &inferred) {
+            folded
+        } else if let Some(simpler) = canonical::simpler(op, inputs, &inferred) {
+            vec![simpler]
+        } else {
+            self.add(op.clone(), inputs, Vec::new(), inferred)
+        };
+        for output in &mut outputs {
+            *output = self.known_sizes(*output).unwrap_or(*output);
+        }
         if op.is_pure() {
-            let ids = outputs.iter().map(|output| output.id()).collect();
-            self.state
-                .borrow_mut()
-                .computed
-                .entry(group)
-                .or_default()
-                .insert(key, ids);
+            self.remember(call, &outputs);
         }
         outputs
+    }
+
+    /// What an equal call gave before, if the current scope can see it.
+    fn recall(&self, call: &Call) -> Option<Vec<Expr<'_>>> {
+        let state = self.state.borrow();
+        let known = state.computed.get(&group_of(call))?.get(call)?;
+        if !known.iter().all(|&output| state.sees(output)) {
+            return None;
+        }
+        let outputs = known.iter().map(|&output| self.expr(output)).collect_vec();
+        drop(state);
+        self.count_work(outputs.len() / 8);
+        if let Some(earlier) = outputs[0].def()
+            && earlier.node.inputs == call.1
+        {
+            self.state.borrow_mut().shared.insert(outputs[0].id());
+        }
+        Some(outputs)
+    }
+
+    fn remember(&self, call: Call, outputs: &[Expr]) {
+        let ids = outputs.iter().map(|output| output.id()).collect();
+        let computed = &mut self.state.borrow_mut().computed;
+        computed
+            .entry(group_of(&call))
+            .or_default()
+            .insert(call, ids);
     }
 }

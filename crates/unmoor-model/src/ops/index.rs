@@ -15,10 +15,8 @@ pub fn range(x: Inputs, s: &mut Symbols) -> Checked<Fact> {
     let length = match [0, 1, 2].map(|at| x[at].constant.as_ref()) {
         [.., Some(step)] if step.floats() == [0.0] => return Err("the step of a range is 0".into()),
         [Some(start), Some(limit), Some(step)] if dtype.is_integer() => {
-            let (distance, step) = (
-                limit.wide_ints()[0] - start.wide_ints()[0],
-                step.wide_ints()[0],
-            );
+            let distance = limit.wide_ints()[0] - start.wide_ints()[0];
+            let step = step.wide_ints()[0];
             let count = ((distance * step.signum()).max(0) as u128).div_ceil(step.unsigned_abs());
             Some(Dim::Known(count.try_into().unwrap_or(i64::MAX)))
         }
@@ -27,31 +25,31 @@ pub fn range(x: Inputs, s: &mut Symbols) -> Checked<Fact> {
             let steps = rounded(rounded(limit.floats()[0] - start.floats()[0]) / step.floats()[0]);
             Some(Dim::Known(steps.ceil().max(0.0) as i64))
         }
-        _ => x[1]
-            .element()
-            .filter(|_| (x[0].element(), x[2].element()) == (Some(Dim::Known(0)), Some(Dim::ONE))),
+        _ if x[0].element() == Some(Dim::Known(0)) && x[2].element() == Some(Dim::ONE) => {
+            x[1].element()
+        }
+        _ => None,
     };
     Ok(Fact::new(dtype, vec![s.or_fresh(length)]))
 }
 
 pub fn gather(x: Inputs, axis: i64) -> Checked<Fact> {
-    let shape = position(&x[0], axis)?.zip(x[0].shape.as_ref().zip(x[1].shape.as_ref()));
-    Ok(Fact::new(
-        x[0].dtype,
-        shape.map(|(at, (data, indices))| [&data[..at], indices, &data[at + 1..]].concat()),
-    ))
+    let shape = match (position(&x[0], axis)?, &x[0].shape, &x[1].shape) {
+        (Some(at), Some(data), Some(indices)) => {
+            Some([&data[..at], indices, &data[at + 1..]].concat())
+        }
+        _ => None,
+    };
+    Ok(Fact::new(x[0].dtype, shape))
 }
 
 pub fn gather_nd(x: Inputs, batch: usize) -> Checked<Fact> {
     let shape = match (&x[0].shape, x[1].shape.as_deref()) {
-        (Some(data), Some([outer @ .., Dim::Known(depth)])) => Some(
-            [
-                outer,
-                data.get(batch + *depth as usize..)
-                    .ok_or("the indices have too many columns")?,
-            ]
-            .concat(),
-        ),
+        (Some(data), Some([outer @ .., Dim::Known(depth)])) => {
+            let inner = data.get(batch + *depth as usize..);
+            let inner = inner.ok_or("the indices have too many columns")?;
+            Some([outer, inner].concat())
+        }
         _ => None,
     };
     Ok(Fact::new(x[0].dtype, shape))
@@ -68,7 +66,8 @@ pub fn non_zero(x: &Fact, s: &mut Symbols) -> Fact {
 }
 
 pub fn unique(x: &Fact, s: &mut Symbols) -> Vec<Fact> {
-    let (distinct, all) = (vec![s.fresh()], vec![s.or_fresh(x.dim(0))]);
+    let distinct = vec![s.fresh()];
+    let all = vec![s.or_fresh(x.dim(0))];
     let indices = |shape: &Vec<Dim>| Fact::new(DType::I64, shape.clone());
     vec![
         Fact::new(x.dtype, distinct.clone()),
@@ -90,14 +89,14 @@ pub fn top_k(x: Inputs, s: &mut Symbols) -> Checked<Vec<Fact>> {
 }
 
 pub fn lookup(x: &Fact, keys: &Tensor) -> Checked<Fact> {
-    match x.dtype == keys.dtype() {
-        true => Ok(Fact::new(DType::I64, x.shape.clone())),
-        false => Err(format!(
+    if x.dtype != keys.dtype() {
+        return Err(format!(
             "{} is looked up among {} keys",
             x.dtype,
             keys.dtype()
-        )),
+        ));
     }
+    Ok(Fact::new(DType::I64, x.shape.clone()))
 }
 
 pub fn text(text: &Text, x: &Fact, s: &mut Symbols) -> Checked<Vec<Fact>> {
@@ -121,10 +120,12 @@ pub fn text(text: &Text, x: &Fact, s: &mut Symbols) -> Checked<Vec<Fact>> {
 pub fn evaluate_range(x: &[&Tensor], count: usize) -> Tensor {
     let dtype = x[0].dtype();
     if dtype.is_integer() {
-        let (start, step) = (x[0].wide_ints()[0], x[2].wide_ints()[0]);
+        let start = x[0].wide_ints()[0];
+        let step = x[2].wide_ints()[0];
         return Tensor::from_ints(dtype, (0..count as i128).map(|at| start + at * step));
     }
-    let (start, step) = (x[0].floats()[0], x[2].floats()[0]);
+    let start = x[0].floats()[0];
+    let step = x[2].floats()[0];
     Tensor::from_floats(
         dtype,
         &(0..count).map(|at| start + at as f64 * step).collect_vec(),
@@ -145,11 +146,9 @@ pub fn evaluate_gather_one(x: &[&Tensor], axis: usize) -> Option<Tensor> {
 
 pub fn evaluate_gather(x: &[&Tensor], axis: usize) -> Option<Tensor> {
     let shape = x[0].shape();
-    let (outer, size, inner) = (
-        shape[..axis].iter().product(),
-        shape[axis],
-        row_major_strides(shape)[axis],
-    );
+    let outer = shape[..axis].iter().product();
+    let size = shape[axis];
+    let inner = row_major_strides(shape)[axis];
     let indices = x[1]
         .ints()
         .into_iter()

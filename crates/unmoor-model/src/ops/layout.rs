@@ -39,7 +39,9 @@ pub fn reshape(x: Inputs, copy: bool, s: &mut Symbols) -> Checked<Fact> {
             ));
         }
         if open == 1 {
-            sizes.iter_mut().for_each(|size| *size = size.or(rest));
+            for size in &mut sizes {
+                *size = size.or(rest);
+            }
         }
     }
     Ok(Fact::new(
@@ -63,11 +65,8 @@ pub fn transpose(x: &Fact, order: &[usize], s: &mut Symbols) -> Checked<Fact> {
 }
 
 pub fn squeeze(x: &Fact, axes: &[i64]) -> Checked<Fact> {
-    match axes.iter().find(|&&axis| {
-        x.dim(axis)
-            .and_then(Dim::known)
-            .is_some_and(|size| size != 1)
-    }) {
+    let is_long = |axis: i64| matches!(x.dim(axis), Some(Dim::Known(size)) if size != 1);
+    match axes.iter().find(|&&axis| is_long(axis)) {
         Some(axis) => Err(format!(
             "axis {axis} cannot be squeezed, since its size is not 1"
         )),
@@ -88,21 +87,18 @@ pub fn unsqueeze(x: &Fact, axes: &[i64]) -> Checked<Fact> {
             show_shape(&shape)
         ));
     }
-    axes.iter()
-        .map(|axis| axis.rem_euclid(rank))
-        .sorted()
-        .for_each(|axis| shape.insert(axis as usize, Dim::ONE));
+    for axis in axes.iter().map(|axis| axis.rem_euclid(rank)).sorted() {
+        shape.insert(axis as usize, Dim::ONE);
+    }
     Ok(Fact::new(x.dtype, shape))
 }
 
 pub fn broadcast(x: Inputs, s: &mut Symbols) -> Checked<Fact> {
-    let shapes = x[0].shape.as_ref().zip(spelled(&x[1], s));
-    Ok(Fact::new(
-        x[0].dtype,
-        shapes
-            .map(|(own, wanted)| broadcast_shapes(own, &wanted, s))
-            .transpose()?,
-    ))
+    let shape = match (&x[0].shape, spelled(&x[1], s)) {
+        (Some(own), Some(wanted)) => Some(broadcast_shapes(own, &wanted, s)?),
+        _ => None,
+    };
+    Ok(Fact::new(x[0].dtype, shape))
 }
 
 pub fn tile(x: Inputs, s: &mut Symbols) -> Checked<Fact> {
@@ -134,13 +130,15 @@ pub fn concat(x: Inputs, axis: i64, s: &mut Symbols) -> Checked<Fact> {
     let Some(first) = x.iter().find(|x| x.shape.is_some()) else {
         return Ok(Fact::new(dtype, None));
     };
-    let (mut shape, mut lengths) = (first.shape.clone().unwrap_or_default(), Vec::new());
+    let mut shape = first.shape.clone().unwrap_or_default();
+    let mut lengths = Vec::new();
     let axis = position(first, axis)?.unwrap_or(0);
     for part in x {
         for (at, dim) in ranked(part, shape.len(), s)?.into_iter().enumerate() {
-            match at == axis {
-                true => lengths.push(dim),
-                false => shape[at] = same_dim(shape[at], dim, s)?,
+            if at == axis {
+                lengths.push(dim);
+            } else {
+                shape[at] = same_dim(shape[at], dim, s)?;
             }
         }
     }
@@ -162,12 +160,8 @@ pub fn split(x: Inputs, axis: i64, parts: usize, s: &mut Symbols) -> Checked<Vec
         None => spelled(&x[1], s).unwrap_or_else(|| s.fresh_shape(parts)),
     };
     let total = s.sum(&sizes);
-    if sizes.len() != parts
-        || total
-            .known()
-            .zip(shape[at].known())
-            .is_some_and(|(total, size)| total != size)
-    {
+    let adds_up = total == shape[at] || total.known().is_none() || shape[at].known().is_none();
+    if sizes.len() != parts || !adds_up {
         return Err(format!(
             "axis {axis} of {} cannot be split into these {parts} parts",
             show_shape(&shape)
@@ -196,10 +190,10 @@ pub fn slice_range(size: i64, start: i64, end: i64, step: i64) -> Option<(i64, i
     let (start, distance) = match step {
         0 => return None,
         _ if size == 0 => (0, 0),
-        1.. => (
-            from_start(start).clamp(0, size),
-            from_start(end).clamp(0, size) - from_start(start).clamp(0, size),
-        ),
+        1.. => {
+            let start = from_start(start).clamp(0, size);
+            (start, from_start(end).clamp(0, size) - start)
+        }
         _ => {
             let start = from_start(start).clamp(0, size - 1);
             (start, start - from_start(end).clamp(-1, size - 1))
@@ -227,11 +221,11 @@ pub fn slice(x: Inputs, axes: &[i64], s: &mut Symbols) -> Checked<Fact> {
         use Dim::Known;
         let at = position(&x[0], axis)?.unwrap_or(0);
         shape[at] = match (shape[at], bounds.each_ref().map(|bounds| bounds[index])) {
-            (Known(size), [Some(Known(start)), Some(Known(end)), Some(Known(step))]) => Known(
-                slice_range(size, start, end, step)
-                    .ok_or("a step of the slice is 0")?
-                    .1,
-            ),
+            (Known(size), [Some(Known(start)), Some(Known(end)), Some(Known(step))]) => {
+                let range = slice_range(size, start, end, step);
+                let (_, count) = range.ok_or("a step of the slice is 0")?;
+                Known(count)
+            }
             (size, [Some(Known(0)), Some(end), Some(Known(1))])
                 if end == size || end == Known(i64::MAX) =>
             {
@@ -253,16 +247,12 @@ pub fn pad(x: Inputs, s: &mut Symbols) -> Checked<Fact> {
     };
     let (before, after) = amounts.split_at(amounts.len() / 2);
     let shape = ranked(&x[0], before.len(), s)?;
-    let padded = itertools::izip!(shape, before, after).map(|(size, &before, &after)| match before
-        .zip(after)
-    {
-        Some((before, after)) => s.sum(&[size, before, after]),
-        None => s.fresh(),
+    let dtype = same_dtype(&[x[0].clone(), x[2].clone()])?;
+    let padded = itertools::izip!(shape, before, after).map(|sizes| match sizes {
+        (size, &Some(before), &Some(after)) => s.sum(&[size, before, after]),
+        _ => s.fresh(),
     });
-    Ok(Fact::new(
-        same_dtype(&[x[0].clone(), x[2].clone()])?,
-        padded.collect_vec(),
-    ))
+    Ok(Fact::new(dtype, padded.collect_vec()))
 }
 
 pub fn evaluate_split(x: &Tensor, parts: &[Fact], axis: i64) -> Option<Vec<Tensor>> {
@@ -276,13 +266,13 @@ pub fn evaluate_split(x: &Tensor, parts: &[Fact], axis: i64) -> Option<Vec<Tenso
 }
 
 pub fn evaluate_slice(x: &[&Tensor], axes: &[i64]) -> Option<Tensor> {
-    itertools::izip!(axes, x[1].ints(), x[2].ints(), x[3].ints()).try_fold(
-        x[0].clone(),
-        |x, (&axis, start, end, step)| {
-            let (start, count) = slice_range(x.shape()[axis as usize] as i64, start, end, step)?;
-            Some(x.slice(axis as usize, start as usize, count as usize, step as isize))
-        },
-    )
+    let mut sliced = x[0].clone();
+    for (&axis, start, end, step) in itertools::izip!(axes, x[1].ints(), x[2].ints(), x[3].ints()) {
+        let axis = axis as usize;
+        let (start, count) = slice_range(sliced.shape()[axis] as i64, start, end, step)?;
+        sliced = sliced.slice(axis, start as usize, count as usize, step as isize);
+    }
+    Some(sliced)
 }
 
 pub fn evaluate_tile(x: &[&Tensor]) -> Tensor {
@@ -305,7 +295,8 @@ pub fn evaluate_pad(x: &[&Tensor]) -> Option<Tensor> {
     } else {
         Tensor::zeros(x[0].dtype(), &[])
     };
-    let (amounts, rank) = (x[1].ints(), x[0].shape().len());
+    let amounts = x[1].ints();
+    let rank = x[0].shape().len();
     (0..rank).try_fold(x[0].clone(), |inner, axis| {
         let border = |amount: i64| {
             let mut shape = inner.shape().to_vec();

@@ -120,8 +120,10 @@ pub fn unary(kind: Unary, x: &Fact) -> Checked<Fact> {
     } else {
         x.dtype
     };
-    fits.then(|| Fact::new(dtype, x.shape.clone()))
-        .ok_or_else(|| format!("{kind:?} does not take {}", x.dtype))
+    if !fits {
+        return Err(format!("{kind:?} does not take {}", x.dtype));
+    }
+    Ok(Fact::new(dtype, x.shape.clone()))
 }
 
 fn broadcast_all(x: Inputs, s: &mut Symbols) -> Checked<Option<Vec<Dim>>> {
@@ -147,19 +149,16 @@ pub fn binary(kind: Binary, x: Inputs, s: &mut Symbols) -> Checked<Fact> {
         And | Or | Xor => dtype == DType::Bool,
         BitAnd | BitOr | BitXor => dtype.is_integer(),
         ShiftLeft | ShiftRight => dtype.is_unsigned(),
-        _ => dtype.is_integer() || dtype.is_float(),
+        Add | Sub | Mul | Div | FloorMod | TruncMod | Pow | Min | Max | Less | LessEqual => {
+            dtype.is_integer() || dtype.is_float()
+        }
     };
     if !fits {
         return Err(format!("{kind:?} does not take {dtype}"));
     }
-    Ok(Fact::new(
-        if matches!(kind, Equal | Less | LessEqual) {
-            DType::Bool
-        } else {
-            dtype
-        },
-        broadcast_all(x, s)?,
-    ))
+    let compares = matches!(kind, Equal | Less | LessEqual);
+    let dtype = if compares { DType::Bool } else { dtype };
+    Ok(Fact::new(dtype, broadcast_all(x, s)?))
 }
 
 pub fn select(x: Inputs, s: &mut Symbols) -> Checked<Fact> {
@@ -185,9 +184,10 @@ pub fn reduce(x: Inputs, keep: bool, s: &mut Symbols) -> Checked<Fact> {
             shape
         }
         None if keep => rank.map(|rank| s.fresh_shape(rank)),
-        None => rank
-            .filter(|_| x[1].dim(0) == Some(Dim::ONE))
-            .map(|rank| s.fresh_shape(rank.saturating_sub(1))),
+        None if x[1].dim(0) == Some(Dim::ONE) => {
+            rank.map(|rank| s.fresh_shape(rank.saturating_sub(1)))
+        }
+        None => None,
     };
     Ok(Fact::new(x[0].dtype, shape))
 }
@@ -213,7 +213,8 @@ pub fn matmul(x: Inputs, s: &mut Symbols) -> Checked<Fact> {
 }
 
 pub fn gemm(x: Inputs, s: &mut Symbols) -> Checked<Fact> {
-    let (a, b) = (ranked(&x[0], 2, s)?, ranked(&x[1], 2, s)?);
+    let a = ranked(&x[0], 2, s)?;
+    let b = ranked(&x[1], 2, s)?;
     Ok(Fact::new(same_dtype(x)?, vec![a[0], b[1]]))
 }
 
@@ -223,11 +224,14 @@ pub fn einsum(equation: &str, x: Inputs, s: &mut Symbols) -> Checked<Fact> {
         .split_once("->")
         .filter(|e| e.0.split(',').count() == x.len())
         .ok_or_else(misfit)?;
-    let (mut dims, mut batch) = (FxHashMap::default(), Some(Vec::new()));
+    let mut dims = FxHashMap::default();
+    let mut batch = Some(Vec::new());
     for (term, x) in terms.split(',').zip(x) {
         let (head, tail) = term.split_once("...").unwrap_or((term, ""));
         let Some(shape) = &x.shape else {
-            batch = batch.filter(|_| head == term);
+            if head != term {
+                batch = None;
+            }
             continue;
         };
         let spare = shape
@@ -264,18 +268,14 @@ pub fn einsum(equation: &str, x: Inputs, s: &mut Symbols) -> Checked<Fact> {
 
 pub fn fourier(x: &Fact, one_sided: bool, s: &mut Symbols) -> Checked<Fact> {
     let shape = ranked(x, 3, s)?;
-    let halved = shape[1].known().map(|length| Dim::Known(length / 2 + 1));
+    let frequencies = match shape[1] {
+        length if !one_sided => length,
+        Dim::Known(length) => Dim::Known(length / 2 + 1),
+        Dim::Symbol(_) => s.fresh(),
+    };
     Ok(Fact::new(
         x.dtype,
-        vec![
-            shape[0],
-            if one_sided {
-                s.or_fresh(halved)
-            } else {
-                shape[1]
-            },
-            Dim::Known(2),
-        ],
+        vec![shape[0], frequencies, Dim::Known(2)],
     ))
 }
 
@@ -370,7 +370,8 @@ pub fn evaluate_binary(
     shape: &[usize],
     dtype: DType,
 ) -> Option<Tensor> {
-    let (a, b) = (x[0].broadcast(shape), x[1].broadcast(shape));
+    let a = x[0].broadcast(shape);
+    let b = x[1].broadcast(shape);
     let strings = a.strings().iter().zip(b.strings());
     Some(match a.dtype() {
         DType::Str if kind == Binary::Equal => {
@@ -435,10 +436,13 @@ pub fn evaluate_select(x: &[&Tensor], shape: &[usize]) -> Tensor {
 }
 
 pub fn evaluate_reduce(kind: Reduction, x: &[&Tensor], count: usize) -> Option<Tensor> {
-    let (rank, dtype, axes) = (x[0].shape().len() as i64, x[0].dtype(), x[1].ints());
+    let rank = x[0].shape().len() as i64;
+    let dtype = x[0].dtype();
+    let axes = x[1].ints();
     let mut order = (0..rank as usize).collect_vec();
     order.sort_by_key(|&at| axes.iter().any(|axis| axis.rem_euclid(rank) == at as i64));
-    let (rows, run) = (x[0].permute(&order), x[0].len().checked_div(count)?);
+    let rows = x[0].permute(&order);
+    let run = x[0].len().checked_div(count)?;
     let step = match kind {
         _ if run == 0 && !matches!(kind, Reduction::Sum | Reduction::Prod) => return None,
         _ if run == 0 => {
@@ -455,29 +459,19 @@ pub fn evaluate_reduce(kind: Reduction, x: &[&Tensor], count: usize) -> Option<T
     let divisor = if kind == Reduction::Mean { run } else { 1 };
     if dtype.is_float() {
         let total = |row: &[f64]| {
-            Some(
-                row[1..]
-                    .iter()
-                    .try_fold(row[0], |a, &b| on_floats(step, a, b))?
-                    / divisor as f64,
-            )
+            let total = row[1..]
+                .iter()
+                .try_fold(row[0], |a, &b| on_floats(step, a, b))?;
+            Some(total / divisor as f64)
         };
-        return Some(Tensor::from_floats(
-            dtype,
-            &rows
-                .floats()
-                .chunks(run)
-                .map(total)
-                .collect::<Option<Vec<_>>>()?,
-        ));
+        let totals: Option<Vec<_>> = rows.floats().chunks(run).map(total).collect();
+        return Some(Tensor::from_floats(dtype, &totals?));
     }
     let total = |row: &[i128]| {
-        Some(
-            row[1..]
-                .iter()
-                .try_fold(row[0], |a, &b| on_ints(step, a, b))?
-                / divisor as i128,
-        )
+        let total = row[1..]
+            .iter()
+            .try_fold(row[0], |a, &b| on_ints(step, a, b))?;
+        Some(total / divisor as i128)
     };
     let totals = rows
         .wide_ints()

@@ -1,7 +1,8 @@
-//! The ops. Each is defined once: its attributes here, and its facts and value in its family's file.
+//! The ops. Each is defined once: its attributes here, and its facts and value in its family's
+//! file.
 //!
-//! Images are channels-first. An axis may count from the end only where the rank is unknown. Indices, sizes
-//! and axes that are inputs are int64.
+//! Images are channels-first. An axis may count from the end only where the rank is unknown.
+//! Indices, sizes and axes that are inputs are int64.
 
 mod index;
 mod layout;
@@ -40,7 +41,8 @@ pub enum Text {
         /// Which.
         upper: bool,
     },
-    /// Gives the parts, padded along a new last axis, and their numbers. No separator means runs of spaces.
+    /// Gives the parts, padded along a new last axis, and their numbers. No separator means runs of
+    /// spaces.
     Split {
         /// What stands between parts.
         separator: Bytes,
@@ -131,7 +133,8 @@ pub enum Op {
     Concat(i64),
     /// x, \[sizes\]. With no sizes, the parts are equal.
     Split { axis: i64, parts: usize },
-    /// x, starts, ends, steps, each with an element for each axis. Positions are clamped as ONNX does.
+    /// x, starts, ends, steps, each with an element for each axis. Positions are clamped as ONNX
+    /// does.
     Slice(Vec<i64>),
     /// x, all leading then all trailing amounts, \[value\].
     Pad(Border),
@@ -144,11 +147,13 @@ pub enum Op {
     GatherNd(usize),
     /// x, indices of the same rank.
     GatherElements(i64),
-    /// x, indices, updates of the same rank. Updates replace, or are reduced into, elements along axis 0.
+    /// x, indices, updates of the same rank. Updates replace, or are reduced into, elements along
+    /// axis 0.
     Scatter(Option<Reduction>),
     /// x. Gives \[rank, count\].
     NonZero,
-    /// A vector. Gives its values in order of appearance, where each first appears, the inverse, and counts.
+    /// A vector. Gives its values in order of appearance, where each first appears, the inverse,
+    /// and counts.
     Unique,
     /// x, k. Gives sorted values and positions along the last axis; ties keep their order.
     TopK { greatest: bool },
@@ -180,7 +185,8 @@ pub enum Op {
         alpha: Real,
         beta: Real,
     },
-    /// x, \[scales\], \[sizes\], of all four axes. Bilinear, or else nearest with positions rounded down.
+    /// x, \[scales\], \[sizes\], of all four axes. Bilinear, or else nearest with positions rounded
+    /// down.
     Resize {
         linear: bool,
         coordinates: Coordinates,
@@ -189,12 +195,14 @@ pub enum Op {
     DepthToSpace(i64),
     /// x.
     SpaceToDepth(i64),
-    /// boxes, scores, the most for a class, overlap threshold, \[score threshold\]. Gives (batch, class, box) rows.
+    /// boxes, scores, the most for a class, overlap threshold, \[score threshold\]. Gives (batch,
+    /// class, box) rows.
     NonMaxSuppression,
     /// As ONNX has them: x, W, R, \[B\], \[lengths\], \[h\], and for an LSTM \[c\].
     Rnn(Rnn),
 
-    /// length, filler. A list of unwritten elements, which read as the filler's; `None` is an unknown size.
+    /// length, filler. A list of unwritten elements, which read as the filler's; `None` is an
+    /// unknown size.
     ListReserve(Option<Vec<Option<i64>>>),
     /// x, \[lengths\]. Cuts along axis 0: into slices, or into runs of these lengths.
     ListFrom,
@@ -215,8 +223,9 @@ pub enum Op {
 
     /// condition. The first region runs if it holds, or else the second.
     If,
-    /// limit, condition, carried values. Runs while the condition holds, at most `limit` times. The body takes
-    /// the step and the carried values, and gives the condition, the carried values, and values to be stacked.
+    /// limit, condition, carried values. Runs while the condition holds, at most `limit` times. The
+    /// body takes the step and the carried values, and gives the condition, the carried values, and
+    /// values to be stacked.
     Loop,
     /// Any.
     Custom(Rc<Custom>),
@@ -224,22 +233,89 @@ pub enum Op {
     Refused(Option<Rc<Finding>>),
 }
 
+/// What keeps the builder from sharing or moving a node.
+#[derive(PartialEq)]
+enum Effect {
+    None,
+    /// It fails on an index that is out of range, which the loop around it may be there to prevent.
+    MayFail,
+    /// Equal inputs need not give equal outputs.
+    Varies,
+}
+
 type Checked<T> = Result<T, String>;
 type Inputs<'a> = &'a [Rc<Fact>];
 
 impl Op {
+    fn effect(&self) -> Effect {
+        match self {
+            Op::Random { .. } | Op::Custom(_) | Op::Refused(_) => Effect::Varies,
+            Op::Gather(_) | Op::GatherNd(_) | Op::ListGet | Op::ListSet { .. } | Op::ListPop => {
+                Effect::MayFail
+            }
+            Op::Unary(_)
+            | Op::Binary(_)
+            | Op::Select
+            | Op::Cast(_)
+            | Op::Reduce { .. }
+            | Op::ArgReduce { .. }
+            | Op::CumSum { .. }
+            | Op::Softmax { .. }
+            | Op::MatMul
+            | Op::Gemm
+            | Op::Einsum(_)
+            | Op::Determinant
+            | Op::Fourier { .. }
+            | Op::Shape
+            | Op::Reshape { .. }
+            | Op::Transpose(_)
+            | Op::Squeeze(_)
+            | Op::Unsqueeze(_)
+            | Op::Broadcast
+            | Op::Tile
+            | Op::Concat(_)
+            | Op::Split { .. }
+            | Op::Slice(_)
+            | Op::Pad(_)
+            | Op::Range
+            | Op::GatherElements(_)
+            | Op::Scatter(_)
+            | Op::NonZero
+            | Op::Unique
+            | Op::TopK { .. }
+            | Op::ReverseSequence
+            | Op::Lookup(_)
+            | Op::Text(_)
+            | Op::Conv { .. }
+            | Op::ConvTranspose { .. }
+            | Op::Pool { .. }
+            | Op::LayerNorm { .. }
+            | Op::ChannelAffine
+            | Op::Lrn { .. }
+            | Op::Resize { .. }
+            | Op::DepthToSpace(_)
+            | Op::SpaceToDepth(_)
+            | Op::NonMaxSuppression
+            | Op::Rnn(_)
+            | Op::ListReserve(_)
+            | Op::ListFrom
+            | Op::ListStack
+            | Op::ListConcat
+            | Op::ListLength
+            | Op::ListPush
+            | Op::If
+            | Op::Loop => Effect::None,
+        }
+    }
+
     /// Whether equal inputs give equal outputs.
     pub(crate) fn is_pure(&self) -> bool {
-        !matches!(self, Op::Random { .. } | Op::Custom(_) | Op::Refused(_))
+        self.effect() != Effect::Varies
     }
 
     /// Whether it may be moved before a loop that might not run at all.
     pub(crate) fn is_hoistable(&self) -> bool {
-        let may_fail = matches!(
-            self,
-            Op::Gather(_) | Op::GatherNd(_) | Op::ListGet | Op::ListSet { .. } | Op::ListPop
-        );
-        self.is_pure() && !may_fail
+        self.effect() == Effect::None
     }
 
     /// Whether it only gives its input's elements another shape.
@@ -270,9 +346,11 @@ impl Op {
             _ => return,
         };
         let rank = (rank + added) as i64;
-        axes.iter_mut()
-            .filter(|axis| (-rank..0).contains(*axis))
-            .for_each(|axis| *axis += rank);
+        for axis in axes {
+            if (-rank..0).contains(axis) {
+                *axis += rank;
+            }
+        }
     }
 
     /// What is known of the outputs, or why the inputs do not fit. Not for ops with regions.
@@ -295,103 +373,109 @@ impl Op {
                 "a list stands where a tensor belongs, or a tensor where a list does".into(),
             );
         }
-        let mut facts = match self {
-            Op::Split { axis, parts } => layout::split(x, *axis, *parts, s)?,
-            Op::Unique => index::unique(&x[0], s),
-            Op::TopK { .. } => index::top_k(x, s)?,
-            Op::Text(text) => index::text(text, &x[0], s)?,
-            Op::Pool { window, kind } => nn::pool(&x[0], window, *kind, s)?,
-            Op::Rnn(rnn) => nn::rnn(x, rnn, s)?,
-            Op::Custom(custom) => custom
-                .outputs
-                .iter()
-                .map(|&dtype| Fact::new(dtype, None))
-                .collect(),
-            _ => vec![self.infer_one(x, s)?],
-        };
+        let mut facts = self.infer_outputs(x, s)?;
         facts.iter().try_for_each(check_shape)?;
         sizes::track(self, x, &mut facts, s);
         Ok(facts)
     }
 
-    fn infer_one(&self, x: Inputs, s: &mut Symbols) -> Checked<Fact> {
-        match self {
-            Op::Unary(kind) => math::unary(*kind, &x[0]),
-            Op::Binary(kind) => math::binary(*kind, x, s),
-            Op::Select => math::select(x, s),
-            Op::Cast(dtype) => Ok(Fact::new(*dtype, x[0].shape.clone())),
-            Op::Reduce { keep, .. } => math::reduce(x, *keep, s),
-            Op::ArgReduce { axis, .. } => Ok(Fact::new(DType::I64, without_axes(&x[0], &[*axis])?)),
+    fn infer_outputs(&self, x: Inputs, s: &mut Symbols) -> Checked<Vec<Fact>> {
+        let sole = match self {
+            Op::Unary(kind) => math::unary(*kind, &x[0])?,
+            Op::Binary(kind) => math::binary(*kind, x, s)?,
+            Op::Select => math::select(x, s)?,
+            Op::Cast(dtype) => Fact::new(*dtype, x[0].shape.clone()),
+            Op::Reduce { keep, .. } => math::reduce(x, *keep, s)?,
+            Op::ArgReduce { axis, .. } => Fact::new(DType::I64, without_axes(&x[0], &[*axis])?),
             Op::CumSum { axis, .. } | Op::Softmax { axis, .. } | Op::LayerNorm { axis, .. } => {
-                position(&x[0], *axis).map(|_| x[0].outline())
+                position(&x[0], *axis)?;
+                x[0].outline()
             }
-            Op::MatMul => math::matmul(x, s),
-            Op::Gemm => math::gemm(x, s),
-            Op::Einsum(equation) => math::einsum(equation, x, s),
-            Op::Determinant => Ok(Fact::new(x[0].dtype, without_axes(&x[0], &[-2, -1])?)),
-            Op::Fourier { one_sided, .. } => math::fourier(&x[0], *one_sided, s),
+            Op::MatMul => math::matmul(x, s)?,
+            Op::Gemm => math::gemm(x, s)?,
+            Op::Einsum(equation) => math::einsum(equation, x, s)?,
+            Op::Determinant => Fact::new(x[0].dtype, without_axes(&x[0], &[-2, -1])?),
+            Op::Fourier { one_sided, .. } => math::fourier(&x[0], *one_sided, s)?,
             Op::Random { .. }
             | Op::Scatter(_)
             | Op::ReverseSequence
             | Op::ChannelAffine
-            | Op::Lrn { .. } => Ok(x[0].outline()),
+            | Op::Lrn { .. } => x[0].outline(),
 
-            Op::Shape => Ok(Fact::new(
-                DType::I64,
-                vec![s.or_fresh(x[0].rank().map(|rank| Dim::Known(rank as i64)))],
-            )),
-            Op::Reshape { copy } => layout::reshape(x, *copy, s),
-            Op::Transpose(order) => layout::transpose(&x[0], order, s),
-            Op::Squeeze(axes) => layout::squeeze(&x[0], axes),
-            Op::Unsqueeze(axes) => layout::unsqueeze(&x[0], axes),
-            Op::Broadcast => layout::broadcast(x, s),
-            Op::Tile => layout::tile(x, s),
-            Op::Concat(axis) => layout::concat(x, *axis, s),
-            Op::Slice(axes) => layout::slice(x, axes, s),
-            Op::Pad(_) => layout::pad(x, s),
-            Op::Range => index::range(x, s),
+            Op::Shape => {
+                let rank = x[0].rank().map(|rank| Dim::Known(rank as i64));
+                Fact::new(DType::I64, vec![s.or_fresh(rank)])
+            }
+            Op::Reshape { copy } => layout::reshape(x, *copy, s)?,
+            Op::Transpose(order) => layout::transpose(&x[0], order, s)?,
+            Op::Squeeze(axes) => layout::squeeze(&x[0], axes)?,
+            Op::Unsqueeze(axes) => layout::unsqueeze(&x[0], axes)?,
+            Op::Broadcast => layout::broadcast(x, s)?,
+            Op::Tile => layout::tile(x, s)?,
+            Op::Concat(axis) => layout::concat(x, *axis, s)?,
+            Op::Split { axis, parts } => return layout::split(x, *axis, *parts, s),
+            Op::Slice(axes) => layout::slice(x, axes, s)?,
+            Op::Pad(_) => layout::pad(x, s)?,
+            Op::Range => index::range(x, s)?,
 
-            Op::Gather(axis) => index::gather(x, *axis),
-            Op::GatherNd(batch) => index::gather_nd(x, *batch),
-            Op::GatherElements(_) => Ok(Fact::new(x[0].dtype, x[1].shape.clone())),
-            Op::NonZero => Ok(index::non_zero(&x[0], s)),
-            Op::Lookup(keys) => index::lookup(&x[0], keys),
+            Op::Gather(axis) => index::gather(x, *axis)?,
+            Op::GatherNd(batch) => index::gather_nd(x, *batch)?,
+            Op::GatherElements(_) => Fact::new(x[0].dtype, x[1].shape.clone()),
+            Op::NonZero => index::non_zero(&x[0], s),
+            Op::Unique => return Ok(index::unique(&x[0], s)),
+            Op::TopK { .. } => return index::top_k(x, s),
+            Op::Lookup(keys) => index::lookup(&x[0], keys)?,
+            Op::Text(text) => return index::text(text, &x[0], s),
 
-            Op::Conv { window, groups } => nn::conv(x, window, *groups, s),
+            Op::Conv { window, groups } => nn::conv(x, window, *groups, s)?,
             Op::ConvTranspose {
                 window,
                 groups,
                 extra,
-            } => nn::conv_transpose(x, window, *groups, extra, s),
-            Op::Resize { .. } => nn::resize(x, s),
-            Op::DepthToSpace(block) => nn::shuffle(&x[0], *block, true, s),
-            Op::SpaceToDepth(block) => nn::shuffle(&x[0], *block, false, s),
-            Op::NonMaxSuppression => Ok(Fact::new(DType::I64, vec![s.fresh(), Dim::Known(3)])),
-            _ => list::infer(self, x, s),
-        }
+            } => nn::conv_transpose(x, window, *groups, extra, s)?,
+            Op::Pool { window, kind } => return nn::pool(&x[0], window, *kind, s),
+            Op::Resize { .. } => nn::resize(x, s)?,
+            Op::DepthToSpace(block) => nn::shuffle(&x[0], *block, true, s)?,
+            Op::SpaceToDepth(block) => nn::shuffle(&x[0], *block, false, s)?,
+            Op::NonMaxSuppression => Fact::new(DType::I64, vec![s.fresh(), Dim::Known(3)]),
+            Op::Rnn(rnn) => return nn::rnn(x, rnn, s),
+
+            Op::ListReserve(sizes) => list::reserve(x, sizes.as_deref(), s),
+            Op::ListFrom => list::from_tensor(x, s)?,
+            Op::ListStack => list::stack(&x[0], s),
+            Op::ListConcat => list::concat(&x[0], s)?,
+            Op::ListLength => list::length(&x[0], s),
+            Op::ListGet => list::get(&x[0], s),
+            Op::ListSet { grow } => list::set(x, *grow, s)?,
+            Op::ListPush => list::push(x, s)?,
+            Op::ListPop => list::pop(&x[0], s),
+
+            Op::Custom(custom) => {
+                let unknown = |&dtype: &DType| Fact::new(dtype, None);
+                return Ok(custom.outputs.iter().map(unknown).collect());
+            }
+            Op::If | Op::Loop | Op::Refused(_) => {
+                unreachable!("the builder makes the facts of {self:?}")
+            }
+        };
+        Ok(vec![sole])
     }
 
-    /// The outputs for constant inputs, where that is cheap. `facts` are those that [`infer`](Self::infer) gave.
+    /// The outputs for constant inputs, where that is cheap. `facts` are those that
+    /// [`infer`](Self::infer) gave.
     pub(crate) fn evaluate(&self, x: &[&Tensor], facts: &[Fact]) -> Option<Vec<Tensor>> {
-        let sizes = |fact: &Fact| {
-            Some(
-                fact.known_shape()?
-                    .into_iter()
-                    .map(|size| size as usize)
-                    .collect::<Vec<_>>(),
-            )
-        };
         match self {
             Op::Split { axis, .. } => return layout::evaluate_split(x[0], facts, *axis),
             Op::NonZero => return Some(vec![index::evaluate_non_zero(x[0])?]),
             _ => {}
         }
-        let (shape, dtype) = (&sizes(facts.first()?)?[..], facts[0].dtype);
-        // Moving elements is lazy at any size. Computing them is not, and repeating them swells the file.
-        let (count, largest) = (
-            shape.iter().product::<usize>(),
-            x.iter().map(|x| x.len()).max().unwrap_or(0),
-        );
+        let sizes = facts.first()?.known_shape()?;
+        let shape: &Vec<usize> = &sizes.into_iter().map(|size| size as usize).collect();
+        let dtype = facts[0].dtype;
+        // Moving elements is lazy at any size. Computing them is not, and repeating them swells the
+        // file.
+        let count: usize = shape.iter().product();
+        let largest = x.iter().map(|x| x.len()).max().unwrap_or(0);
         let result = match self {
             _ if self.is_reshape() => x[0].clone(),
             Op::Transpose(order) => x[0].permute(order),

@@ -96,13 +96,15 @@ pub struct Rnn {
     pub cell: Cell,
     /// Its direction.
     pub direction: Direction,
-    /// For one direction: the gates', the candidate's and an LSTM's output's; a simple cell has one. `None` is linear.
+    /// For one direction: the gates', the candidate's and an LSTM's output's; a simple cell has
+    /// one. `None` is linear.
     pub activations: Vec<Option<Unary>>,
 }
 
 pub fn conv(x: Inputs, window: &Window, groups: i64, s: &mut Symbols) -> Checked<Fact> {
     let rank = window.size.len() + 2;
-    let (input, kernel) = (ranked(&x[0], rank, s)?, ranked(&x[1], rank, s)?);
+    let input = ranked(&x[0], rank, s)?;
+    let kernel = ranked(&x[1], rank, s)?;
     same_dim(input[1], s.product(&[kernel[1], Dim::Known(groups)]), s)?;
     Ok(Fact::new(
         same_dtype(x)?,
@@ -118,7 +120,8 @@ pub fn conv_transpose(
     s: &mut Symbols,
 ) -> Checked<Fact> {
     let rank = window.size.len() + 2;
-    let (input, kernel) = (ranked(&x[0], rank, s)?, ranked(&x[1], rank, s)?);
+    let input = ranked(&x[0], rank, s)?;
+    let kernel = ranked(&x[1], rank, s)?;
     same_dim(input[1], kernel[0], s)?;
     let mut shape = vec![input[0], s.product(&[kernel[1], Dim::Known(groups)])];
     for (axis, [before, after]) in window.pads.iter().flatten().enumerate() {
@@ -134,20 +137,21 @@ pub fn conv_transpose(
 pub fn pool(x: &Fact, window: &Window, kind: Pooling, s: &mut Symbols) -> Checked<Vec<Fact>> {
     let input = ranked(x, window.size.len() + 2, s)?;
     let shape = [input[..2].to_vec(), window.output(&input[2..], s)?].concat();
-    let positions =
-        (kind == Pooling::MaxWithPosition).then(|| Fact::new(DType::I64, shape.clone()));
-    Ok([Fact::new(x.dtype, shape)]
-        .into_iter()
-        .chain(positions)
-        .collect())
+    let mut outputs = vec![Fact::new(x.dtype, shape.clone())];
+    if kind == Pooling::MaxWithPosition {
+        outputs.push(Fact::new(DType::I64, shape));
+    }
+    Ok(outputs)
 }
 
 pub fn resize(x: Inputs, s: &mut Symbols) -> Checked<Fact> {
     let mut shape = ranked(&x[0], 4, s)?;
-    let (scales, sizes) = (
-        x[1].constant.as_ref().filter(|_| x[1].kind != Kind::Absent),
-        x[2].elements(),
-    );
+    let scales = if x[1].kind == Kind::Absent {
+        None
+    } else {
+        x[1].constant.as_ref()
+    };
+    let sizes = x[2].elements();
     for (axis, size) in shape.iter_mut().enumerate().skip(2) {
         *size = match scales {
             Some(scales) => s.product(&[*size, Dim::Known(scales.ints()[axis])]),
@@ -158,7 +162,8 @@ pub fn resize(x: Inputs, s: &mut Symbols) -> Checked<Fact> {
 }
 
 pub fn shuffle(x: &Fact, block: i64, to_space: bool, s: &mut Symbols) -> Checked<Fact> {
-    let (mut shape, block) = (ranked(x, 4, s)?, [Dim::Known(block); 2]);
+    let mut shape = ranked(x, 4, s)?;
+    let block = [Dim::Known(block); 2];
     for (axis, factors) in [(1, &block[..]), (2, &block[1..]), (3, &block[1..])] {
         shape[axis] = match s.quotient(&[shape[axis]], factors) {
             _ if (axis == 1) != to_space => s.product(&[&[shape[axis]], factors].concat()),
@@ -172,8 +177,9 @@ pub fn shuffle(x: &Fact, block: i64, to_space: bool, s: &mut Symbols) -> Checked
 }
 
 pub fn rnn(x: Inputs, rnn: &Rnn, s: &mut Symbols) -> Checked<Vec<Fact>> {
-    let [input, kernel, recurrent] = [0, 1, 2].map(|at| ranked(&x[at], 3, s));
-    let (input, kernel, recurrent) = (input?, kernel?, recurrent?);
+    let input = ranked(&x[0], 3, s)?;
+    let kernel = ranked(&x[1], 3, s)?;
+    let recurrent = ranked(&x[2], 3, s)?;
     same_dim(input[2], kernel[2], s)?;
     let state = vec![recurrent[0], input[1], recurrent[2]];
     let sequence = [&input[..1], &state].concat();

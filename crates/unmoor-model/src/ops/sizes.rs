@@ -1,5 +1,5 @@
-//! Follows sizes from shapes through the arithmetic that models do on them, so that a shape which is taken
-//! apart and put together again is still known.
+//! Follows sizes from shapes through the arithmetic that models do on them, so that a shape which
+//! is taken apart and put together again is still known.
 
 use unmoor_graph::{DType, Dim, Fact, Symbols};
 
@@ -33,7 +33,7 @@ pub fn track(op: &Op, x: Inputs, outputs: &mut [Fact], s: &mut Symbols) {
             .take(count)
             .map(|element| element.filter(fits))
             .collect();
-        fact.sizes = Some(own).filter(|own| own.len() == count);
+        fact.sizes = (own.len() == count).then_some(own);
     }
 }
 
@@ -70,14 +70,9 @@ fn elements(op: &Op, x: Inputs, s: &mut Symbols) -> Option<Elements> {
             kind: Reduction::Prod,
             ..
         } if x[1].constant.is_some() => {
-            vec![Some(
-                s.product(
-                    &first
-                        .into_iter()
-                        .map(|size| size.filter(is_size))
-                        .collect::<Option<Vec<_>>>()?,
-                ),
-            )]
+            let sizes: Option<Vec<_>> =
+                first.into_iter().map(|size| size.filter(is_size)).collect();
+            vec![Some(s.product(&sizes?))]
         }
         Op::Binary(kind) => {
             let second = x[1].elements()?;
@@ -86,16 +81,12 @@ fn elements(op: &Op, x: Inputs, s: &mut Symbols) -> Option<Elements> {
             } else {
                 first.len()
             };
-            (0..count)
-                .map(|at| {
-                    combine(
-                        *kind,
-                        first[at % first.len()]?,
-                        second[at % second.len()]?,
-                        s,
-                    )
-                })
-                .collect()
+            let element = |at: usize| {
+                let a = first[at % first.len()]?;
+                let b = second[at % second.len()]?;
+                combine(*kind, a, b, s)
+            };
+            (0..count).map(element).collect()
         }
         _ => return None,
     })
@@ -112,13 +103,7 @@ fn combine(kind: Binary, a: Dim, b: Dim, s: &mut Symbols) -> Option<Dim> {
         (Binary::Min | Binary::Max, ..) if a == b => Some(a),
         _ if !is_size(&a) || !is_size(&b) => None,
         // Large numbers are no sizes, and may be meant to overflow.
-        _ if a
-            .known()
-            .or(b.known())
-            .is_some_and(|number| number > 1 << 24) =>
-        {
-            None
-        }
+        (_, Dim::Known(number), _) | (_, _, Dim::Known(number)) if number > 1 << 24 => None,
         (Binary::Add, ..) => Some(s.sum(&[a, b])),
         (Binary::Mul, ..) => Some(s.product(&[a, b])),
         (Binary::Div, ..) => Some(s.quotient(&[a], &[b]).unwrap_or_else(|| s.fresh())),

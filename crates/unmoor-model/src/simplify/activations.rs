@@ -52,15 +52,12 @@ fn lines<'b>(value: Expr<'b>) -> impl Iterator<Item = Line<'b>> + Clone {
             shift: scale * plus + shift,
         })
     };
-    std::iter::successors(
-        Some(Line {
-            of: value,
-            scale: 1.0,
-            shift: 0.0,
-        }),
-        back,
-    )
-    .take(MAX_STEPS + 1)
+    let itself = Line {
+        of: value,
+        scale: 1.0,
+        shift: 0.0,
+    };
+    std::iter::successors(Some(itself), back).take(MAX_STEPS + 1)
 }
 
 /// The ways to read a value as a multiple of an earlier one.
@@ -91,31 +88,33 @@ fn real(number: f64) -> Real {
     (number as f32).into()
 }
 
-fn clip(value: Expr) -> Option<Expr> {
-    fn bounded(value: Expr, kind: Binary) -> Option<(Expr, f64)> {
-        let relu = value
-            .unary_of(Unary::Relu)
-            .filter(|_| kind == Binary::Max)
-            .map(|x| (x, 0.0));
-        relu.or_else(|| {
-            value
-                .either_of(kind)
-                .find_map(|(x, bound)| Some((x, scalar(bound)?)))
-        })
+/// The operand and the bound, if a value is the minimum or maximum with a number.
+fn bounded(value: Expr, kind: Binary) -> Option<(Expr, f64)> {
+    if kind == Binary::Max
+        && let Some(x) = value.unary_of(Unary::Relu)
+    {
+        return Some((x, 0.0));
     }
-    let capped_last = bounded(value, Binary::Min)
-        .and_then(|(inner, max)| Some((bounded(inner, Binary::Max)?, max)));
-    let floored_last = || {
-        bounded(value, Binary::Max)
-            .and_then(|(inner, min)| bounded(inner, Binary::Min).map(|(x, max)| ((x, min), max)))
+    value
+        .either_of(kind)
+        .find_map(|(x, bound)| Some((x, scalar(bound)?)))
+}
+
+/// A minimum and a maximum with numbers, in either order.
+fn clip(value: Expr) -> Option<Expr> {
+    let (x, min, max) = if let Some((inner, max)) = bounded(value, Binary::Min) {
+        let (x, min) = bounded(inner, Binary::Max)?;
+        (x, min, max)
+    } else {
+        let (inner, min) = bounded(value, Binary::Max)?;
+        let (x, max) = bounded(inner, Binary::Min)?;
+        (x, min, max)
     };
-    let ((x, min), max) = capped_last.or_else(floored_last)?;
-    (min <= max).then(|| {
-        x.unary(Unary::Clip {
-            min: real(min),
-            max: real(max),
-        })
-    })
+    let clip = Unary::Clip {
+        min: real(min),
+        max: real(max),
+    };
+    (min <= max).then(|| x.unary(clip))
 }
 
 /// `clip(line(x), 0, top) / top`.
@@ -128,10 +127,8 @@ fn hard_sigmoid(value: Expr) -> Option<Expr> {
             .take(3)
             .last()
             .filter(|line| line.shift != 0.0)?;
-        let (slope, offset) = (
-            real(line.scale * clipped.scale),
-            real(line.shift * clipped.scale),
-        );
+        let slope = real(line.scale * clipped.scale);
+        let offset = real(line.shift * clipped.scale);
         (min == 0.0 && is_close(f64::from(max.0) * clipped.scale, 1.0))
             .then(|| line.of.unary(Unary::HardSigmoid { slope, offset }))
     })
@@ -139,42 +136,41 @@ fn hard_sigmoid(value: Expr) -> Option<Expr> {
 
 /// `x * gate(x)`, with constant factors anywhere.
 fn gated(value: Expr) -> Option<Expr> {
-    multiples(value).find_map(|product| {
-        let mut pairs = product
-            .of
-            .either_of(Binary::Mul)
-            .flat_map(|(x, gate)| multiples(x).cartesian_product(lines(gate)));
-        pairs.find_map(|(x, gate)| {
-            let factor = product.scale * x.scale;
-            let is_gate = |scale: f64, shift: f64| {
-                is_close(factor * gate.scale, scale) && is_close(factor * gate.shift, shift)
-            };
-            let (Op::Unary(function), x) = (gate.of.op()?, x.of) else {
-                return None;
-            };
-            let takes = |scale, shift| is_line(gate.of.input(0), x, scale, shift);
-            let fused = match function {
-                Unary::Erf if is_gate(0.5, 0.5) && takes(FRAC_1_SQRT_2, 0.0) => Unary::Gelu,
-                Unary::Erfc if is_gate(0.5, 0.0) && takes(-FRAC_1_SQRT_2, 0.0) => Unary::Gelu,
-                Unary::Tanh if is_gate(0.5, 0.5) && is_gelu_cubic(gate.of.input(0), x) => {
-                    Unary::GeluTanh
+    for product in multiples(value) {
+        for (x, gate) in product.of.either_of(Binary::Mul) {
+            for (x, gate) in multiples(x).cartesian_product(lines(gate)) {
+                if let Some(fused) = gated_by(x.of, gate, product.scale * x.scale) {
+                    return Some(x.of.unary(fused));
                 }
-                Unary::Clip { min, max }
-                    if (min.0, max.0) == (0.0, 6.0)
-                        && is_gate(1.0 / 6.0, 0.0)
-                        && takes(1.0, 3.0) =>
-                {
-                    Unary::HardSwish
-                }
-                Unary::HardSigmoid { slope, offset } if is_gate(1.0, 0.0) => {
-                    let (slope, offset) = (f64::from(slope.0), f64::from(offset.0));
-                    takes(1.0 / 6.0 / slope, (0.5 - offset) / slope).then_some(Unary::HardSwish)?
-                }
-                _ => return None,
-            };
-            Some(x.unary(fused))
-        })
-    })
+            }
+        }
+    }
+    None
+}
+
+/// The activation of `x` that `factor * x * gate` is.
+fn gated_by(x: Expr, gate: Line, factor: f64) -> Option<Unary> {
+    let Op::Unary(function) = gate.of.op()? else {
+        return None;
+    };
+    let argument = gate.of.input(0);
+    let is_gate =
+        |scale, shift| is_close(factor * gate.scale, scale) && is_close(factor * gate.shift, shift);
+    let takes = |scale, shift| is_line(argument, x, scale, shift);
+    match function {
+        Unary::Erf if is_gate(0.5, 0.5) && takes(FRAC_1_SQRT_2, 0.0) => Some(Unary::Gelu),
+        Unary::Erfc if is_gate(0.5, 0.0) && takes(-FRAC_1_SQRT_2, 0.0) => Some(Unary::Gelu),
+        Unary::Tanh if is_gate(0.5, 0.5) && is_gelu_cubic(argument, x) => Some(Unary::GeluTanh),
+        Unary::Clip { min, max } if min == 0.0 && max == 6.0 && is_gate(1.0 / 6.0, 0.0) => {
+            takes(1.0, 3.0).then_some(Unary::HardSwish)
+        }
+        Unary::HardSigmoid { slope, offset } if is_gate(1.0, 0.0) => {
+            let slope = f64::from(slope.0);
+            let shift = (0.5 - f64::from(offset.0)) / slope;
+            takes(1.0 / 6.0 / slope, shift).then_some(Unary::HardSwish)
+        }
+        _ => None,
+    }
 }
 
 /// Whether `value = sqrt(2 / pi) * (x + 0.044715 * x ** 3)`.

@@ -1,4 +1,5 @@
-//! Reads a value in a loop body as a sum of matrix products, however it was split, sliced and added up.
+//! Reads a value in a loop body as a sum of matrix products, however it was split, sliced and added
+//! up.
 
 use std::ops::Range;
 
@@ -9,7 +10,8 @@ use crate::ops::{Binary, Op, slice_range};
 /// How many ops deep a sum is followed.
 const MAX_DEPTH: usize = 8;
 
-/// `sum(operand @ weights) + sum(biases) + sum(others)`, a matrix. Weights and biases come from outside the loop.
+/// `sum(operand @ weights) + sum(biases) + sum(others)`, a matrix. Weights and biases come from
+/// outside the loop.
 #[derive(Default)]
 pub(super) struct Affine<'b> {
     pub products: Vec<(Expr<'b>, Expr<'b>)>,
@@ -26,13 +28,11 @@ impl<'b> Affine<'b> {
 
     /// Takes out the sole product whose operand passes a test.
     pub fn take(&mut self, is_wanted: impl Fn(Expr<'b>) -> bool) -> Option<(Expr<'b>, Expr<'b>)> {
-        Some(
-            self.products.remove(
-                self.products
-                    .iter()
-                    .position(|(operand, _)| is_wanted(*operand))?,
-            ),
-        )
+        let position = self
+            .products
+            .iter()
+            .position(|&(operand, _)| is_wanted(operand))?;
+        Some(self.products.remove(position))
     }
 
     /// The sum of the biases, with an element for each column of `like`, if nothing else is left.
@@ -42,6 +42,22 @@ impl<'b> Affine<'b> {
             .then(|| self.biases.into_iter().fold(zeros, |sum, bias| sum + bias))
     }
 
+    /// Adds `x @ weights`. If `x` is joined from parts, each part has its own rows of the weights.
+    fn add_product(&mut self, x: Expr<'b>, weights: Expr<'b>) -> Option<()> {
+        let Some(joined) = x.def().filter(|def| def.node.op == Op::Concat(1)) else {
+            x.known_size(1).or(weights.known_size(0))?;
+            self.products.push((x, weights));
+            return Some(());
+        };
+        let mut row = 0;
+        for part in joined.inputs() {
+            let end = row + part.known_size(1)?;
+            self.products.push((part, weights.slice(0, row, end)));
+            row = end;
+        }
+        Some(())
+    }
+
     fn add(
         &mut self,
         value: Expr<'b>,
@@ -49,7 +65,8 @@ impl<'b> Affine<'b> {
         around: &Loop,
         depth: usize,
     ) -> Option<()> {
-        let (width, depth) = (value.known_size(-1), depth.checked_sub(1)?);
+        let width = value.known_size(-1);
+        let depth = depth.checked_sub(1)?;
         if around.is_outside(value) {
             let count = value.fact().known_shape()?.iter().product::<i64>();
             let bias = if count == 1 {
@@ -60,13 +77,21 @@ impl<'b> Affine<'b> {
             return (count == 1 || Some(count) == width).then(|| self.biases.push(bias));
         }
         let shifted = |by: i64| columns.start + by..columns.end + by;
-        let (applied, position) = value.source().filter(|_| value.rank() == Some(2))?;
+        if value.rank() != Some(2) {
+            return None;
+        }
+        let (applied, position) = value.source()?;
         let inputs = applied.inputs();
         match &applied.node.op {
-            Op::Binary(Binary::Add) => inputs.iter().try_for_each(|&term| {
-                let fits = around.is_outside(term) || term.known_size(-1) == width;
-                self.add(Some(term).filter(|_| fits)?, columns.clone(), around, depth)
-            }),
+            Op::Binary(Binary::Add) => {
+                for term in inputs {
+                    if !around.is_outside(term) && term.known_size(-1) != width {
+                        return None;
+                    }
+                    self.add(term, columns.clone(), around, depth)?;
+                }
+                Some(())
+            }
             Op::Split { axis: 1, .. } => {
                 let before = applied.outputs()[..position]
                     .iter()
@@ -85,19 +110,7 @@ impl<'b> Affine<'b> {
                 self.add(inputs[0], shifted(start), around, depth)
             }
             Op::MatMul if around.is_outside(inputs[1]) => {
-                let joined = inputs[0]
-                    .def()
-                    .filter(|joined| joined.node.op == Op::Concat(1));
-                let (weights, mut row) = (inputs[1].slice(1, columns.start, columns.end), 0);
-                for operand in joined.map_or(vec![inputs[0]], |joined| joined.inputs()) {
-                    let end = row
-                        + operand
-                            .known_size(1)
-                            .or(weights.known_size(0).filter(|_| operand == inputs[0]))?;
-                    self.products.push((operand, weights.slice(0, row, end)));
-                    row = end;
-                }
-                Some(())
+                self.add_product(inputs[0], inputs[1].slice(1, columns.start, columns.end))
             }
             _ => (columns == (0..width?)).then(|| self.others.push(value)),
         }

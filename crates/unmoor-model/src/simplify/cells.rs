@@ -53,7 +53,8 @@ impl<'b> Matcher<'_, 'b> {
         recurrent_kernel: Expr<'b>,
     ) -> Option<Gate<'b>> {
         let (element, kernel) = sum.take(|operand| self.sequence_of(operand).is_some())?;
-        let (x, bias) = (self.sequence_of(element)?, sum.into_bias(kernel)?);
+        let x = self.sequence_of(element)?;
+        let bias = sum.into_bias(kernel)?;
         let is_square = recurrent_kernel.dim(1) == self.h.dim(1) && kernel.dim(1) == self.h.dim(1);
         is_square.then_some(Gate {
             activation,
@@ -86,20 +87,19 @@ impl<'b> Matcher<'_, 'b> {
         let (forget, added) = new_c
             .either_of(Binary::Add)
             .find_map(|(kept, added)| Some((self.gate(kept.cofactor(c)?)?, added)))?;
-        let pairs = added
+        let (input, candidate) = added
             .either_of(Binary::Mul)
-            .filter_map(|(input, candidate)| self.gate(input).zip(self.gate(candidate)));
-        let (input, candidate) = pairs
-            .into_iter()
+            .filter_map(|(input, candidate)| self.gate(input).zip(self.gate(candidate)))
             .find(|(input, _)| input.activation == forget.activation)?;
         let output = self
             .gate(output)
             .filter(|output| output.activation == forget.activation)?;
-        let activations = vec![
-            forget.activation,
-            candidate.activation,
-            activated(squashed).0.filter(|_| squashed != new_c),
-        ];
+        let squashing = if squashed == new_c {
+            None
+        } else {
+            activated(squashed).0
+        };
+        let activations = vec![forget.activation, candidate.activation, squashing];
         assemble(Cell::Lstm, activations, &[input, output, forget, candidate])
     }
 
@@ -113,12 +113,10 @@ impl<'b> Matcher<'_, 'b> {
                 .binary_of(Binary::Sub)
                 .is_some_and(|(one, z)| one.is_all(1.0) && z == update)
         };
-        let (activation, argument) = activated(
-            added
-                .either_of(Binary::Mul)
-                .find(|&(rest, _)| is_rest(rest))?
-                .1,
-        );
+        let (_, candidate) = added
+            .either_of(Binary::Mul)
+            .find(|&(rest, _)| is_rest(rest))?;
+        let (activation, argument) = activated(candidate);
         let mut sum = Affine::of(argument, self.around)?;
         let (reset, candidate) = match sum.others.pop() {
             // reset * (h @ recurrent_kernel + recurrent_bias)
@@ -129,21 +127,15 @@ impl<'b> Matcher<'_, 'b> {
                         let (_, kernel) = inner.take(|operand| operand == self.h)?;
                         Some((self.gate(reset)?, kernel, inner.into_bias(kernel)?))
                     })?;
-                (
-                    reset,
-                    Gate {
-                        recurrent_bias: Some(bias),
-                        ..self.finish(activation, sum, kernel)?
-                    },
-                )
+                let mut candidate = self.finish(activation, sum, kernel)?;
+                candidate.recurrent_bias = Some(bias);
+                (reset, candidate)
             }
             // (reset * h) @ recurrent_kernel
             None => {
                 let (operand, kernel) = sum.take(|operand| operand.cofactor(self.h).is_some())?;
-                (
-                    self.gate(operand.cofactor(self.h)?)?,
-                    self.finish(activation, sum, kernel)?,
-                )
+                let reset = self.gate(operand.cofactor(self.h)?)?;
+                (reset, self.finish(activation, sum, kernel)?)
             }
         };
         let update = self

@@ -9,7 +9,12 @@ pub(super) fn fuse(value: Expr) -> Option<Expr> {
     if value.dtype() != DType::F32 {
         return None;
     }
-    let (x, mean, factor, offset) = centred_first(value).or_else(|| scaled_first(value))?;
+    let Parts {
+        x,
+        mean,
+        factor,
+        offset,
+    } = centred_first(value).or_else(|| scaled_first(value))?;
     let (inverse, scale) = match factor
         .either_of(Binary::Mul)
         .find(|(_, scale)| scale.constant().is_some())
@@ -21,10 +26,8 @@ pub(super) fn fuse(value: Expr) -> Option<Expr> {
         .unary_of(Unary::Rsqrt)?
         .either_of(Binary::Add)
         .find_map(|(v, e)| Some((v, e.number()?)))?;
-    let (axes, (deviation, again)) = (
-        trailing_mean(mean, x)?,
-        averaged(variance)?.binary_of(Binary::Mul)?,
-    );
+    let axes = trailing_mean(mean, x)?;
+    let (deviation, again) = averaged(variance)?.binary_of(Binary::Mul)?;
     let is_deviation = deviation == again && deviation.binary_of(Binary::Sub) == Some((x, mean));
     if !is_deviation
         || trailing_mean(variance, variance.input(0)) != Some(axes)
@@ -48,8 +51,13 @@ pub(super) fn fuse(value: Expr) -> Option<Expr> {
     Some(offset.map_or(scaled, |offset| scaled + offset))
 }
 
-/// x, its mean, the factor, and the offset.
-type Parts<'b> = (Expr<'b>, Expr<'b>, Expr<'b>, Option<Expr<'b>>);
+/// `(x - mean) * factor + offset`.
+struct Parts<'b> {
+    x: Expr<'b>,
+    mean: Expr<'b>,
+    factor: Expr<'b>,
+    offset: Option<Expr<'b>>,
+}
 
 /// `(x - mean) * factor` or `(x - mean) / sqrt(...)`.
 fn centred_first(value: Expr) -> Option<Parts> {
@@ -60,9 +68,13 @@ fn centred_first(value: Expr) -> Option<Parts> {
         .into_iter()
         .chain(value.either_of(Binary::Mul))
         .find_map(|(centred, factor)| {
-            centred
-                .binary_of(Binary::Sub)
-                .map(|(x, mean)| (x, mean, factor, None))
+            let (x, mean) = centred.binary_of(Binary::Sub)?;
+            Some(Parts {
+                x,
+                mean,
+                factor,
+                offset: None,
+            })
         })
 }
 
@@ -83,24 +95,34 @@ fn scaled_first(value: Expr) -> Option<Parts> {
         let (mean, offset) = subtracted
             .or_else(added)
             .or_else(|| Some((negated(rest)?, None)))?;
-        Some((x, mean, factor, offset))
+        Some(Parts {
+            x,
+            mean,
+            factor,
+            offset,
+        })
     })
 }
 
 fn averaged(value: Expr) -> Option<Expr> {
-    (value.op()?
-        == Op::Reduce {
-            kind: Reduction::Mean,
-            keep: true,
-        })
-    .then(|| value.input(0))
+    value.operand_if(|op| {
+        matches!(
+            op,
+            Op::Reduce {
+                kind: Reduction::Mean,
+                keep: true
+            }
+        )
+    })
 }
 
 /// Over how many last axes of `x` a value is the mean.
 fn trailing_mean(value: Expr, x: Expr) -> Option<i64> {
-    let axes = averaged(value)
-        .filter(|&operand| operand == x)
-        .and_then(|_| value.input(1).fact().ints())?;
-    let (rank, count) = (x.rank()? as i64, axes.len() as i64);
+    if averaged(value)? != x {
+        return None;
+    }
+    let axes = value.input(1).fact().ints()?;
+    let rank = x.rank()? as i64;
+    let count = axes.len() as i64;
     (count > 0 && axes.into_iter().eq(rank - count..rank)).then_some(count)
 }

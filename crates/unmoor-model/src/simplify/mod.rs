@@ -1,5 +1,5 @@
-//! Passes that help whatever the model is written as. Folding, sharing and dead code need none: the builder
-//! and the rewriter see to them.
+//! Passes that help whatever the model is written as. Folding, sharing and dead code need none: the
+//! builder and the rewriter see to them.
 
 mod activations;
 mod affine;

@@ -1,4 +1,5 @@
-//! Turns a loop that is a recurrent layer into the native op. A loop that differs in any way stays a loop.
+//! Turns a loop that is a recurrent layer into the native op. A loop that differs in any way stays
+//! a loop.
 
 use itertools::Itertools;
 use unmoor_graph::{DType, Dim};
@@ -63,13 +64,11 @@ pub(super) fn raise<'b>(applied: &Applied<'b>) -> Option<Vec<Expr<'b>>> {
         .all_equal_value()
         .ok()?;
     let (states, (recurrence, x)) = find_cell(&old, &next)?;
-    let (matcher, new_h) = (
-        Matcher {
-            around: &old,
-            h: old.carried[states[0]],
-        },
-        next[states[0]].new,
-    );
+    let matcher = Matcher {
+        around: &old,
+        h: old.carried[states[0]],
+    };
+    let new_h = next[states[0]].new;
 
     let cut = |sequence: Expr<'b>| sequence.slice(0, 0, old.limit);
     let mask = match condition {
@@ -102,13 +101,14 @@ pub(super) fn raise<'b>(applied: &Applied<'b>) -> Option<Vec<Expr<'b>>> {
             .iter()
             .position(|&next| next == value)
             .filter(|&at| next[at].new == new_h);
-        let zeroed = Masked::of(value, |value| value.is_all(0.0));
-        match held {
-            Some(at) => Some(unrolled.holding(old.initial[at])),
-            None => mask
-                .filter(|_| zeroed.new == new_h && zeroed.condition() == condition)
-                .map(|mask| unrolled.zeroed(mask)),
+        if let Some(at) = held {
+            return Some(unrolled.holding(old.initial[at]));
         }
+        let zeroed = Masked::of(value, |value| value.is_all(0.0));
+        if zeroed.new != new_h || zeroed.condition() != condition {
+            return None;
+        }
+        Some(unrolled.zeroed(mask?))
     };
     let last = |at: usize| match states.iter().position(|&state| state == at) {
         Some(state) => Some(unrolled.states[state]),
@@ -120,27 +120,22 @@ pub(super) fn raise<'b>(applied: &Applied<'b>) -> Option<Vec<Expr<'b>>> {
         .collect()
 }
 
-/// The step that the loop takes, with the positions of h and of an LSTM's c among the carried values.
+/// The step that the loop takes, with the positions of h and of an LSTM's c among the carried
+/// values.
 fn find_cell<'b>(old: &Loop<'b>, next: &[Masked<'b>]) -> Option<(Vec<usize>, Found<'b>)> {
     (0..next.len()).find_map(|h| {
-        let (matcher, new_h) = (
-            Matcher {
-                around: old,
-                h: old.carried[h],
-            },
-            next[h].new,
-        );
+        let matcher = Matcher {
+            around: old,
+            h: old.carried[h],
+        };
+        let new_h = next[h].new;
         let lstm = |c: usize| {
-            Some((
-                vec![h, c],
-                matcher.lstm(new_h, old.carried[c], next[c].new)?,
-            ))
+            let found = matcher.lstm(new_h, old.carried[c], next[c].new)?;
+            Some((vec![h, c], found))
         };
         let single = || {
-            Some((
-                vec![h],
-                matcher.gru(new_h).or_else(|| matcher.simple(new_h))?,
-            ))
+            let found = matcher.gru(new_h).or_else(|| matcher.simple(new_h))?;
+            Some((vec![h], found))
         };
         (0..next.len()).find_map(lstm).or_else(single)
     })
@@ -148,15 +143,13 @@ fn find_cell<'b>(old: &Loop<'b>, next: &[Masked<'b>]) -> Option<(Vec<usize>, Fou
 
 /// The \[time, batch\] values of a condition that has one element for each row of the batch.
 fn whole_mask<'b>(mut condition: Expr<'b>, matcher: &Matcher<'_, 'b>) -> Option<Expr<'b>> {
-    let spreads = |value: Expr| {
-        value.op() == Some(Op::Tile)
-            && value
-                .input(1)
-                .fact()
-                .elements()
-                .is_some_and(|times| times[0] == Some(Dim::ONE))
+    let keeps_rows = |times: Expr| {
+        times
+            .fact()
+            .elements()
+            .is_some_and(|times| times[0] == Some(Dim::ONE))
     };
-    if spreads(condition) {
+    if condition.op() == Some(Op::Tile) && keeps_rows(condition.input(1)) {
         condition = condition.input(0);
     }
     if condition.rank() != Some(2) || condition.dim(1) != Some(Dim::ONE) {

@@ -1,4 +1,5 @@
-//! Respells what the target opset or onnxruntime lacks. It changes no meaning, or warns where it must.
+//! Respells what the target opset or onnxruntime lacks. It changes no meaning, or warns where it
+//! must.
 
 mod dtypes;
 mod respell;
@@ -21,11 +22,71 @@ fn first_opset(applied: &Applied) -> i64 {
             19
         }
         Op::Binary(Binary::Join) | Op::Text(Text::Split { .. } | Text::Matches(_)) => 20,
-        _ => 0,
+        Op::Unary(_)
+        | Op::Binary(_)
+        | Op::Select
+        | Op::Cast(_)
+        | Op::Reduce { .. }
+        | Op::ArgReduce { .. }
+        | Op::CumSum { .. }
+        | Op::Softmax { .. }
+        | Op::MatMul
+        | Op::Gemm
+        | Op::Einsum(_)
+        | Op::Determinant
+        | Op::Fourier { .. }
+        | Op::Random { .. }
+        | Op::Shape
+        | Op::Reshape { .. }
+        | Op::Transpose(_)
+        | Op::Squeeze(_)
+        | Op::Unsqueeze(_)
+        | Op::Broadcast
+        | Op::Tile
+        | Op::Concat(_)
+        | Op::Split { .. }
+        | Op::Slice(_)
+        | Op::Pad(_)
+        | Op::Range
+        | Op::Gather(_)
+        | Op::GatherNd(_)
+        | Op::GatherElements(_)
+        | Op::Scatter(None)
+        | Op::NonZero
+        | Op::Unique
+        | Op::TopK { .. }
+        | Op::ReverseSequence
+        | Op::Lookup(_)
+        | Op::Text(Text::Case { .. })
+        | Op::Conv { .. }
+        | Op::ConvTranspose { .. }
+        | Op::Pool { .. }
+        | Op::LayerNorm { .. }
+        | Op::ChannelAffine
+        | Op::Lrn { .. }
+        | Op::Resize { .. }
+        | Op::DepthToSpace(_)
+        | Op::SpaceToDepth(_)
+        | Op::NonMaxSuppression
+        | Op::Rnn(_)
+        | Op::ListReserve(_)
+        | Op::ListFrom
+        | Op::ListStack
+        | Op::ListConcat
+        | Op::ListLength
+        | Op::ListGet
+        | Op::ListSet { .. }
+        | Op::ListPush
+        | Op::ListPop
+        | Op::If
+        | Op::Loop
+        | Op::Custom(_)
+        | Op::Refused(_) => 0,
     }
 }
 
-/// The opset that was asked for if the model fits it, or else the usual one or the first that it fits.
+/// The opset that was asked for if the model fits it, or else the usual one or the first that it
+/// fits.
 pub fn choose_opset(model: &Model, asked: Option<i64>, usual: i64) -> Result<i64, Vec<Finding>> {
     let needs: Vec<_> = model
         .live()
@@ -34,18 +95,20 @@ pub fn choose_opset(model: &Model, asked: Option<i64>, usual: i64) -> Result<i64
         .map(|node| (first_opset(&node), node))
         .collect();
     let needed = needs.iter().map(|&(opset, _)| opset).max().unwrap_or(0);
-    match asked {
-        None => Ok(needed.max(usual)),
-        Some(asked) if asked >= needed => Ok(asked),
-        Some(asked) => {
-            Err(Finding::merge(needs.iter().filter(|(opset, _)| *opset > asked).map(|(opset, applied)| {
-                let cause =
-                    format!("ONNX can express this from opset {opset} on, and opset {asked} was asked for");
-                Finding::new(Code::NeedsOpset, cause, format!("Pass --opset {needed}, or leave --opset out."))
-                    .at_node(&applied.node.origin)
-            })))
-        }
+    let Some(asked) = asked else {
+        return Ok(needed.max(usual));
+    };
+    if asked >= needed {
+        return Ok(asked);
     }
+    let refusal = |(opset, applied): &(i64, Applied)| {
+        let cause =
+            format!("ONNX can express this from opset {opset} on, and opset {asked} was asked for");
+        let advice = format!("Pass --opset {needed}, or leave --opset out.");
+        Finding::new(Code::NeedsOpset, cause, advice).at_node(&applied.node.origin)
+    };
+    let too_new = needs.iter().filter(|(opset, _)| *opset > asked);
+    Err(Finding::merge(too_new.map(refusal)))
 }
 
 pub fn legalize(model: &mut Model, opset: i64) {

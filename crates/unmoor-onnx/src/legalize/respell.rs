@@ -8,15 +8,16 @@ use unmoor_model::ops::{Binary, Op, Reduction, Unary};
 
 /// Of two operands, the one that is a single known string, after the other.
 pub(super) fn known_string<'b>(x: &[Expr<'b>]) -> Option<(Expr<'b>, Tensor)> {
-    [(x[0], x[1]), (x[1], x[0])]
+    let orders = [(x[0], x[1]), (x[1], x[0])];
+    orders
         .into_iter()
-        .find_map(|(other, known)| {
-            Some((other, known.constant().filter(|_| known.rank() == Some(0))?))
-        })
+        .filter(|(_, known)| known.rank() == Some(0))
+        .find_map(|(other, known)| Some((other, known.constant()?)))
 }
 
 pub(super) fn respell(value: Expr, opset: i64) -> Option<Expr> {
-    let (b, applied) = (value.builder(), value.def()?);
+    let b = value.builder();
+    let applied = value.def()?;
     let inputs = applied.inputs();
     let x = *inputs.first()?;
     Some(match applied.node.op {
@@ -36,9 +37,10 @@ pub(super) fn respell(value: Expr, opset: i64) -> Option<Expr> {
             })
         }
         Op::Binary(Binary::FloorMod) if x.dtype().is_float() => {
-            let (rest, divisor) = (x.binary(Binary::TruncMod, inputs[1]), inputs[1]);
-            (!rest.equal(0) & rest.less(0).binary(Binary::Xor, divisor.less(0)))
-                .select(rest + divisor, rest)
+            let divisor = inputs[1];
+            let rest = x.binary(Binary::TruncMod, divisor);
+            let has_other_sign = !rest.equal(0) & rest.less(0).binary(Binary::Xor, divisor.less(0));
+            has_other_sign.select(rest + divisor, rest)
         }
         // onnxruntime takes this remainder in float64, which cannot hold every int64.
         Op::Binary(Binary::TruncMod) if x.dtype().is_integer() => x - x / inputs[1] * inputs[1],
@@ -46,7 +48,8 @@ pub(super) fn respell(value: Expr, opset: i64) -> Option<Expr> {
             let (other, known) = known_string(&inputs)?;
             other.position_in(&known.reshape(&[1])).equal(0)
         }
-        // onnxruntime copies only the first string of each slice, so strings are gathered one by one.
+        // onnxruntime copies only the first string of each slice, so strings are gathered one by
+        // one.
         Op::Gather(axis) if x.dtype() == DType::Str && x.rank() != Some(axis as usize + 1) => {
             x.flatten().gather(
                 x.count().range().reshape(x.shape()).gather(inputs[1], axis),
@@ -90,7 +93,8 @@ pub(super) fn respell(value: Expr, opset: i64) -> Option<Expr> {
     })
 }
 
-/// onnxruntime sums integers in float64, and saturates. Halves of 32 bits lose nothing, and wrap as they should.
+/// onnxruntime sums integers in float64, and saturates. Halves of 32 bits lose nothing, and wrap as
+/// they should.
 fn exact_sum<'b>(x: Expr<'b>, axes: Expr<'b>, keep: bool) -> Expr<'b> {
     let sum = |x: Expr<'b>| x.reduce_along(Reduction::Sum, axes, keep);
     let source = if matches!(x.op(), Some(Op::Cast(_))) {
@@ -134,14 +138,17 @@ fn erfc(x: Expr) -> Expr {
     x.less(0).select(2.0 - tail, tail)
 }
 
-/// onnxruntime loses digits on lengths that are no power of two. Short ones are as quick by a matrix.
+/// onnxruntime loses digits on lengths that are no power of two. Short ones are as quick by a
+/// matrix.
 fn is_awkward_length(x: Expr) -> bool {
     x.known_size(1)
         .is_some_and(|length| length <= 2048 && !(length as u64).is_power_of_two())
 }
 
 fn fourier_by_matrix<'b>(x: Expr<'b>, result: Expr<'b>, inverse: bool) -> Expr<'b> {
-    let (b, dtype, length) = (x.builder(), x.dtype(), x.size(1));
+    let b = x.builder();
+    let dtype = x.dtype();
+    let length = x.size(1);
     let frequencies = if result.dim(1) == x.dim(1) {
         length
     } else {
@@ -150,7 +157,9 @@ fn fourier_by_matrix<'b>(x: Expr<'b>, result: Expr<'b>, inverse: bool) -> Expr<'
     let turns = ((length.range().unsqueeze(&[1]) * frequencies.range()) % length).cast(dtype)
         / length.cast(dtype);
     let angles = turns * if inverse { TAU } else { -TAU };
-    let (cos, sin, real) = (angles.cos(), angles.sin(), x.at(0, 2));
+    let cos = angles.cos();
+    let sin = angles.sin();
+    let real = x.at(0, 2);
     let mut parts = [real.matmul(cos), real.matmul(sin)];
     if x.known_size(2) == Some(2) {
         parts = [

@@ -1,5 +1,15 @@
 //! Writes a legal model down as ONNX nodes. It decides nothing and infers nothing.
 
+/// An op type with its attributes.
+macro_rules! onnx {
+    ($op_type:expr $(, $name:ident = $value:expr)*) => {(
+        String::from($op_type),
+        vec![$((stringify!($name), AttributeProto::from($value))),*],
+    )};
+}
+
+mod control;
+mod elementwise;
 mod nodes;
 
 use std::collections::{BTreeMap, HashMap};
@@ -7,15 +17,18 @@ use std::rc::Rc;
 
 use itertools::Itertools;
 use unmoor_formats::proto::onnx::*;
-use unmoor_graph::{DType, Fact, Kind, Region, Scope, Tensor, Value};
+use unmoor_graph::{DType, Fact, Kind, Scope, Tensor, Value};
 use unmoor_model::ops::Op;
-use unmoor_model::{Applied, Builder, Expr, IdMap, Live, Model, Names, SizeNames};
+use unmoor_model::{Builder, Expr, IdMap, Live, Model, Names, SizeNames};
 use unmoor_options::Request;
 
 use crate::Onnx;
 
-/// Smaller float tensors are settings rather than weights, and keep their precision under `--float16`.
+/// Smaller float tensors are settings rather than weights, and keep their precision under
+/// `--float16`.
 const MIN_HALVED: usize = 32;
+
+type Attributes<'a> = Vec<(&'a str, AttributeProto)>;
 
 struct Lowering<'b> {
     b: &'b Builder,
@@ -37,7 +50,8 @@ struct Lowering<'b> {
 }
 
 pub fn lower(model: &Model, opset: i64, request: &Request) -> Onnx {
-    let (b, count) = (&model.builder, model.live().node_count());
+    let b = &model.builder;
+    let count = model.live().node_count();
     let mut lowering = Lowering {
         b,
         live: model.live(),
@@ -64,13 +78,11 @@ pub fn lower(model: &Model, opset: i64, request: &Request) -> Onnx {
         .map(|port| lowering.declare_input(&port.name, b.expr(port.value)))
         .collect_vec();
     for (input, default) in &model.defaults {
-        let default = b
-            .expr(*default)
-            .constant()
-            .zip(lowering.value_names[*input].clone());
-        lowering
-            .initializers
-            .extend(default.map(|(tensor, name)| (name, tensor)));
+        if let Some(tensor) = b.expr(*default).constant()
+            && let Some(name) = &lowering.value_names[*input]
+        {
+            lowering.initializers.push((name.clone(), tensor));
+        }
     }
     let results = model
         .outputs
@@ -99,13 +111,12 @@ impl<'b> Lowering<'b> {
             dim_param: self.size_names.of(dim),
         };
         let is_list = matches!(fact.kind, Kind::List { .. });
-        let shape = fact
-            .shape
-            .as_ref()
-            .filter(|_| !is_list)
-            .map(|shape| TensorShapeProto {
+        let shape = match &fact.shape {
+            Some(shape) if !is_list => Some(TensorShapeProto {
                 dim: shape.iter().map(dimension).collect(),
-            });
+            }),
+            _ => None,
+        };
         let tensor = TypeProto {
             tensor_type: Some(TensorType {
                 elem_type: data_type(fact.dtype),
@@ -149,7 +160,8 @@ impl<'b> Lowering<'b> {
 
     fn store(&mut self, wanted: &str, tensor: Tensor) -> String {
         let name = self.names.unique(wanted);
-        // Float16 would turn larger numbers into infinity, and keep few digits of a tensor of tiny ones.
+        // Float16 would turn larger numbers into infinity, and keep few digits of a tensor of tiny
+        // ones.
         let fits_half = || tensor.all(|x| x.abs() <= 65504.0) && !tensor.all(|x| x.abs() < 1e-3);
         if self.float16 && tensor.dtype() == DType::F32 && tensor.len() >= MIN_HALVED && fits_half()
         {
@@ -175,14 +187,11 @@ impl<'b> Lowering<'b> {
         name: &str,
         mut input: Vec<String>,
         output: Vec<String>,
-        attributes: nodes::Attributes,
+        attributes: Attributes,
     ) {
-        input.truncate(
-            input
-                .iter()
-                .rposition(|name| !name.is_empty())
-                .map_or(0, |last| last + 1),
-        );
+        while input.last().is_some_and(String::is_empty) {
+            input.pop();
+        }
         let attribute = attributes
             .into_iter()
             .map(|(name, value)| AttributeProto {
@@ -231,20 +240,20 @@ impl<'b> Lowering<'b> {
         for id in self.live.nodes_in(scope).to_vec() {
             let applied = self.b.applied(id);
             match applied.node.op {
-                Op::If | Op::Loop => self.control(&applied),
+                Op::If => self.branch(&applied),
+                Op::Loop => self.repeat(&applied),
                 _ => self.node(&applied),
             }
         }
         for (declared, &(_, value)) in output.iter().zip(results) {
-            let (source, target) = (self.name(value), declared.name.clone());
+            let source = self.name(value);
+            let target = declared.name.clone();
             if source != target {
                 self.copy(value, source, target);
             }
         }
-        let (node, value_info) = (
-            std::mem::replace(&mut self.nodes, outer_nodes),
-            self.resize_targets(scope),
-        );
+        let node = std::mem::replace(&mut self.nodes, outer_nodes);
+        let value_info = self.resize_targets(scope);
         GraphProto {
             node,
             name: name.into(),
@@ -254,8 +263,8 @@ impl<'b> Lowering<'b> {
         }
     }
 
-    /// Declares the computed sizes that Resize takes. Where ONNX cannot infer their number, it takes it to be 0
-    /// and rejects the file.
+    /// Declares the computed sizes that Resize takes. Where ONNX cannot infer their number, it
+    /// takes it to be 0 and rejects the file.
     fn resize_targets(&self, scope: Scope) -> Vec<ValueInfoProto> {
         let declare = |sizes: &Expr| {
             let name = self.value_names[sizes.id()].clone()?;
@@ -285,10 +294,8 @@ impl<'b> Lowering<'b> {
             );
         }
         // Identity takes no list before opset 14.
-        let (longer, filler) = (
-            self.names.unique(&target),
-            self.name(self.b.scalar(value.dtype(), 0.0)),
-        );
+        let longer = self.names.unique(&target);
+        let filler = self.name(self.b.scalar(value.dtype(), 0.0));
         self.push(
             "SequenceInsert",
             &target,
@@ -303,91 +310,5 @@ impl<'b> Lowering<'b> {
             vec![target],
             Vec::new(),
         );
-    }
-
-    fn region(
-        &mut self,
-        region: &Region,
-        name: &str,
-        input: Vec<ValueInfoProto>,
-        results: &[usize],
-    ) -> AttributeProto {
-        let wanted = format!("{name}/result");
-        let results = results
-            .iter()
-            .map(|&at| (&*wanted, self.b.expr(region.results[at])))
-            .collect_vec();
-        self.graph(region.scope, name, input, &results).into()
-    }
-
-    fn control(&mut self, applied: &Applied<'b>) {
-        let (node, name) = (&applied.node, &applied.node.origin.name);
-        let kept = (0..node.outputs.len())
-            .filter(|&at| self.live.keeps(applied.id, at))
-            .collect_vec();
-        let mut inputs = applied.inputs();
-        let (op_type, attributes) = match &node.regions[..] {
-            [body] => {
-                let carried = kept
-                    .iter()
-                    .copied()
-                    .filter(|at| 1 + at < body.params.len())
-                    .collect_vec();
-                inputs = inputs[..2]
-                    .iter()
-                    .copied()
-                    .chain(carried.iter().map(|at| inputs[2 + at]))
-                    .collect();
-                let params = std::iter::once(0)
-                    .chain(carried.iter().map(|at| 1 + at))
-                    .map(|at| self.b.expr(body.params[at]));
-                let mut params = params
-                    .map(|param| (self.name(param), param.fact()))
-                    .collect_vec();
-                params.insert(
-                    1,
-                    (
-                        self.names.unique(&format!("{name}/condition")),
-                        inputs[1].fact(),
-                    ),
-                );
-                let params = params
-                    .into_iter()
-                    .map(|(name, fact)| self.describe(name, &fact))
-                    .collect();
-                let results = std::iter::once(0)
-                    .chain(kept.iter().map(|at| 1 + at))
-                    .collect_vec();
-                (
-                    "Loop",
-                    vec![(
-                        "body",
-                        self.region(body, &format!("{name}/body"), params, &results),
-                    )],
-                )
-            }
-            sides => {
-                let side = |(side, key)| {
-                    (
-                        key,
-                        self.region(side, &format!("{name}/{key}"), Vec::new(), &kept),
-                    )
-                };
-                (
-                    "If",
-                    sides
-                        .iter()
-                        .zip(["then_branch", "else_branch"])
-                        .map(side)
-                        .collect(),
-                )
-            }
-        };
-        let input = inputs.into_iter().map(|input| self.name(input)).collect();
-        let output = kept
-            .iter()
-            .map(|&at| self.name(self.b.expr(node.outputs[at])))
-            .collect();
-        self.push(op_type, name, input, output, attributes);
     }
 }

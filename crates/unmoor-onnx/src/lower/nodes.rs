@@ -7,24 +7,14 @@ use unmoor_graph::DType;
 use unmoor_model::ops::*;
 use unmoor_model::{Applied, Expr};
 
-use super::Lowering;
-
-pub(super) type Attributes<'a> = Vec<(&'a str, AttributeProto)>;
-
-/// An op type with its attributes.
-macro_rules! onnx {
-    ($op_type:expr $(, $name:ident = $value:expr)*) => {
-        (String::from($op_type), vec![$((stringify!($name), AttributeProto::from($value))),*])
-    };
-}
+use super::elementwise::{binary, unary};
+use super::{Attributes, Lowering};
 
 impl<'b> Lowering<'b> {
     pub(super) fn node(&mut self, applied: &Applied<'b>) {
-        let (op, name, mut x) = (
-            &applied.node.op,
-            &applied.node.origin.name,
-            applied.inputs(),
-        );
+        let op = &applied.node.op;
+        let name = &applied.node.origin.name;
+        let mut x = applied.inputs();
         if matches!(op, Op::Resize { .. }) && x[2].def().is_some() {
             self.resize_sizes
                 .entry(x[2].scope())
@@ -61,11 +51,12 @@ impl<'b> Lowering<'b> {
     ) -> (String, Attributes<'o>) {
         let b = self.b;
         match op {
-            Op::Unary(Unary::Clip { min, max }) => {
-                x.extend([min, max].map(|bound| b.scalar(result.dtype(), bound.0.into())));
-                onnx!("Clip")
+            Op::Unary(kind) => {
+                if let Unary::Clip { min, max } = kind {
+                    x.extend([min, max].map(|bound| b.scalar(result.dtype(), bound.0.into())));
+                }
+                unary(*kind)
             }
-            Op::Unary(kind) => unary(*kind),
             Op::Binary(kind) => binary(*kind),
             Op::Select => onnx!("Where"),
             Op::Cast(dtype) => onnx!("Cast", to = *dtype),
@@ -95,14 +86,13 @@ impl<'b> Lowering<'b> {
             Op::Fourier { inverse, one_sided } => {
                 let (op_type, mut attributes) =
                     onnx!("DFT", inverse = *inverse, onesided = *one_sided);
-                attributes.extend((self.opset < 20).then(|| ("axis", 1.into())));
+                if self.opset < 20 {
+                    attributes.push(("axis", 1.into()));
+                }
                 (op_type, attributes)
             }
-            Op::Random { normal } => onnx!(if *normal {
-                "RandomNormalLike"
-            } else {
-                "RandomUniformLike"
-            }),
+            Op::Random { normal: true } => onnx!("RandomNormalLike"),
+            Op::Random { normal: false } => onnx!("RandomUniformLike"),
 
             Op::Shape => onnx!("Shape"),
             Op::Reshape { copy: false } if self.opset >= 14 && may_hold_zero(x[1]) => {
@@ -115,13 +105,13 @@ impl<'b> Lowering<'b> {
                     perm = order.iter().map(|&axis| axis as i64).collect_vec()
                 )
             }
-            Op::Squeeze(axes) | Op::Unsqueeze(axes) => {
+            Op::Squeeze(axes) => {
                 x.push(b.ints(axes));
-                onnx!(if matches!(op, Op::Squeeze(_)) {
-                    "Squeeze"
-                } else {
-                    "Unsqueeze"
-                })
+                onnx!("Squeeze")
+            }
+            Op::Unsqueeze(axes) => {
+                x.push(b.ints(axes));
+                onnx!("Unsqueeze")
             }
             Op::Broadcast => onnx!("Expand"),
             Op::Tile => onnx!("Tile"),
@@ -195,14 +185,10 @@ impl<'b> Lowering<'b> {
                 ),
                 window,
             ),
-            Op::Pool { window, kind } => sliding(
-                onnx!(if *kind == Pooling::Average {
-                    "AveragePool"
-                } else {
-                    "MaxPool"
-                }),
-                window,
-            ),
+            Op::Pool { window, kind } => match kind {
+                Pooling::Average => sliding(onnx!("AveragePool"), window),
+                Pooling::Max | Pooling::MaxWithPosition => sliding(onnx!("MaxPool"), window),
+            },
             Op::LayerNorm { axis, epsilon } => {
                 onnx!("LayerNormalization", axis = *axis, epsilon = epsilon.0)
             }
@@ -292,10 +278,8 @@ impl<'b> Lowering<'b> {
         keep: bool,
         x: &mut Vec<Expr<'b>>,
     ) -> (String, Attributes<'static>) {
-        let (axes, rank) = (
-            x[1].fact().ints().filter(|_| !x[1].is_absent()),
-            x[0].rank().unwrap_or(0) as i64,
-        );
+        let axes = x[1].constant().map(|axes| axes.ints());
+        let rank = x[0].rank().unwrap_or(0) as i64;
         // Runtimes keep their fast layout of images through this one.
         if kind == Reduction::Mean
             && keep
@@ -306,7 +290,14 @@ impl<'b> Lowering<'b> {
             x.pop();
             return onnx!("GlobalAveragePool");
         }
-        let (op_type, mut attributes) = onnx!(format!("Reduce{kind:?}"), keepdims = keep);
+        let op_type = match kind {
+            Reduction::Sum => "ReduceSum",
+            Reduction::Mean => "ReduceMean",
+            Reduction::Prod => "ReduceProd",
+            Reduction::Min => "ReduceMin",
+            Reduction::Max => "ReduceMax",
+        };
+        let (op_type, mut attributes) = onnx!(op_type, keepdims = keep);
         match axes {
             Some(axes) if kind != Reduction::Sum && self.opset < 18 => {
                 x.pop();
@@ -323,36 +314,6 @@ fn may_hold_zero(shape: Expr) -> bool {
     shape.fact().ints().is_none_or(|sizes| sizes.contains(&0))
 }
 
-fn unary(kind: Unary) -> (String, Attributes<'static>) {
-    match kind {
-        Unary::LeakyRelu(alpha) => onnx!("LeakyRelu", alpha = alpha.0),
-        Unary::Elu(alpha) => onnx!("Elu", alpha = alpha.0),
-        Unary::HardSigmoid { slope, offset } => {
-            onnx!("HardSigmoid", alpha = slope.0, beta = offset.0)
-        }
-        Unary::GeluTanh => onnx!("Gelu", approximate = "tanh"),
-        Unary::IsNan => onnx!("IsNaN"),
-        // The others have their ONNX names.
-        _ => onnx!(format!("{kind:?}")),
-    }
-}
-
-fn binary(kind: Binary) -> (String, Attributes<'static>) {
-    match kind {
-        Binary::FloorMod => onnx!("Mod"),
-        Binary::TruncMod => onnx!("Mod", fmod = true),
-        Binary::LessEqual => onnx!("LessOrEqual"),
-        Binary::BitAnd => onnx!("BitwiseAnd"),
-        Binary::BitOr => onnx!("BitwiseOr"),
-        Binary::BitXor => onnx!("BitwiseXor"),
-        Binary::ShiftLeft => onnx!("BitShift", direction = "LEFT"),
-        Binary::ShiftRight => onnx!("BitShift", direction = "RIGHT"),
-        Binary::Join => onnx!("StringConcat"),
-        // The others have their ONNX names.
-        _ => onnx!(format!("{kind:?}")),
-    }
-}
-
 fn sliding<'a>(
     (op_type, mut attributes): (String, Attributes<'a>),
     window: &Window,
@@ -364,17 +325,13 @@ fn sliding<'a>(
     if window.dilations.iter().any(|&dilation| dilation != 1) {
         attributes.push(("dilations", window.dilations.clone().into()));
     }
-    attributes.push(match &window.pads {
-        Some(pads) => (
-            "pads",
-            [0, 1]
-                .iter()
-                .flat_map(|&side| pads.iter().map(move |pad| pad[side]))
-                .collect_vec()
-                .into(),
-        ),
-        None => ("auto_pad", "SAME_UPPER".into()),
-    });
+    match &window.pads {
+        Some(pads) => {
+            let side = |side: usize| pads.iter().map(move |pad| pad[side]);
+            attributes.push(("pads", side(0).chain(side(1)).collect_vec().into()));
+        }
+        None => attributes.push(("auto_pad", "SAME_UPPER".into())),
+    }
     (op_type, attributes)
 }
 
@@ -415,7 +372,9 @@ fn recurrent(rnn: &Rnn, units: i64) -> (String, Attributes<'static>) {
             .iter()
             .filter_map(|(_, settings)| settings.get(at)?.1.f)
             .collect_vec();
-        attributes.extend((!numbers.is_empty()).then(|| (key, numbers.into())));
+        if !numbers.is_empty() {
+            attributes.push((key, numbers.into()));
+        }
     }
     (op_type, attributes)
 }

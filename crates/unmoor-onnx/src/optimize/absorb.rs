@@ -14,9 +14,12 @@ enum Change<'b> {
 
 /// A value and what a constant does to it, without changing its shape.
 fn change_of(value: Expr) -> Option<(Expr, Change)> {
-    let Op::Binary(kind) = value.op().filter(|_| value.dtype() == DType::F32)? else {
+    let Op::Binary(kind) = value.op()? else {
         return None;
     };
+    if value.dtype() != DType::F32 {
+        return None;
+    }
     let commutes = matches!(kind, Binary::Add | Binary::Mul);
     let (x, constant) = value
         .either_of(kind)
@@ -24,40 +27,39 @@ fn change_of(value: Expr) -> Option<(Expr, Change)> {
         .find(|(_, c)| c.constant().is_some())?;
     let is_small =
         constant.constant()?.len() <= 1 << 16 && x.dims().is_some() && x.dims() == value.dims();
-    let (change, applied) = match kind {
+    let change = match kind {
         _ if !is_small => return None,
-        Binary::Mul => (Change::Times as fn(_) -> _, constant),
-        Binary::Div => (Change::Times as _, 1.0 / constant),
-        Binary::Add => (Change::Plus as _, constant),
-        Binary::Sub => (Change::Plus as _, -constant),
+        Binary::Mul => Change::Times(constant),
+        Binary::Div => Change::Times(1.0 / constant),
+        Binary::Add => Change::Plus(constant),
+        Binary::Sub => Change::Plus(-constant),
         _ => return None,
     };
+    let (Change::Times(applied) | Change::Plus(applied)) = change;
     applied
         .constant()?
         .all(f64::is_finite)
-        .then(|| (x, change(applied)))
+        .then_some((x, change))
 }
 
 /// A constant as a vector along one axis of `x`, if it varies along no other.
 fn along<'b>(constant: Expr<'b>, x: Expr<'b>, axis: i64) -> Option<Expr<'b>> {
-    let (from_end, size) = (
-        x.fact().axis(axis)? as i64 - x.rank()? as i64,
-        x.known_size(axis)?,
-    );
+    let from_end = x.fact().axis(axis)? as i64 - x.rank()? as i64;
+    let size = x.known_size(axis)?;
     let is_flat = (-(constant.rank()? as i64)..0)
         .all(|other| other == from_end || constant.dim(other) == Some(Dim::ONE));
-    is_flat
-        .then(|| constant.flatten().broadcast(x.builder().ints(&[size])))
-        .filter(|vector| vector.constant().is_some())
+    if !is_flat {
+        return None;
+    }
+    let vector = constant.flatten().broadcast(x.builder().ints(&[size]));
+    vector.constant().is_some().then_some(vector)
 }
 
 /// Constant weights times a vector along one of their axes.
 fn scaled<'b>(weights: Expr<'b>, axis: usize, factors: Expr<'b>) -> Option<Expr<'b>> {
-    let (b, tensor, factors) = (
-        weights.builder(),
-        weights.constant()?,
-        factors.constant()?.floats(),
-    );
+    let b = weights.builder();
+    let tensor = weights.constant()?;
+    let factors = factors.constant()?.floats();
     b.set_origin(weights.origin());
     b.scaled(&tensor, axis, &factors)
 }
@@ -80,8 +82,9 @@ pub(super) fn absorb<'b>(value: Expr<'b>, uses: &Uses) -> Option<Expr<'b>> {
 
 /// `x` with the change applied, at no cost of its own.
 fn absorb_after<'b>(x: Expr<'b>, change: Change<'b>, uses: &Uses) -> Option<Expr<'b>> {
-    let (b, applied) = (x.builder(), x.def()?);
-    let (mut op, mut inputs) = (applied.node.op.clone(), applied.inputs());
+    let b = x.builder();
+    let mut op = x.op()?;
+    let mut inputs = x.def()?.inputs();
     // The axis of the channels in the result, and in the weights.
     let (channels, weight_axis) = match op {
         Op::Conv { .. } => (1, 0),
@@ -93,7 +96,10 @@ fn absorb_after<'b>(x: Expr<'b>, change: Change<'b>, uses: &Uses) -> Option<Expr
     let (Change::Times(constant) | Change::Plus(constant)) = change;
     let vector = along(constant, x, channels)?;
     if op == Op::MatMul && matches!(change, Change::Plus(_)) {
-        op = Some(Op::Gemm).filter(|_| x.rank() == Some(2))?;
+        if x.rank() != Some(2) {
+            return None;
+        }
+        op = Op::Gemm;
         inputs.push(b.absent());
     }
     let bias = inputs.get(2).copied().filter(|bias| !bias.is_absent());
@@ -101,7 +107,9 @@ fn absorb_after<'b>(x: Expr<'b>, change: Change<'b>, uses: &Uses) -> Option<Expr
         Change::Plus(_) => inputs[2] = bias.map_or(vector, |bias| bias + vector),
         Change::Times(_) => {
             inputs[1] = scaled(inputs[1], weight_axis, vector)?;
-            bias.into_iter().for_each(|bias| inputs[2] = bias * vector);
+            if let Some(bias) = bias {
+                inputs[2] = bias * vector;
+            }
         }
     }
     b.set_origin(x.origin());
@@ -120,8 +128,8 @@ fn absorb_into_change<'b>(x: Expr<'b>, change: Change<'b>, uses: &Uses) -> Optio
         (Change::Times(first), Change::Times(second)) => {
             Some(inner * Some(first * second).filter(is_tame)?)
         }
-        // A product's bias is a node of its own above rank two. Other sums keep their order, since it can
-        // matter: adding and subtracting a large number rounds.
+        // A product's bias is a node of its own above rank two. Other sums keep their order, since
+        // it can matter: adding and subtracting a large number rounds.
         _ if inner.op() != Some(Op::MatMul) => None,
         (Change::Plus(first), Change::Plus(second)) => Some(inner + (first + second)),
         (Change::Plus(bias), Change::Times(factor)) if uses.once(inner) => {
@@ -131,12 +139,13 @@ fn absorb_into_change<'b>(x: Expr<'b>, change: Change<'b>, uses: &Uses) -> Optio
     }
 }
 
-/// The same value with the transpose before the padding and scaling that it follows, where a window can take them.
-/// Such a transpose stands at an input of the model, since any other has sunk.
+/// The same value with the transpose before the padding and scaling that it follows, where a window
+/// can take them. Such a transpose stands at an input of the model, since any other has sunk.
 fn transposed_first<'b>(value: Expr<'b>, uses: &Uses) -> Option<Expr<'b>> {
-    let (Op::Transpose(order), b) = (value.op()?, value.builder()) else {
+    let Op::Transpose(order) = value.op()? else {
         return None;
     };
+    let b = value.builder();
     let inner = Some(value.input(0)).filter(|&inner| uses.once(inner))?;
     let earlier = |x: Expr<'b>| {
         transposed_first(x.transpose(&order), uses).unwrap_or_else(|| x.transpose(&order))
@@ -146,7 +155,10 @@ fn transposed_first<'b>(value: Expr<'b>, uses: &Uses) -> Option<Expr<'b>> {
             x.transpose(&order) * along(factor, x, order[1] as i64)?.trailing_axes(order.len() - 2),
         ),
         _ => {
-            let amounts = zero_padding(inner).filter(|_| zero_padding(inner.input(0)).is_none())?;
+            let amounts = zero_padding(inner)?;
+            if zero_padding(inner.input(0)).is_some() {
+                return None;
+            }
             let moved = amounts
                 .chunks(order.len())
                 .flat_map(|side| order.iter().map(|&axis| side[axis]))
@@ -159,9 +171,12 @@ fn transposed_first<'b>(value: Expr<'b>, uses: &Uses) -> Option<Expr<'b>> {
 /// The amounts, if a value is another one with a fixed border of zeros.
 fn zero_padding(value: Expr) -> Option<Vec<i64>> {
     let is_zeros = value.op()? == Op::Pad(Border::Constant) && value.input(2).is_absent();
-    is_zeros
-        .then(|| value.input(1).fact().ints())?
-        .filter(|amounts| amounts.iter().all(|amount| (0..1 << 24).contains(amount)))
+    if !is_zeros {
+        return None;
+    }
+    let amounts = value.input(1).fact().ints()?;
+    let is_plain = amounts.iter().all(|amount| (0..1 << 24).contains(amount));
+    is_plain.then_some(amounts)
 }
 
 /// An image without its border of zeros, and the window that adds that border itself.
@@ -174,15 +189,14 @@ fn unpadded<'b>(image: Expr<'b>, window: &Window) -> Option<(Expr<'b>, Window)> 
         .iter()
         .zip(2..)
         .map(|(pad, axis)| [pad[0] + before[axis], pad[1] + after[axis]]);
-    ([&before[..2], &after[..2]] == [[0, 0]; 2]).then(|| {
-        (
-            image.input(0),
-            Window {
-                pads: Some(pads.collect()),
-                ..window.clone()
-            },
-        )
-    })
+    if before[..2] != [0, 0] || after[..2] != [0, 0] {
+        return None;
+    }
+    let window = Window {
+        pads: Some(pads.collect()),
+        ..window.clone()
+    };
+    Some((image.input(0), window))
 }
 
 fn absorb_before_conv<'b>(
@@ -191,20 +205,26 @@ fn absorb_before_conv<'b>(
     groups: i64,
     uses: &Uses,
 ) -> Option<Expr<'b>> {
-    let (b, [given, kernel, bias]) = (value.builder(), value.def()?.inputs().try_into().ok()?);
+    let b = value.builder();
+    let [given, kernel, bias] = value.def()?.inputs().try_into().ok()?;
     let image = transposed_first(given, uses).unwrap_or(given);
     let (bare, window) = unpadded(image, &window).unwrap_or((image, window));
     let unscaled = || {
-        let (x, Change::Times(factor)) = change_of(bare).filter(|_| uses.once(bare))? else {
+        let (x, Change::Times(factor)) = change_of(bare)? else {
             return None;
         };
+        if !uses.once(bare) {
+            return None;
+        }
         let is_depthwise = groups > 1 && kernel.dim(1) == Some(Dim::ONE);
-        Some((
-            x,
-            scaled(kernel, usize::from(!is_depthwise), along(factor, x, 1)?)?,
-        ))
+        let channels = usize::from(!is_depthwise);
+        Some((x, scaled(kernel, channels, along(factor, x, 1)?)?))
     };
-    let (x, kernel) = unscaled().or((bare != image).then_some((bare, kernel)))?;
+    let (x, kernel) = match unscaled() {
+        Some(unscaled) => unscaled,
+        None if bare != image => (bare, kernel),
+        None => return None,
+    };
     b.set_origin(value.origin());
     Some(b.emit(Op::Conv { window, groups }, &[x, kernel, bias]))
 }

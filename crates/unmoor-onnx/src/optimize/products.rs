@@ -7,21 +7,19 @@ use unmoor_model::{Expr, Uses};
 
 /// TensorFlow flattens the leading axes around ops that work on rows. ONNX's take any rank.
 pub(super) fn unflatten_rows(value: Expr) -> Option<Expr> {
-    let applied = value
-        .op()
-        .filter(Op::is_reshape)
-        .and_then(|_| value.input(0).def())?;
+    let applied = value.operand_if(Op::is_reshape)?.def()?;
     let x = applied.inputs();
     let on_rows = match applied.node.op {
         Op::MatMul => x[1].rank() == Some(2),
         Op::LayerNorm { axis, .. } => axis == -1,
         _ => false,
     };
-    let original = (on_rows && x[0].op()?.is_reshape()).then(|| x[0].input(0))?;
-    let (before, after) = (
-        original.dims().filter(|dims| dims.len() >= 2)?,
-        value.dims()?,
-    );
+    if !on_rows {
+        return None;
+    }
+    let original = x[0].operand_if(Op::is_reshape)?;
+    let before = original.dims().filter(|dims| dims.len() >= 2)?;
+    let after = value.dims()?;
     let keeps_rows =
         before.last() == x[0].dims()?.last() && after.last() == value.input(0).dims()?.last();
     let same_rows = before.split_last()?.1 == after.split_last()?.1;
@@ -37,10 +35,8 @@ pub(super) fn einsum_as_matmul(value: Expr) -> Option<Expr> {
     let Op::Einsum(equation) = value.op()? else {
         return None;
     };
-    let ((terms, result), [x, weights]) = (
-        equation.split_once("->")?,
-        value.def()?.inputs().try_into().ok()?,
-    );
+    let (terms, result) = equation.split_once("->")?;
+    let [x, weights] = value.def()?.inputs().try_into().ok()?;
     let (left, right) = terms.split_once(',')?;
     let sizes = weights
         .constant()
@@ -58,10 +54,8 @@ pub(super) fn einsum_as_matmul(value: Expr) -> Option<Expr> {
     {
         return None;
     }
-    let (b, kept) = (
-        value.builder(),
-        x.rank()?.checked_sub(summed).filter(|&kept| kept > 0)? as i64,
-    );
+    let b = value.builder();
+    let kept = x.rank()?.checked_sub(summed).filter(|&kept| kept > 0)? as i64;
     let [rows, columns] =
         [&sizes[..summed], &sizes[summed..]].map(|sizes| sizes.iter().product::<i64>());
     let product = x
@@ -70,21 +64,19 @@ pub(super) fn einsum_as_matmul(value: Expr) -> Option<Expr> {
     Some(product.reshape_as(&[x.sizes(0, kept), b.ints(&sizes[summed..])]))
 }
 
-/// A dense layer after a flattened image reads the channels where they are, with its rows in another order.
+/// A dense layer after a flattened image reads the channels where they are, with its rows in
+/// another order.
 pub(super) fn permute_weights<'b>(value: Expr<'b>, uses: &Uses) -> Option<Expr<'b>> {
-    let [flat, weights] = value
-        .def()
-        .filter(|applied| applied.node.op == Op::MatMul)?
-        .inputs()
-        .try_into()
-        .ok()?;
-    let image = (flat.op()?.is_reshape() && uses.once(flat) && weights.constant().is_some())
-        .then(|| flat.input(0))?;
-    let (Op::Transpose(order), &[rows, columns]) =
-        (image.op()?, &weights.fact().known_shape()?[..])
-    else {
+    let flat = value.operand_if(|op| *op == Op::MatMul)?;
+    let weights = value.input(1);
+    let image = flat.operand_if(Op::is_reshape)?;
+    let Op::Transpose(order) = image.op()? else {
         return None;
     };
+    let [rows, columns] = weights.fact().known_shape()?.try_into().ok()?;
+    if !uses.once(flat) || weights.constant().is_none() {
+        return None;
+    }
     let sizes = image
         .dims()?
         .into_iter()

@@ -29,6 +29,17 @@ fn shaped_like<'b>(value: Expr<'b>, like: Expr<'b>) -> Option<Expr<'b>> {
         .then(|| value.reshape_to(&target))
 }
 
+/// A reduction in the shape of `like`, if keeping or dropping its axes gives that shape.
+fn reduced_to<'b>(reduction: Expr<'b>, like: Expr<'b>) -> Option<Expr<'b>> {
+    let Op::Reduce { kind, keep } = reduction.op()? else {
+        return None;
+    };
+    let other = reduction
+        .input(0)
+        .reduce_along(kind, reduction.input(1), !keep);
+    (other.dims()? == like.dims()?).then_some(other)
+}
+
 pub(super) fn tidy<'b>(value: Expr<'b>, uses: &Uses) -> Option<Expr<'b>> {
     let keeps_order =
         |value: Expr| value.op().is_some_and(|op| op.is_reshape()) || moves_nothing(value);
@@ -38,15 +49,14 @@ pub(super) fn tidy<'b>(value: Expr<'b>, uses: &Uses) -> Option<Expr<'b>> {
     } else {
         inner
     };
-    let as_reduction = || {
-        let Op::Reduce { kind, keep } = source
-            .op()
-            .filter(|_| uses.once(source) && uses.once(inner))?
-        else {
-            return None;
-        };
-        let other = source.input(0).reduce_along(kind, source.input(1), !keep);
-        (other.dims().is_some() && other.dims() == value.dims()).then_some(other)
-    };
-    as_reduction().or_else(|| shaped_like(Some(source).filter(|&source| source != inner)?, value))
+    if uses.once(source)
+        && uses.once(inner)
+        && let Some(reduced) = reduced_to(source, value)
+    {
+        return Some(reduced);
+    }
+    if source == inner {
+        return None;
+    }
+    shaped_like(source, value)
 }

@@ -11,7 +11,8 @@ use super::kernels::Kernel;
 /// Stands for a parameter of a function, and is not written as a node.
 const PARAMETER: &str = "parameter";
 
-/// A constant of no more elements is a setting: it is not named after its origin, and is never a variable.
+/// A constant of no more elements is a setting: it is not named after its origin, and is never a
+/// variable.
 pub(super) const MAX_SETTING: usize = 4;
 
 /// A node, with its value if it is a constant.
@@ -94,8 +95,8 @@ impl Body {
         wire
     }
 
-    /// The nodes that these wires need, each with its constant, and the names of the wires' nodes. Those are
-    /// named first.
+    /// The nodes that these wires need, each with its constant, and the names of the wires' nodes.
+    /// Those are named first.
     pub fn finish(
         self,
         kept: &[Wire],
@@ -111,55 +112,37 @@ impl Body {
         }
         for (at, node) in self.nodes.iter().enumerate().rev() {
             if is_needed[at] {
-                node.inputs
-                    .iter()
-                    .for_each(|input| is_needed[input.node] = true);
+                for input in &node.inputs {
+                    is_needed[input.node] = true;
+                }
             }
         }
-        let name = |(at, name): (usize, Option<String>)| {
-            name.or_else(|| is_needed[at].then(|| names.unique(&node_name(&self.nodes[at].name))))
-        };
+        for (at, node) in self.nodes.iter().enumerate() {
+            if is_needed[at] {
+                named[at].get_or_insert_with(|| names.unique(&node_name(&node.name)));
+            }
+        }
         let named = named
             .into_iter()
-            .enumerate()
-            .map(name)
             .map(Option::unwrap_or_default)
             .collect_vec();
         let ops = self.nodes.iter().map(|node| node.op).collect_vec();
-        let written = self
-            .nodes
-            .into_iter()
-            .enumerate()
-            .filter(|(at, node)| is_needed[*at] && node.op != PARAMETER);
-        let written = written.map(
-            |(
-                at,
-                Node {
-                    op,
-                    inputs,
-                    attr,
-                    tensor,
-                    ..
-                },
-            )| {
-                let refer = |wire: &Wire| {
-                    reference(&named[wire.node], ops[wire.node], wire.output, in_function)
+        let refer =
+            |wire: &Wire| reference(&named[wire.node], ops[wire.node], wire.output, in_function);
+        let mut written = Vec::new();
+        for (at, node) in self.nodes.into_iter().enumerate() {
+            if is_needed[at] && node.op != PARAMETER {
+                let def = NodeDef {
+                    name: named[at].clone(),
+                    op: node.op.into(),
+                    input: node.inputs.iter().map(refer).collect(),
+                    attr: node.attr,
                 };
-                (
-                    NodeDef {
-                        name: named[at].clone(),
-                        op: op.into(),
-                        input: inputs.iter().map(refer).collect(),
-                        attr,
-                    },
-                    tensor,
-                )
-            },
-        );
-        (
-            written.collect(),
-            kept.iter().map(|wire| named[wire.node].clone()).collect(),
-        )
+                written.push((def, node.tensor));
+            }
+        }
+        let kept_names = kept.iter().map(|wire| named[wire.node].clone()).collect();
+        (written, kept_names)
     }
 
     pub fn into_function(mut self, name: String, results: &[Wire]) -> FunctionDef {
@@ -179,11 +162,9 @@ impl Body {
             value: format!("{}:output:0", arg.name),
         };
         let with_value = |(mut node, tensor): Written| {
-            node.attr.extend(
-                tensor
-                    .into_iter()
-                    .flat_map(|tensor| attrs![value = TensorProto::of(&tensor)]),
-            );
+            if let Some(tensor) = tensor {
+                node.attr.extend(attrs![value = TensorProto::of(&tensor)]);
+            }
             node
         };
         FunctionDef {
@@ -199,7 +180,8 @@ impl Body {
     }
 }
 
-/// How an input names an output of a node. Inside a function, that takes the output's name in the op's signature.
+/// How an input names an output of a node. Inside a function, that takes the output's name in the
+/// op's signature.
 fn reference(node: &str, op: &str, output: usize, in_function: bool) -> String {
     match Kernel::of(op).map(|kernel| &kernel.outputs[..]) {
         _ if op == PARAMETER || !in_function && output == 0 => node.to_owned(),

@@ -1,13 +1,13 @@
-//! Branches and loops, as If and While with their functions, and the lists that loops fill.
+//! Branches and loops, as If and While with their functions.
 
 use itertools::Itertools;
 use unmoor_formats::proto::tensorflow::{AttrEntry, NameAttrList, TensorShapeProto};
 use unmoor_graph::{DType, Dim};
-use unmoor_model::ops::Op;
+
 use unmoor_model::{Applied, Expr};
 
 use super::body::Wire;
-use super::lowering::{Frame, Lowering, narrow};
+use super::lowering::{Frame, Lowering};
 
 /// The shape of the tensor that carries a value. A list travels as a scalar.
 pub(super) fn shape_of(value: Expr) -> TensorShapeProto {
@@ -60,7 +60,8 @@ impl<'b> Lowering<'b> {
         mut attr: Vec<AttrEntry>,
         like: &[Wire],
     ) -> Vec<Expr<'b>> {
-        // TensorFlow then runs it as part of the graph, which is quicker than calling the functions.
+        // TensorFlow then runs it as part of the graph, which is quicker than calling the
+        // functions.
         attr.extend(attrs![_lower_using_switch_merge = true]);
         let name = format!("{}/{op}", self.b.origin().name);
         let node = self
@@ -80,34 +81,27 @@ impl<'b> Lowering<'b> {
             .collect()
     }
 
-    /// The positions of the outputs that are needed.
-    fn kept(&self, applied: &Applied) -> Vec<usize> {
-        (0..applied.node.outputs.len())
-            .filter(|&at| self.live.keeps(applied.id, at))
-            .collect()
-    }
-
     fn in_place(&self, applied: &Applied<'b>, results: Vec<Expr<'b>>) -> Vec<Expr<'b>> {
         let mut outputs = applied
             .outputs()
             .into_iter()
             .map(|output| self.stand_in(output))
             .collect_vec();
-        self.kept(applied)
-            .into_iter()
-            .zip(results)
-            .for_each(|(at, result)| outputs[at] = result);
+        for (at, result) in self.live.kept(applied).into_iter().zip(results) {
+            outputs[at] = result;
+        }
         outputs
     }
 
     pub(super) fn branch(&mut self, applied: &Applied<'b>) -> Vec<Expr<'b>> {
-        let (b, kept) = (self.b, self.kept(applied));
+        let b = self.b;
+        let kept = self.live.kept(applied);
         let mut side = |side: usize, shared: &[(Wire, Wire)]| {
             let region = &applied.node.regions[side];
             self.function(&[], |inner, _| {
-                shared
-                    .iter()
-                    .for_each(|&(outer, _)| _ = inner.frame.capture(outer));
+                for &(outer, _) in shared {
+                    inner.frame.capture(outer);
+                }
                 inner.run(region.scope);
                 kept.iter().map(|&at| b.expr(region.results[at])).collect()
             })
@@ -120,7 +114,9 @@ impl<'b> Lowering<'b> {
             .iter()
             .map(|&(outer, _)| outer)
             .collect_vec();
-        captured.iter().for_each(|&outer| _ = first.capture(outer));
+        for &outer in &captured {
+            first.capture(outer);
+        }
         let attr = attrs![
             Tcond = DType::Bool,
             Tin = captured.iter().map(|wire| wire.dtype).collect_vec(),
@@ -137,16 +133,15 @@ impl<'b> Lowering<'b> {
         self.in_place(applied, results)
     }
 
-    /// The variables of the While are the step, its limit, the condition, the carried values, a list for each
-    /// stack, and whatever else the body reads.
+    /// The variables of the While are the step, its limit, the condition, the carried values, a
+    /// list for each stack, and whatever else the body reads.
     pub(super) fn repeat(&mut self, applied: &Applied<'b>) -> Vec<Expr<'b>> {
-        let (b, x, outputs, body) = (
-            self.b,
-            applied.inputs(),
-            applied.outputs(),
-            &applied.node.regions[0],
-        );
+        let b = self.b;
+        let x = applied.inputs();
+        let outputs = applied.outputs();
+        let body = &applied.node.regions[0];
         let (carried, stacked): (Vec<_>, Vec<_>) = self
+            .live
             .kept(applied)
             .into_iter()
             .partition(|at| 2 + at < x.len());
@@ -161,26 +156,21 @@ impl<'b> Lowering<'b> {
             .map(|value| self.wire(value))
             .collect_vec();
         let mut shapes = vec![TensorShapeProto::default(); inputs.len()];
-        shapes[3..]
-            .iter_mut()
-            .zip(&carried)
-            .for_each(|(shape, &at)| *shape = shape_of(outputs[at]));
+        for (shape, &at) in shapes[3..].iter_mut().zip(&carried) {
+            *shape = shape_of(outputs[at]);
+        }
 
         let (frame, mut results) = self.function(&inputs, |inner, variables| {
             inner.steps.insert(body.params[0]);
             inner.bind(body.params[0], variables[0]);
-            carried
-                .iter()
-                .zip(&variables[3..])
-                .for_each(|(at, &wire)| inner.bind(body.params[1 + at], wire));
+            for (at, &wire) in carried.iter().zip(&variables[3..]) {
+                inner.bind(body.params[1 + at], wire);
+            }
             inner.run(body.scope);
             let result = |at: &usize| b.expr(body.results[1 + at]);
             let mut next = vec![b.expr(body.params[0]) + 1, inner.lift_wire(variables[1])];
-            next.extend(
-                [b.expr(body.results[0]).sole()]
-                    .into_iter()
-                    .chain(carried.iter().map(result)),
-            );
+            next.push(b.expr(body.results[0]).sole());
+            next.extend(carried.iter().map(result));
             for (at, &list) in stacked.iter().zip(&variables[3 + carried.len()..]) {
                 let list = inner.lift_wire(list);
                 next.push(inner.op("TensorListPushBack", &[list, result(at)], attrs![]));
@@ -205,97 +195,5 @@ impl<'b> Lowering<'b> {
             *list = self.stack(*list, outputs[at]);
         }
         self.in_place(applied, last)
-    }
-
-    pub(super) fn list(&mut self, op: &Op, x: &[Expr<'b>], result: Expr<'b>) -> Expr<'b> {
-        let (any_shape, typed) = (self.int(-1), attrs![element_dtype = result.dtype()]);
-        match op {
-            Op::ListReserve(None) => {
-                self.op("TensorListReserve", &[any_shape, narrow(x[0])], typed)
-            }
-            Op::ListReserve(Some(_)) => {
-                let is_filled = x[1].op() == Some(Op::Broadcast) && x[1].input(0).rank() == Some(0);
-                let sizes = if is_filled {
-                    x[1].input(1)
-                } else {
-                    x[1].shape()
-                }
-                .slice(0, 1, i64::MAX);
-                // The filler has no elements along an axis of unknown size.
-                let shape = sizes.greater(0).select(sizes, -1);
-                self.op("TensorListReserve", &[narrow(shape), narrow(x[0])], typed)
-            }
-            Op::ListFrom if x[1].is_absent() => {
-                self.op("TensorListFromTensor", &[x[0], any_shape], attrs![])
-            }
-            Op::ListFrom => self.op("TensorListSplit", &[x[0], any_shape, x[1]], attrs![]),
-            Op::ListStack => self.stack(x[0], result),
-            Op::ListConcat => self.op("TensorListConcat", x, typed),
-            Op::ListLength => self.length(x[0]).long(),
-            Op::ListGet => self.op("TensorListGetItem", &[x[0], narrow(x[1]), any_shape], typed),
-            Op::ListSet { grow } => {
-                let mut list = x[0];
-                if *grow {
-                    let length = self.length(list).max(narrow(x[1]) + 1);
-                    list = self.op("TensorListResize", &[list, length], attrs![]);
-                }
-                self.op("TensorListSetItem", &[list, narrow(x[1]), x[2]], attrs![])
-            }
-            Op::ListPush => self.op("TensorListPushBack", x, attrs![]),
-            Op::ListPop => {
-                let length = self.length(x[0]) - 1;
-                self.op("TensorListResize", &[x[0], length], attrs![])
-            }
-            _ => unreachable!("{op:?} is no op on lists"),
-        }
-    }
-
-    fn length(&mut self, list: Expr<'b>) -> Expr<'b> {
-        self.op("TensorListLength", &[list], attrs![])
-    }
-
-    /// TensorFlow stacks an empty list only if it is told every size of the elements.
-    fn stack(&mut self, list: Expr<'b>, result: Expr<'b>) -> Expr<'b> {
-        let b = self.b;
-        let size = |dim: &Dim| {
-            let from_input = || {
-                b.input_with(*dim)
-                    .map(|(input, axis)| input.size(axis as i64))
-            };
-            dim.known().map(|size| b.int(size)).or_else(from_input)
-        };
-        let shape = match result
-            .dims()
-            .map(|dims| dims[1..].iter().map(size).collect_vec())
-        {
-            None => self.int(-1),
-            Some(sizes) => {
-                let told = narrow(
-                    b.sizes(
-                        &sizes
-                            .iter()
-                            .map(|size| size.unwrap_or(b.int(-1)))
-                            .collect_vec(),
-                    ),
-                );
-                if sizes.iter().all(Option::is_some) {
-                    told
-                } else {
-                    let declared = self.op(
-                        "TensorListElementShape",
-                        &[list],
-                        attrs![shape_type = DType::I32],
-                    );
-                    self.length(list)
-                        .equal(0)
-                        .select(told.max(declared).max(0), told)
-                }
-            }
-        };
-        self.op(
-            "TensorListStack",
-            &[list, shape],
-            attrs![element_dtype = result.dtype()],
-        )
     }
 }

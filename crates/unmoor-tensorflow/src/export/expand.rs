@@ -6,7 +6,8 @@ use unmoor_model::ops::{Cell, Direction, Op, Rnn};
 use unmoor_model::{Applied, Expr};
 
 pub(super) fn into_loop<'b>(applied: &Applied<'b>) -> Option<Vec<Expr<'b>>> {
-    let (b, x) = (applied.builder(), applied.inputs());
+    let b = applied.builder();
+    let x = applied.inputs();
     match &applied.node.op {
         Op::Rnn(rnn) => {
             let backwards: &[bool] = match rnn.direction {
@@ -35,11 +36,13 @@ pub(super) fn into_loop<'b>(applied: &Applied<'b>) -> Option<Vec<Expr<'b>>> {
 
 /// One direction of a recurrent layer. Gives the outputs and then the last states.
 fn recur<'b>(rnn: &Rnn, x: &[Expr<'b>], direction: i64, backward: bool) -> Vec<Expr<'b>> {
-    let (b, dtype) = (x[0].builder(), x[0].dtype());
+    let b = x[0].builder();
+    let dtype = x[0].dtype();
     let given = |at: usize| x.get(at).copied().filter(|input| !input.is_absent());
     let [kernel, recurrent] =
         [x[1], x[2]].map(|weights| weights.at(direction, 0).transpose(&[1, 0]));
-    let (steps, units) = (x[0].size(0), recurrent.size(0));
+    let steps = x[0].size(0);
+    let units = recurrent.size(0);
     let biases = given(3).map(|biases| biases.at(direction, 0).split_n::<2>(0));
     let [bias, recurrent_bias] = biases.unwrap_or([b.scalar(dtype, 0.0); 2]);
     let (bias, recurrent_bias) = match rnn.cell {
@@ -56,7 +59,8 @@ fn recur<'b>(rnn: &Rnn, x: &[Expr<'b>], direction: i64, backward: bool) -> Vec<E
 
     let mut results = b.repeat_times(steps, &initial, |step, states| {
         let time = if backward { steps - 1 - step } else { step };
-        let (input, h) = (projected.gather(time, 0), states[0]);
+        let input = projected.gather(time, 0);
+        let h = states[0];
         let gru = |update: Expr<'b>, candidate: Expr<'b>| {
             let update = activate(0, update);
             vec![update * h + (1.0 - update) * activate(1, candidate)]
@@ -64,17 +68,16 @@ fn recur<'b>(rnn: &Rnn, x: &[Expr<'b>], direction: i64, backward: bool) -> Vec<E
         let next = match rnn.cell {
             Cell::Simple => vec![activate(0, input + h.matmul(recurrent))],
             Cell::Gru { reset_after: true } => {
-                let (own, past) = (
-                    input.split_n::<3>(1),
-                    (h.matmul(recurrent) + recurrent_bias).split_n::<3>(1),
-                );
+                let own = input.split_n::<3>(1);
+                let past = (h.matmul(recurrent) + recurrent_bias).split_n::<3>(1);
                 gru(
                     own[0] + past[0],
                     own[2] + activate(0, own[1] + past[1]) * past[2],
                 )
             }
             Cell::Gru { reset_after: false } => {
-                let (own, weights) = (input.split_n::<3>(1), recurrent.split_n::<3>(1));
+                let own = input.split_n::<3>(1);
+                let weights = recurrent.split_n::<3>(1);
                 let reset = activate(0, own[1] + h.matmul(weights[1]));
                 gru(
                     own[0] + h.matmul(weights[0]),
@@ -107,10 +110,12 @@ fn recur<'b>(rnn: &Rnn, x: &[Expr<'b>], direction: i64, backward: bool) -> Vec<E
 
 /// Suppresses in one class of one image at a time.
 fn suppress_each<'b>(x: &[Expr<'b>]) -> Expr<'b> {
-    let (b, classes) = (x[0].builder(), x[1].size(1));
+    let b = x[0].builder();
+    let classes = x[1].size(1);
     let none = b.constant(Tensor::zeros(DType::I64, &[0, 3]));
     b.repeat_times(x[1].size(0) * classes, &[none], |step, rows| {
-        let (image, class) = (step / classes, step % classes);
+        let image = step / classes;
+        let class = step % classes;
         let boxes = x[0].gather(image, 0).unsqueeze(&[0]);
         let scores = x[1].gather(image, 0).gather(class, 0).unsqueeze(&[0, 1]);
         let found = b.emit(Op::NonMaxSuppression, &[&[boxes, scores], &x[2..]].concat());

@@ -22,20 +22,18 @@ fn padding_name(x: Expr, window: &Window) -> Option<&'static str> {
         };
         window.same_amounts(axis, size).map(Expr::number) == pads.map(|pad| Some(pad as f64))
     };
-    match pads.as_flattened().iter().all(|&pad| pad == 0) {
-        true => Some("VALID"),
-        false => pads.iter().enumerate().all(is_same).then_some("SAME"),
+    if pads.as_flattened().iter().all(|&pad| pad == 0) {
+        return Some("VALID");
     }
+    pads.iter().enumerate().all(is_same).then_some("SAME")
 }
 
 /// A number for each axis of a channels-last image of two or three spatial axes.
 fn each_axis(spatial: &[i64]) -> Vec<i64> {
-    [
-        &[1, 1][..1 + usize::from(spatial.len() == 1)],
-        spatial,
-        &[1],
-    ]
-    .concat()
+    match spatial {
+        &[width] => vec![1, 1, width, 1],
+        _ => [&[1], spatial, &[1]].concat(),
+    }
 }
 
 /// An image as TensorFlow takes it. A line becomes an image of one row.
@@ -49,13 +47,12 @@ fn channels_last(x: Expr, axes: usize) -> Expr {
 }
 
 fn channels_first(image: Expr, axes: usize) -> Expr {
-    if axes == 1 {
+    let x = if axes == 1 {
         image.squeeze(&[1])
     } else {
         image
-    }
-    .with_rank(axes + 2)
-    .move_axis(-1, 1)
+    };
+    x.with_rank(axes + 2).move_axis(-1, 1)
 }
 
 /// A kernel as TensorFlow takes it: its spatial axes, and then its two others in reverse.
@@ -87,7 +84,8 @@ fn with_bias<'b>(image: Expr<'b>, bias: Expr<'b>, axes: usize) -> Expr<'b> {
 
 /// Applies an op to each group of channels, with that group's part of the kernel.
 fn by_group<'b>(op: Op, x: &[Expr<'b>], groups: i64) -> Expr<'b> {
-    let (b, groups) = (x[0].builder(), groups as usize);
+    let b = x[0].builder();
+    let groups = groups as usize;
     let pairs = x[0]
         .split(1, groups, None)
         .into_iter()
@@ -106,7 +104,9 @@ fn dilated<'b>(kernel: Expr<'b>, window: &Window) -> Expr<'b> {
     (0..window.size.len())
         .filter(|&axis| window.dilations[axis] > 1)
         .fold(kernel, |kernel, axis| {
-            let (at, gap, size) = (2 + axis as i64, window.dilations[axis], window.size[axis]);
+            let at = 2 + axis as i64;
+            let gap = window.dilations[axis];
+            let size = window.size[axis];
             let source = |place: i64| if place % gap == 0 { place / gap } else { size };
             kernel.pad_axis(at, 0, 1, None).gather(
                 b.ints(&(0..window.reach(axis)).map(source).collect_vec()),
@@ -136,21 +136,15 @@ impl<'b> Lowering<'b> {
         window: &Window,
         groups: i64,
     ) -> Lowered<Expr<'b>> {
-        let (b, axes) = (self.b, spatial_axes(window)?);
+        let b = self.b;
+        let axes = spatial_axes(window)?;
         let is_depthwise = groups > 1 && axes < 3 && x[1].known_size(1) == Some(1);
         if groups > 1 && !is_depthwise {
-            return Ok(with_bias(
-                by_group(
-                    Op::Conv {
-                        window: window.clone(),
-                        groups: 1,
-                    },
-                    x,
-                    groups,
-                ),
-                x[2],
-                axes,
-            ));
+            let single = Op::Conv {
+                window: window.clone(),
+                groups: 1,
+            };
+            return Ok(with_bias(by_group(single, x, groups), x[2], axes));
         }
         let mut filter = filter(x[1], axes);
         let op = if is_depthwise {
@@ -161,13 +155,14 @@ impl<'b> Lowering<'b> {
         } else {
             "Conv2D"
         };
-        // On a CPU only Conv2D heeds dilations, and the depthwise op takes one stride for both axes.
+        // On a CPU only Conv2D heeds dilations, and the depthwise op takes one stride for both
+        // axes.
         let is_dilated = window.dilations.iter().any(|&gap| gap > 1);
         let is_direct =
             op == "Conv2D" || !is_dilated && (!is_depthwise || window.strides.iter().all_equal());
-        let (image, padding) = match padding_name(x[0], window).filter(|_| is_direct) {
-            Some(name) => (channels_last(x[0], axes), name),
-            None => (channels_last(x[0].padded_for(window, 0.0).0, axes), "VALID"),
+        let (image, padding) = match padding_name(x[0], window) {
+            Some(name) if is_direct => (channels_last(x[0], axes), name),
+            _ => (channels_last(x[0].padded_for(window, 0.0).0, axes), "VALID"),
         };
         let mut strides = each_axis(&window.strides);
         let result = if is_direct {
@@ -189,7 +184,8 @@ impl<'b> Lowering<'b> {
         Ok(with_bias(channels_first(result, axes), x[2], axes))
     }
 
-    /// A dilated convolution at every position, as a plain one on each of the interleaved grids of the image.
+    /// A dilated convolution at every position, as a plain one on each of the interleaved grids of
+    /// the image.
     fn convolve_in_phases(
         &mut self,
         op: &str,
@@ -197,7 +193,8 @@ impl<'b> Lowering<'b> {
         filter: Expr<'b>,
         window: &Window,
     ) -> Expr<'b> {
-        let (b, gaps) = (self.b, each_axis(&window.dilations));
+        let b = self.b;
+        let gaps = each_axis(&window.dilations);
         let block = b.ints(&gaps[1..gaps.len() - 1]);
         let spare = -image.sizes(1, -1) % block;
         let margins = narrow(spare.unsqueeze(&[1]).pad_axis(1, 1, 0, None));
@@ -222,7 +219,8 @@ impl<'b> Lowering<'b> {
         groups: i64,
         extra: &[i64],
     ) -> Lowered<Expr<'b>> {
-        let (b, axes) = (self.b, spatial_axes(window)?);
+        let b = self.b;
+        let axes = spatial_axes(window)?;
         if groups > 1 {
             let single = Op::ConvTranspose {
                 window: window.clone(),
@@ -317,8 +315,10 @@ impl<'b> Lowering<'b> {
             (Pooling::MaxWithPosition, Some(padding)) if axes == 2 => {
                 let attr = attrs![include_batch_in_index = true, Targmax = DType::I64];
                 let found = pooled("MaxPoolWithArgmax", x, padding, attr, 2);
-                let (channels, area) = (x.size(1), x.size(2) * x.size(3));
-                let (pixel, channel) = (found[1] / channels, found[1] % channels);
+                let channels = x.size(1);
+                let area = x.size(2) * x.size(3);
+                let pixel = found[1] / channels;
+                let channel = found[1] % channels;
                 vec![
                     found[0],
                     (pixel / area * channels + channel) * area + pixel % area,
@@ -346,7 +346,8 @@ impl<'b> Lowering<'b> {
         };
         let (op, coordinates) = match coordinates {
             _ if linear => ("ResizeBilinear", coordinates),
-            // For a whole factor both repeat each pixel, but only the centres are safe from rounding.
+            // For a whole factor both repeat each pixel, but only the centres are safe from
+            // rounding.
             Coordinates::Asymmetric if is_scaled => {
                 ("ResizeNearestNeighbor", Coordinates::HalfPixel)
             }

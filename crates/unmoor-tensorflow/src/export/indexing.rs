@@ -51,10 +51,8 @@ impl<'b> Lowering<'b> {
         };
         let mut columns = vec![self.counted_from_start(indices, sizes)];
         if batch > 0 {
-            let (rank, shape) = (
-                indices.known_rank()?,
-                self.b.sizes(&[indices.sizes(0, -1), self.b.int(1)]),
-            );
+            let rank = indices.known_rank()?;
+            let shape = self.b.sizes(&[indices.sizes(0, -1), self.b.int(1)]);
             columns.splice(..0, (0..batch).map(|axis| coordinate(shape, rank, axis)));
         }
         Ok(self.op("GatherNd", &[x, self.b.concat(&columns, -1)], attrs![]))
@@ -82,16 +80,21 @@ impl<'b> Lowering<'b> {
         owners: Expr<'b>,
         count: Expr<'b>,
     ) -> Expr<'b> {
-        self.op(
-            &format!("UnsortedSegment{kind:?}"),
-            &[x, owners, narrow(count)],
-            attrs![],
-        )
+        let op = match kind {
+            // A scatter has no mean: its callers divide.
+            Reduction::Sum | Reduction::Mean => "UnsortedSegmentSum",
+            Reduction::Prod => "UnsortedSegmentProd",
+            Reduction::Min => "UnsortedSegmentMin",
+            Reduction::Max => "UnsortedSegmentMax",
+        };
+        self.op(op, &[x, owners, narrow(count)], attrs![])
     }
 
     /// Each old element and its updates make one segment.
     pub(super) fn scatter(&mut self, x: &[Expr<'b>], reduction: Option<Reduction>) -> Expr<'b> {
-        let (b, count, row) = (self.b, x[0].count(), x[0].sizes(1, i64::MAX));
+        let b = self.b;
+        let count = x[0].count();
+        let row = x[0].sizes(1, i64::MAX);
         let width = row.reduce_all(Reduction::Prod);
         let targets =
             self.counted_from_start(x[1], || x[0].size(0)) * width + width.range().reshape(row);
@@ -102,7 +105,8 @@ impl<'b> Lowering<'b> {
                 let latest = self.segments(Reduction::Max, all.positions(0), owners, count);
                 self.op("GatherV2", &[all, latest, self.int(0)], attrs![])
             }
-            // TensorFlow starts these from the largest finite number, which would replace an infinity.
+            // TensorFlow starts these from the largest finite number, which would replace an
+            // infinity.
             Some(kind @ (Reduction::Min | Reduction::Max)) if all.dtype().is_float() => {
                 let infinity = if kind == Reduction::Min {
                     f64::INFINITY
@@ -115,7 +119,7 @@ impl<'b> Lowering<'b> {
                     .greater(0)
                     .select(self.segments(kind, all, owners, count), infinity)
             }
-            Some(Reduction::Mean) => self.segments(Reduction::Sum, all, owners, count),
+
             Some(kind) => self.segments(kind, all, owners, count),
         };
         flat.reshape(x[0].shape())
@@ -138,13 +142,13 @@ impl<'b> Lowering<'b> {
         vec![mirrored(found[0]), found[1].long()]
     }
 
-    /// Numbers the keys first and then what is sought. Unlike a table, this needs nothing initialised.
+    /// Numbers the keys first and then what is sought. Unlike a table, this needs nothing
+    /// initialised.
     pub(super) fn lookup(&mut self, x: Expr<'b>, keys: &Tensor) -> Expr<'b> {
-        let (all, count) = (
-            self.b
-                .concat(&[self.b.constant(keys.clone()), x.flatten()], 0),
-            keys.len() as i64,
-        );
+        let all = self
+            .b
+            .concat(&[self.b.constant(keys.clone()), x.flatten()], 0);
+        let count = keys.len() as i64;
         let numbers = self.op_n("UniqueWithCounts", &[all], attrs![out_idx = DType::I64], 2)[1];
         numbers
             .slice(0, count, i64::MAX)
@@ -170,7 +174,8 @@ impl<'b> Lowering<'b> {
                 )]
             }
             Text::Split { separator, limit } => {
-                let (flat, attr) = (x.flatten(), attrs![maxsplit = limit.unwrap_or(-1)]);
+                let flat = x.flatten();
+                let attr = attrs![maxsplit = limit.unwrap_or(-1)];
                 let sparse =
                     self.op_n("StringSplitV2", &[flat, b.text(separator.clone())], attr, 3);
                 let parts = self.op(

@@ -12,9 +12,10 @@ const ALL_TYPES: [DType; 14] = [
     Bool, I32, I64, U8, I8, U16, I16, U32, U64, F32, F64, F16, BF16, Str,
 ];
 /// Ops that give the same bits for a uint64 as for an int64.
-const SIGN_BLIND: &str = "AddV2 Sub Mul Neg Equal NotEqual SelectV2 Sum Prod Cumsum MatMul BatchMatMulV2 Fill \
-    Transpose BroadcastTo Tile ConcatV2 Split SplitV StridedSlice ReverseV2 ReverseSequence Pad PadV2 MirrorPad GatherV2 \
-    GatherNd UnsortedSegmentSum UnsortedSegmentProd Where UniqueWithCounts DepthToSpace SpaceToDepth";
+const SIGN_BLIND: &str = "AddV2 Sub Mul Neg Equal NotEqual SelectV2 Sum Prod Cumsum MatMul \
+    BatchMatMulV2 Fill Transpose BroadcastTo Tile ConcatV2 Split SplitV StridedSlice ReverseV2 \
+    ReverseSequence Pad PadV2 MirrorPad GatherV2 GatherNd UnsortedSegmentSum UnsortedSegmentProd \
+    Where UniqueWithCounts DepthToSpace SpaceToDepth";
 
 pub(super) struct Kernel {
     pub op: &'static str,

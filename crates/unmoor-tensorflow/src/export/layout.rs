@@ -70,10 +70,12 @@ impl<'b> Lowering<'b> {
     }
 
     pub(super) fn split(&mut self, x: &[Expr<'b>], axis: i64, parts: usize) -> Vec<Expr<'b>> {
-        let (axis, attr) = (self.int(axis), attrs![num_split = parts as i64]);
-        match x[1].is_absent() {
-            true => self.op_n("Split", &[axis, x[0]], attr, parts),
-            false => self.op_n("SplitV", &[x[0], x[1], axis], attr, parts),
+        let axis = self.int(axis);
+        let attr = attrs![num_split = parts as i64];
+        if x[1].is_absent() {
+            self.op_n("Split", &[axis, x[0]], attr, parts)
+        } else {
+            self.op_n("SplitV", &[x[0], x[1], axis], attr, parts)
         }
     }
 
@@ -87,16 +89,16 @@ impl<'b> Lowering<'b> {
         if result.reversal().is_some() {
             return Ok(self.op("ReverseV2", &[x[0], narrow(b.ints(axes))], attrs![]));
         }
-        // Going backwards from before the first element takes that element, where TensorFlow takes none.
+        // Going backwards from before the first element takes that element, where TensorFlow takes
+        // none.
         let starts = if x[3].is_size() || x[1].is_size() {
             x[1]
         } else {
             x[1].max(-b.sizes(&axes.iter().map(|&axis| x[0].size(axis)).collect_vec()))
         };
         // The axes from the start, then an ellipsis, then the axes from the end.
-        let (least, greatest) = axes.iter().fold((0, -1), |(low, high), &axis| {
-            (axis.min(low), axis.max(high))
-        });
+        let least = axes.iter().copied().fold(0, i64::min);
+        let greatest = axes.iter().copied().fold(-1, i64::max);
         let slots = (0..=greatest)
             .map(Some)
             .chain((least < 0).then_some(None))
@@ -118,11 +120,10 @@ impl<'b> Lowering<'b> {
             slots.iter().positions(test).map(|at| 1 << at).sum::<i64>()
         };
         let is_whole = |slot: &Option<i64>| slot.is_some() && source(slot).is_none();
-        let ends = x[2]
-            .fact()
-            .elements()
-            .filter(|_| x[3].is_size())
-            .unwrap_or_default();
+        let ends = match x[2].fact().elements() {
+            Some(ends) if x[3].is_size() => ends,
+            _ => Vec::new(),
+        };
         let is_open = |slot: &Option<i64>| {
             source(slot).is_some_and(|at| ends.get(at) == Some(&Some(Dim::Known(i64::MAX))))
         };

@@ -1,5 +1,4 @@
-//! Turns values into wires. A rule states each op as a formula of TensorFlow's ops and of the model's simpler
-//! ones, which are lowered in turn when the formula's result is asked for.
+//! Turns values into wires, each when it is first asked for.
 
 use std::rc::Rc;
 
@@ -9,12 +8,13 @@ use unmoor_formats::proto::DataType;
 use unmoor_formats::proto::tensorflow::{AttrEntry, FunctionDef};
 use unmoor_graph::{DType, Scope, Tensor, Value};
 use unmoor_model::ops::{Custom, Op};
-use unmoor_model::{Applied, Builder, Code, Expr, Finding, Live};
+use unmoor_model::{Applied, Builder, Expr, Finding, Live};
 
 use super::body::{Body, MAX_SETTING, Wire};
 use super::kernels::Kernel;
 
-/// A constant of more elements is a weight: it is stored once, in the graph, and handed to functions.
+/// A constant of more elements is a weight: it is stored once, in the graph, and handed to
+/// functions.
 const MAX_INLINE: usize = 256;
 
 pub(super) type Lowered<T> = Result<T, Finding>;
@@ -61,15 +61,14 @@ pub(super) struct Lowering<'b> {
 
 impl<'b> Lowering<'b> {
     pub fn new(b: &'b Builder, live: Rc<Live>) -> Self {
-        let (frame, outer, functions, steps, refusals) = Default::default();
         Self {
             b,
             live,
-            frame,
-            outer,
-            functions,
-            steps,
-            refusals,
+            frame: Frame::default(),
+            outer: Vec::new(),
+            functions: Vec::new(),
+            steps: FxHashSet::default(),
+            refusals: Vec::new(),
         }
     }
 
@@ -88,178 +87,26 @@ impl<'b> Lowering<'b> {
     }
 
     fn visit(&mut self, applied: &Applied<'b>) {
-        let (outer_origin, outputs) = (self.b.origin(), applied.outputs());
+        let outer_origin = self.b.origin();
         self.b.set_origin(applied.node.origin.clone());
         let results = self.rule(applied).unwrap_or_else(|finding| {
             self.refuse(finding);
             Vec::new()
         });
-        for (at, output) in outputs.into_iter().enumerate() {
-            let held = self.held(
-                results
-                    .get(at)
-                    .copied()
-                    .unwrap_or_else(|| self.stand_in(output)),
-            );
+        for (at, output) in applied.outputs().into_iter().enumerate() {
+            let result = results.get(at).copied();
+            let held = self.held(result.unwrap_or_else(|| self.stand_in(output)));
             self.frame.held.insert(output.id(), held);
         }
         self.b.set_origin(outer_origin);
-    }
-
-    /// The values that stand for a node's outputs.
-    fn rule(&mut self, applied: &Applied<'b>) -> Lowered<Vec<Expr<'b>>> {
-        let (op, x, result) = (
-            &applied.node.op,
-            &applied.inputs()[..],
-            applied.outputs()[0],
-        );
-        if let Some(sunk) = self.sink(op, x, result) {
-            return Ok(sunk);
-        }
-        let single = match op {
-            Op::Unary(kind) => self.unary(*kind, x[0]),
-            Op::Binary(kind) => self.binary(*kind, x),
-            Op::Select => self.op("SelectV2", x, attrs![]),
-            Op::Cast(dtype) => self.cast(x[0], *dtype)?,
-            Op::Reduce { kind, keep } => self.reduce(*kind, *keep, x),
-            Op::ArgReduce { axis, greatest } => {
-                let op = if *greatest { "ArgMax" } else { "ArgMin" };
-                self.op(
-                    op,
-                    &[x[0], self.int(*axis)],
-                    attrs![output_type = DType::I64],
-                )
-            }
-            Op::CumSum {
-                axis,
-                exclusive,
-                reverse,
-            } => self.op(
-                "Cumsum",
-                &[x[0], self.int(*axis)],
-                attrs![exclusive = *exclusive, reverse = *reverse],
-            ),
-            Op::Softmax { axis, log } => self.softmax(x[0], *axis, *log),
-            Op::MatMul => self.matmul(x[0], x[1]),
-            Op::Einsum(equation) => self.einsum(equation, x)?,
-            Op::Determinant => self.op("MatrixDeterminant", x, attrs![]),
-            Op::Fourier { inverse, one_sided } => self.fourier(x[0], *inverse, *one_sided),
-            Op::Random { normal } => {
-                let op = if *normal {
-                    "RandomStandardNormal"
-                } else {
-                    "RandomUniform"
-                };
-                self.op(op, &[x[0].shape()], attrs![dtype = result.dtype()])
-            }
-            Op::LayerNorm { axis, epsilon } => super::math::layer_norm(x, *axis, epsilon.0),
-
-            Op::Shape => self.shape(x[0]),
-            Op::Reshape { copy } => self.reshape(x[0], x[1], *copy)?,
-            Op::Transpose(order) => self.transpose(x[0], order),
-            Op::Squeeze(axes) => self.op("Squeeze", x, attrs![squeeze_dims = axes.clone()]),
-            Op::Unsqueeze(axes) => self.unsqueeze(x[0], axes),
-            Op::Broadcast => self.broadcast(x[0], x[1]),
-            Op::Tile => self.op("Tile", &[x[0], narrow(x[1])], attrs![]),
-            Op::Concat(axis) => self.op(
-                "ConcatV2",
-                &[x, &[self.int(*axis)]].concat(),
-                attrs![N = x.len() as i64],
-            ),
-            Op::Split { axis, parts } => return Ok(self.split(x, *axis, *parts)),
-            Op::Slice(axes) => self.slice(x, axes, result)?,
-            Op::Pad(border) => self.pad(x, *border),
-            Op::Range => self.op("Range", x, attrs![]),
-
-            Op::Gather(axis) => self.gather(x[0], x[1], *axis),
-            Op::GatherNd(batch) => self.gather_nd(x[0], x[1], *batch)?,
-            Op::GatherElements(axis) => self.gather_elements(x[0], x[1], *axis)?,
-            Op::Scatter(reduction) => self.scatter(x, *reduction),
-            Op::NonZero => self.op("Where", x, attrs![]).transpose(&[1, 0]),
-            Op::Unique => return Ok(self.unique(x[0])),
-            Op::TopK { greatest } => return Ok(self.top(x[0], x[1], *greatest)),
-            Op::ReverseSequence => {
-                self.op("ReverseSequence", x, attrs![seq_dim = 0, batch_dim = 1])
-            }
-            Op::Lookup(keys) => self.lookup(x[0], keys),
-            Op::Text(text) => return Ok(self.text(text, x[0])),
-
-            Op::Conv { window, groups } => self.conv(x, window, *groups)?,
-            Op::ConvTranspose {
-                window,
-                groups,
-                extra,
-            } => self.conv_transpose(x, window, *groups, extra)?,
-            Op::Pool { window, kind } => return self.pool(x[0], window, *kind),
-            Op::Lrn {
-                radius,
-                bias,
-                alpha,
-                beta,
-            } => {
-                let attr = attrs![
-                    depth_radius = *radius,
-                    bias = bias.0,
-                    alpha = alpha.0,
-                    beta = beta.0
-                ];
-                self.on_image("LRN", x[0], &[], attr)
-            }
-            Op::Resize {
-                linear,
-                coordinates,
-            } => self.resize(x, *linear, *coordinates)?,
-            Op::DepthToSpace(block) => {
-                self.on_image("DepthToSpace", x[0], &[], attrs![block_size = *block])
-            }
-            Op::SpaceToDepth(block) => {
-                self.on_image("SpaceToDepth", x[0], &[], attrs![block_size = *block])
-            }
-            Op::NonMaxSuppression => self.suppress(x),
-
-            Op::ListReserve(_)
-            | Op::ListFrom
-            | Op::ListStack
-            | Op::ListConcat
-            | Op::ListLength
-            | Op::ListGet
-            | Op::ListSet { .. }
-            | Op::ListPush
-            | Op::ListPop => self.list(op, x, result),
-            Op::If => return Ok(self.branch(applied)),
-            Op::Loop => return Ok(self.repeat(applied)),
-
-            Op::Custom(custom) => {
-                let cause = format!(
-                    "{} is left to an ONNX runtime, so no TensorFlow graph can hold it",
-                    custom.name
-                );
-                return Err(Finding::new(
-                    Code::CustomOp,
-                    cause,
-                    "Write ONNX alone, or cut the model with --outputs.",
-                ));
-            }
-            Op::Refused(Some(finding)) => return Err((**finding).clone()),
-            Op::Refused(None) => {
-                x.iter().for_each(|&input| _ = self.held(input));
-                return Ok(Vec::new());
-            }
-            // Only the ONNX optimiser makes the first two, and the third is a loop by now.
-            Op::Gemm | Op::ChannelAffine | Op::Rnn(_) => {
-                return Err(Finding::unsupported(format!(
-                    "{op:?} is not written as TensorFlow ops"
-                )));
-            }
-        };
-        Ok(vec![single])
     }
 
     pub fn refuse(&mut self, finding: Finding) {
         self.refusals.push(finding.at_node(&self.b.origin()));
     }
 
-    /// Takes the place of a value that nothing needs, or that was refused, so that other refusals are found too.
+    /// Takes the place of a value that nothing needs, or that was refused, so that other refusals
+    /// are found too.
     pub fn stand_in(&self, like: Expr<'b>) -> Expr<'b> {
         self.b.scalar(like.dtype(), 0.0)
     }
@@ -298,11 +145,10 @@ impl<'b> Lowering<'b> {
         }
         if let Some(tensor) = value.constant() {
             let is_weight = tensor.len() > MAX_INLINE;
-            let home = self
-                .outer
-                .first_mut()
-                .filter(|_| is_weight)
-                .unwrap_or(&mut self.frame);
+            let home = match self.outer.first_mut() {
+                Some(graph) if is_weight => graph,
+                _ => &mut self.frame,
+            };
             let name = if tensor.len() > MAX_SETTING {
                 &value.origin().name
             } else {
@@ -377,7 +223,8 @@ impl<'b> Lowering<'b> {
             .collect()
     }
 
-    /// Adds a node with the type attributes that its inputs imply, between casts if it has no kernel for them.
+    /// Adds a node with the type attributes that its inputs imply, between casts if it has no
+    /// kernel for them.
     fn apply(
         &mut self,
         op: &str,
@@ -423,9 +270,9 @@ impl<'b> Lowering<'b> {
             {
                 *wire = self.convert(*wire, working.into());
             }
-            attr.iter_mut()
-                .filter(|entry| entry.key == kernel.main)
-                .for_each(|entry| entry.value = working.into());
+            for entry in attr.iter_mut().filter(|entry| entry.key == kernel.main) {
+                entry.value = working.into();
+            }
         }
         let computed = output_types(&attr);
         let origin = self.b.origin();
@@ -444,18 +291,15 @@ impl<'b> Lowering<'b> {
             .body
             .add(&name, kernel.op, inputs, attr, computed[0])
             .node;
-        (0..count)
-            .map(|output| {
-                self.convert(
-                    Wire {
-                        node,
-                        output,
-                        dtype: computed[output],
-                    },
-                    wanted[output],
-                )
-            })
-            .collect()
+        let result = |output: usize| {
+            let wire = Wire {
+                node,
+                output,
+                dtype: computed[output],
+            };
+            self.convert(wire, wanted[output])
+        };
+        (0..count).map(result).collect()
     }
 
     fn convert(&mut self, wire: Wire, dtype: DataType) -> Wire {

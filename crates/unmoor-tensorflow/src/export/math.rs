@@ -42,8 +42,38 @@ impl<'b> Lowering<'b> {
                     .select(x, self.op("Sign", &[x], attrs![]));
             }
             Unary::Not => "LogicalNot",
-            // The others have their TensorFlow names.
-            _ => &format!("{kind:?}"),
+            Unary::Abs => "Abs",
+            Unary::Neg => "Neg",
+            Unary::Sign => "Sign",
+            Unary::Floor => "Floor",
+            Unary::Ceil => "Ceil",
+            Unary::Round => "Round",
+            Unary::Sqrt => "Sqrt",
+            Unary::Rsqrt => "Rsqrt",
+            Unary::Reciprocal => "Reciprocal",
+            Unary::Exp => "Exp",
+            Unary::Log => "Log",
+            Unary::Sin => "Sin",
+            Unary::Cos => "Cos",
+            Unary::Tan => "Tan",
+            Unary::Asin => "Asin",
+            Unary::Acos => "Acos",
+            Unary::Atan => "Atan",
+            Unary::Sinh => "Sinh",
+            Unary::Cosh => "Cosh",
+            Unary::Tanh => "Tanh",
+            Unary::Asinh => "Asinh",
+            Unary::Acosh => "Acosh",
+            Unary::Atanh => "Atanh",
+            Unary::Erf => "Erf",
+            Unary::Erfc => "Erfc",
+            Unary::Sigmoid => "Sigmoid",
+            Unary::Relu => "Relu",
+            Unary::Selu => "Selu",
+            Unary::Softplus => "Softplus",
+            Unary::Softsign => "Softsign",
+            Unary::IsNan => "IsNan",
+            Unary::IsInf => "IsInf",
         };
         self.op(op, &[x], attrs![])
     }
@@ -65,7 +95,13 @@ impl<'b> Lowering<'b> {
             Binary::BitXor => "BitwiseXor",
             Binary::ShiftLeft => "LeftShift",
             Binary::ShiftRight => "RightShift",
-            _ => &format!("{kind:?}"),
+            Binary::Sub => "Sub",
+            Binary::Mul => "Mul",
+            Binary::FloorMod => "FloorMod",
+            Binary::Pow => "Pow",
+            Binary::Equal => "Equal",
+            Binary::Less => "Less",
+            Binary::LessEqual => "LessEqual",
         };
         self.op(op, x, attrs![])
     }
@@ -96,12 +132,15 @@ impl<'b> Lowering<'b> {
         let is_narrow =
             kind == Reduction::Mean && x[0].dtype().is_integer() && x[0].dtype().width() < 8;
         let terms = if is_narrow { x[0].long() } else { x[0] };
-        self.op(
-            &format!("{kind:?}"),
-            &[terms, narrow(axes)],
-            attrs![keep_dims = keep],
-        )
-        .cast(x[0].dtype())
+        let op = match kind {
+            Reduction::Sum => "Sum",
+            Reduction::Mean => "Mean",
+            Reduction::Prod => "Prod",
+            Reduction::Min => "Min",
+            Reduction::Max => "Max",
+        };
+        self.op(op, &[terms, narrow(axes)], attrs![keep_dims = keep])
+            .cast(x[0].dtype())
     }
 
     pub(super) fn softmax(&mut self, x: Expr<'b>, axis: i64, log: bool) -> Expr<'b> {
@@ -146,7 +185,8 @@ impl<'b> Lowering<'b> {
         if x.len() <= 2 {
             return Ok(self.op("Einsum", x, attrs![equation = equation, N = x.len() as i64]));
         }
-        let (pair, rest) = (terms[..2].join(","), terms[2..].join(","));
+        let pair = terms[..2].join(",");
+        let rest = terms[2..].join(",");
         let is_needed = |label: &char| {
             label.is_alphabetic() && (rest.contains(*label) || result.contains(*label))
         };

@@ -3,7 +3,10 @@
 /// The attributes of a node.
 macro_rules! attrs {
     ($($name:ident = $value:expr),*) => {
-        vec![$(unmoor_formats::proto::tensorflow::AttrEntry { key: stringify!($name).into(), value: $value.into() }),*]
+        vec![$(unmoor_formats::proto::tensorflow::AttrEntry {
+            key: stringify!($name).into(),
+            value: $value.into(),
+        }),*]
     };
 }
 
@@ -14,9 +17,11 @@ mod images;
 mod indexing;
 mod kernels;
 mod layout;
+mod lists;
 mod lowering;
 mod math;
 mod ports;
+mod rules;
 mod sinking;
 mod variables;
 mod write;
@@ -25,7 +30,8 @@ pub use ports::rename_unloadable_inputs;
 use unmoor_model::{Finding, Model};
 pub use write::{Graph, SavedModelFiles};
 
-/// Plans the graph for a model that has no refusals. The model stays as it is, and no weight is read.
+/// Plans the graph for a model that has no refusals. The model stays as it is, and no weight is
+/// read.
 pub fn export(model: &mut Model) -> Result<Graph, Vec<Finding>> {
     let outputs = model.outputs.clone();
     model.rewrite_nodes(&|node, _| expand::into_loop(node));

@@ -11,16 +11,19 @@ use super::body::Wire;
 use super::control::shape_of;
 use super::lowering::Lowering;
 
-const PYTHON_KEYWORDS: &str = "False None True and as assert async await break class continue def del elif else \
-    except finally for from global if import in is lambda nonlocal not or pass raise return try while with yield";
+const PYTHON_KEYWORDS: &str = "False None True and as assert async await break class continue \
+    def del elif else except finally for from global if import in is lambda nonlocal not or pass \
+    raise return try while with yield";
 
-/// `tf.saved_model.load` makes a Python parameter of each input, with `_` for any other sign. It fails on
-/// a keyword, and on two that come out alike. This renames those inputs, with a warning for each.
+/// `tf.saved_model.load` makes a Python parameter of each input, with `_` for any other sign. It
+/// fails on a keyword, and on two that come out alike. This renames those inputs, with a warning
+/// for each.
 pub fn rename_unloadable_inputs(model: &mut Model) -> Vec<Finding> {
-    let (mut parameters, mut warnings) = (Names::default(), Vec::new());
-    PYTHON_KEYWORDS
-        .split_whitespace()
-        .for_each(|keyword| _ = parameters.unique(keyword));
+    let mut parameters = Names::default();
+    for keyword in PYTHON_KEYWORDS.split_whitespace() {
+        parameters.unique(keyword);
+    }
+    let mut warnings = Vec::new();
     for port in &mut model.inputs {
         let wanted = port.name.replace(|c: char| !c.is_alphanumeric(), "_");
         let parameter = parameters.unique(&wanted);
@@ -43,7 +46,8 @@ fn node_of(port: &Port) -> &str {
 
 pub(super) fn lower(model: &Model) -> Result<Graph, Vec<Finding>> {
     let b = &model.builder;
-    let (mut lowering, mut ends) = (Lowering::new(b, model.live()), Vec::new());
+    let mut lowering = Lowering::new(b, model.live());
+    let mut ends = Vec::new();
     for port in &model.inputs {
         let input = b.expr(port.value);
         let default = model.defaults.iter().find(|(fed, _)| *fed == port.value);
@@ -53,26 +57,20 @@ pub(super) fn lower(model: &Model) -> Result<Graph, Vec<Finding>> {
         } else {
             "Placeholder"
         };
-        let (dtype, shape) = (DataType::from(input.dtype()), shape_of(input));
-        let attr = attrs![dtype = dtype, shape = shape];
-        ends.push(
-            lowering
-                .frame
-                .body
-                .add(node_of(port), op, Vec::from_iter(default), attr, dtype),
-        );
-        lowering.bind(port.value, ends[ends.len() - 1]);
+        let dtype = DataType::from(input.dtype());
+        let attr = attrs![dtype = dtype, shape = shape_of(input)];
+        let body = &mut lowering.frame.body;
+        let wire = body.add(node_of(port), op, Vec::from_iter(default), attr, dtype);
+        lowering.bind(port.value, wire);
+        ends.push(wire);
     }
     lowering.run(Scope::ROOT);
     for port in &model.outputs {
         let output = b.expr(port.value);
         b.set_origin(output.origin());
         let mut wire = lowering.wire(output);
-        if !model
-            .inputs
-            .iter()
-            .any(|input| (input.value, &input.name) == (port.value, &port.name))
-        {
+        let is_same = |input: &Port| input.value == port.value && input.name == port.name;
+        if !model.inputs.iter().any(is_same) {
             wire = lowering.frame.body.identity(node_of(port), wire);
             // TensorFlow's own inference often knows less.
             lowering.frame.body.nodes[wire.node]

@@ -1,4 +1,5 @@
-//! Turns the weights of a graph into variables, and adds the saver that TensorFlow's loaders restore them with.
+//! Turns the weights of a graph into variables, and adds the saver that TensorFlow's loaders
+//! restore them with.
 
 use std::collections::BTreeMap;
 
@@ -80,9 +81,11 @@ impl Thawed {
                     thawed.add_variable(node.name, weight);
                 }
                 tensor => {
-                    node.input.iter_mut().for_each(|input| {
-                        *input = thawed.reads.get(input).unwrap_or(input).clone()
-                    });
+                    for input in &mut node.input {
+                        if let Some(read) = thawed.reads.get(input) {
+                            input.clone_from(read);
+                        }
+                    }
                     thawed.nodes.push((node, tensor));
                 }
             }
@@ -124,7 +127,8 @@ impl Thawed {
     }
 
     fn add_variable(&mut self, name: String, weight: Tensor) {
-        let (dtype, shape) = (weight.dtype(), TensorProto::outline(&weight).tensor_shape);
+        let dtype = weight.dtype();
+        let shape = TensorProto::outline(&weight).tensor_shape;
         let attr = attrs![dtype = dtype, shape = shape, shared_name = &*name];
         self.nodes.push((
             NodeDef {

@@ -23,8 +23,8 @@ pub enum Subscript<'b> {
 }
 
 impl<'b> Subscript<'b> {
-    /// The entries of a StridedSlice, from its begin, end and strides of `count` elements, and its begin, end,
-    /// ellipsis, new-axis and shrink masks.
+    /// The entries of a StridedSlice, from its begin, end and strides of `count` elements, and its
+    /// begin, end, ellipsis, new-axis and shrink masks.
     pub fn of_masks(bounds: [Expr<'b>; 3], count: i64, masks: [i64; 5]) -> Vec<Self> {
         let entry = |at: i64| {
             let [begin, end, step] = bounds.map(|bounds| bounds.long().at(at, 0));
@@ -51,14 +51,17 @@ impl<'b> Expr<'b> {
             )));
         }
         // An entry's axis among those that count. After an ellipsis it counts from the end.
-        let axis = |at: usize, counts: fn(&&Subscript) -> bool| match entries[..at]
-            .iter()
-            .any(|e| matches!(e, Subscript::Ellipsis))
-        {
-            true => -(entries[at..].iter().filter(counts).count() as i64),
-            false => entries[..at].iter().filter(counts).count() as i64,
+        let axis = |at: usize, counts: fn(&&Subscript) -> bool| {
+            let (before, rest) = entries.split_at(at);
+            if before.iter().any(|e| matches!(e, Subscript::Ellipsis)) {
+                -(rest.iter().filter(counts).count() as i64)
+            } else {
+                before.iter().filter(counts).count() as i64
+            }
         };
-        let (mut ranges, mut indices, mut new_axes) = (Vec::new(), Vec::new(), Vec::new());
+        let mut ranges = Vec::new();
+        let mut indices = Vec::new();
+        let mut new_axes = Vec::new();
         for (at, entry) in entries.iter().enumerate() {
             let input_axis = axis(at, |entry| !matches!(entry, Subscript::NewAxis));
             match *entry {
@@ -75,7 +78,9 @@ impl<'b> Expr<'b> {
                         step.long(),
                     );
                     let is_whole = step.is_all(1.0) && start.is_all(0.0) && end == b.int(i64::MAX);
-                    ranges.extend((!is_whole).then_some((input_axis, start, end, step)));
+                    if !is_whole {
+                        ranges.push((input_axis, start, end, step));
+                    }
                 }
             }
         }
@@ -98,7 +103,8 @@ fn range<'b>(
     end: Option<Expr<'b>>,
     step: Expr<'b>,
 ) -> (Expr<'b>, Expr<'b>) {
-    let (b, forward) = (size.builder(), step.greater(0));
+    let b = size.builder();
+    let forward = step.greater(0);
     let open_end = forward.select(b.int(i64::MAX), i64::MIN);
     // Going backward, onnxruntime reads a huge end as an open one.
     let end = end.map_or(open_end, |end| forward.select(end, end.min(size)));
@@ -112,7 +118,8 @@ fn range<'b>(
         {
             (start, end)
         }
-        // Going backward from before the first element takes nothing, where ONNX would take that element.
+        // Going backward from before the first element takes nothing, where ONNX would take that
+        // element.
         Some(start) => (
             start,
             (forward | (start + size).greater_equal(0)).select(end, 0),

@@ -29,13 +29,9 @@ impl Builder {
 
     /// One int64 vector of these scalars and vectors.
     pub fn sizes<'b>(&'b self, parts: &[Expr<'b>]) -> Expr<'b> {
-        let vector = |part: &Expr<'b>| {
-            if part.rank() == Some(0) {
-                part.unsqueeze(&[0])
-            } else {
-                part.flatten()
-            }
-            .long()
+        let vector = |part: &Expr<'b>| match part.rank() {
+            Some(0) => part.unsqueeze(&[0]).long(),
+            _ => part.flatten().long(),
         };
         if parts.is_empty() {
             self.ints(&[])
@@ -130,14 +126,12 @@ impl<'b> Expr<'b> {
         let fact = self.fact();
         let (Some(rank), Some(from), Some(to)) = (fact.rank(), fact.axis(from), fact.axis(to))
         else {
-            let finding = if fact.rank().is_none() {
-                Finding::unknown_rank()
-            } else {
-                Finding::invalid("an axis is out of range")
+            let finding = match fact.rank() {
+                _ if self.is_refused() => None,
+                None => Some(Finding::unknown_rank()),
+                Some(_) => Some(Finding::invalid("an axis is out of range")),
             };
-            return self
-                .b
-                .refuse_after(Some(finding).filter(|_| !self.is_refused()), &[self]);
+            return self.b.refuse_after(finding, &[self]);
         };
         let mut order = (0..rank).filter(|&axis| axis != from).collect_vec();
         order.insert(to, from);
@@ -226,7 +220,8 @@ impl<'b> Expr<'b> {
         is_whole.then(|| (self.input(0), axes))
     }
 
-    /// Pads every axis, by a vector of all leading and then all trailing amounts. Zeros if there is no value.
+    /// Pads every axis, by a vector of all leading and then all trailing amounts. Zeros if there is
+    /// no value.
     pub fn pad(self, border: Border, amounts: Self, value: Option<Self>) -> Self {
         let value = value
             .filter(|value| !value.is_all(0.0))
@@ -242,16 +237,15 @@ impl<'b> Expr<'b> {
         after: impl Operand<'b>,
         value: Option<Self>,
     ) -> Self {
-        let (shape, zero) = (self.shape(), self.b.int(0));
+        let shape = self.shape();
+        let zero = self.b.int(0);
         let zeros = |start, end| shape.slice(0, start, end).filled_like(0.0);
-        let (head, tail) = (
-            zeros(0, axis),
-            if axis == -1 {
-                zeros(0, 0)
-            } else {
-                zeros(axis + 1, i64::MAX)
-            },
-        );
+        let head = zeros(0, axis);
+        let tail = if axis == -1 {
+            zeros(0, 0)
+        } else {
+            zeros(axis + 1, i64::MAX)
+        };
         let amounts = self.b.sizes(&[
             head,
             before.beside(zero),

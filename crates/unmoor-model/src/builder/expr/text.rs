@@ -31,7 +31,8 @@ impl<'b> Tokens<'b> {
 
     /// The parts of each, cut at most `limit` times.
     pub fn split(self, separator: Bytes, limit: Option<i64>) -> Self {
-        // One more string keeps the matrix of parts from being empty. An empty string has one part, not none.
+        // One more string keeps the matrix of parts from being empty. An empty string has one part,
+        // not none.
         let longer = self.text.followed_by(self.text.b.text("a"));
         let [parts, counts] = self
             .text
@@ -67,8 +68,8 @@ impl<'b> Tokens<'b> {
         zeros.scatter(self.rows, self.rows.filled_like(1.0), Some(Reduction::Sum))
     }
 
-    /// A matrix of values, of which there is one for each string. Its rows are cut or filled to a width, or else
-    /// to that of the longest.
+    /// A matrix of values, of which there is one for each string. Its rows are cut or filled to a
+    /// width, or else to that of the longest.
     pub fn padded(self, values: Expr<'b>, width: Option<Expr<'b>>, filler: Expr<'b>) -> Expr<'b> {
         let lengths = self.lengths();
         let columns = width
@@ -118,7 +119,8 @@ impl<'b> Expr<'b> {
             .reshape(self.shape())
     }
 
-    /// The strings without these ASCII characters. No ONNX op rewrites one, so they are cut there and joined again.
+    /// The strings without these ASCII characters. No ONNX op rewrites one, so they are cut there
+    /// and joined again.
     pub fn without(self, characters: &[u8]) -> Self {
         let pieces = self.flatten().tokens().between(characters);
         pieces
@@ -148,8 +150,8 @@ impl<'b> Expr<'b> {
         )[0]
     }
 
-    /// The n-grams of words that lie in rows of these lengths, those of each width in turn. Each row has up to
-    /// `pad_width` of the two pads at its ends.
+    /// The n-grams of words that lie in rows of these lengths, those of each width in turn. Each
+    /// row has up to `pad_width` of the two pads at its ends.
     pub fn ngrams(
         self,
         lengths: Self,
@@ -158,7 +160,8 @@ impl<'b> Expr<'b> {
         pad_width: i64,
         pads: [Bytes; 2],
     ) -> Tokens<'b> {
-        let (b, starts) = (self.b, lengths.cumsum(0, true));
+        let b = self.b;
+        let starts = lengths.cumsum(0, true);
         // The two pads stand after the words, where a position beyond a row's ends can name them.
         let padded = pads
             .into_iter()
@@ -171,19 +174,18 @@ impl<'b> Expr<'b> {
                 .range()
                 .less(counts.unsqueeze(&[1]))
                 .true_indices();
-            let (rows, first) = (found.at(0, 1), found.at(1, 1) - pad);
+            let rows = found.at(0, 1);
+            let first = found.at(1, 1) - pad;
             let word = |offset: i64| {
                 let inside = (first + offset)
                     .less(lengths.gather(rows, 0))
                     .select(starts.gather(rows, 0) + first + offset, self.size(0) + 1);
                 padded.gather((first + offset).less(0).select(self.size(0), inside), 0)
             };
-            (
-                (1..width).fold(word(0), |joined, offset| {
-                    joined.join(separator, word(offset))
-                }),
-                rows,
-            )
+            let grams = (1..width).fold(word(0), |joined, offset| {
+                joined.join(separator, word(offset))
+            });
+            (grams, rows)
         };
         let (grams, rows): (Vec<_>, Vec<_>) = widths.iter().map(of_width).unzip();
         let [rows, order] = b.concat(&rows, 0).sorted();

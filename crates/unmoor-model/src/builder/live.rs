@@ -1,3 +1,5 @@
+//! Finds the nodes that some values need. All others are dead.
+
 use std::rc::Rc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -16,7 +18,8 @@ pub struct Live {
 }
 
 impl Live {
-    /// Everything that these values need. Values never change, so the last answer is given again if it fits.
+    /// Everything that these values need. Values never change, so the last answer is given again if
+    /// it fits.
     pub fn of<'b>(roots: impl IntoIterator<Item = Expr<'b>>) -> Rc<Self> {
         let roots: Vec<_> = roots.into_iter().collect();
         let Some(first) = roots.first() else {
@@ -24,21 +27,24 @@ impl Live {
         };
         let ids: Vec<_> = roots.iter().map(|root| root.id()).collect();
         let mut last = first.builder().last_live.borrow_mut();
-        last.take_if(|(known, _)| *known != ids);
-        last.get_or_insert_with(|| {
-            (
-                ids,
-                Rc::new(Self::inside(Scope::ROOT, roots.iter().copied())),
-            )
-        })
-        .1
-        .clone()
+        if let Some((known, live)) = &*last
+            && *known == ids
+        {
+            return live.clone();
+        }
+        // The old answer goes first, so that two are never in memory.
+        *last = None;
+        let live = Rc::new(Self::inside(Scope::ROOT, roots.iter().copied()));
+        *last = Some((ids, live.clone()));
+        live
     }
 
     /// What these values need within a scope. Values from outside are counted, but not followed.
     pub fn inside<'b>(scope: Scope, roots: impl IntoIterator<Item = Expr<'b>>) -> Self {
-        let (mut live, mut pending) = (Self::default(), roots.into_iter().collect::<Vec<_>>());
+        let mut live = Self::default();
+        let mut pending: Vec<_> = roots.into_iter().collect();
         let mut seen = IdMap::<NodeId, bool>::default();
+        // A carried value that is read in a loop's body needs what the loop gives at its position.
         let mut carriers: FxHashMap<Value, (Applied, usize)> = FxHashMap::default();
         while let Some(value) = pending.pop() {
             let uses = &mut live.uses[value.id()];
@@ -50,7 +56,8 @@ impl Live {
             else {
                 continue;
             };
-            let (node, b) = (&applied.node, value.builder());
+            let node = &applied.node;
+            let b = value.builder();
             let mut need =
                 |values: &[Value]| pending.extend(values.iter().map(|&value| b.expr(value)));
             if !std::mem::replace(&mut seen[applied.id], true) {
@@ -73,19 +80,17 @@ impl Live {
             }
             if !node.regions.is_empty() && live.kept.insert((applied.id, position)) {
                 let skipped = usize::from(node.op == Op::Loop);
-                node.regions
-                    .iter()
-                    .for_each(|region| need(&[region.results[skipped + position]]));
-                need(
-                    node.inputs
-                        .get(2 + position..=2 + position)
-                        .unwrap_or_default(),
-                );
+                for region in &node.regions {
+                    need(&[region.results[skipped + position]]);
+                }
+                if let Some(&initial) = node.inputs.get(2 + position) {
+                    need(&[initial]);
+                }
             }
         }
-        live.by_scope
-            .values_mut()
-            .for_each(|nodes| nodes.sort_unstable());
+        for nodes in live.by_scope.values_mut() {
+            nodes.sort_unstable();
+        }
         live
     }
 
@@ -102,6 +107,13 @@ impl Live {
     /// Whether the result at this position of a loop or branch is needed, inside or outside.
     pub fn keeps(&self, node: NodeId, position: usize) -> bool {
         self.kept.contains(&(node, position))
+    }
+
+    /// The positions of all such results.
+    pub fn kept(&self, applied: &Applied) -> Vec<usize> {
+        (0..applied.node.outputs.len())
+            .filter(|&at| self.keeps(applied.id, at))
+            .collect()
     }
 
     /// The nodes of one scope, in an order in which they can run.

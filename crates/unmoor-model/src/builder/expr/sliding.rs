@@ -33,8 +33,8 @@ pub struct Sliding {
 }
 
 impl Sliding {
-    /// The window of a kernel on an image with these spatial dimensions. Its pads are missing where they
-    /// depend on a size that is not known.
+    /// The window of a kernel on an image with these spatial dimensions. Its pads are missing where
+    /// they depend on a size that is not known.
     fn window(&self, size: &[i64], image: &[Dim]) -> Result<Window, Finding> {
         let explicit = if let Padding::Explicit(pads) = &self.padding {
             pads.clone()
@@ -54,18 +54,21 @@ impl Sliding {
                 "the window's size, strides, dilations or padding do not fit the input",
             ));
         }
-        let (strides, dilations) = (self.strides.clone(), self.dilations.clone());
         let window = Window {
             size: size.to_vec(),
-            strides,
-            dilations,
+            strides: self.strides.clone(),
+            dilations: self.dilations.clone(),
             pads: Some(explicit),
         };
         let same = |axis: usize| {
-            let (stride, reach) = (self.strides[axis], window.reach(axis));
-            let size = image[axis]
-                .known()
-                .or((stride == 1 || reach == 1).then_some(stride))?;
+            let stride = self.strides[axis];
+            let reach = window.reach(axis);
+            let size = match image[axis] {
+                Dim::Known(size) => size,
+                // Any size gives the same padding.
+                _ if stride == 1 || reach == 1 => stride,
+                _ => return None,
+            };
             let total = (reach - 1 - (size + stride - 1) % stride).max(0);
             Some([total / 2, total - total / 2])
         };
@@ -78,8 +81,8 @@ impl Sliding {
     }
 }
 
-/// Whether runtimes get SAME right on their own. They refuse it with dilation, and pad by less than nothing
-/// when the stride is longer than the kernel.
+/// Whether runtimes get SAME right on their own. They refuse it with dilation, and pad by less than
+/// nothing when the stride is longer than the kernel.
 fn runtime_pads(window: &Window) -> bool {
     (0..window.size.len())
         .all(|axis| window.dilations[axis] == 1 && window.size[axis] >= window.strides[axis])
@@ -105,7 +108,8 @@ impl<'b> Expr<'b> {
 
     /// Pads the spatial axes as the window would, and gives the window that then needs no padding.
     pub fn padded_for(self, window: &Window, value: f64) -> (Self, Window) {
-        let (b, axes) = (self.b, 0..window.size.len());
+        let b = self.b;
+        let axes = 0..window.size.len();
         let amounts = |axis: usize| match &window.pads {
             Some(pads) => pads[axis].map(|amount| b.int(amount)),
             None => window.same_amounts(axis, self.size(2 + axis as i64)),
@@ -153,8 +157,8 @@ impl<'b> Expr<'b> {
             .emit(Op::Conv { window, groups }, &[x, kernel, self.b.absent()]))
     }
 
-    /// The transpose of the convolution that turns an image with these spatial sizes into this one. The
-    /// kernel has the shape \[in, out / groups, ...\].
+    /// The transpose of the convolution that turns an image with these spatial sizes into this one.
+    /// The kernel has the shape \[in, out / groups, ...\].
     pub fn conv_transpose(
         self,
         kernel: Self,
@@ -162,7 +166,8 @@ impl<'b> Expr<'b> {
         sliding: &Sliding,
         sizes: &[Self],
     ) -> Result<Self, Finding> {
-        let (b, input) = (self.b, self.spatial_dims());
+        let b = self.b;
+        let input = self.spatial_dims();
         let output = sizes
             .iter()
             .map(|size| b.symbols().or_fresh(size.fact().element()))
@@ -173,14 +178,14 @@ impl<'b> Expr<'b> {
         }
         // What the whole result, before anything is cut off, has in excess at either end.
         let excess = |axis: usize| {
-            let (stride, reach) = (window.strides[axis], window.reach(axis));
+            let stride = window.strides[axis];
             let spread = b.symbols().product(&[input[axis], Dim::Known(stride)]);
-            let total = reach - stride
-                + if spread == output[axis] {
-                    0
-                } else {
-                    spread.known()? - output[axis].known()?
-                };
+            let surplus = if spread == output[axis] {
+                0
+            } else {
+                spread.known()? - output[axis].known()?
+            };
+            let total = window.reach(axis) - stride + surplus;
             let before = window
                 .pads
                 .as_ref()
@@ -233,7 +238,8 @@ impl<'b> Expr<'b> {
         ))
     }
 
-    /// Pools over windows of this size. With [`Pooling::MaxWithPosition`] the positions come second.
+    /// Pools over windows of this size. With [`Pooling::MaxWithPosition`] the positions come
+    /// second.
     pub fn pool(
         self,
         kind: Pooling,
@@ -247,14 +253,12 @@ impl<'b> Expr<'b> {
                 .zip(size)
                 .all(|([before, after], size)| before.max(after) < size)
         };
+        let runtime_can_pad = match &window.pads {
+            Some(pads) => smaller(pads),
+            None => runtime_pads(&window),
+        };
         Ok(match kind {
-            _ if window
-                .pads
-                .as_ref()
-                .map_or_else(|| runtime_pads(&window), smaller) =>
-            {
-                pooled((self, window))
-            }
+            _ if runtime_can_pad => pooled((self, window)),
             Pooling::Max => pooled(self.padded_for(&window, f64::NEG_INFINITY)),
             Pooling::Average => vec![
                 pooled(self.padded_for(&window, 0.0))[0]
@@ -268,17 +272,17 @@ impl<'b> Expr<'b> {
         })
     }
 
-    /// The image as each element of a window sees it, in row-major order. Beyond the edge lies `outside`.
+    /// The image as each element of a window sees it, in row-major order. Beyond the edge lies
+    /// `outside`.
     pub fn shifted_views(
         self,
         size: &[i64],
         sliding: &Sliding,
         outside: f64,
     ) -> Result<Vec<Self>, Finding> {
-        let (b, (padded, window)) = (
-            self.b,
-            self.padded_for(&sliding.window(size, &self.spatial_dims())?, outside),
-        );
+        let b = self.b;
+        let window = sliding.window(size, &self.spatial_dims())?;
+        let (padded, window) = self.padded_for(&window, outside);
         if size
             .iter()
             .try_fold(1i64, |count, &size| count.checked_mul(size))
@@ -289,9 +293,8 @@ impl<'b> Expr<'b> {
         let axes = (2..2 + size.len() as i64).collect_vec();
         let view = |starts: Vec<i64>| {
             let end = |(axis, start): (usize, &i64)| {
-                Some(start + 1 - window.reach(axis))
-                    .filter(|&end| end < 0)
-                    .unwrap_or(i64::MAX)
+                let end = start + 1 - window.reach(axis);
+                if end < 0 { end } else { i64::MAX }
             };
             padded.slice_axes(
                 &axes,

@@ -53,7 +53,8 @@ impl<'b> Expr<'b> {
             .emit(Op::GatherElements(axis), &[self, indices.long()])
     }
 
-    /// Writes each slice of `updates` over, or reduces it into, the slice that a vector of indices names.
+    /// Writes each slice of `updates` over, or reduces it into, the slice that a vector of indices
+    /// names.
     pub fn scatter(self, indices: Self, updates: Self, reduction: Option<Reduction>) -> Self {
         let ones = updates.sizes(1, i64::MAX).filled_like(1.0);
         let indices = indices
@@ -82,7 +83,8 @@ impl<'b> Expr<'b> {
         )
     }
 
-    /// The elements along the last axis, least first, and their positions. Equal ones keep their order.
+    /// The elements along the last axis, least first, and their positions. Equal ones keep their
+    /// order.
     pub fn sorted(self) -> [Self; 2] {
         self.top(self.size(-1), false)
     }
@@ -92,7 +94,8 @@ impl<'b> Expr<'b> {
         self.long().unsqueeze(&[-1]).equal(depth.range())
     }
 
-    /// The position of each element among distinct keys, or the number of keys if it is none of them.
+    /// The position of each element among distinct keys, or the number of keys if it is none of
+    /// them.
     pub fn position_in(self, keys: &Tensor) -> Self {
         match self.dtype() {
             _ if keys.is_empty() => self.b.filled(DType::I64, 0.0, self.shape()),

@@ -24,7 +24,8 @@ pub struct Recurrence<'b> {
 
 /// What a recurrent layer gives.
 pub struct Unrolled<'b> {
-    /// The output of each step, \[time, batch, units\]. A masked step repeats the latest one that was not.
+    /// The output of each step, \[time, batch, units\]. A masked step repeats the latest one that
+    /// was not.
     latest: Expr<'b>,
     /// Whether any step so far was not masked, \[time, batch, 1\].
     started: Option<Expr<'b>>,
@@ -33,7 +34,8 @@ pub struct Unrolled<'b> {
 }
 
 impl<'b> Unrolled<'b> {
-    /// The outputs, where a masked step repeats the step before, and the first step follows `before`.
+    /// The outputs, where a masked step repeats the step before, and the first step follows
+    /// `before`.
     pub fn holding(&self, before: Expr<'b>) -> Expr<'b> {
         self.started
             .map_or(self.latest, |started| started.select(self.latest, before))
@@ -46,8 +48,8 @@ impl<'b> Unrolled<'b> {
 }
 
 impl<'b> Recurrence<'b> {
-    /// Runs over `x` of shape \[time, batch, features\], from states of shape \[batch, units\]. Where the
-    /// \[time, batch\] mask is false, a step is passed over.
+    /// Runs over `x` of shape \[time, batch, features\], from states of shape \[batch, units\].
+    /// Where the \[time, batch\] mask is false, a step is passed over.
     pub fn run(&self, x: Expr<'b>, initial: &[Expr<'b>], mask: Option<Expr<'b>>) -> Unrolled<'b> {
         let b = x.builder();
         let Some(mask) = mask else {
@@ -62,15 +64,18 @@ impl<'b> Recurrence<'b> {
                 None => self.native(x, initial, b.absent(), Direction::Forward),
             };
         };
-        // The native op can only stop early. So the kept steps move to the front, and back again afterwards.
-        let (kept, batch) = (mask.long(), x.size(1));
+        // The native op can only stop early. So the kept steps move to the front, and back again
+        // afterwards.
+        let kept = mask.long();
+        let batch = x.size(1);
         let at_steps = |sequence: Expr<'b>, steps: Expr<'b>| {
             sequence
                 .reshape_as(&[b.int(-1), sequence.size(2)])
                 .gather(steps * batch + batch.range(), 0)
         };
         let [_, kept_first] = kept.transpose(&[1, 0]).top(x.size(0), true);
-        let (lengths, so_far) = (kept.sum(0), kept.cumsum(0, false));
+        let lengths = kept.sum(0);
+        let so_far = kept.cumsum(0, false);
         let packed = self.native(
             at_steps(x, kept_first.transpose(&[1, 0])),
             initial,

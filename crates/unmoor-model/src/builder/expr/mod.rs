@@ -171,16 +171,17 @@ impl<'b> Expr<'b> {
 
     /// Its value, if that is fixed.
     pub fn constant(self) -> Option<Tensor> {
-        self.fact().constant.clone().filter(|_| !self.is_absent())
+        if self.is_absent() {
+            return None;
+        }
+        self.fact().constant.clone()
     }
 
     /// Its value, if that is one fixed number.
     pub fn number(self) -> Option<f64> {
-        Some(
-            self.constant()
-                .filter(|tensor| tensor.len() == 1 && tensor.dtype() != DType::Str)?
-                .floats()[0],
-        )
+        let tensor = self.constant()?;
+        let is_number = tensor.len() == 1 && tensor.dtype() != DType::Str;
+        is_number.then(|| tensor.floats()[0])
     }
 
     /// Whether every element is known to be this number.
@@ -207,18 +208,12 @@ impl<'b> Expr<'b> {
 
     /// Whether it is the vector 0, 1, 2, ….
     pub fn counts_up(self) -> bool {
-        match self.before_int_casts() {
-            range if range.op() == Some(Op::Range) => {
-                range.input(0).is_all(0.0) && range.input(2).is_all(1.0)
-            }
-            _ => {
-                self.rank() == Some(1)
-                    && self
-                        .fact()
-                        .ints()
-                        .is_some_and(|ints| ints.into_iter().zip(0..).all(|(a, b)| a == b))
-            }
+        let range = self.before_int_casts();
+        if range.op() == Some(Op::Range) {
+            return range.input(0).is_all(0.0) && range.input(2).is_all(1.0);
         }
+        let counts = |ints: Vec<i64>| ints.into_iter().zip(0..).all(|(a, b)| a == b);
+        self.rank() == Some(1) && self.fact().ints().is_some_and(counts)
     }
 
     /// The node that defines it, and its position among that node's outputs.
@@ -253,6 +248,12 @@ impl<'b> Expr<'b> {
             self.read_node(|node| node.inputs[position])
                 .expect("the value has a node"),
         )
+    }
+
+    /// The first input of the node that defines it, if that node's op passes a test.
+    pub fn operand_if(self, test: fn(&Op) -> bool) -> Option<Self> {
+        self.read_node(|node| test(&node.op))?
+            .then(|| self.input(0))
     }
 
     /// The operand, if it is this function of one.

@@ -1,5 +1,6 @@
-//! Resizing. The model's Resize is used where it computes what TensorFlow does. Elsewhere the pixels to take and
-//! their weights are worked out as TensorFlow works them out, in float32; with fixed sizes that folds away.
+//! Resizing. The model's Resize is used where it computes what TensorFlow does. Elsewhere the
+//! pixels to take and their weights are worked out as TensorFlow works them out, in float32; with
+//! fixed sizes that folds away.
 
 use std::f64::consts::PI;
 
@@ -45,7 +46,8 @@ impl<'b> Resizing<'b> {
         self.each_axis(area)
     }
 
-    /// TensorFlow's ScaleAndTranslate, by float32 vectors of two scales and two shifts. `None` for an unknown kernel.
+    /// TensorFlow's ScaleAndTranslate, by float32 vectors of two scales and two shifts. `None` for
+    /// an unknown kernel.
     pub fn filtered(
         &self,
         kernel: &str,
@@ -53,31 +55,24 @@ impl<'b> Resizing<'b> {
         scales: Expr<'b>,
         shifts: Expr<'b>,
     ) -> Option<Expr<'b>> {
-        [2, 1]
-            .into_iter()
-            .try_fold(self.image.cast(DType::F32), |x, axis| {
-                let (inverse, size) = (1.0 / scales.at(axis - 1, 0), x.size(axis));
-                let centres = ((self.pixels(axis) + 0.5) * inverse
-                    - inverse * shifts.at(axis - 1, 0))
-                .unsqueeze(&[1]);
-                let distances = (size.range().cast(DType::F32) + 0.5 - centres).abs();
-                let weights = filter(
-                    kernel,
-                    if antialias {
-                        distances * (1.0 / inverse.max(1.0))
-                    } else {
-                        distances
-                    },
-                )?;
-                let total = weights.reduce(Reduction::Sum, &[1], true);
-                let is_inside =
-                    centres.greater_equal(0) & centres.less_equal(size.cast(DType::F32));
-                let counts = is_inside
-                    & total
-                        .abs()
-                        .greater_equal(1000.0 * f64::from(f32::MIN_POSITIVE));
-                Some(mixed(x, axis, counts.select(weights / total, 0)))
-            })
+        let mut x = self.image.cast(DType::F32);
+        for axis in [2, 1] {
+            let inverse = 1.0 / scales.at(axis - 1, 0);
+            let size = x.size(axis);
+            let centres = (self.pixels(axis) + 0.5) * inverse - inverse * shifts.at(axis - 1, 0);
+            let centres = centres.unsqueeze(&[1]);
+            let mut distances = (size.range().cast(DType::F32) + 0.5 - centres).abs();
+            if antialias {
+                distances = distances * (1.0 / inverse.max(1.0));
+            }
+            let weights = filter(kernel, distances)?;
+            let total = weights.reduce(Reduction::Sum, &[1], true);
+            let is_inside = centres.greater_equal(0) & centres.less_equal(size.cast(DType::F32));
+            let least_total = 1000.0 * f64::from(f32::MIN_POSITIVE);
+            let counts = is_inside & total.abs().greater_equal(least_total);
+            x = mixed(x, axis, counts.select(weights / total, 0));
+        }
+        Some(x)
     }
 
     /// The whole number of times that each axis grows, if it is one.
@@ -95,7 +90,8 @@ impl<'b> Resizing<'b> {
     }
 
     fn native(&self, image: Expr<'b>, linear: bool) -> Expr<'b> {
-        let (b, x) = (image.builder(), image.move_axis(3, 1));
+        let b = image.builder();
+        let x = image.move_axis(3, 1);
         let (scales, sizes) = match self.factors() {
             Some([height, width]) => (
                 b.floats(DType::F32, &[1.0, 1.0, height as f64, width as f64]),
@@ -140,7 +136,9 @@ impl<'b> Resizing<'b> {
 }
 
 fn nearest<'b>(resizing: &Resizing<'b>) -> Expr<'b> {
-    let (image, coordinates) = (resizing.image, resizing.coordinates);
+    let &Resizing {
+        image, coordinates, ..
+    } = resizing;
     // Where a rounded 1 / factor is too small, TensorFlow starts some runs one pixel late.
     let repeats = |factor: &i64| {
         coordinates == Coordinates::HalfPixel
@@ -155,7 +153,8 @@ fn nearest<'b>(resizing: &Resizing<'b>) -> Expr<'b> {
         return resizing.native(image, false);
     }
     [1, 2].into_iter().fold(image, |x, axis| {
-        let (pixels, scale) = (resizing.pixels(axis), resizing.scale(axis));
+        let pixels = resizing.pixels(axis);
+        let scale = resizing.scale(axis);
         let positions = match coordinates {
             Coordinates::Asymmetric => (pixels * scale).floor(),
             Coordinates::AlignCorners => (pixels * scale).round_half_up(),
@@ -175,22 +174,17 @@ fn mixed<'b>(x: Expr<'b>, axis: i64, weights: Expr<'b>) -> Expr<'b> {
 }
 
 fn area<'b>(resizing: &Resizing<'b>, x: Expr<'b>, axis: i64) -> Expr<'b> {
-    let (pixels, scale, sources) = (
-        resizing.pixels(axis).unsqueeze(&[1]),
-        resizing.scale(axis),
-        x.positions(axis),
-    );
+    let pixels = resizing.pixels(axis).unsqueeze(&[1]);
+    let scale = resizing.scale(axis);
+    let sources = x.positions(axis);
     // The last pixel stands for everything beyond it.
     let ends = sources.equal(x.size(axis) - 1).select(
         x.builder().scalar(DType::F32, f64::INFINITY),
         sources.cast(DType::F32) + 1.0,
     );
-    mixed(
-        x,
-        axis,
-        (ends.min((pixels + 1.0) * scale) - sources.cast(DType::F32).max(pixels * scale)).max(0)
-            / scale,
-    )
+    let overlap_end = ends.min((pixels + 1.0) * scale);
+    let overlap_start = sources.cast(DType::F32).max(pixels * scale);
+    mixed(x, axis, (overlap_end - overlap_start).max(0) / scale)
 }
 
 /// The cubic convolution kernel of Keys at distances from 0 to 2.
@@ -202,11 +196,9 @@ fn keys(x: Expr, a: f64) -> Expr {
 }
 
 fn bicubic<'b>(resizing: &Resizing<'b>, x: Expr<'b>, axis: i64) -> Expr<'b> {
-    let (pixels, scale, is_half) = (
-        resizing.pixels(axis),
-        resizing.scale(axis),
-        resizing.coordinates == Coordinates::HalfPixel,
-    );
+    let pixels = resizing.pixels(axis);
+    let scale = resizing.scale(axis);
+    let is_half = resizing.coordinates == Coordinates::HalfPixel;
     let positions = if is_half {
         (pixels + 0.5) * scale - 0.5
     } else {
@@ -216,28 +208,22 @@ fn bicubic<'b>(resizing: &Resizing<'b>, x: Expr<'b>, axis: i64) -> Expr<'b> {
     let fraction = ((positions - positions.floor()) * 1024.0).unary(Unary::Round) / 1024.0;
     let taps = [-1, 0, 1, 2].map(|offset: i64| {
         let source = positions.floor().long() + offset;
-        let (inside, weight) = (
-            source.clamp(0, x.size(axis) - 1),
-            keys(
-                (fraction - offset).abs(),
-                if is_half { -0.5 } else { -0.75 },
-            ),
-        );
-        (
-            inside,
-            if is_half {
-                inside.equal(source).select(weight, 0)
-            } else {
-                weight
-            },
-        )
+        let inside = source.clamp(0, x.size(axis) - 1);
+        let distance = (fraction - offset).abs();
+        if is_half {
+            let weight = keys(distance, -0.5);
+            (inside, inside.equal(source).select(weight, 0))
+        } else {
+            (inside, keys(distance, -0.75))
+        }
     });
     let total = taps[1..]
         .iter()
         .fold(taps[0].1, |total, (_, weight)| total + *weight);
     let terms = taps.map(|(sources, weight)| {
-        x.gather(sources, axis)
-            * if is_half { weight / total } else { weight }.trailing_axes(3 - axis as usize)
+        let pixels = x.gather(sources, axis);
+        let weight = if is_half { weight / total } else { weight };
+        pixels * weight.trailing_axes(3 - axis as usize)
     });
     terms[0] + terms[1] + terms[2] + terms[3]
 }

@@ -72,8 +72,8 @@ macro_rules! shorthands {
 
 impl<'b> Expr<'b> {
     shorthands! {
-        abs Abs, floor Floor, ceil Ceil, sqrt Sqrt, rsqrt Rsqrt, exp Exp, log Log, sin Sin, cos Cos, tanh Tanh,
-        erf Erf, sigmoid Sigmoid, relu Relu;
+        abs Abs, floor Floor, ceil Ceil, sqrt Sqrt, rsqrt Rsqrt, exp Exp, log Log,
+        sin Sin, cos Cos, tanh Tanh, erf Erf, sigmoid Sigmoid, relu Relu;
         pow Pow, min Min, max Max, equal Equal, less Less, less_equal LessEqual
     }
 
@@ -116,10 +116,9 @@ impl<'b> Expr<'b> {
             // Subtracting the remainder first could overflow.
             divisor => {
                 let quotient = self / divisor;
-                quotient
-                    - (!(quotient * divisor).equal(self)
-                        & self.less(0).binary(Binary::Xor, divisor.less(0)))
-                    .cast(self.dtype())
+                let is_inexact = !(quotient * divisor).equal(self);
+                let is_negative = self.less(0).binary(Binary::Xor, divisor.less(0));
+                quotient - (is_inexact & is_negative).cast(self.dtype())
             }
         }
     }
@@ -129,7 +128,8 @@ impl<'b> Expr<'b> {
         (!divisor.equal(0)).select(self / divisor, 0)
     }
 
-    /// `log(1 + self)`. Dividing by the rounded `(1 + self) - 1` cancels the rounding of the argument.
+    /// `log(1 + self)`. Dividing by the rounded `(1 + self) - 1` cancels the rounding of the
+    /// argument.
     pub fn log1p(self) -> Self {
         let sum = self + 1.0;
         (sum.equal(1.0) | sum.equal(f64::INFINITY)).select(self, sum.log() * (self / (sum - 1.0)))
@@ -200,10 +200,9 @@ impl<'b> Expr<'b> {
     /// The mean and the variance along these axes, which are kept.
     pub fn moments(self, axes: &[i64]) -> (Self, Self) {
         let mean = self.reduce(Reduction::Mean, axes, true);
-        (
-            mean,
-            ((self - mean) * (self - mean)).reduce(Reduction::Mean, axes, true),
-        )
+        let deviation = self - mean;
+        let variance = (deviation * deviation).reduce(Reduction::Mean, axes, true);
+        (mean, variance)
     }
 
     /// The position of the first greatest element along an axis.
@@ -223,9 +222,11 @@ impl<'b> Expr<'b> {
         })
     }
 
-    /// Running products along an axis. Each round multiplies by what lies twice as far back, so there are few.
+    /// Running products along an axis. Each round multiplies by what lies twice as far back, so
+    /// there are few.
     pub fn cumprod(self, axis: i64, exclusive: bool, reverse: bool) -> Self {
-        let (b, size) = (self.b, self.size(axis));
+        let b = self.b;
+        let size = self.size(axis);
         let turned = |x: Self| if reverse { x.reverse(&[axis]) } else { x };
         let delayed = |x: Self, by: Self| {
             x.pad_axis(axis, by, 0, Some(1.0.beside(x)))
