@@ -3,6 +3,8 @@
 
 mod dtypes;
 mod respell;
+#[cfg(test)]
+mod tests;
 
 use unmoor_graph::DType;
 use unmoor_model::ops::{Binary, Op, Reduction, Text};

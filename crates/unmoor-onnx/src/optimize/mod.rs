@@ -5,6 +5,8 @@ mod layout;
 mod products;
 mod recurrent;
 mod reshapes;
+#[cfg(test)]
+mod tests;
 
 use unmoor_model::Model;
 

@@ -23,6 +23,8 @@ mod math;
 mod ports;
 mod rules;
 mod sinking;
+#[cfg(test)]
+mod tests;
 mod variables;
 mod write;
 

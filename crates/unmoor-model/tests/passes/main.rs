@@ -1,0 +1,7 @@
+//! For each rewrite, a graph on which it must fire, and a near miss on which it must not.
+
+mod activations;
+mod canonical;
+mod layer_norm;
+mod loops;
+mod recurrent;
