@@ -4,4 +4,5 @@ mod activations;
 mod canonical;
 mod layer_norm;
 mod loops;
+mod recipe;
 mod recurrent;
