@@ -1,5 +1,5 @@
-//! Several files in one input. Each starts with `SEPARATOR`, its name and a newline, so that a mutation may
-//! change a file's length.
+//! Several files in one input. Each starts with `SEPARATOR`, its name and a newline, so that a
+//! mutation may change a file's length.
 
 use unmoor_formats::{Location, unpack};
 

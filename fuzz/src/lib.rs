@@ -11,7 +11,8 @@ use unmoor_graph::Tensor;
 
 const KERAS_METADATA: &str = "keras_metadata.pb";
 
-/// Makes every panic a crash, but for those of the HDF5 decoder, which unmoor reports as a damaged file.
+/// Makes every panic a crash, but for those of the HDF5 decoder, which unmoor reports as a damaged
+/// file.
 pub fn crash_on_our_panics() {
     let crash = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
@@ -31,7 +32,8 @@ pub fn touch(tensor: &Tensor) {
     }
 }
 
-/// A pickle of unmoor's own container, with the lengths and the checksum that its header and data need.
+/// A pickle of unmoor's own container, with the lengths and the checksum that its header and data
+/// need.
 fn carried(header: &[u8], data: &[u8]) -> Vec<u8> {
     let lengths = [header, data].map(|part| (part.len() as u64).to_le_bytes());
     let checked = [lengths.as_flattened(), header, data].concat();
@@ -53,7 +55,8 @@ fn carried(header: &[u8], data: &[u8]) -> Vec<u8> {
 /// Inspects or converts a file or a bundle. Its length chooses among the options.
 pub fn convert(input: &[u8]) {
     let folder = tempfile::tempdir().expect("there is a temporary folder");
-    let (model, mut options) = (folder.path().join("model"), Options::default());
+    let model = folder.path().join("model");
+    let mut options = Options::default();
     let write =
         |path: &Path, bytes: &[u8]| std::fs::write(path, bytes).expect("the folder is writable");
     let files = bundle::split(input);
@@ -79,7 +82,10 @@ pub fn convert(input: &[u8]) {
     match input.len() % 8 {
         _ if first == KERAS_METADATA => options.target = Target::Keras,
         0 => options.target = Target::SavedModel,
-        1 => (options.opset, options.float16) = (Some(13), true),
+        1 => {
+            options.opset = Some(13);
+            options.float16 = true;
+        }
         2 => return drop(unmoor::inspect(&model, &options)),
         3..=5 if !is_graph => options.target = Target::Keras,
         _ => {}

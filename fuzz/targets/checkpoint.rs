@@ -27,7 +27,8 @@ fn seal(table: &mut [u8], (offset, size): (usize, usize)) -> Option<Vec<u8>> {
 /// Without this, nearly every mutation would end at a checksum.
 fn seal_blocks(table: &mut [u8]) -> Option<()> {
     let mut footer = &table.last_chunk::<48>()?[..];
-    let (_meta_index, index) = (pair(&mut footer)?, pair(&mut footer)?);
+    let _meta_index = pair(&mut footer)?;
+    let index = pair(&mut footer)?;
     let mut rows = &seal(table, index)?[..];
     loop {
         let (_shared, unshared) = pair(&mut rows)?;

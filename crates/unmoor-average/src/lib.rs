@@ -1,7 +1,7 @@
 //! A streaming weighted mean of lists of tensors.
 //!
-//! It holds one `f64` for each element, however many updates it has seen. Each element is summed in the order of the
-//! updates, so the result does not depend on the number of threads.
+//! It holds one `f64` for each element, however many updates it has seen. Each element is summed in
+//! the order of the updates, so the result does not depend on the number of threads.
 
 #[cfg(test)]
 mod tests;
@@ -130,7 +130,8 @@ impl WeightedMean {
         Ok(())
     }
 
-    /// Writes the mean, one output for each tensor. Without any update it writes nothing and returns false.
+    /// Writes the mean, one output for each tensor. Without any update it writes nothing and
+    /// returns false.
     ///
     /// # Panics
     /// If the outputs have other sizes than the shapes say.
@@ -141,7 +142,8 @@ impl WeightedMean {
                 .map(Output::len)
                 .eq(self.shapes.iter().map(|shape| shape.iter().product()))
         );
-        let (workers, total) = (self.workers(), self.total_weight);
+        let workers = self.workers();
+        let total = self.total_weight;
         if total == 0.0 {
             return false;
         }

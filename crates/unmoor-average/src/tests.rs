@@ -1,4 +1,5 @@
 use proptest::prelude::*;
+use proptest::test_runner::{RngSeed, TestRunner};
 
 use super::*;
 
@@ -112,34 +113,49 @@ fn threads_cover_every_block() {
     assert!(finish(mean).unwrap() == [quarters, vec![2.0]]);
 }
 
-proptest! {
-    #[test]
-    fn the_mean_is_that_of_the_finite_updates(
-        updates in prop::collection::vec((prop::array::uniform4(prop::num::f32::ANY), 1..1000u32), 0..12),
-    ) {
+fn seeded_runner() -> TestRunner {
+    TestRunner::new(ProptestConfig {
+        rng_seed: RngSeed::Fixed(0),
+        failure_persistence: None,
+        ..Default::default()
+    })
+}
+
+#[test]
+fn the_mean_is_that_of_the_finite_updates() {
+    let update = (prop::array::uniform4(prop::num::f32::ANY), 1..1000u32);
+    let checked = seeded_runner().run(&prop::collection::vec(update, 0..12), |updates| {
         let mut mean = WeightedMean::new(vec![vec![3], vec![1]]);
-        let (mut sums, mut total) = ([0.0; 4], 0.0);
+        let mut sums = [0.0; 4];
+        let mut total = 0.0;
         for (values, weight) in updates {
-            let (finite, weight) = (values.iter().all(|value| value.is_finite()), f64::from(weight));
-            prop_assert_eq!(add(&mut mean, &[&values[..3], &values[3..]], weight).is_ok(), finite);
-            if finite {
+            let is_finite = values.iter().all(|value| value.is_finite());
+            let weight = f64::from(weight);
+            let added = add(&mut mean, &[&values[..3], &values[3..]], weight);
+            prop_assert_eq!(added.is_ok(), is_finite);
+            if is_finite {
                 sums = std::array::from_fn(|at| sums[at] + weight * f64::from(values[at]));
                 total += weight;
             }
         }
         let expected = (total > 0.0).then(|| sums.map(|sum| (sum / total) as f32).to_vec());
         prop_assert_eq!(finish(mean).map(|means| means.concat()), expected);
-    }
+        Ok(())
+    });
+    checked.unwrap();
+}
 
-    #[test]
-    fn equal_updates_come_back_unchanged(
-        value in prop::num::f32::NORMAL | prop::num::f32::SUBNORMAL,
-        weights in prop::collection::vec(1e-6..1e9f64, 1..50),
-    ) {
+#[test]
+fn equal_updates_come_back_unchanged() {
+    let values = prop::num::f32::NORMAL | prop::num::f32::SUBNORMAL;
+    let weights = prop::collection::vec(1e-6..1e9f64, 1..50);
+    let checked = seeded_runner().run(&(values, weights), |(value, weights)| {
         let mut mean = WeightedMean::new(vec![vec![1]]);
         for weight in weights {
             add(&mut mean, &[&[value]], weight).unwrap();
         }
         prop_assert_eq!(finish(mean), Some(vec![vec![value]]));
-    }
+        Ok(())
+    });
+    checked.unwrap();
 }

@@ -4,10 +4,11 @@ use unmoor_graph::{DType, Tensor};
 use unmoor_model::ops::Reduction;
 use unmoor_model::{Code, Expr, Finding, Port};
 
-use crate::Agent;
+use crate::advice::EXPORT_GRAPH;
+use crate::algorithm::Family;
 use crate::network::{Built, CONTRIB, LAYERS, Network, OWN, numbered};
 use crate::normalise::Normalisation;
-use crate::saved::Family;
+use crate::saved::Agent;
 use crate::space::Space;
 
 type Outputs<'b> = Result<Vec<(&'static str, Expr<'b>)>, Finding>;
@@ -35,8 +36,10 @@ pub(crate) fn build(
     net: &mut Network,
     normalisation: Option<&Normalisation>,
 ) -> Result<Vec<Port>, Finding> {
-    let (family, settings) = (agent.algorithm.family, &agent.settings);
-    let (scope, (dtype, shape)) = (first_scope(family), settings.observations.sample());
+    let family = agent.algorithm.family;
+    let settings = &agent.settings;
+    let scope = first_scope(family);
+    let (dtype, shape) = settings.observations.sample();
     let mut obs = net.input("obs", dtype, &shape)?;
     if let Some(normalisation) = normalisation {
         obs = normalisation.apply(obs, &settings.observations)?;
@@ -82,10 +85,9 @@ fn actor_critic<'b>(
 ) -> Outputs<'b> {
     const LSTM: &str = "model/lstm1";
     // Without net_arch, the layers before an LSTM have the names that those after it have with one.
-    if net
-        .position("model/pi_fc0")
-        .zip(net.position(LSTM))
-        .is_some_and(|(dense, lstm)| dense < lstm)
+    if let Some(dense) = net.position("model/pi_fc0")
+        && let Some(lstm) = net.position(LSTM)
+        && dense < lstm
     {
         x = tower(net, x, "model/pi_fc")?;
     }
@@ -96,21 +98,26 @@ fn actor_critic<'b>(
             x = net.hidden(x, &layer, OWN, None)?;
         } else if new_state.is_none() && net.has(LSTM) {
             let [output, state] = net.lstm(x, LSTM)?;
-            (x, new_state) = (output, Some(state));
+            x = output;
+            new_state = Some(state);
         } else {
             break;
         }
     }
-    let (latent, for_value) = (tower(net, x, "model/pi_fc")?, tower(net, x, "model/vf_fc")?);
+    let latent = tower(net, x, "model/pi_fc")?;
+    let for_value = tower(net, x, "model/vf_fc")?;
     let value = net
         .dense(for_value, "model/vf", OWN, Some(1))?
         .squeeze(&[1]);
     let scores = net.dense(latent, "model/pi", OWN, Some(actions.width()))?;
     let mut outputs = distribution(net, scores, actions)?;
-    outputs.extend((family != Family::Acer).then_some(("value", value)));
+    if family != Family::Acer {
+        outputs.push(("value", value));
+    }
     outputs.extend(new_state.map(|state| ("new_state", state)));
     net.discard("model/q");
-    net.check_all_taken("model").map(|()| outputs)
+    net.check_all_taken("model")?;
+    Ok(outputs)
 }
 
 /// The most likely action, and the distribution that it comes from.
@@ -244,7 +251,8 @@ fn ddpg_observations<'b>(agent: &Agent, net: &mut Network<'b>, mut obs: Expr<'b>
             let sums = net.take(&format!("{SCOPE}/{name}"), &shape)?.floats();
             Ok::<Vec<_>, Finding>(sums.into_iter().map(|sum| (sum / count) as f32).collect())
         };
-        let (means, squares) = (average("runningsum")?, average("runningsumsq")?);
+        let means = average("runningsum")?;
+        let squares = average("runningsumsq")?;
         let stds = means
             .iter()
             .zip(squares)
@@ -260,7 +268,7 @@ fn ddpg_observations<'b>(agent: &Agent, net: &mut Network<'b>, mut obs: Expr<'b>
     let range = agent.settings.get("observation_range");
     let (low, high) = range[0].as_f64().zip(range[1].as_f64()).ok_or_else(|| {
         let cause = "observation_range is no pair of numbers";
-        Finding::new(Code::UnsupportedOption, cause, crate::policy::EXPORT_GRAPH)
+        Finding::new(Code::UnsupportedOption, cause, EXPORT_GRAPH)
     })?;
     Ok(obs.clamp(low, high))
 }

@@ -1,6 +1,8 @@
-//! Stable Baselines 2 agents to the model. The files hold weights and no graph, so each policy is built again
-//! from the names of its parameters.
+//! Stable Baselines 2 agents to the model. The files hold weights and no graph, so each policy is
+//! built again from the names of its parameters.
 
+mod advice;
+mod algorithm;
 mod heads;
 mod network;
 mod normalise;

@@ -1,4 +1,5 @@
-//! The layers that policies are made of. Each takes its parameters by name, so that any left over show.
+//! The layers that policies are made of. Each takes its parameters by name, so that any left over
+//! show.
 
 use unmoor_graph::{DType, Dim, Fact, Tensor};
 use unmoor_model::ops::Op;
@@ -6,7 +7,8 @@ use unmoor_model::{Builder, Code, Expr, Finding, Port, Sliding};
 
 use crate::policy::Policy;
 
-/// The names of a layer's kernel and bias in Stable Baselines' own layers, `tf.layers` and `tf.contrib`.
+/// The names of a layer's kernel and bias in Stable Baselines' own layers, `tf.layers` and
+/// `tf.contrib`.
 pub(crate) type Spelling = [&'static str; 2];
 pub(crate) const OWN: Spelling = ["w", "b"];
 pub(crate) const LAYERS: Spelling = ["kernel", "bias"];
@@ -108,14 +110,13 @@ impl<'b> Network<'b> {
 
     /// Fails if a parameter of this scope was neither taken nor discarded.
     pub fn check_all_taken(&self, scope: &str) -> Result<(), Finding> {
-        let unknown = |at: usize| {
-            format!(
-                "{:?} belongs to no layer that unmoor knows",
-                self.parameters[at].0
-            )
+        let Some(position) = self.position(scope) else {
+            return Ok(());
         };
-        self.position(scope)
-            .map_or(Ok(()), |at| Err(self.policy.misfit(unknown(at))))
+        let (name, _) = &self.parameters[position];
+        Err(self
+            .policy
+            .misfit(format!("{name:?} belongs to no layer that unmoor knows")))
     }
 
     /// The inputs, and the elements and bytes of the parameters that were taken.
@@ -141,10 +142,8 @@ impl<'b> Network<'b> {
                 "{name} is {tensor:?}, where floats of shape {wanted} are needed"
             )));
         }
-        self.taken = (
-            self.taken.0 + tensor.len() as u64,
-            self.taken.1 + tensor.byte_len() as u64,
-        );
+        self.taken.0 += tensor.len() as u64;
+        self.taken.1 += tensor.byte_len() as u64;
         Ok(tensor)
     }
 
@@ -165,10 +164,8 @@ impl<'b> Network<'b> {
         );
         let fits =
             |shape: &[usize]| matches!(*shape, [r, c] if r == rows && columns.unwrap_or(c) == c);
-        Ok(x.matmul(
-            self.b
-                .constant(self.take_if(name, &wanted, fits)?.cast(DType::F32)),
-        ))
+        let matrix = self.take_if(name, &wanted, fits)?;
+        Ok(x.matmul(self.b.constant(matrix.cast(DType::F32))))
     }
 
     /// The number of features in each of the batch.
@@ -224,7 +221,8 @@ impl<'b> Network<'b> {
         ))
     }
 
-    /// A vector for each observation: what the Nature CNN of this scope makes of it, or else its elements.
+    /// A vector for each observation: what the Nature CNN of this scope makes of it, or else its
+    /// elements.
     pub fn features(&mut self, mut x: Expr<'b>, scope: &str) -> Built<'b> {
         if !self.has(&format!("{scope}/c1")) {
             return self.flatten(x);
@@ -237,10 +235,8 @@ impl<'b> Network<'b> {
         x = x.transpose(&[0, 3, 1, 2]);
         for (name, filters, size, stride) in [("c1", 32, 8, 4), ("c2", 64, 4, 2), ("c3", 64, 3, 1)]
         {
-            let (layer, channels) = (
-                format!("{scope}/{name}"),
-                x.known_size(1).unwrap_or(0) as usize,
-            );
+            let layer = format!("{scope}/{name}");
+            let channels = x.known_size(1).unwrap_or(0) as usize;
             self.b.enter(&layer, "Conv2D");
             let kernel = self.weight(&format!("{layer}/w"), &[size, size, channels, filters])?;
             let fits = |shape: &[usize]| shape == [filters] || shape == [1, filters, 1, 1];
@@ -255,11 +251,8 @@ impl<'b> Network<'b> {
                 padding: self.policy.padding.clone(),
             };
             let convolved = x.conv(kernel.transpose(&[3, 2, 0, 1]), 1, &sliding)?;
-            x = (convolved
-                + self
-                    .b
-                    .constant(bias.cast(DType::F32).reshape(&[filters, 1, 1])))
-            .relu();
+            let bias = bias.cast(DType::F32).reshape(&[filters, 1, 1]);
+            x = (convolved + self.b.constant(bias)).relu();
         }
         let flat = self.flatten(x.transpose(&[0, 2, 3, 1]))?;
         // An actor's second hidden layer shares this scope, but spells its parameters differently.
@@ -276,24 +269,26 @@ impl<'b> Network<'b> {
         })
     }
 
-    /// One step of an LSTM, which adds the inputs `state` and `mask`. Gives its output and its new state.
+    /// One step of an LSTM, which adds the inputs `state` and `mask`. Gives its output and its new
+    /// state.
     pub fn lstm(&mut self, x: Expr<'b>, scope: &str) -> Result<[Expr<'b>; 2], Finding> {
         let name = |name: &str| format!("{scope}/{name}");
         let is_normalised = self
             .parameters
             .iter()
             .any(|(known, _)| *known == name("gx"));
-        let norm = |network: &mut Self, x, names| match is_normalised {
-            true => network.layer_norm(x, scope, names, 1e-5),
-            false => Ok(x),
+        let norm = |network: &mut Self, x, names| {
+            if is_normalised {
+                network.layer_norm(x, scope, names, 1e-5)
+            } else {
+                Ok(x)
+            }
         };
         self.b.enter(scope, "LSTM");
         let from_input = self.project(x, &name("wx"), None)?;
         let units = self.width(from_input)?.div_ceil(4);
-        let (state, mask) = (
-            self.input("state", DType::F32, &[2 * units])?,
-            self.input("mask", DType::F32, &[])?,
-        );
+        let state = self.input("state", DType::F32, &[2 * units])?;
+        let mask = self.input("mask", DType::F32, &[])?;
 
         self.b.enter(scope, "LSTM");
         let [cell, hidden] = (state * (1.0 - mask).unsqueeze(&[1])).split_n(1);

@@ -37,7 +37,8 @@ impl Statistics {
                 .tensor()
                 .filter(|array| array.dtype().is_float())
         };
-        let (mean, variance) = (array("mean")?, array("var")?);
+        let mean = array("mean")?;
+        let variance = array("var")?;
         (mean.shape() == variance.shape()).then_some(Self {
             mean,
             variance,
@@ -70,13 +71,13 @@ impl Normalisation {
             .ok_or_else(|| invalid("this is no pickle".into(), ADVICE))?;
         let root = pickle.root();
         let number = |name| root.get(name)?.number();
+        if number("norm_obs") == Some(0.0) {
+            return Ok(Self {
+                file,
+                statistics: None,
+            });
+        }
         let statistics = match root.get("obs_rms") {
-            _ if number("norm_obs") == Some(0.0) => {
-                return Ok(Self {
-                    file,
-                    statistics: None,
-                });
-            }
             Some(moments) => number("clip_obs")
                 .zip(number("epsilon"))
                 .and_then(|(clip, epsilon)| Statistics::of(moments, clip, epsilon)),
@@ -104,13 +105,15 @@ impl Normalisation {
         else {
             return Ok(obs);
         };
-        let (b, (dtype, shape)) = (obs.builder(), space.sample());
+        let b = obs.builder();
+        let (dtype, shape) = space.sample();
         if mean.shape() != shape {
             let cause = format!(
                 "its statistics have the shape {:?}, and the observations {shape:?}",
                 mean.shape()
             );
-            let advice = "Pass the one saved with this agent. If frames were stacked after it, normalise them yourself.";
+            let advice = "Pass the one saved with this agent. If frames were stacked after it, \
+                          normalise them yourself.";
             return Err(Finding::new(Code::WeightsDoNotFit, cause, advice).at(&self.file));
         }
         if !matches!(space, Space::Box { .. }) || dtype.is_unsigned() || dtype == DType::Bool {
@@ -162,9 +165,11 @@ fn saved_in(folder: &Location) -> Vec<Location> {
         .collect()
 }
 
-/// The warning for a normalisation beside the agent, or in the folder of its name where the RL Zoo puts it.
+/// The warning for a normalisation beside the agent, or in the folder of its name where the RL Zoo
+/// puts it.
 pub(crate) fn unused_beside(agent: &Location) -> Option<Finding> {
-    let (folder, name) = (agent.parent(), agent.name());
+    let folder = agent.parent();
+    let name = agent.name();
     let namesake = name
         .rsplit_once('.')
         .and_then(|(stem, _)| folder.child(stem))
@@ -177,7 +182,8 @@ pub(crate) fn unused_beside(agent: &Location) -> Option<Finding> {
         .flat_map(saved_in)
         .find(matters)?;
     let advice = format!(
-        "If the agent was trained with it, pass --vec-normalize {file}; without it the actions are wrong."
+        "If the agent was trained with it, pass --vec-normalize {file}; without it the \
+         actions are wrong."
     );
     Some(
         Finding::new(

@@ -6,11 +6,9 @@ use serde_json::Value as Json;
 use unmoor_model::ops::Unary;
 use unmoor_model::{Code, Expr, Finding, Padding, list_names, suggest};
 
-use crate::saved::Family;
+use crate::advice::EXPORT_GRAPH;
+use crate::algorithm::Family;
 use crate::settings::{Settings, global};
-
-pub(crate) const EXPORT_GRAPH: &str = "Load the agent where it was trained, save model.sess with \
-    tf.train.Saver inside model.graph.as_default(), and convert that checkpoint.";
 
 type Activation = for<'b> fn(Expr<'b>) -> Expr<'b>;
 
@@ -52,10 +50,8 @@ pub(crate) struct Policy {
 
 impl Policy {
     pub fn of(settings: &Settings, family: Family, given: Option<&str>) -> Result<Self, Finding> {
-        let (class, arguments) = (
-            global(settings.get("policy")),
-            settings.get("policy_kwargs").clone(),
-        );
+        let class = global(settings.get("policy"));
+        let arguments = settings.get("policy_kwargs").clone();
         let is_custom = !class.is_some_and(|class| class.starts_with("stable_baselines."));
         if !(arguments.is_null() || arguments.is_object()) {
             return Err(Finding::new(
@@ -87,18 +83,12 @@ impl Policy {
 
     /// The finding for weights that are not those of a known policy.
     pub fn misfit(&self, cause: impl Display) -> Finding {
-        match self.is_custom {
-            true => Finding::new(
-                Code::CustomCode,
-                format!("the policy builds layers of its own: {cause}"),
-                EXPORT_GRAPH,
-            ),
-            false => Finding::new(
-                Code::WeightsDoNotFit,
-                cause,
-                "Check that the agent loads, and save it again.",
-            ),
+        if self.is_custom {
+            let cause = format!("the policy builds layers of its own: {cause}");
+            return Finding::new(Code::CustomCode, cause, EXPORT_GRAPH);
         }
+        let advice = "Check that the agent loads, and save it again.";
+        Finding::new(Code::WeightsDoNotFit, cause, advice)
     }
 }
 
@@ -133,12 +123,14 @@ fn named(name: Option<&str>) -> String {
 }
 
 fn tensorflow_activation(dotted: &str) -> Option<&str> {
-    let (top, name) = (dotted.split('.').next()?, dotted.rsplit('.').next()?);
+    let top = dotted.split('.').next()?;
+    let name = dotted.rsplit('.').next()?;
     let is_known = ACTIVATIONS.iter().any(|(known, _)| *known == name);
     (is_known && matches!(top, "tensorflow" | "tensorflow_core" | "keras")).then_some(name)
 }
 
-/// The activation that the file states or, where it says why it cannot, the one that the user gives.
+/// The activation that the file states or, where it says why it cannot, the one that the user
+/// gives.
 fn choose(stored: Result<&str, String>, given: Option<&str>) -> Result<Activation, Finding> {
     let names = || ACTIVATIONS.iter().map(|(name, _)| *name);
     let invalid = |cause: String, advice: String| {
@@ -146,13 +138,8 @@ fn choose(stored: Result<&str, String>, given: Option<&str>) -> Result<Activatio
     };
     // `tf.nn.relu` is what users find in their code.
     let given = given.map(|given| {
-        given
-            .rsplit('.')
-            .next()
-            .unwrap_or(given)
-            .trim()
-            .to_lowercase()
-            .replace('-', "_")
+        let name = given.rsplit('.').next().unwrap_or(given);
+        name.trim().to_lowercase().replace('-', "_")
     });
     let name = match (stored, given.as_deref()) {
         (Ok(stored), Some(given)) if stored != given => {
@@ -162,8 +149,8 @@ fn choose(stored: Result<&str, String>, given: Option<&str>) -> Result<Activatio
         (Ok(name), _) | (_, Some(name)) => name,
         (Err(why), None) => {
             let advice = format!(
-                "Pass --activation with the act_fun in that code, one of: {}. If it sets none, the default is relu \
-                 for DQN, SAC, TD3 and DDPG, and tanh for the rest.",
+                "Pass --activation with the act_fun in that code, one of: {}. If it sets none, \
+                 the default is relu for DQN, SAC, TD3 and DDPG, and tanh for the rest.",
                 list_names(names())
             );
             return Err(Finding::new(

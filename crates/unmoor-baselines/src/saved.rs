@@ -6,42 +6,12 @@ use unmoor_formats::{Error, Location, npy};
 use unmoor_graph::Tensor;
 use unmoor_model::{Code, Finding};
 
+use crate::advice::EXPORT_GRAPH;
+use crate::algorithm::Algorithm;
 use crate::settings::Settings;
 
 /// The most arrays that an agent may hold.
 const MAX_PARAMETERS: usize = 2000;
-
-/// Algorithms that differ only in how they train.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Family {
-    ActorCritic,
-    /// An actor-critic whose value head is never trained.
-    Acer,
-    Dqn,
-    Sac,
-    Td3,
-    Ddpg,
-}
-
-#[derive(Clone, Copy)]
-pub(crate) struct Algorithm {
-    pub name: &'static str,
-    pub family: Family,
-}
-
-/// No file names its algorithm. Each has a setting that those after it lack.
-const ALGORITHMS: &[(&str, &str, Family)] = &[
-    ("prioritized_replay", "DQN", Family::Dqn),
-    ("policy_delay", "TD3", Family::Td3),
-    ("observation_range", "DDPG", Family::Ddpg),
-    ("tau", "SAC", Family::Sac),
-    ("replay_ratio", "ACER", Family::Acer),
-    ("kfac_clip", "ACKTR", Family::ActorCritic),
-    ("max_kl", "TRPO", Family::ActorCritic),
-    ("timesteps_per_actorbatch", "PPO1", Family::ActorCritic),
-    ("nminibatches", "PPO2", Family::ActorCritic),
-    ("vf_coef", "A2C", Family::ActorCritic),
-];
 
 /// The weights, in the order in which the policy made them.
 pub(crate) enum Parameters {
@@ -78,18 +48,17 @@ impl Agent {
         let Some((settings, parameters)) = saved else {
             return Ok(None);
         };
-        let &(_, name, family) = ALGORITHMS
-            .iter()
-            .find(|(key, ..)| settings.has(key))
-            .ok_or_else(|| {
-                let cause = "its settings are those of no algorithm in Stable Baselines 2";
-                Finding::new(Code::CustomCode, cause, crate::policy::EXPORT_GRAPH).at(place)
-            })?;
-        let archive = place.container().filter(|_| place.is_folder()).cloned();
-        let file = archive.unwrap_or_else(|| place.clone());
+        let Some(algorithm) = Algorithm::of(&settings) else {
+            let cause = "its settings are those of no algorithm in Stable Baselines 2";
+            return Err(Finding::new(Code::CustomCode, cause, EXPORT_GRAPH).at(place));
+        };
+        let file = match place.container() {
+            Some(archive) if place.is_folder() => archive.clone(),
+            _ => place.clone(),
+        };
         Ok(Some(Self {
             file,
-            algorithm: Algorithm { name, family },
+            algorithm,
             settings,
             parameters,
         }))
@@ -102,13 +71,11 @@ impl Agent {
 }
 
 fn check_count(place: &Location, count: usize) -> Result<(), Finding> {
-    let cause = format!("the agent holds over {MAX_PARAMETERS} arrays");
-    let finding = Finding::new(Code::TooLarge, cause, crate::policy::EXPORT_GRAPH);
     if count > MAX_PARAMETERS {
-        Err(finding.at(place))
-    } else {
-        Ok(())
+        let cause = format!("the agent holds over {MAX_PARAMETERS} arrays");
+        return Err(Finding::new(Code::TooLarge, cause, EXPORT_GRAPH).at(place));
     }
+    Ok(())
 }
 
 fn from_folder(folder: &Location) -> Result<Option<(Settings, Parameters)>, Finding> {
@@ -117,7 +84,8 @@ fn from_folder(folder: &Location) -> Result<Option<(Settings, Parameters)>, Find
         return Ok(None);
     };
     if file("policy.pth").is_some() {
-        let advice = "Export model.policy with torch.onnx.export, as 'Exporting models' in its manual shows.";
+        let advice = "Export model.policy with torch.onnx.export, as 'Exporting models' in \
+                      its manual shows.";
         let cause = "this is an agent of Stable Baselines 3, which holds a PyTorch model";
         return Err(Finding::new(Code::NotAModel, cause, advice).at(folder));
     }
@@ -153,15 +121,19 @@ fn from_pickle(file: &Location) -> Result<Option<(Settings, Parameters)>, Findin
         _ => return Ok(None),
     };
     check_count(file, entries.len())?;
-    let (mut tensors, mut bytes) = (Vec::new(), 0);
+    let mut tensors = Vec::new();
+    let mut bytes = 0;
     for (position, (_, value)) in entries.iter().enumerate() {
-        let tensor = value
-            .tensor()
-            .inspect(|tensor| bytes += tensor.byte_len())
-            .filter(|_| bytes <= blob.len());
-        tensors.push(tensor.ok_or_else(|| {
-            Error::damaged(file, format!("parameter {position} is no array of its own"))
-        })?);
+        let tensor = value.tensor();
+        // Arrays that share their bytes could make a small file stand for any amount.
+        bytes += tensor.as_ref().map_or(0, Tensor::byte_len);
+        match tensor {
+            Some(tensor) if bytes <= blob.len() => tensors.push(tensor),
+            _ => {
+                let cause = format!("parameter {position} is no array of its own");
+                return Err(Error::damaged(file, cause).into());
+            }
+        }
     }
     let names: Option<Vec<_>> = entries
         .iter()

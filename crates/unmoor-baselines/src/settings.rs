@@ -1,4 +1,5 @@
-//! The `data` of an agent. A zip holds JSON with pickles inside, and a pickle a dict; both become JSON here.
+//! The `data` of an agent. A zip holds JSON with pickles inside, and a pickle a dict; both become
+//! JSON here.
 
 use base64::Engine;
 use serde_json::{Map, Value as Json, json};
@@ -143,9 +144,8 @@ fn to_json(value: Value, depth: usize, count: &mut usize) -> Json {
         json!({ GLOBAL: name })
     } else if let Some(items) = value.items() {
         items.map(|item| to_json(item, depth + 1, count)).collect()
-    } else if let Some(entries) = value
-        .entries()
-        .filter(|_| value.class_name().is_none_or(|name| name == "OrderedDict"))
+    } else if let Some(entries) = value.entries()
+        && value.class_name().is_none_or(|name| name == "OrderedDict")
     {
         entries
             .map(|(key, value)| {

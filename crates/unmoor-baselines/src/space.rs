@@ -5,6 +5,8 @@ use unmoor_formats::{Error, Location};
 use unmoor_graph::{DType, Tensor};
 use unmoor_model::{Code, Expr, Finding};
 
+use crate::advice::EXPORT_GRAPH;
+
 /// The most that a discrete space may count.
 const MAX_CHOICES: usize = 1 << 31;
 /// The most parts that a MultiDiscrete may have. Each takes a few nodes.
@@ -43,7 +45,8 @@ impl Space {
                 .collect::<Option<_>>()
         };
         let bounds = || {
-            let (low, high) = (array("low")?, array("high")?);
+            let low = array("low")?;
+            let high = array("high")?;
             let dtype = space
                 .get("dtype")
                 .and_then(Value::dtype)
@@ -65,9 +68,7 @@ impl Space {
                     "the space is {}, and no Box, Discrete, MultiDiscrete or MultiBinary",
                     space.describe()
                 );
-                return Err(
-                    Finding::new(Code::CustomCode, cause, crate::policy::EXPORT_GRAPH).at(place),
-                );
+                return Err(Finding::new(Code::CustomCode, cause, EXPORT_GRAPH).at(place));
             }
         };
         Ok(read.ok_or_else(damaged)?)
@@ -92,7 +93,8 @@ impl Space {
         }
     }
 
-    /// Observations as float32. A policy for images scales them to \[0, 1\] if all bounds are finite.
+    /// Observations as float32. A policy for images scales them to \[0, 1\] if all bounds are
+    /// finite.
     pub fn encode<'b>(&self, obs: Expr<'b>, scale: bool) -> Expr<'b> {
         let b = obs.builder();
         let one_hot =
@@ -109,27 +111,30 @@ impl Space {
             Self::Box { low, high, .. }
                 if scale && low.all(f64::is_finite) && high.all(f64::is_finite) =>
             {
-                let (x, shape, low) = (obs.cast(DType::F32), low.shape(), low.floats());
-                let range: Vec<_> = high
-                    .floats()
-                    .iter()
-                    .zip(&low)
-                    .map(|(high, low)| high - low)
-                    .collect();
-                let constant = |numbers: &[f64]| match numbers
-                    .iter()
-                    .all(|number| *number == numbers[0])
-                {
-                    true => b.scalar(DType::F32, numbers[0]),
-                    false => b.constant(Tensor::from_floats(DType::F32, numbers).reshape(shape)),
-                };
-                if range.iter().all(|range| *range == 0.0) {
-                    x
-                } else {
-                    (x - constant(&low)) / constant(&range)
-                }
+                scale_to_unit_range(obs.cast(DType::F32), low, high)
             }
             _ => obs.cast(DType::F32),
         }
     }
+}
+
+fn scale_to_unit_range<'b>(x: Expr<'b>, low: &Tensor, high: &Tensor) -> Expr<'b> {
+    let b = x.builder();
+    let constant = |numbers: &[f64]| {
+        if numbers.iter().all(|number| *number == numbers[0]) {
+            return b.scalar(DType::F32, numbers[0]);
+        }
+        b.constant(Tensor::from_floats(DType::F32, numbers).reshape(low.shape()))
+    };
+    let lows = low.floats();
+    let highs = high.floats();
+    if lows == highs {
+        return x;
+    }
+    let ranges: Vec<_> = highs
+        .iter()
+        .zip(&lows)
+        .map(|(high, low)| high - low)
+        .collect();
+    (x - constant(&lows)) / constant(&ranges)
 }

@@ -1,15 +1,16 @@
-//! Up to version 2.5, parameters were saved as a bare list. Their names follow from their order and shapes.
+//! Up to version 2.5, parameters were saved as a bare list. Their names follow from their order and
+//! shapes.
 
 use itertools::Itertools;
 use serde_json::Value as Json;
 use unmoor_graph::{DType, Tensor};
 use unmoor_model::{Code, Finding};
 
-use crate::Agent;
+use crate::algorithm::Family;
 use crate::heads::{actor_output, first_scope};
 use crate::network::{CONTRIB, LAYERS, OWN, Spelling, numbered};
 use crate::policy::Policy;
-use crate::saved::Family;
+use crate::saved::Agent;
 use crate::space::Space;
 
 const LSTM_NAMES: [&str; 9] = ["wx", "wh", "b", "gx", "bx", "gh", "bh", "gc", "bc"];
@@ -83,7 +84,8 @@ pub(crate) fn name(
     policy: &Policy,
     tensors: &[Tensor],
 ) -> Result<Vec<(String, Tensor)>, Finding> {
-    let (family, settings) = (agent.algorithm.family, &agent.settings);
+    let family = agent.algorithm.family;
+    let settings = &agent.settings;
     let mut namer = Namer {
         agent,
         policy,
@@ -121,11 +123,11 @@ pub(crate) fn name(
     if all.is_empty() || all.iter().map(|layer| layer.arrays.len()).sum::<usize>() != arrays.len() {
         return Err(namer.unknown());
     }
-    let (cnn, rest) = all.split_at(if all[0].kind == Kind::Conv {
-        CNN_NAMES.len().min(all.len())
-    } else {
-        0
-    });
+    let cnn_length = match all[0].kind {
+        Kind::Conv => CNN_NAMES.len().min(all.len()),
+        _ => 0,
+    };
+    let (cnn, rest) = all.split_at(cnn_length);
     for (layer, name) in cnn.iter().zip(CNN_NAMES) {
         namer.dense(&format!("{}/{name}", first_scope(family)), OWN, "", layer);
     }
@@ -149,8 +151,8 @@ struct Towers {
 }
 
 impl Towers {
-    /// The tower (0 for the policy, 1 for the value) and depth of each layer after the shared ones. The two take
-    /// turns, except after an LSTM.
+    /// The tower (0 for the policy, 1 for the value) and depth of each layer after the shared ones.
+    /// The two take turns, except after an LSTM.
     fn order(self, is_recurrent: bool) -> impl Iterator<Item = (usize, usize)> {
         let [policy, value] = [(0, self.policy), (1, self.value)]
             .map(|(tower, count)| (0..count).map(move |depth| (tower, depth)));
@@ -188,7 +190,8 @@ impl Namer<'_> {
     /// The one way to read the shapes.
     fn only<T>(&self, mut ways: impl Iterator<Item = T>) -> Result<T, Finding> {
         let first = ways.next().ok_or_else(|| self.unknown())?;
-        let cause = "the parameters have no names, and their shapes fit several networks that the policy's class could build";
+        let cause = "the parameters have no names, and their shapes fit several networks \
+                     that the policy's class could build";
         let advice =
             "Load the agent with Stable Baselines 2.10 and save it again, which stores the names.";
         if ways.next().is_some() {
@@ -201,11 +204,8 @@ impl Namer<'_> {
     /// The division that a built-in policy makes of so many layers.
     fn stated_towers(&self, count: usize, is_recurrent: bool) -> Towers {
         let length = |list: &Json| list.as_array().map_or(0, Vec::len);
-        match self.policy.arguments["net_arch"]
-            .as_array()
-            .filter(|_| count > 0)
-        {
-            Some(net_arch) => {
+        match self.policy.arguments["net_arch"].as_array() {
+            Some(net_arch) if count > 0 => {
                 let shared = net_arch
                     .iter()
                     .take_while(|layer| !layer.is_object())
@@ -217,12 +217,12 @@ impl Namer<'_> {
                     value: length(&heads["vf"]),
                 }
             }
-            None if is_recurrent => Towers {
+            _ if is_recurrent => Towers {
                 shared: count,
                 policy: 0,
                 value: 0,
             },
-            None => Towers {
+            _ => Towers {
                 shared: 0,
                 policy: count / 2,
                 value: count / 2,
@@ -234,10 +234,8 @@ impl Namer<'_> {
         let [hidden @ .., value, policy, _q] = layers else {
             return Err(self.unknown());
         };
-        let (count, lstm) = (
-            hidden.len(),
-            hidden.iter().rposition(|layer| layer.kind == Kind::Lstm),
-        );
+        let count = hidden.len();
+        let lstm = hidden.iter().rposition(|layer| layer.kind == Kind::Lstm);
         let fits = |towers: &Towers| {
             let Some((shared, rest)) = hidden.split_at_checked(towers.shared) else {
                 return false;
@@ -262,23 +260,18 @@ impl Namer<'_> {
                 value: count - shared - policy,
             })
         });
-        let towers = match self.policy.is_custom {
-            true => self.only(every.filter(fits))?,
-            false => self.only(
-                [self.stated_towers(count, lstm.is_some())]
-                    .into_iter()
-                    .filter(fits),
-            )?,
+        let towers = if self.policy.is_custom {
+            self.only(every.filter(fits))?
+        } else {
+            let stated = self.stated_towers(count, lstm.is_some());
+            self.only([stated].into_iter().filter(fits))?
         };
         let shared = (0..towers.shared).map(|depth| format!("model/shared_fc{depth}"));
         let own = towers
             .order(lstm.is_some())
             .map(|(tower, depth)| format!("model/{}_fc{depth}", ["pi", "vf"][tower]));
-        for (layer, scope) in layers.iter().zip(
-            shared
-                .chain(own)
-                .chain(["model/vf".into(), "model/pi".into()]),
-        ) {
+        let heads = ["model/vf".into(), "model/pi".into()];
+        for (layer, scope) in layers.iter().zip(shared.chain(own).chain(heads)) {
             match layer.kind {
                 Kind::Lstm => self.add("model/lstm1", &LSTM_NAMES, layer.arrays),
                 _ => self.dense(&scope, OWN, "", layer),

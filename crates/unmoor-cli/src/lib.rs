@@ -128,9 +128,12 @@ fn inspect(args: &Inspect, terminal: &Terminal, out: &mut impl Write) -> Result<
 /// Of a training graph, the part to convert is the one that gives its likeliest output. The result
 /// says whether the options were changed to that.
 fn choose_likeliest_output(file: &Report, options: &mut Options) -> bool {
-    let ([best, ..], []) = (&file.likely_outputs[..], &options.outputs[..]) else {
+    let Some(best) = file.likely_outputs.first() else {
         return false;
     };
+    if !options.outputs.is_empty() {
+        return false;
+    }
     options.outputs = vec![best.name.clone()];
     if options.inputs.is_empty() {
         options.inputs = best.needs.iter().map(Input::new).collect();

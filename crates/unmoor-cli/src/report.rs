@@ -151,7 +151,8 @@ impl<W: Write> Screen<'_, W> {
         )
     }
 
-    /// `file` is the report on the file as it was asked for, and `part` that on the part which `command` converts.
+    /// `file` is the report on the file as it was asked for, and `part` that on the part which
+    /// `command` converts.
     pub fn show(&mut self, file: &Report, part: &Report, command: &str) -> Result<()> {
         self.field("File", &file.file)?;
         self.field("Format", file.format)?;
@@ -164,25 +165,22 @@ impl<W: Write> Screen<'_, W> {
                 size(part.parameters.bytes)
             ),
         )?;
-        file.training
-            .iter()
-            .try_for_each(|training| self.field("Training", training))?;
+        if let Some(training) = &file.training {
+            self.field("Training", training)?;
+        }
         let mut ops: Vec<_> = file.ops.iter().collect();
         ops.sort_by_key(|&(_, count)| Reverse(count));
         let ops: Vec<_> = ops
             .into_iter()
             .map(|(op, count)| format!("{op} {count}"))
             .collect();
-        for (row, ops) in ops
-            .chunks(5)
-            .enumerate()
-            .take(if self.all { usize::MAX } else { 2 })
-        {
+        let rows = if self.all { usize::MAX } else { 2 };
+        for (row, ops) in ops.chunks(5).take(rows).enumerate() {
             self.field(if row == 0 { "Ops" } else { "" }, ops.join(", "))?;
         }
-        file.bundle
-            .iter()
-            .try_for_each(|bundle| self.bundle(bundle))?;
+        if let Some(bundle) = &file.bundle {
+            self.bundle(bundle)?;
+        }
         // Signatures that say the same are shown once.
         for alike in file
             .signatures
@@ -217,12 +215,12 @@ impl<W: Write> Screen<'_, W> {
         } else {
             writeln!(self.out, "\n{BOLD}Does not convert{BOLD:#}")?;
         }
-        part.findings
-            .iter()
-            .try_for_each(|finding| Message::from(finding).write(self.out))?;
-        self.list(
-            "Next",
-            part.converts.then(|| plain(command)).into_iter().collect(),
-        )
+        for finding in &part.findings {
+            Message::from(finding).write(self.out)?;
+        }
+        if part.converts {
+            self.list("Next", vec![plain(command)])?;
+        }
+        Ok(())
     }
 }

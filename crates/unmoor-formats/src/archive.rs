@@ -1,32 +1,31 @@
-//! Zip, tar, and the compressors that joblib offers. Nothing is extracted by name, so a member's path can do no harm.
-
-mod budget;
+//! Zip, tar, and the compressors that joblib offers. Nothing is extracted by name, so a member's
+//! path can do no harm.
 
 use std::cell::Cell;
 use std::fmt::Display;
 use std::io::{self, Cursor, Read, Write};
 
-pub(crate) use budget::Budget;
 use lzma_rust2::{LzmaReader, XzReader};
-use tempfile::{SpooledData, SpooledTempFile};
 use unmoor_graph::{Blob, threads};
 
+use crate::budget::Budget;
+use crate::magic::{has_pickle_header, is_tar, is_zip};
+use crate::spool::Spool;
 use crate::tree::{Members, is_clutter};
-use crate::{Error, Location, MAX_THREADS, Result, pickle};
+use crate::{Error, Location, MAX_THREADS, Result};
 
 /// Larger members are inflated into an unnamed temporary file, and mapped.
 const MAX_IN_MEMORY: usize = 1 << 20;
-/// So are all members, once those in memory come to this.
-const MAX_ALL_IN_MEMORY: usize = 32 << 20;
 /// No file system has longer paths.
 const MAX_NAME: usize = 4096;
 /// The most that an xz or LZMA dictionary may take, in KiB. The strongest preset takes 64 MiB.
 const MAX_DICTIONARY: u32 = 256 << 10;
 
-/// Opens the archive that `blob` holds as a folder, or a compressed file as a folder with that one file.
-/// `None` if it is neither.
+/// Opens the archive that `blob` holds as a folder, or a compressed file as a folder with that one
+/// file. `None` if it is neither.
 pub fn unpack(place: &Location, blob: &Blob) -> Result<Option<Location>> {
-    let (mut unpacker, consumed) = (Unpacker::new(place.budget(blob)), Cell::new(0));
+    let mut unpacker = Unpacker::new(place.budget(blob));
+    let consumed = Cell::new(0);
     let unpacked = match decompressor(blob, &consumed) {
         Some(reader) => {
             reader.and_then(|reader| unpacker.compressed(&place.name(), reader, &consumed))
@@ -61,13 +60,8 @@ pub(crate) fn zip_members(place: &Location, blob: &Blob) -> Result<Vec<(String, 
 /// The names in a zip or tar, without reading the files. `None` if it is damaged.
 pub(crate) fn member_names(blob: &Blob) -> Option<Vec<String>> {
     if is_zip(blob) {
-        return Some(
-            zip::ZipArchive::new(Cursor::new(&blob[..]))
-                .ok()?
-                .file_names()
-                .map(Into::into)
-                .collect(),
-        );
+        let archive = zip::ZipArchive::new(Cursor::new(&blob[..])).ok()?;
+        return Some(archive.file_names().map(Into::into).collect());
     }
     let mut unpacker = Unpacker::new(Budget::of(blob.len()));
     unpacker.tar(blob).ok()?;
@@ -88,14 +82,6 @@ fn failure(place: impl Display, error: io::Error) -> Error {
         }
         _ => Error::damaged(place, format!("the archive cannot be unpacked: {error}")),
     }
-}
-
-pub(crate) fn is_zip(bytes: &[u8]) -> bool {
-    matches!(bytes, [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..])
-}
-
-pub(crate) fn is_tar(bytes: &[u8]) -> bool {
-    bytes.get(257..262) == Some(b"ustar")
 }
 
 /// A reader of what a compressed stream holds, if `blob` is one.
@@ -131,13 +117,13 @@ fn is_zlib_pickle(bytes: &[u8]) -> bool {
     flate2::Decompress::new(true)
         .decompress(bytes, &mut head, flate2::FlushDecompress::None)
         .ok();
-    pickle::has_header(&head)
+    has_pickle_header(&head)
 }
 
 struct Unpacker {
     files: Vec<(String, Blob)>,
     budget: Budget,
-    in_memory: usize,
+    spool: Spool,
 }
 
 impl Unpacker {
@@ -145,7 +131,7 @@ impl Unpacker {
         Self {
             files: Vec::new(),
             budget,
-            in_memory: 0,
+            spool: Spool::default(),
         }
     }
 
@@ -159,21 +145,16 @@ impl Unpacker {
         mut reader: impl Read,
         check: impl Fn(u64, u64) -> io::Result<()>,
     ) -> io::Result<Blob> {
-        let mut spool = SpooledTempFile::new(MAX_IN_MEMORY.min(MAX_ALL_IN_MEMORY - self.in_memory));
-        let (mut step, mut total) = (Vec::new(), 0);
+        let mut member = self.spool.start(MAX_IN_MEMORY);
+        let mut step = Vec::new();
+        let mut total = 0;
         while reader.by_ref().take(1 << 18).read_to_end(&mut step)? > 0 {
             total += step.len() as u64;
             check(step.len() as u64, total)?;
-            spool.write_all(&step)?;
+            member.write_all(&step)?;
             step.clear();
         }
-        match spool.into_inner() {
-            SpooledData::InMemory(cursor) => {
-                self.in_memory += cursor.get_ref().len();
-                Ok(cursor.into_inner().into())
-            }
-            SpooledData::OnDisk(file) => Blob::map(&file),
-        }
+        self.spool.finish(member)
     }
 
     fn compressed(
@@ -184,9 +165,8 @@ impl Unpacker {
     ) -> io::Result<()> {
         let budget = self.budget.clone();
         let inner = self.inflate(reader, |step, total| {
-            budget
-                .spend(step)
-                .and(Budget::check_pace(consumed.get(), total))
+            budget.spend(step)?;
+            Budget::check_pace(consumed.get(), total)
         })?;
         if is_tar(&inner) {
             return self.tar(&inner);
@@ -228,8 +208,9 @@ impl Unpacker {
             if file.is_dir() {
                 continue;
             }
-            let (name, checksum, method) =
-                (file.name().to_owned(), file.crc32(), file.compression());
+            let name = file.name().to_owned();
+            let checksum = file.crc32();
+            let method = file.compression();
             let packed = blob
                 .part(file.data_start(), file.compressed_size())
                 .ok_or(io::ErrorKind::UnexpectedEof)?;
@@ -242,9 +223,12 @@ impl Unpacker {
                     let consumed = Cell::new(0);
                     let reader =
                         flate2::bufread::DeflateDecoder::new(Releasing::new(&packed, &consumed));
-                    self.inflate(reader, |_, total| match total > file.size() {
-                        true => Err(io::Error::other(format!("{name} is longer than it states"))),
-                        false => Ok(()),
+                    self.inflate(reader, |_, total| {
+                        if total > file.size() {
+                            let cause = format!("{name} is longer than it states");
+                            return Err(io::Error::other(cause));
+                        }
+                        Ok(())
                     })?
                 }
                 _ => {

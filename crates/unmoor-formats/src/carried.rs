@@ -21,7 +21,8 @@ pub fn version(bytes: &[u8]) -> Option<u32> {
     ))
 }
 
-/// False for a layer or an optimiser that was pickled beside its model. Damage is told only on opening.
+/// False for a layer or an optimiser that was pickled beside its model. Damage is told only on
+/// opening.
 pub(crate) fn holds_a_model(start: &[u8]) -> bool {
     !start
         .get(HEADER..)

@@ -1,14 +1,18 @@
 //! Bytes to plain structs and back. This crate knows no op, and runs nothing that a file holds.
 
 mod archive;
+mod budget;
 pub mod carried;
 pub mod checkpoint;
 pub mod hdf5;
 pub mod json;
+mod magic;
 pub mod npy;
+mod numpy_layout;
 mod output;
 pub mod pickle;
 pub mod proto;
+mod spool;
 mod stamp;
 mod tree;
 

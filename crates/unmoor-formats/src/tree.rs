@@ -7,7 +7,7 @@ use std::{fmt, io};
 
 use unmoor_graph::Blob;
 
-use crate::archive::Budget;
+use crate::budget::Budget;
 use crate::stamp::Stamp;
 use crate::{Error, Result};
 
@@ -132,8 +132,8 @@ impl Location {
         }
     }
 
-    /// What a relative path names inside this folder, in any letter case. The path may come from a model
-    /// file, so one that leads out of the folder names nothing.
+    /// What a relative path names inside this folder, in any letter case. The path may come from a
+    /// model file, so one that leads out of the folder names nothing.
     pub fn child(&self, relative: &str) -> Option<Self> {
         Path::new(&relative.replace('\\', "/"))
             .components()

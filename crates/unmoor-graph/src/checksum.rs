@@ -13,8 +13,8 @@ fn multiply(left: u32, mut right: u32) -> u32 {
     product
 }
 
-/// The checksum of consecutive stretches, given that and the length of each. The `crc32c` crate's own way
-/// squares matrices on every call, which shows in a profile.
+/// The checksum of consecutive stretches, given that and the length of each. The `crc32c` crate's
+/// own way squares matrices on every call, which shows in a profile.
 pub fn join_crc32c(stretches: impl IntoIterator<Item = (u32, usize)>) -> u32 {
     stretches
         .into_iter()
@@ -24,7 +24,8 @@ pub fn join_crc32c(stretches: impl IntoIterator<Item = (u32, usize)>) -> u32 {
                 if length & 1 == 1 {
                     head = multiply(head, shift);
                 }
-                (shift, length) = (multiply(shift, shift), length >> 1);
+                shift = multiply(shift, shift);
+                length >>= 1;
             }
             head ^ tail
         })

@@ -55,7 +55,8 @@ pub struct Fact {
     pub shape: Option<Vec<Dim>>,
     /// Its value, if that is fixed.
     pub constant: Option<Tensor>,
-    /// Its elements, if it is a scalar or short vector made from shapes. `None` is an unknown element.
+    /// Its elements, if it is a scalar or short vector made from shapes. `None` is an unknown
+    /// element.
     pub sizes: Option<Vec<Option<Dim>>>,
 }
 

@@ -2,7 +2,8 @@ use rustc_hash::FxHashMap;
 
 use crate::{Dim, Symbol};
 
-/// Beyond this many parts, a compound size becomes a plain unknown, so that long chains stay linear.
+/// Beyond this many parts, a compound size becomes a plain unknown, so that long chains stay
+/// linear.
 const MAX_PARTS: usize = 8;
 
 /// How a size follows from others. The parts are sorted.
@@ -50,7 +51,8 @@ impl Symbols {
     }
 
     fn factors(&self, dims: &[Dim]) -> Option<(i64, Vec<Symbol>)> {
-        let (mut scale, mut symbols) = (1i64, Vec::new());
+        let mut scale = 1i64;
+        let mut symbols = Vec::new();
         for dim in dims {
             match *dim {
                 Dim::Known(size) => scale = scale.checked_mul(size)?,
@@ -85,8 +87,8 @@ impl Symbols {
 
     /// One product of sizes over another, where it divides.
     pub fn quotient(&mut self, above: &[Dim], below: &[Dim]) -> Option<Dim> {
-        let ((scale, mut symbols), (divisor, cancelled)) =
-            (self.factors(above)?, self.factors(below)?);
+        let (scale, mut symbols) = self.factors(above)?;
+        let (divisor, cancelled) = self.factors(below)?;
         for symbol in cancelled {
             symbols.remove(symbols.binary_search(&symbol).ok()?);
         }
@@ -140,7 +142,8 @@ impl Symbols {
             (Dim::Known(_), Dim::Known(_)) => (a == b).then_some(a),
             (known @ Dim::Known(_), _) | (_, known @ Dim::Known(_)) => Some(known),
             (Dim::Symbol(first), Dim::Symbol(second)) => {
-                let (first, second) = (self.representative(first), self.representative(second));
+                let first = self.representative(first);
+                let second = self.representative(second);
                 if self.unconditional && first != second {
                     self.equal_to.insert(first.max(second), first.min(second));
                 }
@@ -149,8 +152,8 @@ impl Symbols {
         }
     }
 
-    /// The oldest symbol that the model needs to be equal to this one. Only names rest on this: the op that
-    /// makes the demand may be simplified away.
+    /// The oldest symbol that the model needs to be equal to this one. Only names rest on this: the
+    /// op that makes the demand may be simplified away.
     pub fn representative(&mut self, mut symbol: Symbol) -> Symbol {
         while let Some(&older) = self.equal_to.get(&symbol) {
             // Halving the way keeps it short, however many inputs share a size.
@@ -169,7 +172,8 @@ mod tests {
     #[test]
     fn a_flattened_size_unflattens_to_its_symbol() {
         let mut symbols = Symbols::default();
-        let (batch, time) = (symbols.fresh(), symbols.fresh());
+        let batch = symbols.fresh();
+        let time = symbols.fresh();
         let rows = symbols.product(&[batch, time, Dim::Known(6)]);
         assert_eq!(
             symbols.quotient(&[rows], &[Dim::Known(2), time, Dim::Known(3)]),
@@ -182,7 +186,8 @@ mod tests {
     #[test]
     fn two_unknown_sizes_broadcast_to_a_third_since_either_may_be_one() {
         let mut symbols = Symbols::default();
-        let (a, b) = (symbols.fresh(), symbols.fresh());
+        let a = symbols.fresh();
+        let b = symbols.fresh();
         let both = symbols.broadcast(a, b).unwrap();
         assert!(both != a && both != b);
         assert_eq!(symbols.broadcast(b, both), Some(both));

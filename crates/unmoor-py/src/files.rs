@@ -9,8 +9,9 @@ pub mod files {
 
     use pyo3::exceptions::PyValueError;
     use pyo3::prelude::*;
-    use pyo3::types::PyDict;
+    use pyo3::types::{PyBytes, PyDict};
     use serde_json::json;
+    use unmoor_graph::Blob;
 
     use crate::findings::to_json;
     use crate::watch::watch;
@@ -89,6 +90,18 @@ pub mod files {
         let mut result = json!(report);
         result["findings"] = to_json(&report.findings);
         Ok(result.to_string())
+    }
+
+    #[pyfunction]
+    fn packed_files<'py>(
+        path: PathBuf,
+        options: &Bound<'py, PyDict>,
+    ) -> PyResult<Vec<(String, Bound<'py, PyBytes>)>> {
+        let files = watch(options, |options| {
+            unmoor::OpenModel::from_path(path, options)?.packed_files(options)
+        })?;
+        let copy = |(name, blob): (String, Blob)| (name, PyBytes::new(options.py(), &blob));
+        Ok(files.into_iter().map(copy).collect())
     }
 
     #[pyfunction]

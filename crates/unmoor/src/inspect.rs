@@ -20,8 +20,8 @@ pub struct Report {
     pub schema: u32,
     /// The file that holds the graph.
     pub file: String,
-    /// `saved_model`, `graphdef`, `checkpoint`, `h5`, `keras`, `keras_json`, `stable_baselines` or `bundle`;
-    /// `collection` for several models of which none is chosen.
+    /// `saved_model`, `graphdef`, `checkpoint`, `h5`, `keras`, `keras_json`, `stable_baselines` or
+    /// `bundle`; `collection` for several models of which none is chosen.
     pub format: &'static str,
     /// What wrote it, if the file tells.
     pub producer: Option<String>,
@@ -47,7 +47,8 @@ pub struct Report {
     pub likely_outputs: Vec<Candidate>,
     /// How often each op stands in the graph and its functions.
     pub ops: BTreeMap<String, usize>,
-    /// Whether it converts. Without [`Options::check_weights`], damage to the weights may go unseen.
+    /// Whether it converts. Without [`Options::check_weights`], damage to the weights may go
+    /// unseen.
     pub converts: bool,
     /// Why it does not, or else the warnings.
     pub findings: Vec<Finding>,
@@ -98,8 +99,8 @@ fn declared(tensors: Vec<Declared>) -> Vec<TensorInfo> {
     tensors.into_iter().map(info).collect()
 }
 
-/// Says what a model is, and whether it converts with these options. Only a file that cannot be read at all is
-/// an error.
+/// Says what a model is, and whether it converts with these options. Only a file that cannot be
+/// read at all is an error.
 ///
 /// ```
 /// # let model = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/tiny_cnn");

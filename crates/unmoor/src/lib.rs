@@ -50,6 +50,7 @@ mod inspect;
 mod keras_parts;
 mod layers;
 mod open_model;
+mod packed_files;
 mod page;
 mod plan;
 mod ports;

@@ -101,6 +101,9 @@ impl Search<'_> {
         if !graphs.is_empty() {
             return Ok(graphs.into_iter().map(Candidate::Graph).collect());
         }
+        if let Some(saved_model) = saved_by_transformers(folder) {
+            return self.at(&saved_model, depth + 1);
+        }
         let mut entries = folder.list()?;
         entries.retain(|entry| !entry.name.starts_with('.'));
         let folders = entries.iter().filter(|entry| entry.location.is_folder());
@@ -128,6 +131,17 @@ impl Search<'_> {
             _ => Ok(found),
         }
     }
+}
+
+/// The SavedModel that transformers' `save_pretrained(saved_model=True)` writes. The HDF5 files
+/// beside it hold the same weights, and no graph.
+fn saved_by_transformers(folder: &Location) -> Option<Location> {
+    let has = |name| folder.child(name).is_some_and(|file| file.is_file());
+    let has_weights = has("tf_model.h5") || has("tf_model.h5.index.json");
+    if !has("config.json") || !has_weights {
+        return None;
+    }
+    folder.child("saved_model").filter(Location::is_folder)
 }
 
 /// Says what a file is instead, where its first bytes tell.

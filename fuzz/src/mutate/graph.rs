@@ -34,8 +34,11 @@ pub fn change(rng: &mut Rng, name: &str, bytes: &[u8]) -> Option<Vec<u8>> {
 }
 
 fn change_graph(rng: &mut Rng, graph: &mut GraphDef) -> Option<()> {
-    let library = graph.library.as_mut().filter(|_| rng.bool());
-    let Some(encoded) = library.and_then(|library| pick(rng, &mut library.function)) else {
+    let function = match &mut graph.library {
+        Some(library) if rng.bool() => pick(rng, &mut library.function),
+        _ => None,
+    };
+    let Some(encoded) = function else {
         return change_node(rng, &mut graph.node);
     };
     let mut function: FunctionDef = decode(encoded.clone()).ok()?;
@@ -81,8 +84,9 @@ fn change_tensor(rng: &mut Rng, tensor: &mut TensorProto) -> Option<()> {
         .filter(|old| old.len() < 100)
         .map(|old| old.ints())
         .unwrap_or_default();
-    let (number, mut tensor_shape, mut dtype) =
-        (edge(rng), tensor.tensor_shape.clone(), tensor.dtype);
+    let number = edge(rng);
+    let mut tensor_shape = tensor.tensor_shape.clone();
+    let mut dtype = tensor.dtype;
     match rng.u8(..8) {
         0 => dtype = rng.choice(DATA_TYPES)?,
         1..=3 => {
@@ -132,7 +136,8 @@ fn change_attribute(rng: &mut Rng, value: &mut AttrValue) -> Option<()> {
         AttrValue { b: Some(truth), .. } => *truth = !*truth,
         AttrValue { f: Some(float), .. } => *float = number as f32,
         AttrValue { s: Some(text), .. } => {
-            let (mut bytes, letter) = (text.to_vec(), *rng.choice(b"abN.,->\xc3")?);
+            let mut bytes = text.to_vec();
+            let letter = *rng.choice(b"abN.,->\xc3")?;
             change_list(rng, &mut bytes, letter);
             *text = rng
                 .choice([bytes, "NCHW".into(), "SAME".into(), "EXPLICIT".into()])?

@@ -38,10 +38,12 @@ fn pointers(value: &Value, path: String, all: &mut Vec<String>) {
 }
 
 pub fn change(rng: &mut Rng, text: &[u8]) -> Option<Vec<u8>> {
-    let (mut json, mut all): (Value, _) = (serde_json::from_slice(text).ok()?, Vec::new());
+    let mut json: Value = serde_json::from_slice(text).ok()?;
+    let mut all = Vec::new();
     pointers(&json, String::new(), &mut all);
     let other = json.pointer(rng.choice(&all)?)?.clone();
-    let (target, number) = (json.pointer_mut(rng.choice(&all)?)?, Value::from(edge(rng)));
+    let target = json.pointer_mut(rng.choice(&all)?)?;
+    let number = Value::from(edge(rng));
     match (rng.u8(..8), target) {
         (0, target) => *target = other,
         (1, target) => *target = Value::Null,

@@ -1,4 +1,5 @@
-//! Mutations that keep a file well-formed, and so get past its parser to the importers and the passes.
+//! Mutations that keep a file well-formed, and so get past its parser to the importers and the
+//! passes.
 
 mod graph;
 mod json;
@@ -63,7 +64,8 @@ fn change_bundle(rng: &mut Rng, input: &[u8]) -> Option<Vec<u8>> {
     Some(bundle::join(&files))
 }
 
-/// A mutator for libFuzzer. One time in five, and for what is no bundle, it leaves the work to libFuzzer's own.
+/// A mutator for libFuzzer. One time in five, and for what is no bundle, it leaves the work to
+/// libFuzzer's own.
 pub fn mutate(data: &mut [u8], size: usize, max_size: usize, seed: u32) -> usize {
     let mut rng = Rng::with_seed(seed.into());
     let changed = (rng.u8(..5) > 0)

@@ -6,9 +6,11 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 import numpy as np
 
+from .. import _core
 from .._extras import require
 from .._findings import error
 from .._live import ModelFile
@@ -18,15 +20,42 @@ from .compare import Array, Step
 _STATE = ("Variable", "VarHandleOp", "HashTable", "MutableHashTable")
 
 
-def _parse(file: Path, message: Any) -> Any:
+def _parse(file: str, message: Any) -> Any:
+    import tensorflow as tf
     from google.protobuf import message as binary
     from google.protobuf import text_format
 
+    with tf.io.gfile.GFile(file, "rb") as opened:
+        content = opened.read()
     try:
-        message.ParseFromString(file.read_bytes())
+        message.ParseFromString(content)
     except binary.DecodeError:
-        text_format.Parse(file.read_text(encoding="utf-8-sig"), message)
+        text_format.Parse(content.decode("utf-8-sig"), message)
     return message
+
+
+def _main_file(report: Report, file: ModelFile, stack: ExitStack) -> tuple[str, str]:
+    """The file that holds the graph, and its folder, as TensorFlow can open them.
+
+    A model in an archive or a pickle goes to TensorFlow's file system in memory, so that no name in it
+    reaches the disk.
+    """
+    import tensorflow as tf
+
+    if file.label:
+        return str(file.path), str(file.path)
+    packed = _core.files.packed_files(file.path, file.keywords())
+    if not packed:
+        return report.file, str(Path(report.file).parent)
+    folder = f"ram://unmoor-{uuid4()}"
+    tf.io.gfile.makedirs(folder)
+    stack.callback(tf.io.gfile.rmtree, folder)
+    for name, content in packed:
+        path = f"{folder}/{name}"
+        tf.io.gfile.makedirs(path.rpartition("/")[0])
+        with tf.io.gfile.GFile(path, "wb") as opened:
+            opened.write(content)
+    return f"{folder}/{packed[0][0]}", folder
 
 
 class SessionReference:
@@ -34,31 +63,31 @@ class SessionReference:
         self.tf = require("tensorflow", None, "running a TensorFlow model")
         self.session = stack.enter_context(self.tf.compat.v1.Session(graph=self.tf.Graph()))
         try:
-            keys = self._load(report, file)
+            keys = self._load(report, file, stack)
             self.inputs, self.outputs = (
                 [self.session.graph.as_graph_element(known.get(end.name, end.name)) for end in ends]
                 for known, ends in zip(keys, (report.inputs, report.outputs))
             )
         except Exception as failure:
             cause = f"TensorFlow cannot load it, or cannot reach its inputs and outputs: {failure}"
-            advice = "Unpack it if it is an archive, or load it yourself and pass the session or function."
+            advice = "Load it yourself, and pass the session or function."
             raise error("cannot-verify", report.file, cause, advice) from failure
 
-    def _load(self, report: Report, file: ModelFile) -> list[dict[str, str]]:
+    def _load(self, report: Report, file: ModelFile, stack: ExitStack) -> list[dict[str, str]]:
         """Gives the tensors that the keys of the signature stand for."""
-        v1, path = self.tf.compat.v1, file.path if file.label else Path(report.file)
+        v1 = self.tf.compat.v1
+        path, folder = _main_file(report, file, stack)
         if report.format == "graphdef":
             self.tf.import_graph_def(_parse(path, v1.GraphDef()), name="")
             return [{}, {}]
         if report.format == "checkpoint":
             saver = v1.train.import_meta_graph(_parse(path, v1.MetaGraphDef()), clear_devices=True)
             if saver:
-                saver.restore(self.session, str(path).removesuffix(".meta"))
+                saver.restore(self.session, path.removesuffix(".meta"))
             return [{}, {}]
         declared = {tuple(signature["tags"]) for signature in report.json["signatures"]}
         tags = file.options.get("tags") or (list(*declared) if len(declared) == 1 else ["serve"])
-        folder = path if path.is_dir() else path.parent
-        signatures = v1.saved_model.load(self.session, tags, str(folder), clear_devices=True).signature_def
+        signatures = v1.saved_model.load(self.session, tags, folder, clear_devices=True).signature_def
         public = [key for key in signatures if not key.startswith("__")]
         key = file.options.get("signature") or (public[0] if len(public) == 1 else "serving_default")
         return [

@@ -1,6 +1,7 @@
 //! `unmoor run`: converts in memory, and runs the result in onnxruntime.
 
 mod runtime;
+mod tensors;
 mod values;
 
 use std::io::Write;

@@ -3,15 +3,17 @@
 use std::path::PathBuf;
 use std::process::Command;
 
-use ort::value::{DynValue, Tensor as OrtTensor, TensorElementType, ValueType};
 use unmoor::TensorInfo;
-use unmoor_graph::{DType, Tensor};
+use unmoor_graph::DType;
 
 use super::Named;
+use super::tensors::{dtype_of, from_runtime, to_runtime};
 use crate::terminal::Message;
 
-/// Prints the package's folder without importing it. The current folder, which may be a stranger's model, is not searched.
-const FIND_PACKAGE: &str = "import sys; sys.path[:] = filter(None, sys.path); import importlib.util as u; \
+/// Prints the package's folder without importing it. The current folder, which may be a stranger's
+/// model, is not searched.
+const FIND_PACKAGE: &str = "import sys; sys.path[:] = filter(None, sys.path); \
+                            import importlib.util as u; \
                             print(u.find_spec('onnxruntime').submodule_search_locations[0])";
 
 fn in_python_package(python: &str) -> Option<PathBuf> {
@@ -20,10 +22,11 @@ fn in_python_package(python: &str) -> Option<PathBuf> {
         .output()
         .ok()
         .filter(|output| output.status.success())?;
-    let files = std::fs::read_dir(
-        PathBuf::from(String::from_utf8(output.stdout).ok()?.trim_end()).join("capi"),
-    )
-    .ok()?;
+    let package = String::from_utf8(output.stdout).ok()?;
+    let files = PathBuf::from(package.trim_end())
+        .join("capi")
+        .read_dir()
+        .ok()?;
     let is_library = |name: &str| name.starts_with("libonnxruntime.") || name == "onnxruntime.dll";
     files
         .flatten()
@@ -87,23 +90,18 @@ impl Session {
 
     /// What the model takes for an input.
     pub fn input(&self, name: &str) -> Option<Wanted> {
-        let wanted = |value_type, is_required| {
-            Some(Wanted {
-                dtype: dtype_of(value_type)?,
-                is_required,
-            })
+        let required = self.0.inputs().iter().find(|input| input.name() == name);
+        let dtype = match required {
+            Some(input) => dtype_of(input.dtype())?,
+            None => {
+                let optional = self.0.overridable_initializers();
+                dtype_of(optional.iter().find(|input| input.name() == name)?.dtype())?
+            }
         };
-        match self.0.inputs().iter().find(|input| input.name() == name) {
-            Some(input) => wanted(input.dtype(), true),
-            None => wanted(
-                self.0
-                    .overridable_initializers()
-                    .iter()
-                    .find(|input| input.name() == name)?
-                    .dtype(),
-                false,
-            ),
-        }
+        Some(Wanted {
+            dtype,
+            is_required: required.is_some(),
+        })
     }
 
     pub fn run(&mut self, inputs: &Named, declared: &[TensorInfo]) -> Result<Named, Message> {
@@ -123,52 +121,3 @@ impl Session {
             .map_err(failed)
     }
 }
-
-/// Defines the conversions, for each numeric dtype, its Rust type and the runtime's name for it.
-macro_rules! conversions {
-    ($($dtype:ident $type:ty = $element:ident),*) => {
-        fn dtype_of(value_type: &ValueType) -> Option<DType> {
-            match value_type.tensor_type()? {
-                $(TensorElementType::$element => Some(DType::$dtype),)*
-                TensorElementType::Bool => Some(DType::Bool),
-                TensorElementType::String => Some(DType::Str),
-                _ => None,
-            }
-        }
-
-        fn to_runtime(tensor: &Tensor) -> ort::Result<DynValue> {
-            let (shape, bytes) = (tensor.shape().to_vec(), tensor.to_bytes());
-            Ok(match tensor.dtype() {
-                $(DType::$dtype => {
-                    let elements = bytes.as_chunks().0.iter().map(|&element| <$type>::from_le_bytes(element));
-                    OrtTensor::from_array((shape, elements.collect::<Vec<_>>()))?.into_dyn()
-                })*
-                DType::Bool => OrtTensor::from_array((shape, bytes.iter().map(|&byte| byte != 0).collect::<Vec<_>>()))?.into_dyn(),
-                DType::Str => {
-                    let strings: Vec<_> = tensor.strings().iter().map(|text| String::from_utf8_lossy(text).into_owned()).collect();
-                    OrtTensor::from_string_array((shape, &strings[..]))?.into_dyn()
-                }
-            })
-        }
-
-        fn from_runtime(value: &DynValue) -> ort::Result<Tensor> {
-            let dtype = dtype_of(value.dtype()).ok_or_else(|| ort::Error::new("an output is no plain tensor"))?;
-            let sizes = |shape: &[i64]| shape.iter().map(|&size| size as usize).collect::<Vec<_>>();
-            let (shape, bytes): (_, Vec<u8>) = match dtype {
-                $(DType::$dtype => value.try_extract_tensor::<$type>().map(|(shape, all)| (shape, all.iter().flat_map(|x| x.to_le_bytes()).collect()))?,)*
-                DType::Bool => value.try_extract_tensor::<bool>().map(|(shape, all)| (shape, all.iter().map(|&x| u8::from(x)).collect()))?,
-                DType::Str => {
-                    let (shape, strings) = value.try_extract_strings()?;
-                    return Ok(Tensor::from_strings(strings.into_iter().map(Into::into).collect()).reshape(&sizes(shape)));
-                }
-            };
-            Tensor::from_bytes(dtype, sizes(shape), bytes).ok_or_else(|| ort::Error::new("an output does not fill its shape"))
-        }
-    };
-}
-
-conversions!(
-    I8 i8 = Int8, I16 i16 = Int16, I32 i32 = Int32, I64 i64 = Int64,
-    U8 u8 = Uint8, U16 u16 = Uint16, U32 u32 = Uint32, U64 u64 = Uint64,
-    F16 half::f16 = Float16, BF16 half::bf16 = Bfloat16, F32 f32 = Float32, F64 f64 = Float64
-);

@@ -19,7 +19,8 @@ const MAX_SHOWN: usize = 200;
 const MAX_DRAWN: usize = 1 << 28;
 
 fn invalid(place: impl ToString, cause: impl ToString) -> Message {
-    let advice = "Give each input as --input NAME=FILE.npy or NAME=JSON; `unmoor inspect` shows names, types and shapes.";
+    let advice = "Give each input as --input NAME=FILE.npy or NAME=JSON; `unmoor inspect` \
+                  shows names, types and shapes.";
     Message::error(
         "invalid-value",
         &place.to_string(),
@@ -30,7 +31,8 @@ fn invalid(place: impl ToString, cause: impl ToString) -> Message {
 
 /// Nested lists of numbers, booleans or strings.
 fn from_json(value: &Value) -> Option<Tensor> {
-    let (mut shape, mut level) = (Vec::new(), vec![value]);
+    let mut shape = Vec::new();
+    let mut level = vec![value];
     while let Some(Value::Array(first)) = level.first() {
         let rows = level
             .iter()
@@ -39,28 +41,22 @@ fn from_json(value: &Value) -> Option<Tensor> {
         shape.push(first.len());
         level = rows.into_iter().flatten().collect();
     }
-    let all = || level.iter();
-    let ints = all()
-        .map(|item| item.as_i64().or(item.as_bool().map(i64::from)))
-        .collect::<Option<Vec<_>>>();
-    let floats = || {
-        all()
-            .map(|item| item.as_f64())
-            .collect::<Option<Vec<_>>>()
-            .map(|floats| Tensor::from_floats(DType::F64, &floats))
-    };
-    let strings = || {
-        all()
-            .map(|item| Some(item.as_str()?.to_owned().into()))
-            .collect::<Option<_>>()
-            .map(Tensor::from_strings)
-    };
-    Some(
-        ints.map(|ints| Tensor::from_ints(DType::I64, ints))
-            .or_else(floats)
-            .or_else(strings)?
-            .reshape(&shape),
-    )
+    Some(vector_of(&level)?.reshape(&shape))
+}
+
+/// Scalars as a vector of the first type that holds them all.
+fn vector_of(items: &[&Value]) -> Option<Tensor> {
+    let int = |item: &&Value| item.as_i64().or(item.as_bool().map(i64::from));
+    if let Some(ints) = items.iter().map(int).collect::<Option<Vec<_>>>() {
+        return Some(Tensor::from_ints(DType::I64, ints));
+    }
+    let floats: Option<Vec<_>> = items.iter().map(|item| item.as_f64()).collect();
+    if let Some(floats) = floats {
+        return Some(Tensor::from_floats(DType::F64, &floats));
+    }
+    let string = |item: &&Value| Some(item.as_str()?.to_owned().into());
+    let strings = items.iter().map(string).collect::<Option<_>>()?;
+    Some(Tensor::from_strings(strings))
 }
 
 /// The tensors in JSON: an object of them, or one with no name.
@@ -87,10 +83,8 @@ fn parse_json(place: &str, text: &[u8]) -> Result<Named> {
 }
 
 fn read(path: &Path) -> Result<Named> {
-    let (place, failed) = (
-        path.display().to_string(),
-        |error: unmoor_formats::Error| invalid(error.place(), &error),
-    );
+    let place = path.display().to_string();
+    let failed = |error: unmoor_formats::Error| invalid(error.place(), &error);
     let blob = Location::on_disk(path).read().map_err(failed)?;
     match &blob[..] {
         [b'P', b'K', ..] => npy::read_archive(&place, &blob).map_err(failed),
@@ -123,7 +117,8 @@ fn unknown(place: &str, declared: &[TensorInfo]) -> Message {
     )
 }
 
-/// Gives each tensor the position of the one that it is for. It may go by name, or by `{prefix}0`, `{prefix}1`, ….
+/// Gives each tensor the position of the one that it is for. It may go by name, or by `{prefix}0`,
+/// `{prefix}1`, ….
 fn assign(
     place: &str,
     tensors: Named,
@@ -134,24 +129,16 @@ fn assign(
     let mut assigned = Vec::new();
     for (name, tensor) in tensors {
         let numbered = |prefix: &str| name.strip_prefix(prefix)?.parse::<usize>().ok();
-        match position(&name, declared)
-            .or(numbered(prefix)
-                .or(numbered("arr_"))
-                .filter(|&at| at < declared.len()))
-            .or(is_sole.then_some(0))
-        {
+        let by_number = numbered(prefix).or(numbered("arr_"));
+        let by_number = by_number.filter(|&at| at < declared.len());
+        // One file may hold both the inputs and the outputs in this way.
+        let other_side = if prefix == "in_" { "out_" } else { "in_" };
+        match position(&name, declared).or(by_number) {
             Some(position) => assigned.push((position, tensor)),
-            // One file may hold both the inputs and the outputs in this way.
-            None if !prefix.is_empty()
-                && ["in_", "out_"]
-                    .into_iter()
-                    .any(|other| other != prefix && numbered(other).is_some()) => {}
-            None => {
-                return Err(unknown(
-                    if name.is_empty() { place } else { &name },
-                    declared,
-                ));
-            }
+            None if is_sole => assigned.push((0, tensor)),
+            None if numbered(other_side).is_some() => {}
+            None if name.is_empty() => return Err(unknown(place, declared)),
+            None => return Err(unknown(&name, declared)),
         }
     }
     if assigned.is_empty() {
@@ -177,16 +164,13 @@ fn given(argument: &str, declared: &[TensorInfo]) -> Result<Vec<(usize, Tensor)>
             read(Path::new(text))
         }
     };
-    let Some((name, value)) = argument
-        .split_once('=')
-        .filter(|_| !Path::new(argument).is_file() && !is_json(argument))
-    else {
-        return assign(argument, load(argument)?, declared, "in_");
+    let is_whole = Path::new(argument).is_file() || is_json(argument);
+    let (name, value) = match argument.split_once('=') {
+        Some(named) if !is_whole => named,
+        _ => return assign(argument, load(argument)?, declared, "in_"),
     };
-    let (at, mut tensors) = (
-        position(name.trim(), declared).ok_or_else(|| unknown(name, declared))?,
-        load(value.trim())?,
-    );
+    let at = position(name.trim(), declared).ok_or_else(|| unknown(name, declared))?;
+    let mut tensors = load(value.trim())?;
     if tensors.len() > 1 {
         tensors.retain(|(key, _)| position(key, declared) == Some(at));
     }
@@ -203,21 +187,22 @@ fn fitted(tensor: Tensor, info: &TensorInfo, dtype: DType) -> Result<Tensor> {
     let has_shape = info.shape.as_ref().is_none_or(|dims| {
         dims.len() == tensor.shape().len() && dims.iter().zip(tensor.shape()).all(fits)
     });
-    let cast =
-        ((tensor.dtype() == DType::Str) == (dtype == DType::Str)).then(|| tensor.cast(dtype));
-    let exact = cast.filter(|cast| {
-        cast.dtype().is_float() || cast.dtype() == DType::Str || cast.floats() == tensor.floats()
-    });
-    exact.filter(|_| has_shape).ok_or_else(|| {
-        invalid(
-            &info.name,
-            format!(
-                "the value is {} {:?}, and the model takes {info}",
-                tensor.dtype(),
-                tensor.shape()
-            ),
-        )
-    })
+    if has_shape && let Some(cast) = cast_without_loss(&tensor, dtype) {
+        return Ok(cast);
+    }
+    let given = format!("{} {:?}", tensor.dtype(), tensor.shape());
+    Err(invalid(
+        &info.name,
+        format!("the value is {given}, and the model takes {info}"),
+    ))
+}
+
+fn cast_without_loss(tensor: &Tensor, dtype: DType) -> Option<Tensor> {
+    if (tensor.dtype() == DType::Str) != (dtype == DType::Str) {
+        return None;
+    }
+    let cast = tensor.cast(dtype);
+    (dtype.is_float() || dtype == DType::Str || cast.floats() == tensor.floats()).then_some(cast)
 }
 
 fn drawn(info: &TensorInfo, dtype: DType, rng: &mut fastrand::Rng) -> Result<Tensor> {
@@ -260,11 +245,12 @@ pub fn inputs(
     session: &Session,
     random: bool,
 ) -> Result<Named> {
-    let (mut values, mut rng) = (vec![None; declared.len()], fastrand::Rng::with_seed(0));
+    let mut values = vec![None; declared.len()];
+    let mut rng = fastrand::Rng::with_seed(0);
     for argument in arguments {
-        given(argument, declared)?
-            .into_iter()
-            .for_each(|(position, tensor)| values[position] = Some(tensor));
+        for (position, tensor) in given(argument, declared)? {
+            values[position] = Some(tensor);
+        }
     }
     let mut inputs = Vec::new();
     for (info, value) in declared.iter().zip(values) {
@@ -322,11 +308,14 @@ pub fn show(tensor: &Tensor) -> String {
             tensor.len()
         );
     }
-    for &size in tensor.shape().iter().rev().filter(|_| !tensor.is_empty()) {
+    if tensor.is_empty() {
+        return "[]".to_owned();
+    }
+    for &size in tensor.shape().iter().rev() {
         items = items
             .chunks(size)
             .map(|row| format!("[{}]", row.join(", ")))
             .collect();
     }
-    items.pop().unwrap_or_else(|| "[]".to_owned())
+    items.concat()
 }

@@ -139,10 +139,15 @@ impl Variable {
         self.shape.iter().map(|&size| 0..size).collect()
     }
 
-    /// The part of the tensor inside `bounds`, unless the slices do not cover it or we cannot hold its type.
+    /// The part of the tensor inside `bounds`, unless the slices do not cover it or we cannot hold
+    /// its type.
     pub fn read(&self, bounds: &Bounds) -> Option<Constant> {
+        if bounds.len() != self.shape.len() {
+            return None;
+        }
         let clip = |(own, tensor): &(Bounds, Tensor)| {
-            let (mut clipped, mut tensor) = (Bounds::new(), tensor.clone());
+            let mut clipped = Bounds::new();
+            let mut tensor = tensor.clone();
             for (axis, (own, wanted)) in own.iter().zip(bounds).enumerate() {
                 let range = own.start.max(wanted.start)..own.end.min(wanted.end);
                 if range.is_empty() && own != wanted {
@@ -156,7 +161,7 @@ impl Variable {
         let mut slices: Vec<_> = self.slices.iter().filter_map(clip).collect();
         slices
             .sort_by_key(|(bounds, _)| bounds.iter().map(|range| range.start).collect::<Vec<_>>());
-        let tensor = assemble(&slices, bounds, 0).filter(|_| bounds.len() == self.shape.len())?;
+        let tensor = assemble(&slices, bounds, 0)?;
         Some(Constant {
             tensor,
             complex: self.data_type.complex_part().is_some(),
@@ -169,20 +174,23 @@ fn assemble(slices: &[(Bounds, Tensor)], bounds: &Bounds, axis: usize) -> Option
     if axis == slices.first()?.0.len() {
         return Some(slices[0].1.clone());
     }
-    let (mut parts, mut end) = (Vec::new(), bounds.get(axis)?.start);
+    let mut parts = Vec::new();
+    let mut end = bounds.get(axis)?.start;
     for group in slices.chunk_by(|a, b| a.0[axis] == b.0[axis]) {
-        end = Some(&group[0].0[axis])
-            .filter(|range| range.start == end)?
-            .end;
+        let range = &group[0].0[axis];
+        if range.start != end {
+            return None;
+        }
+        end = range.end;
         parts.push(assemble(group, bounds, axis + 1)?);
     }
-    (end == bounds[axis].end).then(|| {
-        if parts.len() == 1 {
-            parts.remove(0)
-        } else {
-            Tensor::concat(&parts, axis)
-        }
-    })
+    if end != bounds[axis].end {
+        return None;
+    }
+    match &parts[..] {
+        [only] => Some(only.clone()),
+        parts => Some(Tensor::concat(parts, axis)),
+    }
 }
 
 #[cfg(test)]

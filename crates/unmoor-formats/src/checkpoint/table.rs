@@ -8,7 +8,8 @@ const FOOTER: usize = 48;
 const MASK: u32 = 0xa282_ead8;
 /// Snappy cannot expand by more than this.
 const MAX_EXPANSION: usize = 32;
-/// Keys share prefixes, but TensorFlow spells every 16th out, so those of a block come to at most 16 times its size.
+/// Keys share prefixes, but TensorFlow spells every 16th out, so those of a block come to at most
+/// 16 times its size.
 const MAX_SHARING: usize = 32;
 
 pub type Row = (Vec<u8>, Bytes);
@@ -43,12 +44,13 @@ pub fn encode(rows: &[(&[u8], Vec<u8>)]) -> Vec<u8> {
 
 /// Gives the block's handle. No key shares a prefix, so a search can restart at each.
 fn append_block(file: &mut Vec<u8>, rows: &[(&[u8], Vec<u8>)]) -> Vec<u8> {
-    let (start, mut restarts) = (file.len(), Vec::new());
+    let start = file.len();
+    let mut restarts = Vec::new();
     for (key, value) in rows {
         restarts.push(file.len() - start);
-        [0, key.len(), value.len()]
-            .into_iter()
-            .for_each(|length| encode_varint(length as u64, file));
+        for length in [0, key.len(), value.len()] {
+            encode_varint(length as u64, file);
+        }
         file.extend([key, &value[..]].concat());
     }
     restarts.resize(rows.len().max(1), 0);
@@ -59,9 +61,8 @@ fn append_block(file: &mut Vec<u8>, rows: &[(&[u8], Vec<u8>)]) -> Vec<u8> {
             .flat_map(|&number| (number as u32).to_le_bytes()),
     );
     let mut handle = Vec::new();
-    [start, file.len() - start]
-        .into_iter()
-        .for_each(|number| encode_varint(number as u64, &mut handle));
+    encode_varint(start as u64, &mut handle);
+    encode_varint((file.len() - start) as u64, &mut handle);
     let uncompressed = 0;
     file.push(uncompressed);
     file.extend(mask(crc32c::crc32c(&file[start..])).to_le_bytes());
@@ -80,7 +81,8 @@ pub fn rows(file: &Bytes) -> Result<Vec<Row>, &'static str> {
 fn all_rows(file: &Bytes) -> Option<Vec<Row>> {
     let mut footer = file.slice(file.len() - FOOTER..);
     let _meta_index = handle(&mut footer)?;
-    let (mut rows, mut end) = (Vec::new(), 0);
+    let mut rows = Vec::new();
+    let mut end = 0;
     for (_, mut pointer) in block_rows(block(file, handle(&mut footer)?)?)? {
         let (offset, size) = handle(&mut pointer).filter(|&(offset, _)| offset >= end)?;
         rows.append(&mut block_rows(block(file, (offset, size))?)?);
@@ -122,27 +124,26 @@ fn block(file: &Bytes, (offset, size): (usize, usize)) -> Option<Bytes> {
 
 fn block_rows(mut block: Bytes) -> Option<Vec<Row>> {
     let restarts = u32::from_le_bytes(*block.last_chunk()?) as usize;
-    block.truncate(
-        block
-            .len()
-            .checked_sub(restarts.checked_add(1)?.checked_mul(4)?)?,
-    );
-    let (mut rows, mut key_bytes_left) = (Vec::<Row>::new(), block.len() * MAX_SHARING);
+    // The block ends with the offset of each restart, and their number.
+    let trailer = restarts.checked_add(1)?.checked_mul(4)?;
+    block.truncate(block.len().checked_sub(trailer)?);
+    let mut rows = Vec::<Row>::new();
+    let mut key_bytes_left = block.len() * MAX_SHARING;
     while !block.is_empty() {
-        let (shared, unshared, length) = (
-            varint(&mut block)?,
-            varint(&mut block)?,
-            varint(&mut block)?,
-        );
+        let shared = varint(&mut block)?;
+        let unshared = varint(&mut block)?;
+        let length = varint(&mut block)?;
         let previous = rows.last().map(|(key, _)| &key[..]);
         let key = [
             previous.unwrap_or_default().get(..shared)?,
             &take(&mut block, unshared)?,
         ]
         .concat();
-        key_bytes_left = key_bytes_left
-            .checked_sub(key.len())
-            .filter(|_| previous < Some(&key))?;
+        let is_sorted = previous < Some(&key);
+        if !is_sorted {
+            return None;
+        }
+        key_bytes_left = key_bytes_left.checked_sub(key.len())?;
         rows.push((key, take(&mut block, length)?));
     }
     Some(rows)

@@ -1,4 +1,5 @@
-//! V1 checkpoints: each file is a table whose first row lists the tensors and whose other rows hold slices.
+//! V1 checkpoints: each file is a table whose first row lists the tensors and whose other rows hold
+//! slices.
 
 use prost::Message;
 use unmoor_graph::Blob;
@@ -43,13 +44,8 @@ fn add_table(checkpoint: &mut Checkpoint, file: &Blob) -> std::result::Result<()
         let bounds = variable.bounds(&slice.slice).ok_or_else(misfit)?;
         let shape: Vec<_> = bounds.iter().map(|range| range.len()).collect();
         if Constant::layout(variable.data_type, shape.clone()).is_ok() {
-            variable.slices.push((
-                bounds,
-                slice
-                    .data
-                    .constant_as(variable.data_type, shape, file)?
-                    .tensor,
-            ));
+            let constant = slice.data.constant_as(variable.data_type, shape, file)?;
+            variable.slices.push((bounds, constant.tensor));
         }
     }
     Ok(())

@@ -24,7 +24,8 @@ pub(super) fn read(folder: &Location, prefix: &str, index: Location) -> Result<C
     if header.endianness != 0 {
         return Err(damaged(&"the checkpoint is big-endian"));
     }
-    let (stem, count) = (format!("{prefix}.data"), header.num_shards.max(0) as usize);
+    let stem = format!("{prefix}.data");
+    let count = header.num_shards.max(0) as usize;
     let files = (0..count)
         .map(|number| shard(folder, &stem, number, count))
         .collect::<Result<Vec<_>>>()?;
@@ -44,7 +45,8 @@ pub(super) fn read(folder: &Location, prefix: &str, index: Location) -> Result<C
         |row: &Bytes| BundleEntryProto::decode(row.clone()).map_err(|error| damaged(&error));
     // The keys of slices start with a zero byte.
     for (key, row) in rows.range(vec![1]..) {
-        let (name, whole) = (String::from_utf8_lossy(key).into_owned(), entry(row)?);
+        let name = String::from_utf8_lossy(key).into_owned();
+        let whole = entry(row)?;
         let invalid = || damaged(&format!("the entry of '{name}' is invalid"));
         let shape = whole.shape.stored_sizes().ok_or_else(invalid)?;
         let mut variable = Variable {
@@ -123,7 +125,9 @@ fn slice_key(name: &[u8], slice: &TensorSliceProto) -> Vec<u8> {
     let mut key = vec![0];
     for &byte in name {
         key.push(byte);
-        key.extend(matches!(byte, 0 | 0xff).then_some(!byte));
+        if matches!(byte, 0 | 0xff) {
+            key.push(!byte);
+        }
     }
     key.extend([0, 1]);
     match slice.extent.len() {

@@ -21,14 +21,16 @@ pub fn write(
         num_shards: 1,
         endianness: 0,
     };
-    let (mut rows, mut offset) = (vec![(&b""[..], header.encode_to_vec())], 0);
+    let mut rows = vec![(&b""[..], header.encode_to_vec())];
+    let mut offset = 0;
     for ((name, tensor), checksum) in variables.iter().zip(checksums) {
         let TensorProto {
             dtype,
             tensor_shape: shape,
             ..
         } = TensorProto::outline(tensor);
-        let (size, crc32c) = (tensor.byte_len() as i64, table::mask(checksum));
+        let size = tensor.byte_len() as i64;
+        let crc32c = table::mask(checksum);
         let entry = BundleEntryProto {
             dtype,
             shape,
@@ -69,10 +71,8 @@ mod tests {
         folder.commit().unwrap();
 
         let read = |name: &str| std::fs::read(scratch.path().join("out").join(name)).unwrap();
-        let (rows, data) = (
-            table::rows(&read("weights.index").into()).unwrap(),
-            read("weights.data-00000-of-00001"),
-        );
+        let rows = table::rows(&read("weights.index").into()).unwrap();
+        let data = read("weights.data-00000-of-00001");
         assert_eq!(rows.len(), 4);
         for ((key, row), (name, tensor)) in rows[1..].iter().zip(&variables) {
             let entry = BundleEntryProto::decode(row.clone()).unwrap();

@@ -1,6 +1,7 @@
-//! HDF5 files, as far as models use them: groups, text attributes and numeric arrays. Links to other files are
-//! never followed.
+//! HDF5 files, as far as models use them: groups, text attributes and numeric arrays. Links to
+//! other files are never followed.
 
+mod chunks;
 mod write;
 
 use std::collections::{BTreeMap, HashSet};
@@ -14,13 +15,13 @@ use hdf5_reader::{ByteOrder, Dataset, Datatype, Hdf5File, OpenOptions};
 use unmoor_graph::{Blob, DType, Tensor};
 pub use write::write;
 
-use crate::{Error, Location, Result};
+use crate::spool::Spool;
+use crate::{Error, Location, Result, magic};
 
-const SIGNATURE: &[u8] = b"\x89HDF\r\n\x1a\n";
 /// How deep groups may nest.
 const MAX_DEPTH: usize = 200;
-/// Arrays that are compressed, or not stored at all, may come to this many times the file's size, or to
-/// `FREE_BYTES` if that is more.
+/// Arrays that are compressed, or not stored at all, may come to this many times the file's size,
+/// or to `FREE_BYTES` if that is more.
 const MAX_RATIO: usize = 200;
 const FREE_BYTES: usize = 128 << 20;
 
@@ -31,6 +32,7 @@ pub struct Hdf5 {
     file: Hdf5File,
     groups: BTreeMap<String, Group>,
     datasets: BTreeMap<String, Dataset>,
+    spool: Spool,
 }
 
 /// Runs a step of the decoder, which bytes from anywhere must not bring down.
@@ -46,25 +48,30 @@ fn decoded<T, E: Display>(
 }
 
 impl Hdf5 {
-    /// Lists the groups and arrays, but for those in the top-level groups `skipped`. `None` if the bytes are
-    /// not HDF5.
+    /// Lists the groups and arrays, but for those in the top-level groups `skipped`. `None` if the
+    /// bytes are not HDF5.
     pub fn open(place: &Location, blob: Blob, skipped: &[&str]) -> Result<Option<Self>> {
-        if !blob.starts_with(SIGNATURE) {
+        if !blob.starts_with(magic::HDF5) {
             return Ok(None);
         }
         let place = place.to_string();
-        let file = decoded(&place, || {
-            Hdf5File::from_owner(blob.bytes(), OpenOptions::default())
-        })?;
-        let (length, expected) = (blob.len() as u64, file.superblock().eof_address);
+        // Each chunk is read once, so a cache would only take memory.
+        let options = OpenOptions {
+            chunk_cache_bytes: 0,
+            ..OpenOptions::default()
+        };
+        let file = decoded(&place, || Hdf5File::from_owner(blob.bytes(), options))?;
+        let length = blob.len() as u64;
+        let expected = file.superblock().eof_address;
         if length < expected {
             let cause =
                 format!("the HDF5 file is cut short: it has {length} of its {expected} bytes");
             return Err(Error::damaged(place, cause));
         }
         let mut pending = vec![(String::new(), 0, decoded(&place, || file.root_group())?)];
-        let (mut groups, mut datasets, mut seen) =
-            (BTreeMap::new(), BTreeMap::new(), HashSet::new());
+        let mut groups = BTreeMap::new();
+        let mut datasets = BTreeMap::new();
+        let mut seen = HashSet::new();
         while let Some((path, depth, group)) = pending.pop() {
             if depth > MAX_DEPTH || !seen.insert(group.address()) {
                 let cause =
@@ -89,6 +96,7 @@ impl Hdf5 {
             file,
             groups,
             datasets,
+            spool: Spool::default(),
         };
         opened.check_size()?;
         opened.blob.release(0..opened.blob.len());
@@ -129,7 +137,8 @@ impl Hdf5 {
         self.datasets.keys().map(String::as_str)
     }
 
-    /// The attributes of a group that are texts or lists of texts. An empty list of any type is one.
+    /// The attributes of a group that are texts or lists of texts. An empty list of any type is
+    /// one.
     pub fn texts(&self, group: &str) -> Result<BTreeMap<String, Vec<String>>> {
         let Some(group) = self.groups.get(group) else {
             return Ok(BTreeMap::new());
@@ -148,7 +157,23 @@ impl Hdf5 {
         Ok(texts)
     }
 
-    /// An array, still mapped unless it is stored in chunks. `None` if there is no such array of numbers or texts.
+    /// The elements of an array that does not lie in the file as a tensor has them.
+    fn decode(&self, dataset: &Dataset, dtype: DType, order: ByteOrder) -> Result<Blob> {
+        if order == ByteOrder::LittleEndian
+            && let Some(joined) = self.join_chunks(dataset, dtype)?
+        {
+            return Ok(joined);
+        }
+        let mut bytes = decoded(&self.place, || dataset.read_raw_bytes())?;
+        if order == ByteOrder::BigEndian {
+            bytes.chunks_mut(dtype.width()).for_each(<[u8]>::reverse);
+        }
+        self.blob.release(0..self.blob.len());
+        Ok(bytes.into())
+    }
+
+    /// An array, which is mapped unless it is small and had to be decoded. `None` if there is no
+    /// such array of numbers or texts.
     pub fn array(&self, path: &str) -> Result<Option<Tensor>> {
         let Some(dataset) = self.datasets.get(path) else {
             return Ok(None);
@@ -174,9 +199,11 @@ impl Hdf5 {
             match message {
                 HdfMessage::ExternalFiles(_) => return Err(damaged("lies in another file")),
                 HdfMessage::DataLayout(message) => {
-                    if let DataLayout::Contiguous { address, size } = message.layout {
-                        stored = Some((address, size))
-                            .filter(|_| size > 0 && order == ByteOrder::LittleEndian);
+                    if let DataLayout::Contiguous { address, size } = message.layout
+                        && size > 0
+                        && order == ByteOrder::LittleEndian
+                    {
+                        stored = Some((address, size));
                     }
                 }
                 _ => {}
@@ -187,13 +214,7 @@ impl Hdf5 {
                 .blob
                 .part(address, size)
                 .ok_or_else(|| damaged("is not in the file"))?,
-            None => {
-                let mut bytes = decoded(&self.place, || dataset.read_raw_bytes())?;
-                if order == ByteOrder::BigEndian {
-                    bytes.chunks_mut(dtype.width()).for_each(<[u8]>::reverse);
-                }
-                bytes.into()
-            }
+            None => self.decode(dataset, dtype, order)?,
         };
         let shape = dataset.shape().iter().map(|&size| size as usize).collect();
         Tensor::from_bytes(dtype, shape, bytes)

@@ -1,12 +1,11 @@
-//! Lays arrays out as an HDF5 file. The data stays in its recipes until the file is written, which no HDF5
-//! crate allows.
+//! Lays arrays out as an HDF5 file. The data stays in its recipes until the file is written, which
+//! no HDF5 crate allows.
 
 use std::collections::BTreeMap;
 
 use unmoor_graph::{DType, Tensor};
 
-use super::SIGNATURE;
-use crate::Piece;
+use crate::{Piece, magic};
 
 const SUPERBLOCK_SIZE: u64 = 96;
 const UNDEFINED: [u8; 8] = [0xff; 8];
@@ -34,7 +33,8 @@ struct Body {
 impl Body {
     /// Gives the piece's address.
     fn append(&mut self, piece: Piece) -> u64 {
-        let (address, size) = (self.end, piece.size());
+        let address = self.end;
+        let size = piece.size();
         let padding = size.next_multiple_of(8) - size;
         self.pieces.extend([piece, Piece::Bytes(vec![0; padding])]);
         self.end += (size + padding) as u64;
@@ -56,10 +56,8 @@ impl Body {
             );
             bytes.resize(bytes.len().next_multiple_of(8), 0);
         }
-        let (count, size) = (
-            u16::try_from(messages.len()).ok()?,
-            u32::try_from(bytes.len()).ok()?,
-        );
+        let count = u16::try_from(messages.len()).ok()?;
+        let size = u32::try_from(bytes.len()).ok()?;
         let references = 1u32.to_le_bytes();
         let header = [
             &[1, 0][..],
@@ -86,7 +84,8 @@ impl Body {
                 .iter()
                 .flat_map(|&size| (size as u64).to_le_bytes()),
         );
-        let (datatype, size) = (datatype(array.dtype())?, array.byte_len() as u64);
+        let datatype = datatype(array.dtype())?;
+        let size = array.byte_len() as u64;
         let address = if size == 0 {
             UNDEFINED
         } else {
@@ -130,10 +129,8 @@ impl Body {
 }
 
 fn datatype(dtype: DType) -> Option<Vec<u8>> {
-    let (size, bits) = (
-        (dtype.width() as u32).to_le_bytes(),
-        dtype.width() as u8 * 8,
-    );
+    let size = (dtype.width() as u32).to_le_bytes();
+    let bits = dtype.width() as u8 * 8;
     let (exponent, mantissa) = match dtype {
         DType::F16 => (5, 10),
         DType::F32 => (8, 23),
@@ -157,8 +154,8 @@ fn datatype(dtype: DType) -> Option<Vec<u8>> {
     )
 }
 
-/// The file that holds these arrays under these paths, and these groups at its top. `None` if one is not numeric, or if a group would have
-/// over 65,000 members.
+/// The file that holds these arrays under these paths, and these groups at its top. `None` if one
+/// is not numeric, or if a group would have over 65,000 members.
 pub fn write(arrays: &[(String, Tensor)], groups: &[&str]) -> Option<Vec<Piece>> {
     let groups = groups
         .iter()
@@ -171,12 +168,11 @@ pub fn write(arrays: &[(String, Tensor)], groups: &[&str]) -> Option<Vec<Piece>>
     for (path, array) in arrays {
         let mut parts = path.split('/');
         let name = parts.next_back()?;
-        parts
-            .fold(&mut root, |group, part| {
-                group.groups.entry(part).or_default()
-            })
-            .arrays
-            .insert(name, array);
+        let mut group = &mut root;
+        for part in parts {
+            group = group.groups.entry(part).or_default();
+        }
+        group.arrays.insert(name, array);
     }
     let mut body = Body {
         pieces: Vec::new(),
@@ -196,7 +192,7 @@ pub fn write(arrays: &[(String, Tensor)], groups: &[&str]) -> Option<Vec<Piece>>
     .concat();
     body.pieces.insert(
         0,
-        Piece::Bytes([SIGNATURE, &settings, &addresses, &[0; 24]].concat()),
+        Piece::Bytes([magic::HDF5, &settings, &addresses, &[0; 24]].concat()),
     );
     Some(body.pieces)
 }

@@ -21,8 +21,8 @@ pub struct StagedFolder {
 }
 
 impl StagedFolder {
-    /// Starts a temporary sibling of `path`. An empty folder there is filled from inside instead, since it may
-    /// be a mount point or someone's working directory.
+    /// Starts a temporary sibling of `path`. An empty folder there is filled from inside instead,
+    /// since it may be a mount point or someone's working directory.
     pub fn new(path: &Path) -> Result<Self> {
         let destination = fs::canonicalize(path).unwrap_or_else(|_| path.components().collect());
         let is_empty = fs::read_dir(&destination).is_ok_and(|mut entries| entries.next().is_none());
@@ -43,7 +43,8 @@ impl StagedFolder {
         self.write_watched(name, pieces, &|_, _| ())
     }
 
-    /// The same, giving the CRC-32C of each piece. Large tensors are not computed a second time for it.
+    /// The same, giving the CRC-32C of each piece. Large tensors are not computed a second time for
+    /// it.
     pub(crate) fn write_with_checksums(
         &mut self,
         name: &str,
@@ -80,7 +81,8 @@ impl StagedFolder {
         Ok(())
     }
 
-    /// Puts the folder in its place. A folder that is there already is removed, with all that it holds.
+    /// Puts the folder in its place. A folder that is there already is removed, with all that it
+    /// holds.
     pub fn commit(self) -> Result<()> {
         let failed = failed_at(&self.destination);
         self.swap().map_err(failed)
@@ -123,7 +125,8 @@ impl StagedFolder {
     }
 }
 
-/// Moves all entries or none. They go in the order of writing, so the last one shows that all are there.
+/// Moves all entries or none. They go in the order of writing, so the last one shows that all are
+/// there.
 fn move_all(names: &[PathBuf], from: &Path, to: &Path) -> io::Result<()> {
     names.iter().enumerate().try_for_each(|(moved, name)| {
         fs::rename(from.join(name), to.join(name)).inspect_err(|_| {

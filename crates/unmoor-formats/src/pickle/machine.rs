@@ -1,4 +1,5 @@
-//! The stack machine of protocols 0 to 5. Each opcode takes time in proportion to what it reads or pops.
+//! The stack machine of protocols 0 to 5. Each opcode takes time in proportion to what it reads or
+//! pops.
 
 use std::collections::HashMap;
 
@@ -36,14 +37,13 @@ pub(super) struct Machine<'a> {
 
 impl<'a> Machine<'a> {
     pub fn new(blob: &'a Blob) -> Self {
-        let (nodes, suspended) = (Vec::new(), Vec::new());
         Self {
             blob,
             position: 0,
             start: 0,
-            nodes,
+            nodes: Vec::new(),
             frame: Frame::default(),
-            suspended,
+            suspended: Vec::new(),
         }
     }
 
@@ -81,21 +81,16 @@ impl<'a> Machine<'a> {
 
     /// Whether it is past the limit, or has no memory for the next steps.
     pub fn is_overfull(&mut self) -> bool {
-        let (Frame { stack, marks, memo }, room) = (&mut self.frame, 4 * STEPS_BETWEEN_CHECKS);
+        let Frame { stack, marks, memo } = &mut self.frame;
+        let room = 4 * STEPS_BETWEEN_CHECKS;
         let grown = [
             self.nodes.try_reserve(room),
             stack.try_reserve(room),
             marks.try_reserve(room),
             memo.try_reserve(room),
         ];
-        grown.iter().any(Result::is_err)
-            || self
-                .nodes
-                .len()
-                .max(stack.len())
-                .max(marks.len())
-                .max(memo.len())
-                > MAX_OBJECTS
+        let counts = [self.nodes.len(), stack.len(), marks.len(), memo.len()];
+        grown.iter().any(Result::is_err) || counts.iter().any(|&count| count > MAX_OBJECTS)
     }
 
     fn step(&mut self, opcode: u8) -> Step {
@@ -134,11 +129,10 @@ impl<'a> Machine<'a> {
             // REDUCE, NEWOBJ and NEWOBJ_EX, whose keyword arguments are kept as items.
             b'R' | 0x81 | 0x92 => {
                 let ids = self.pop_last(if opcode == 0x92 { 3 } else { 2 })?;
-                let (callable, arguments, items) = (ids[0], ids[1], ids[2..].to_vec());
                 Node::Object(Box::new(Object {
-                    callable,
-                    arguments,
-                    items,
+                    callable: ids[0],
+                    arguments: ids[1],
+                    items: ids[2..].to_vec(),
                     ..Object::default()
                 }))
             }
@@ -192,13 +186,12 @@ impl<'a> Machine<'a> {
             }
             b'g' | b'h' | b'j' => {
                 let key = self.memo_key(opcode == b'g', opcode == b'h')?;
-                self.frame.stack.push(
-                    *self
-                        .frame
-                        .memo
-                        .get(&key)
-                        .ok_or("a reference leads nowhere")?,
-                );
+                let id = self
+                    .frame
+                    .memo
+                    .get(&key)
+                    .ok_or("a reference leads nowhere")?;
+                self.frame.stack.push(*id);
             }
             b'a' | b'e' | 0x90 => {
                 let ids = if opcode == b'a' {
@@ -235,12 +228,11 @@ impl<'a> Machine<'a> {
             return self.top().map(|_| ());
         };
         object.state = Some(state);
-        match (Value {
+        let built = Value {
             nodes: &self.nodes,
             id: self.top()?,
-        })
-        .joblib_trailer()?
-        {
+        };
+        match built.joblib_trailer()? {
             Trailer::None => {}
             Trailer::Pickle if self.suspended.len() >= MAX_NESTING => {
                 return Err("arrays nest too deep");
@@ -271,12 +263,11 @@ impl<'a> Machine<'a> {
     }
 
     fn memo_key(&mut self, is_text: bool, is_short: bool) -> Step<usize> {
-        match is_text {
-            true => text::parse(self.line()?).ok_or(BAD_NUMBER),
-            false => self
-                .unsigned(if is_short { 1 } else { 4 })
-                .map(|key| key as usize),
+        if is_text {
+            return text::parse(self.line()?).ok_or(BAD_NUMBER);
         }
+        let width = if is_short { 1 } else { 4 };
+        Ok(self.unsigned(width)? as usize)
     }
 
     fn top(&self) -> Step<Id> {
@@ -311,13 +302,8 @@ impl<'a> Machine<'a> {
 
     fn pop_marked(&mut self) -> Step<Vec<Id>> {
         let mark = self.frame.marks.pop().ok_or(EMPTY_STACK)?;
-        self.pop_last(
-            self.frame
-                .stack
-                .len()
-                .checked_sub(mark)
-                .ok_or(EMPTY_STACK)?,
-        )
+        let count = self.frame.stack.len().checked_sub(mark);
+        self.pop_last(count.ok_or(EMPTY_STACK)?)
     }
 
     fn read(&mut self, length: usize) -> Step<&'a [u8]> {
@@ -367,10 +353,10 @@ fn owned(bytes: Vec<u8>) -> Box<Blob> {
 }
 
 fn pairs(ids: Vec<Id>) -> Step<Vec<Id>> {
-    ids.len()
-        .is_multiple_of(2)
-        .then_some(ids)
-        .ok_or("a key lacks its value")
+    if !ids.len().is_multiple_of(2) {
+        return Err("a key lacks its value");
+    }
+    Ok(ids)
 }
 
 /// A little-endian integer in two's complement.

@@ -1,6 +1,7 @@
 //! Python's pickles, read as data. A call is recorded and never made, and no module is imported.
 //!
-//! The objects lie in one arena and refer to each other by index, so cycles, sharing and depth cost nothing.
+//! The objects lie in one arena and refer to each other by index, so cycles, sharing and depth cost
+//! nothing.
 
 mod machine;
 mod numpy;
@@ -14,6 +15,7 @@ use std::fmt::Display;
 pub use payloads::Payload;
 use unmoor_graph::Blob;
 
+pub use crate::magic::has_pickle_header as has_header;
 use crate::{Error, Result};
 
 /// The most objects that a pickle may hold.
@@ -59,11 +61,6 @@ pub struct Pickle {
     root: Id,
 }
 
-/// Whether the bytes start as protocols 2 to 5 do.
-pub fn has_header(bytes: &[u8]) -> bool {
-    matches!(bytes, [0x80, 2..=5, ..])
-}
-
 impl Pickle {
     /// Parses a file. `None` if it is no pickle. Several pickles in a row are read as one list.
     pub fn parse(place: impl Display, blob: &Blob) -> Result<Option<Self>> {
@@ -76,7 +73,8 @@ impl Pickle {
             _ if machine.is_overfull() => Err(Error::TooLarge {
                 place: place.to_string(),
                 cause: format!(
-                    "the pickle holds over {MAX_OBJECTS} objects, or more than fit in memory; pickle the model alone"
+                    "the pickle holds over {MAX_OBJECTS} objects, or more than fit in memory; \
+                     pickle the model alone"
                 ),
             }),
             Ok(root) if has_header(blob) || blob[machine.position..].trim_ascii().is_empty() => {
@@ -173,8 +171,8 @@ impl<'p> Value<'p> {
         }
     }
 
-    /// Its content, if it is `bytes` or a `bytearray`, however the protocol spells them. Text that is too long
-    /// for so many bytes is not decoded, since many objects can share it.
+    /// Its content, if it is `bytes` or a `bytearray`, however the protocol spells them. Text that
+    /// is too long for so many bytes is not decoded, since many objects can share it.
     fn bytes(self, expected: usize) -> Option<Blob> {
         let inner = match self.class().as_deref() {
             Some(
@@ -191,13 +189,12 @@ impl<'p> Value<'p> {
             _ => self,
         };
         let is_encoded = inner.class().as_deref() == Some("_codecs.encode");
-        match (if is_encoded {
+        let content = if is_encoded {
             inner.argument(0)?
         } else {
             inner
-        })
-        .node()
-        {
+        };
+        match content.node() {
             Node::Bytes(bytes) => Some((**bytes).clone()),
             Node::Text(text) if self.object().is_some() && text.len() / 2 <= expected => {
                 text::latin1(text).map(Blob::from)

@@ -3,7 +3,7 @@
 use unmoor_graph::{DType, Tensor, element_count};
 
 use super::{Node, Value};
-use crate::npy::{Element, Layout, MAX_RANK};
+use crate::numpy_layout::{Element, Layout, MAX_RANK};
 
 /// An array whose elements have not been looked at.
 pub(super) struct Array<'p> {
@@ -22,7 +22,10 @@ pub(super) enum Trailer {
 
 impl<'p> Value<'p> {
     fn shape(self) -> Option<Vec<usize>> {
-        let size = |size: Value| matches!(size.node(), Node::Int(_)).then(|| size.size())?;
+        let size = |size: Value| match size.node() {
+            Node::Int(_) => size.size(),
+            _ => None,
+        };
         self.items()
             .filter(|sizes| sizes.len() <= MAX_RANK)?
             .map(size)
@@ -73,16 +76,17 @@ impl<'p> Value<'p> {
                 length: length as u64,
             })
         };
-        match self.is_joblib_array() {
-            true => trailer().ok_or("joblib's description of an array is malformed"),
-            false => Ok(Trailer::None),
+        if !self.is_joblib_array() {
+            return Ok(Trailer::None);
         }
+        trailer().ok_or("joblib's description of an array is malformed")
     }
 
     pub(super) fn array(self) -> Option<Array<'p>> {
         let (dtype, shape, order, elements) = match &*self.class_name()? {
             "scalar" => {
-                let (dtype, elements) = (self.argument(0)?, self.argument(1)?);
+                let dtype = self.argument(0)?;
+                let elements = self.argument(1)?;
                 return Some(Array {
                     dtype,
                     shape: Vec::new(),
@@ -132,12 +136,15 @@ impl<'p> Value<'p> {
 
     pub(super) fn numpy_scalar(self) -> Option<f64> {
         let Array { dtype, shape, .. } = self.array()?;
-        let tensor =
-            (shape.is_empty() && dtype.dtype()? != DType::Str).then(|| self.tensor())??;
+        if !shape.is_empty() || dtype.dtype()? == DType::Str {
+            return None;
+        }
+        let tensor = self.tensor()?;
         (tensor.dtype() != DType::Str).then(|| tensor.floats()[0])
     }
 
-    /// Its elements, if it is a NumPy array or scalar of numbers or strings. Numbers are not copied.
+    /// Its elements, if it is a NumPy array or scalar of numbers or strings. Numbers are not
+    /// copied.
     pub fn tensor(self) -> Option<Tensor> {
         let Array {
             dtype,

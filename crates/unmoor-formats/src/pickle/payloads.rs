@@ -1,12 +1,12 @@
-//! Finds the model files inside a pickle by their content, since the function that would load them may be
-//! stored as bytecode.
+//! Finds the model files inside a pickle by their content, since the function that would load them
+//! may be stored as bytecode.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 
 use unmoor_graph::Blob;
 
 use super::{Id, Node, Pickle, Value, text};
-use crate::{archive, carried};
+use crate::{archive, carried, magic};
 
 /// A path names at most so many keys, the innermost.
 const MAX_KEYS: usize = 32;
@@ -49,30 +49,30 @@ enum Key {
 impl Pickle {
     /// The model files that it holds, the outermost first.
     pub fn payloads(&self) -> Vec<Payload> {
-        let (mut found, mut steps, mut seen) =
-            (Vec::new(), Vec::new(), vec![false; self.nodes.len()]);
+        let mut found = Vec::new();
+        let mut steps = Vec::new();
+        let mut seen = vec![false; self.nodes.len()];
         let mut decoded = HashMap::new();
-        // The tuples that carry arguments and state are plumbing: their positions mean nothing to a user.
+        // The tuples that carry arguments and state are plumbing: their positions mean nothing to a
+        // user.
         let mut queue = VecDeque::from([(self.root, None, false)]);
         while let Some((id, before, is_plumbing)) = queue.pop_front() {
             let mut visit = |id: Id, key: Option<Key>| {
                 let is_leaf = matches!(self.nodes[id as usize], Node::Int(_) | Node::Float(_));
                 if !is_leaf && !std::mem::replace(&mut seen[id as usize], true) {
                     let is_plumbing = key.is_none();
-                    steps.extend(key.map(|key| Step { before, key }));
-                    queue.push_back((
-                        id,
-                        if is_plumbing {
-                            before
-                        } else {
-                            Some(steps.len() - 1)
-                        },
-                        is_plumbing,
-                    ));
+                    let mut last_step = before;
+                    if let Some(key) = key {
+                        last_step = Some(steps.len());
+                        steps.push(Step { before, key });
+                    }
+                    queue.push_back((id, last_step, is_plumbing));
                 }
             };
             if let Some(pieces) = self.root().at(id).container_pieces(&mut decoded) {
-                found.extend(carried::holds_a_model(&pieces[0]).then_some((before, pieces)));
+                if carried::holds_a_model(&pieces[0]) {
+                    found.push((before, pieces));
+                }
                 continue;
             }
             let (items, entries): (&[Id], &[Id]) = match &self.nodes[id as usize] {
@@ -92,35 +92,30 @@ impl Pickle {
                     continue;
                 }
             };
-            items
-                .iter()
-                .enumerate()
-                .for_each(|(position, &id)| visit(id, Some(Key::Position(position))));
-            entries
-                .chunks_exact(2)
-                .for_each(|pair| visit(pair[1], Some(Key::Entry(pair[0]))));
+            for (position, &id) in items.iter().enumerate() {
+                visit(id, Some(Key::Position(position)));
+            }
+            for pair in entries.chunks_exact(2) {
+                visit(pair[1], Some(Key::Entry(pair[0])));
+            }
         }
         let mut uses = HashMap::new();
         let name = |(step, pieces)| {
-            let path = self.root().path(&steps, step);
-            match *uses
-                .entry(path.clone())
-                .and_modify(|count| *count += 1)
-                .or_insert(1)
-            {
-                1 => Payload { path, pieces },
-                count => Payload {
-                    path: format!("{path}#{count}"),
-                    pieces,
-                },
+            let mut path = self.root().path(&steps, step);
+            let count = uses.entry(path.clone()).or_insert(0);
+            *count += 1;
+            if *count > 1 {
+                path += &format!("#{count}");
             }
+            Payload { path, pieces }
         };
         found.into_iter().map(name).collect()
     }
 }
 
 impl Value<'_> {
-    /// The pieces of one of unmoor's containers, if this is the list of them. Models can share a piece.
+    /// The pieces of one of unmoor's containers, if this is the list of them. Models can share a
+    /// piece.
     fn container_pieces(self, decoded: &mut HashMap<Id, Option<Blob>>) -> Option<Vec<Blob>> {
         let items = &self.object()?.items;
         let leaf = |&id: &Id| self.at(id).argument(0).unwrap_or(self.at(id));
@@ -137,8 +132,8 @@ impl Value<'_> {
             Node::Text(text) => text::latin1(text).map(Blob::from),
             _ => None,
         };
-        // No piece comes twice in a container, so none is larger than its pickle. One that lacks a piece is kept,
-        // so that its damage is told.
+        // No piece comes twice in a container, so none is larger than its pickle. One that lacks a
+        // piece is kept, so that its damage is told.
         let mut seen = HashSet::new();
         let distinct = items.iter().map(leaf).filter(|piece| seen.insert(piece.id));
         let blob = |piece: Self| {
@@ -173,9 +168,9 @@ impl Value<'_> {
 }
 
 fn model_file(node: &Node) -> Option<Blob> {
-    let is_hdf5 = |bytes: &[u8]| bytes.starts_with(b"\x89HDF\r\n\x1a\n");
+    let is_hdf5 = |bytes: &[u8]| bytes.starts_with(magic::HDF5);
     let is_container =
-        |bytes: &[u8]| is_hdf5(bytes) || archive::is_zip(bytes) || archive::is_tar(bytes);
+        |bytes: &[u8]| is_hdf5(bytes) || magic::is_zip(bytes) || magic::is_tar(bytes);
     let blob = match node {
         Node::Bytes(bytes) if is_container(bytes) => (**bytes).clone(),
         // Before protocol 3, bytes are spelt as Latin-1 text.
@@ -183,7 +178,10 @@ fn model_file(node: &Node) -> Option<Blob> {
             let bytes =
                 std::iter::successors(text::latin1_byte(text), |(_, rest)| text::latin1_byte(rest));
             let head: Vec<u8> = bytes.take(HEAD).map(|(byte, _)| byte).collect();
-            is_container(&head).then(|| text::latin1(text))??.into()
+            if !is_container(&head) {
+                return None;
+            }
+            text::latin1(text)?.into()
         }
         _ => return None,
     };

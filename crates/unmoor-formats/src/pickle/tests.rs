@@ -112,8 +112,8 @@ fn marks_count_towards_the_limit() {
 
 #[test]
 fn no_changed_byte_causes_a_panic() {
-    let sound =
-        b"\x80\x02cnumpy.core.multiarray\n_reconstruct\nq\x00)R(K\x01K\x02\x85cnumpy\ndtype\nU\x02i2\x85R\
+    let sound = b"\x80\x02cnumpy.core.multiarray\n_reconstruct\nq\x00)R(K\x01K\x02\x85\
+        cnumpy\ndtype\nU\x02i2\x85R\
         (K\x03U\x01>tb\x89U\x04\x00\x01\x01\x00tb.";
     assert_eq!(
         parse(&[sound])

@@ -20,7 +20,8 @@ pub(super) fn integer(line: &[u8]) -> Option<Node> {
 
 /// The bytes that UTF-8 text stands for, if all its characters are Latin-1.
 pub(super) fn latin1(text: &[u8]) -> Option<Vec<u8>> {
-    let (mut bytes, mut rest) = (Vec::with_capacity(text.len()), text);
+    let mut bytes = Vec::with_capacity(text.len());
+    let mut rest = text;
     while let Some((byte, after)) = latin1_byte(rest) {
         bytes.push(byte);
         rest = after;
@@ -62,7 +63,8 @@ pub(super) fn quoted(line: &[u8]) -> Option<Vec<u8>> {
     let [b'\'' | b'"', inner @ .., b'\'' | b'"'] = line else {
         return None;
     };
-    let (mut bytes, mut rest) = (Vec::new(), inner);
+    let mut bytes = Vec::new();
+    let mut rest = inner;
     while let Some(&byte) = rest.split_off_first() {
         bytes.push(match byte {
             b'\\' => match *rest.split_off_first()? {

@@ -1,10 +1,11 @@
-//! The memory that a binary message will take, found before it is decoded. An empty entry takes two bytes in a
-//! file, and can take a hundred times that in memory.
+//! The memory that a binary message will take, found before it is decoded. An empty entry takes two
+//! bytes in a file, and can take a hundred times that in memory.
 
 use bytes::Bytes;
 use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
 
-/// A message may take `FREE_BYTES`, and so many times its size. Real graphs take about half of that.
+/// A message may take `FREE_BYTES`, and so many times its size. Real graphs take about half of
+/// that.
 const MAX_RATIO: usize = 16;
 const FREE_BYTES: usize = 128 << 20;
 /// Smaller messages do little harm whatever they hold, and are spared the pass.
@@ -63,19 +64,14 @@ impl<T: Footprint> Footprint for Vec<T> {
     }
 }
 
-macro_rules! within_the_ratio {
-    ($($type:ty),*) => {$(impl Footprint for $type {})*};
-}
-
-within_the_ratio!(
-    bool,
-    i32,
-    i64,
-    u32,
-    u64,
-    f32,
-    f64,
-    String,
-    Bytes,
-    super::tensorflow::Any
-);
+// These never take more than the ratio allows.
+impl Footprint for bool {}
+impl Footprint for i32 {}
+impl Footprint for i64 {}
+impl Footprint for u32 {}
+impl Footprint for u64 {}
+impl Footprint for f32 {}
+impl Footprint for f64 {}
+impl Footprint for String {}
+impl Footprint for Bytes {}
+impl Footprint for super::tensorflow::Any {}

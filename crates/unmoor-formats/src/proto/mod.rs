@@ -2,16 +2,25 @@
 
 /// Defines messages that decode from the binary form and from the text form.
 ///
-/// A field is `NUMBER name: Type [prost kind]`. With `as Message` it stays encoded until it is needed.
+/// A field is `NUMBER name: Type [prost kind]`. With `as Message` it stays encoded until it is
+/// needed.
 macro_rules! messages {
-    ($($name:ident { $($tag:literal $field:ident: $type:ty [$($kind:tt)*] $(as $inner:ty)?,)* })*) => {$(
+    ($(
+        $name:ident {
+            $($tag:literal $field:ident: $type:ty [$($kind:tt)*] $(as $inner:ty)?,)*
+        }
+    )*) => {$(
         #[derive(Clone, PartialEq, prost::Message)]
         pub struct $name {
             $(#[prost($($kind)*, tag = $tag)] pub $field: $type,)*
         }
 
         impl $crate::proto::text::Fields for $name {
-            fn read_field(&mut self, name: &[u8], text: &mut $crate::proto::text::Reader) -> Result<(), String> {
+            fn read_field(
+                &mut self,
+                name: &[u8],
+                text: &mut $crate::proto::text::Reader,
+            ) -> Result<(), String> {
                 $(if name == stringify!($field).trim_start_matches("r#").as_bytes() {
                     return messages!(@read text, self.$field $(, $inner)?);
                 })*
@@ -22,17 +31,25 @@ macro_rules! messages {
         impl $crate::proto::Footprint for $name {
             fn footprint(encoded: &[u8], depth: usize) -> usize {
                 let entry = |(number, body)| match number {
-                    $($tag => <$type>::footprint(body, depth + 1) $(+ <$inner>::footprint(body, depth + 1))?,)*
+                    $($tag => {
+                        <$type>::footprint(body, depth + 1)
+                            $(+ <$inner>::footprint(body, depth + 1))?
+                    })*
                     _ => 0,
                 };
                 $crate::proto::footprint::entries(encoded, depth).map(entry).sum()
             }
         }
     )*};
-    (@read $text:ident, $field:expr) => { $crate::proto::text::FromText::read(&mut $field, $text) };
-    (@read $text:ident, $field:expr, $inner:ty) => { $text.encoded::<$inner>().map(|bytes| $field.extend([bytes])) };
+    (@read $text:ident, $field:expr) => {
+        $crate::proto::text::FromText::read(&mut $field, $text)
+    };
+    (@read $text:ident, $field:expr, $inner:ty) => {
+        $text.encoded::<$inner>().map(|bytes| $field.extend([bytes]))
+    };
 }
 
+mod attr_value;
 mod footprint;
 pub mod onnx;
 mod tensor;

@@ -105,25 +105,99 @@ pub fn data_type(dtype: DType) -> i32 {
     }
 }
 
-macro_rules! attribute_values {
-    ($($type:ty => $number:literal $field:ident |$value:ident| $stored:expr;)*) => {$(
-        impl From<$type> for AttributeProto {
-            fn from($value: $type) -> Self {
-                Self { r#type: $number, $field: $stored, ..Self::default() }
-            }
+// ONNX's numbers for the types of attributes.
+const FLOAT: i32 = 1;
+const INT: i32 = 2;
+const STRING: i32 = 3;
+const GRAPH: i32 = 5;
+const FLOATS: i32 = 6;
+const INTS: i32 = 7;
+const STRINGS: i32 = 8;
+
+impl From<f32> for AttributeProto {
+    fn from(float: f32) -> Self {
+        Self {
+            r#type: FLOAT,
+            f: Some(float),
+            ..Self::default()
         }
-    )*};
+    }
 }
 
-attribute_values! {
-    f32 => 1 f |value| Some(value);
-    i64 => 2 i |value| Some(value);
-    bool => 2 i |value| Some(value.into());
-    DType => 2 i |value| Some(data_type(value).into());
-    &str => 3 s |value| Some(Bytes::copy_from_slice(value.as_bytes()));
-    Bytes => 3 s |value| Some(value);
-    GraphProto => 5 g |value| Some(Box::new(value));
-    Vec<f32> => 6 floats |values| values;
-    Vec<i64> => 7 ints |values| values;
-    Vec<Bytes> => 8 strings |values| values;
+impl From<i64> for AttributeProto {
+    fn from(int: i64) -> Self {
+        Self {
+            r#type: INT,
+            i: Some(int),
+            ..Self::default()
+        }
+    }
+}
+
+impl From<bool> for AttributeProto {
+    fn from(truth: bool) -> Self {
+        i64::from(truth).into()
+    }
+}
+
+impl From<DType> for AttributeProto {
+    fn from(dtype: DType) -> Self {
+        i64::from(data_type(dtype)).into()
+    }
+}
+
+impl From<Bytes> for AttributeProto {
+    fn from(text: Bytes) -> Self {
+        Self {
+            r#type: STRING,
+            s: Some(text),
+            ..Self::default()
+        }
+    }
+}
+
+impl From<&str> for AttributeProto {
+    fn from(text: &str) -> Self {
+        Bytes::copy_from_slice(text.as_bytes()).into()
+    }
+}
+
+impl From<GraphProto> for AttributeProto {
+    fn from(graph: GraphProto) -> Self {
+        Self {
+            r#type: GRAPH,
+            g: Some(Box::new(graph)),
+            ..Self::default()
+        }
+    }
+}
+
+impl From<Vec<f32>> for AttributeProto {
+    fn from(floats: Vec<f32>) -> Self {
+        Self {
+            r#type: FLOATS,
+            floats,
+            ..Self::default()
+        }
+    }
+}
+
+impl From<Vec<i64>> for AttributeProto {
+    fn from(ints: Vec<i64>) -> Self {
+        Self {
+            r#type: INTS,
+            ints,
+            ..Self::default()
+        }
+    }
+}
+
+impl From<Vec<Bytes>> for AttributeProto {
+    fn from(strings: Vec<Bytes>) -> Self {
+        Self {
+            r#type: STRINGS,
+            strings,
+            ..Self::default()
+        }
+    }
 }

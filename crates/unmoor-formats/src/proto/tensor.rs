@@ -35,7 +35,8 @@ const DATA_TYPES: [(&str, Option<DType>); 24] = [
 ];
 /// Added to a data type's number for a reference to a variable.
 const REFERENCE: i32 = 100;
-/// The most elements that a constant may make up by repeating its last one. More are a [`Repetition`].
+/// The most elements that a constant may make up by repeating its last one. More are a
+/// [`Repetition`].
 const MAX_PADDED: usize = 1 << 12;
 
 /// A TensorFlow data type, by its number.
@@ -109,7 +110,8 @@ impl fmt::Display for DataType {
 pub struct Constant {
     /// The elements.
     pub tensor: Tensor,
-    /// Whether they are complex: the tensor then has one more axis, of the real and the imaginary part.
+    /// Whether they are complex: the tensor then has one more axis, of the real and the imaginary
+    /// part.
     pub complex: bool,
 }
 
@@ -122,13 +124,16 @@ pub struct Repetition {
 }
 
 impl Constant {
-    /// The dtype and shape in which we hold a tensor of this type and shape, and whether it is complex.
+    /// The dtype and shape in which we hold a tensor of this type and shape, and whether it is
+    /// complex.
     pub(crate) fn layout(
         data_type: DataType,
         mut shape: Vec<usize>,
     ) -> Result<(DType, Vec<usize>, bool), String> {
         let part = data_type.complex_part();
-        shape.extend(part.map(|_| 2));
+        if part.is_some() {
+            shape.push(2);
+        }
         let dtype = part
             .or(data_type.plain())
             .ok_or_else(|| format!("ONNX has no {data_type} tensors"))?;
@@ -172,20 +177,21 @@ impl TensorProto {
         self.constant_as(DataType(self.dtype), shape, file)
     }
 
-    /// The tensor as what it repeats, if it makes up too many elements for [`constant`](Self::constant).
+    /// The tensor as what it repeats, if it makes up too many elements for
+    /// [`constant`](Self::constant).
     pub fn repetition(&self) -> Option<Repetition> {
-        let shape = self
-            .tensor_shape
-            .stored_sizes()
-            .filter(|_| self.tensor_content.is_empty())?;
-        let count = Some(shape.iter().product::<usize>()).filter(|&count| count > MAX_PADDED)?;
+        let shape = self.tensor_shape.stored_sizes()?;
+        let count: usize = shape.iter().product();
+        if !self.tensor_content.is_empty() || count <= MAX_PADDED {
+            return None;
+        }
         let (dtype, element, complex) = Constant::layout(DataType(self.dtype), Vec::new()).ok()?;
-        let (listed, parts) = (
-            self.listed(dtype, complex),
-            element.iter().product::<usize>(),
-        );
-        let given =
-            Some((listed.len() / parts).max(1)).filter(|given| count > given + MAX_PADDED)?;
+        let listed = self.listed(dtype, complex);
+        let parts: usize = element.iter().product();
+        let given = (listed.len() / parts).max(1);
+        if count <= given + MAX_PADDED {
+            return None;
+        }
         let tensor = fill(listed, &[vec![given], element].concat(), parts)?;
         Some(Repetition {
             listed: Constant { tensor, complex },
@@ -252,14 +258,16 @@ impl TensorProto {
     }
 }
 
-/// A short list of values goes on by repeating its last one, which spans `parts` numbers; an empty one by zeros.
+/// A short list of values goes on by repeating its last one, which spans `parts` numbers; an empty
+/// one by zeros.
 fn fill(listed: Tensor, shape: &[usize], parts: usize) -> Option<Tensor> {
-    let (given, wanted) = (listed.len(), shape.iter().product::<usize>());
+    let given = listed.len();
+    let wanted = shape.iter().product::<usize>();
     if given >= wanted {
         return (given == wanted || wanted == 0)
             .then(|| listed.slice(0, 0, wanted, 1).reshape(shape));
     }
-    if given % parts != 0 || wanted / parts > (given / parts).max(1) + MAX_PADDED {
+    if !given.is_multiple_of(parts) || wanted / parts > (given / parts).max(1) + MAX_PADDED {
         return None;
     }
     if given == 0 {
@@ -270,15 +278,11 @@ fn fill(listed: Tensor, shape: &[usize], parts: usize) -> Option<Tensor> {
             .slice(0, given - parts, parts, 1)
             .broadcast(&[count / parts, parts])
     };
-    let tail = || repeats(wanted - given).reshape(&[wanted - given]);
-    Some(
-        if given == parts {
-            repeats(wanted)
-        } else {
-            Tensor::concat(&[listed.clone(), tail()], 0)
-        }
-        .reshape(shape),
-    )
+    if given == parts {
+        return Some(repeats(wanted).reshape(shape));
+    }
+    let tail = repeats(wanted - given).reshape(&[wanted - given]);
+    Some(Tensor::concat(&[listed, tail], 0).reshape(shape))
 }
 
 #[cfg(test)]

@@ -2,9 +2,7 @@
 #![allow(missing_docs)]
 
 use bytes::Bytes;
-use unmoor_graph::DType;
 
-use super::DataType;
 use super::text::{Fields, FromText, Reader};
 
 messages! {
@@ -299,7 +297,8 @@ impl NodeDef {
     }
 }
 
-/// The numbers of the fields that lead to a constant's elements, which are written apart from their messages.
+/// The numbers of the fields that lead to a constant's elements, which are written apart from their
+/// messages.
 pub mod field {
     pub const SAVED_MODEL_META_GRAPH: u32 = 2;
     pub const META_GRAPH_GRAPH: u32 = 2;
@@ -308,32 +307,6 @@ pub mod field {
     pub const ENTRY_VALUE: u32 = 2;
     pub const ATTR_TENSOR: u32 = 8;
     pub const TENSOR_CONTENT: u32 = 4;
-}
-
-macro_rules! attr_values {
-    ($($given:ident: $type:ty => $field:ident $value:expr,)*) => {$(
-        impl From<$type> for AttrValue {
-            fn from($given: $type) -> Self {
-                Self { $field: Some($value), ..Self::default() }
-            }
-        }
-    )*};
-}
-
-attr_values! {
-    int: i64 => i int,
-    float: f32 => f float,
-    truth: bool => b truth,
-    text: Bytes => s text,
-    text: &str => s Bytes::copy_from_slice(text.as_bytes()),
-    data_type: DataType => r#type data_type.0,
-    dtype: DType => r#type DataType::from(dtype).0,
-    shape: TensorShapeProto => shape shape,
-    tensor: TensorProto => tensor tensor.into(),
-    function: NameAttrList => func function.into(),
-    i: Vec<i64> => list ListValue { i, ..ListValue::default() }.into(),
-    shape: Vec<TensorShapeProto> => list ListValue { shape, ..ListValue::default() }.into(),
-    types: Vec<DataType> => list ListValue { r#type: types.iter().map(|t| t.0).collect(), ..ListValue::default() }.into(),
 }
 
 impl TensorShapeProto {
@@ -361,8 +334,7 @@ impl TensorShapeProto {
             .into_iter()
             .map(|size| size.try_into().ok())
             .collect::<Option<_>>()?;
-        unmoor_graph::element_count(&sizes)
-            .filter(|_| sizes.len() < unmoor_graph::Fact::MAX_RANK)
-            .map(|_| sizes)
+        unmoor_graph::element_count(&sizes)?;
+        (sizes.len() < unmoor_graph::Fact::MAX_RANK).then_some(sizes)
     }
 }

@@ -1,5 +1,7 @@
 //! The protobuf text format. Unknown fields are skipped, since real files hold many.
 
+use std::str::FromStr;
+
 use bytes::Bytes;
 
 use super::DataType;
@@ -23,12 +25,16 @@ pub trait FromText {
 pub fn first_text_field(bytes: &[u8]) -> Option<&[u8]> {
     let mut text = Reader::new(&bytes[..bytes.len().min(1 << 16)]);
     let is_plain = |byte: &u8| !byte.is_ascii_control() || byte.is_ascii_whitespace();
-    let name = bytes.iter().take(256).all(is_plain).then(|| text.word())?;
+    if !bytes.iter().take(256).all(is_plain) {
+        return None;
+    }
+    let name = text.word();
     (!name.is_empty() && matches!(text.peek(), Some(b':' | b'{' | b'<'))).then_some(name)
 }
 
 pub fn parse<M: Fields>(bytes: &[u8]) -> Read<M> {
-    let (mut message, mut text) = (M::default(), Reader::new(bytes));
+    let mut message = M::default();
+    let mut text = Reader::new(bytes);
     text.fields(&mut message, None).map_err(|cause| {
         let line = 1 + bytes[..bytes.len() - text.rest.len()]
             .iter()
@@ -63,14 +69,10 @@ impl<'a> Reader<'a> {
     }
 
     fn take_while(&mut self, limit: usize, wanted: impl Fn(u8) -> bool) -> &'a [u8] {
-        let taken;
-        (taken, self.rest) = self.rest.split_at(
-            self.rest
-                .iter()
-                .take(limit)
-                .take_while(|&&b| wanted(b))
-                .count(),
-        );
+        let bytes = self.rest.iter().take(limit);
+        let length = bytes.take_while(|&&byte| wanted(byte)).count();
+        let (taken, rest) = self.rest.split_at(length);
+        self.rest = rest;
         taken
     }
 
@@ -112,15 +114,12 @@ impl<'a> Reader<'a> {
     fn fields<M: Fields>(&mut self, message: &mut M, close: Option<u8>) -> Read {
         while self.peek() != close {
             // The type of an `Any` stands in brackets, in place of a name.
-            let name = match self.eat(b'[') {
-                true => {
-                    (
-                        self.take_while(usize::MAX, |byte| byte != b']'),
-                        self.eat(b']'),
-                    )
-                        .0
-                }
-                false => self.word(),
+            let name = if self.eat(b'[') {
+                let name = self.take_while(usize::MAX, |byte| byte != b']');
+                self.eat(b']');
+                name
+            } else {
+                self.word()
             };
             if name.is_empty() {
                 return self.expected("a field name");
@@ -256,28 +255,80 @@ impl<T: FromText + Default> FromText for Vec<T> {
     }
 }
 
-macro_rules! scalars {
-    ($($($type:ty),+ => |$text:ident| $read:expr;)*) => {$($(
-        impl FromText for $type {
-            fn read(&mut self, $text: &mut Reader) -> Read {
-                $read.map(|value| *self = value)
-            }
-        }
-    )+)*};
+impl FromText for Bytes {
+    fn read(&mut self, text: &mut Reader) -> Read {
+        *self = text.string()?.into();
+        Ok(())
+    }
 }
 
-scalars! {
-    Bytes => |text| text.string().map(Bytes::from);
-    String => |text| text.string().and_then(|bytes| String::from_utf8(bytes).map_err(|error| error.to_string()));
-    i64, u32, u64 => |text| text.scalar("an integer", |word| word.parse().ok());
-    // The only enum that we read is the data type.
-    i32 => |text| text.scalar("an integer", |word| word.parse().ok().or_else(|| DataType::number(word)));
-    f32, f64 => |text| text.scalar("a number", |word| word.parse().or_else(|_| word.trim_end_matches('f').parse()).ok());
-    bool => |text| text.scalar("true or false", |word| match word {
-        "true" | "True" | "t" | "1" => Some(true),
-        "false" | "False" | "f" | "0" => Some(false),
-        _ => None,
-    });
+impl FromText for String {
+    fn read(&mut self, text: &mut Reader) -> Read {
+        *self = String::from_utf8(text.string()?).map_err(|error| error.to_string())?;
+        Ok(())
+    }
+}
+
+impl FromText for i64 {
+    fn read(&mut self, text: &mut Reader) -> Read {
+        *self = text.scalar("an integer", |word| word.parse().ok())?;
+        Ok(())
+    }
+}
+
+impl FromText for u32 {
+    fn read(&mut self, text: &mut Reader) -> Read {
+        *self = text.scalar("an integer", |word| word.parse().ok())?;
+        Ok(())
+    }
+}
+
+impl FromText for u64 {
+    fn read(&mut self, text: &mut Reader) -> Read {
+        *self = text.scalar("an integer", |word| word.parse().ok())?;
+        Ok(())
+    }
+}
+
+/// The only enum that we read is the data type.
+impl FromText for i32 {
+    fn read(&mut self, text: &mut Reader) -> Read {
+        *self = text.scalar("an integer", |word| {
+            word.parse().ok().or_else(|| DataType::number(word))
+        })?;
+        Ok(())
+    }
+}
+
+impl FromText for f32 {
+    fn read(&mut self, text: &mut Reader) -> Read {
+        *self = text.scalar("a number", parse_float)?;
+        Ok(())
+    }
+}
+
+impl FromText for f64 {
+    fn read(&mut self, text: &mut Reader) -> Read {
+        *self = text.scalar("a number", parse_float)?;
+        Ok(())
+    }
+}
+
+impl FromText for bool {
+    fn read(&mut self, text: &mut Reader) -> Read {
+        *self = text.scalar("true or false", |word| match word {
+            "true" | "True" | "t" | "1" => Some(true),
+            "false" | "False" | "f" | "0" => Some(false),
+            _ => None,
+        })?;
+        Ok(())
+    }
+}
+
+/// A number may end in `f`, and so does `inf`.
+fn parse_float<T: FromStr>(word: &str) -> Option<T> {
+    let without_suffix = || word.trim_end_matches('f').parse().ok();
+    word.parse().ok().or_else(without_suffix)
 }
 
 #[cfg(test)]
@@ -287,7 +338,8 @@ mod tests {
 
     #[test]
     fn reads_every_spelling_and_skips_unknown_fields() {
-        let text = "\u{feff}# note\r\nnode < name: 'a' \"\\142\\x63\\n\"; input: ['x', 'y'], future { a: [1, 2] b: Z }\r\n\
+        let text = "\u{feff}# note\r\nnode < name: 'a' \"\\142\\x63\\n\"; input: ['x', 'y'], \
+                    future { a: [1, 2] b: Z }\r\n\
                     attr { key: 'v' value: { list { f: [-inf, 1.5f] type: DT_INT64 } } } >";
         assert_eq!(first_text_field(text.as_bytes()).unwrap(), b"node");
         let node = &parse::<GraphDef>(text.as_bytes()).unwrap().node[0];

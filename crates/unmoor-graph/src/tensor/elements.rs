@@ -93,9 +93,10 @@ pub(super) fn convert(from: DType, bytes: &[u8], to: DType, out: &mut [u8]) {
         .chunks(BATCH * from.width())
         .zip(out.chunks_mut(BATCH * to.width()))
     {
-        match from.is_float() {
-            true => write_floats(to, &read_floats(from, bytes), out),
-            false => write_ints(to, &read_ints(from, bytes), out),
+        if from.is_float() {
+            write_floats(to, &read_floats(from, bytes), out);
+        } else {
+            write_ints(to, &read_ints(from, bytes), out);
         }
     }
 }
@@ -143,7 +144,8 @@ impl Tensor {
             .collect()
     }
 
-    /// Whether every element of a numeric tensor passes a test. Stops at the first block that fails.
+    /// Whether every element of a numeric tensor passes a test. Stops at the first block that
+    /// fails.
     pub fn all(&self, test: impl Fn(f64) -> bool) -> bool {
         let passes = |range| {
             self.lend(range, &mut Vec::new(), |bytes| {

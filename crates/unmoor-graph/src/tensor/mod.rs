@@ -1,4 +1,5 @@
-//! Constant tensors. A tensor is a recipe: stored bytes plus pending steps, run only when it is read.
+//! Constant tensors. A tensor is a recipe: stored bytes plus pending steps, run only when it is
+//! read.
 
 mod elements;
 mod recipe;
@@ -184,7 +185,8 @@ impl Tensor {
                     .collect(),
             );
         }
-        let (bytes, width) = (self.to_bytes(), self.dtype.width());
+        let bytes = self.to_bytes();
+        let width = self.dtype.width();
         let picked = positions
             .iter()
             .flat_map(|&at| &bytes[at * width..][..width])

@@ -74,17 +74,15 @@ impl Recipe {
 impl Tensor {
     /// Ranges of elements that cover the tensor, each cheap to [`lend`](Self::lend) on its own.
     pub fn blocks(&self) -> impl Iterator<Item = Range<usize>> + use<> {
-        let (length, size) = (
-            self.len(),
-            (BLOCK_BYTES / self.dtype.width()).next_multiple_of(self.grain()),
-        );
+        let length = self.len();
+        let size = (BLOCK_BYTES / self.dtype.width()).next_multiple_of(self.grain());
         (0..length)
             .step_by(size)
             .map(move |start| start..length.min(start + size))
     }
 
-    /// Parts that cover the tensor, for a writer that can seek. Each block of a large transposed tensor would
-    /// read from all of its pages, so that is cut both ways.
+    /// Parts that cover the tensor, for a writer that can seek. Each block of a large transposed
+    /// tensor would read from all of its pages, so that is cut both ways.
     pub fn tiles(&self) -> Vec<Tile> {
         let Some(step) = self.scattered_row_length() else {
             return self.blocks().map(Tile::from).collect();
@@ -142,7 +140,8 @@ impl Tensor {
     fn read_tile(&self, tile: Tile, out: &mut [u8]) {
         match &*self.recipe {
             Recipe::View(base, view) => {
-                let (top, left) = (tile.start / tile.step, tile.start % tile.step);
+                let top = tile.start / tile.step;
+                let left = tile.start % tile.step;
                 read_window(
                     base,
                     &view.plan(),
@@ -166,8 +165,8 @@ impl Tensor {
         }
     }
 
-    /// Whether the stored numbers that it is made from hold no NaN or infinity. Those that were lent before
-    /// are not read again.
+    /// Whether the stored numbers that it is made from hold no NaN or infinity. Those that were
+    /// lent before are not read again.
     pub fn is_made_of_finite(&self) -> bool {
         match &*self.recipe {
             Recipe::Stored(stored) => stored.is_finite(),
@@ -232,7 +231,8 @@ impl Tensor {
 }
 
 fn read_view(base: &Tensor, view: &Strided, range: Range<usize>, out: &mut [u8]) {
-    let (plan, width) = (view.plan(), base.dtype.width());
+    let plan = view.plan();
+    let width = base.dtype.width();
     let row = plan.row_length();
     let rows = range.start / row..range.end.div_ceil(row);
     if rows.len() * row != range.len() {
@@ -250,7 +250,8 @@ fn read_view(base: &Tensor, view: &Strided, range: Range<usize>, out: &mut [u8])
 
 /// Fills `out` with some columns of some rows.
 fn read_window(base: &Tensor, plan: &Plan, window: (Range<usize>, Range<usize>), out: &mut [u8]) {
-    let (span, width) = (plan.span(window.0.clone()), base.dtype.width());
+    let span = plan.span(window.0.clone());
+    let width = base.dtype.width();
     let copy = |source: (&[u8], usize), touched: Option<&mut Touched>| match width {
         1 => plan.copy::<1>(window, source, out, touched),
         2 => plan.copy::<2>(window, source, out, touched),

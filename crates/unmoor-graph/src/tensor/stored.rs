@@ -5,10 +5,12 @@ use std::sync::{Arc, OnceLock};
 use crate::pages::{HUGE_PAGE, MAX_RESIDENT};
 use crate::{Blob, DType, join_crc32c};
 
-/// Bytes are examined in pieces of this size, as they are first read, so that checking costs no extra pass.
+/// Bytes are examined in pieces of this size, as they are first read, so that checking costs no
+/// extra pass.
 const PIECE: usize = 1 << 18;
 
-/// What scattered reads may have made resident. It gives that back when it is too much, and when dropped.
+/// What scattered reads may have made resident. It gives that back when it is too much, and when
+/// dropped.
 pub(super) struct Touched<'a> {
     blob: &'a Blob,
     span: Range<usize>,

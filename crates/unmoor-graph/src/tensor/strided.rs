@@ -138,7 +138,8 @@ fn offsets(axes: &[Axis], range: Range<usize>) -> Vec<isize> {
         outer,
         range.start / last.size..range.end.div_ceil(last.size),
     );
-    let (mut all, mut along) = (Vec::with_capacity(range.len()), range.start % last.size);
+    let mut all = Vec::with_capacity(range.len());
+    let mut along = range.start % last.size;
     for line in lines {
         let end = last.size.min(along + range.len() - all.len());
         all.extend((along..end).map(|at| line + at as isize * last.stride));
@@ -169,7 +170,8 @@ impl Plan {
     fn stretches(&self, rows: Range<usize>) -> impl Iterator<Item = (isize, usize)> {
         let mut row = rows.start;
         std::iter::from_fn(move || {
-            let (mut rest, along) = (row / self.dense.size, row % self.dense.size);
+            let mut rest = row / self.dense.size;
+            let along = row % self.dense.size;
             let mut position = self.offset + along as isize * self.dense.stride;
             for axis in self.outer.iter().rev() {
                 position += (rest % axis.size) as isize * axis.stride;
@@ -188,18 +190,20 @@ impl Plan {
                 .iter()
                 .map(|axis| (axis.size as isize - 1) * axis.stride)
         };
-        let (mut low, mut high) = (isize::MAX, 0);
+        let mut low = isize::MAX;
+        let mut high = 0;
         for (first, count) in self.stretches(rows) {
             let last = first + (count as isize - 1) * self.dense.stride;
-            (low, high) = (low.min(first).min(last), high.max(first).max(last));
+            low = low.min(first).min(last);
+            high = high.max(first).max(last);
         }
         low += reach().filter(|&reach| reach < 0).sum::<isize>();
         high += reach().filter(|&reach| reach > 0).sum::<isize>();
         low as usize..high as usize + 1
     }
 
-    /// Copies some columns of some rows out of `source`, which holds the base from position `start`. It tells
-    /// `touched` where it has read.
+    /// Copies some columns of some rows out of `source`, which holds the base from position
+    /// `start`. It tells `touched` where it has read.
     pub fn copy<const WIDTH: usize>(
         &self,
         (rows, columns): (Range<usize>, Range<usize>),
@@ -207,11 +211,10 @@ impl Plan {
         out: &mut [u8],
         mut touched: Option<&mut Touched>,
     ) {
-        let (source, mut out) = (
-            source.as_chunks::<WIDTH>().0,
-            out.as_chunks_mut::<WIDTH>().0,
-        );
-        let (columns, stride) = (offsets(&self.inner, columns), self.dense.stride);
+        let source = source.as_chunks::<WIDTH>().0;
+        let mut out = out.as_chunks_mut::<WIDTH>().0;
+        let columns = offsets(&self.inner, columns);
+        let stride = self.dense.stride;
         let band = if touched.is_some() {
             BAND
         } else {
@@ -235,14 +238,11 @@ impl Plan {
                 }
                 if let Some(touched) = &mut touched {
                     for column in band_columns {
-                        let (first, last) = (
-                            first + column,
-                            first + column + (count as isize - 1) * stride,
-                        );
-                        touched.add(
-                            first.min(last) as usize * WIDTH
-                                ..(first.max(last) as usize + 1) * WIDTH,
-                        );
+                        let top = first + column;
+                        let bottom = top + (count as isize - 1) * stride;
+                        let start = top.min(bottom) as usize;
+                        let end = top.max(bottom) as usize + 1;
+                        touched.add(start * WIDTH..end * WIDTH);
                     }
                 }
             }

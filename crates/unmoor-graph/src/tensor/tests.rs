@@ -1,5 +1,5 @@
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
+use proptest::test_runner::{RngSeed, TestRunner};
 
 use super::*;
 
@@ -38,7 +38,8 @@ impl Plain {
 }
 
 fn step(tensor: &Tensor, plain: &Plain, kind: u8, axis: usize, amount: usize) -> (Tensor, Plain) {
-    let (mut shape, size) = (plain.shape.clone(), plain.shape[axis]);
+    let mut shape = plain.shape.clone();
+    let size = plain.shape[axis];
     let moved = |shape, source: &dyn Fn(usize) -> usize| {
         Plain::build(shape, |mut index| {
             index[axis] = source(index[axis]);
@@ -95,27 +96,37 @@ fn step(tensor: &Tensor, plain: &Plain, kind: u8, axis: usize, amount: usize) ->
     }
 }
 
-proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(0), cases: 96, ..Default::default() })]
-
-    #[test]
-    fn any_range_of_any_recipe_reads_as_the_plain_steps_give(
-        shape in [1..5usize, 1..36usize, 1..36usize],
-        steps in prop::collection::vec((0..7u8, 0..3usize, 0..6usize), 1..6),
-        cut in 0.0..1.0f64,
-    ) {
-        let values: Vec<f64> = (0..shape.iter().product::<usize>()).map(|i| i as f64).collect();
+#[test]
+fn any_range_of_any_recipe_reads_as_the_plain_steps_give() {
+    let shapes = [1..5usize, 1..36usize, 1..36usize];
+    let steps = prop::collection::vec((0..7u8, 0..3usize, 0..6usize), 1..6);
+    let cuts = 0.0..1.0f64;
+    let mut runner = TestRunner::new(ProptestConfig {
+        rng_seed: RngSeed::Fixed(0),
+        cases: 96,
+        failure_persistence: None,
+        ..Default::default()
+    });
+    let checked = runner.run(&(shapes, steps, cuts), |(shape, steps, cut)| {
+        let count: usize = shape.iter().product();
+        let values: Vec<f64> = (0..count).map(|at| at as f64).collect();
         let mut tensor = Tensor::from_floats(DType::F32, &values).reshape(&shape);
-        let mut plain = Plain { shape: shape.to_vec(), values };
+        let mut plain = Plain {
+            shape: shape.to_vec(),
+            values,
+        };
         for (kind, axis, amount) in steps {
             (tensor, plain) = step(&tensor, &plain, kind, axis, amount);
         }
         prop_assert_eq!(tensor.shape(), &plain.shape[..]);
         prop_assert_eq!(tensor.floats(), plain.values);
         let middle = (cut * tensor.len() as f64) as usize;
-        let halves = [0..middle, middle..tensor.len()].map(|half| tensor.lend(half, &mut Vec::new(), <[u8]>::to_vec));
+        let read = |half| tensor.lend(half, &mut Vec::new(), <[u8]>::to_vec);
+        let halves = [read(0..middle), read(middle..tensor.len())];
         prop_assert_eq!(halves.concat(), tensor.to_bytes());
-    }
+        Ok(())
+    });
+    checked.unwrap();
 }
 
 #[test]
@@ -138,11 +149,14 @@ fn the_tiles_of_a_large_permuted_tensor_cover_it() {
             .map(|at| [1.0, -1.0, 2.0][at % 3])
             .collect();
         let tensor = permuted.cast(DType::F32).scale(1, &factors);
-        let (strides, mut seen) = (row_major_strides(&shape), vec![0u8; tensor.len()]);
+        let strides = row_major_strides(&shape);
+        let mut seen = vec![0u8; tensor.len()];
         let mut check = |start: usize, bytes: &[u8]| {
             for (at, &element) in (start..).zip(bytes.as_chunks().0) {
                 let [rows, columns] = [shape[order[1]], shape[order[2]]];
-                let (i, j, k) = (at / columns / rows, at / columns % rows, at % columns);
+                let i = at / columns / rows;
+                let j = at / columns % rows;
+                let k = at % columns;
                 let source = i * strides[order[0]] + j * strides[order[1]] + k * strides[order[2]];
                 assert_eq!(
                     f32::from_le_bytes(element),

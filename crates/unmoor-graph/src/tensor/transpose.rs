@@ -3,7 +3,8 @@
 /// The side of the square in which elements are transposed: a cache line of float32.
 pub(super) const SIDE: usize = 16;
 
-/// Columns that lie as lines in `source`: element `row` of each is at `first + column + row * stride`.
+/// Columns that lie as lines in `source`: element `row` of each is at `first + column + row *
+/// stride`.
 pub(super) struct Lines<'a, const WIDTH: usize> {
     pub source: &'a [[u8; WIDTH]],
     pub first: isize,
@@ -12,7 +13,8 @@ pub(super) struct Lines<'a, const WIDTH: usize> {
 }
 
 impl<const WIDTH: usize> Lines<'_, WIDTH> {
-    /// Writes `count` rows that lie `pitch` apart. Whole squares move full cache lines on both sides.
+    /// Writes `count` rows that lie `pitch` apart. Whole squares move full cache lines on both
+    /// sides.
     pub fn copy_rows(&self, count: usize, target: &mut [[u8; WIDTH]], pitch: usize) {
         let squares: &[[isize; SIDE]] = if self.stride == 1 && count >= SIDE {
             self.columns.as_chunks().0
@@ -43,7 +45,10 @@ impl<const WIDTH: usize> Lines<'_, WIDTH> {
             }
         }
         let done = squares.len() * SIDE;
-        for row in (0..count).filter(|_| done < self.columns.len()) {
+        if done == self.columns.len() {
+            return;
+        }
+        for row in 0..count {
             let elements = &mut target[row * pitch..][done..self.columns.len()];
             for (element, column) in elements.iter_mut().zip(&self.columns[done..]) {
                 *element = self.source[(self.first + row as isize * self.stride + column) as usize];
@@ -137,13 +142,18 @@ mod avx2 {
                 _mm256_permute2x128_si256::<0x31>(x, y),
             )
         };
-        let (ab, cd, ef, gh) = (singles(a, b), singles(c, d), singles(e, f), singles(g, h));
-        let (abcd, efgh) = (
-            (pairs(ab.0, cd.0), pairs(ab.1, cd.1)),
-            (pairs(ef.0, gh.0), pairs(ef.1, gh.1)),
-        );
-        let ((r0, r4), (r1, r5)) = (halves(abcd.0.0, efgh.0.0), halves(abcd.0.1, efgh.0.1));
-        let ((r2, r6), (r3, r7)) = (halves(abcd.1.0, efgh.1.0), halves(abcd.1.1, efgh.1.1));
+        let (ab_low, ab_high) = singles(a, b);
+        let (cd_low, cd_high) = singles(c, d);
+        let (ef_low, ef_high) = singles(e, f);
+        let (gh_low, gh_high) = singles(g, h);
+        let (abcd0, abcd1) = pairs(ab_low, cd_low);
+        let (abcd2, abcd3) = pairs(ab_high, cd_high);
+        let (efgh0, efgh1) = pairs(ef_low, gh_low);
+        let (efgh2, efgh3) = pairs(ef_high, gh_high);
+        let (r0, r4) = halves(abcd0, efgh0);
+        let (r1, r5) = halves(abcd1, efgh1);
+        let (r2, r6) = halves(abcd2, efgh2);
+        let (r3, r7) = halves(abcd3, efgh3);
         [r0, r1, r2, r3, r4, r5, r6, r7]
     }
 }

@@ -18,7 +18,8 @@ pub fn join<'py>(
         .map(|array| array.as_slice())
         .collect::<Result<Vec<_>, _>>()?;
     let length = pieces.iter().map(|piece| piece.len()).sum::<usize>();
-    // SAFETY: Given no source, Python makes `length` bytes for its caller to fill. They are, before it returns.
+    // SAFETY: Given no source, Python makes `length` bytes for its caller to fill. They are, before
+    // it returns.
     let (joined, mut room) = unsafe {
         let joined = ffi::PyBytes_FromStringAndSize(ptr::null(), length.try_into()?);
         let joined = Bound::from_owned_ptr_or_err(py, joined)?;
@@ -45,10 +46,9 @@ pub fn join<'py>(
 fn ask_for_huge_pages(room: &mut [MaybeUninit<u8>]) {
     const HUGE_PAGE: usize = 2 << 20;
     let first = room.as_ptr().align_offset(HUGE_PAGE).min(room.len());
-    let (start, length) = (
-        room[first..].as_mut_ptr(),
-        (room.len() - first) / HUGE_PAGE * HUGE_PAGE,
-    );
-    // SAFETY: The range lies within `room`, and the advice changes no content. A refusal only costs time.
+    let start = room[first..].as_mut_ptr();
+    let length = (room.len() - first) / HUGE_PAGE * HUGE_PAGE;
+    // SAFETY: The range lies within `room`, and the advice changes no content. A refusal only costs
+    // time.
     let _ = unsafe { rustix::mm::madvise(start.cast(), length, rustix::mm::Advice::LinuxHugepage) };
 }

@@ -10,7 +10,8 @@ use serde::Serialize;
 /// What lies deeper is left to `json`, which watches the stack.
 const MAX_DEPTH: usize = 64;
 
-/// `otherwise` spells the rest: NaN, long integers, text beyond ASCII, subclasses and keys that are not text.
+/// `otherwise` spells the rest: NaN, long integers, text beyond ASCII, subclasses and keys that are
+/// not text.
 #[pyfunction]
 pub fn to_json<'py>(
     value: &Bound<'py, PyAny>,
@@ -27,7 +28,8 @@ pub fn to_json<'py>(
 
 struct Writer<'a, 'py> {
     text: Vec<u8>,
-    /// Where each was first written, by its address. Most are tags and names that come again and again.
+    /// Where each was first written, by its address. Most are tags and names that come again and
+    /// again.
     strings: FxHashMap<usize, Range<usize>>,
     otherwise: &'a Bound<'py, PyAny>,
 }
@@ -71,7 +73,8 @@ impl<'py> Writer<'_, 'py> {
     }
 
     fn string(&mut self, string: &Bound<'py, PyString>) -> bool {
-        let (address, start) = (string.as_ptr().addr(), self.text.len());
+        let address = string.as_ptr().addr();
+        let start = self.text.len();
         if let Some(written) = self.strings.get(&address) {
             self.text.extend_from_within(written.clone());
         } else if string
@@ -94,7 +97,9 @@ impl<'py> Writer<'_, 'py> {
     ) -> PyResult<bool> {
         self.text.push(b'[');
         for (at, item) in items.enumerate() {
-            self.text.extend((at > 0).then_some(b','));
+            if at > 0 {
+                self.text.push(b',');
+            }
             self.value(&item, depth + 1)?;
         }
         self.text.push(b']');
@@ -104,7 +109,9 @@ impl<'py> Writer<'_, 'py> {
     fn object(&mut self, dict: &Bound<'py, PyDict>, depth: usize) -> PyResult<bool> {
         self.text.push(b'{');
         for (at, (key, item)) in dict.iter().enumerate() {
-            self.text.extend((at > 0).then_some(b','));
+            if at > 0 {
+                self.text.push(b',');
+            }
             self.value(&key, depth)?;
             self.text.push(b':');
             self.value(&item, depth + 1)?;

@@ -1,4 +1,5 @@
-//! The part of `ValueEncoder` that every value passes: atoms, references to what was met before, and containers.
+//! The part of `ValueEncoder` that every value passes: atoms, references to what was met before,
+//! and containers.
 //!
 //! All state is the Python encoder's, and so is the handler of every other type.
 
@@ -151,7 +152,8 @@ impl<'a, 'py> Walk<'a, 'py> {
     fn container(&self, value: &Object<'py>, base: &Bound<'py, PyType>) -> PyResult<Object<'py>> {
         let number = PyInt::new(self.py, self.memo.len()).into_any();
         self.memo.set_item(self.address(value), (&number, value))?;
-        let (tag, class) = (base.name()?.into_any(), value.get_type().into_any());
+        let tag = base.name()?.into_any();
+        let class = value.get_type().into_any();
         if class.is(base) && value.is_empty()? {
             return self.list([&tag, &number]);
         }

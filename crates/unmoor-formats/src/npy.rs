@@ -1,13 +1,11 @@
 //! NumPy's `.npy` and `.npz` files.
 
-mod layout;
-
 use std::fmt::Display;
 use std::io::{self, Cursor, Write};
 
-pub(crate) use layout::{Element, Layout, MAX_RANK};
 use unmoor_graph::{Blob, DType, Tensor};
 
+use crate::numpy_layout::{Element, KINDS, Layout, MAX_RANK};
 use crate::pickle::Pickle;
 use crate::{Error, Location, Result, archive};
 
@@ -18,7 +16,8 @@ pub fn is_npy(bytes: &[u8]) -> bool {
     bytes.starts_with(MAGIC)
 }
 
-/// Reads an `.npy` file of numbers, bools or strings, in either order and byte order. Text becomes UTF-8.
+/// Reads an `.npy` file of numbers, bools or strings, in either order and byte order. Text becomes
+/// UTF-8.
 pub fn read(place: impl Display, blob: &Blob) -> Result<Tensor> {
     let damaged = |cause: &str| Error::damaged(&place, cause);
     let (header, body) =
@@ -57,14 +56,11 @@ pub fn read_member_archive(place: &Location, blob: &Blob) -> Result<Vec<(String,
         .collect()
 }
 
-/// The bytes of an `.npy` file. NumPy has no bfloat16, so that becomes float32. Strings are written as text if
-/// all are UTF-8, and otherwise as bytes.
+/// The bytes of an `.npy` file. NumPy has no bfloat16, so that becomes float32. Strings are written
+/// as text if all are UTF-8, and otherwise as bytes.
 pub fn write(tensor: &Tensor) -> Vec<u8> {
     let dtype = tensor.dtype();
-    let (element, body) = match layout::KINDS
-        .iter()
-        .find(|(_, types)| types.contains(&dtype))
-    {
+    let (element, body) = match KINDS.iter().find(|(_, types)| types.contains(&dtype)) {
         Some((kind, _)) => (format!("<{kind}{}", dtype.width()), tensor.to_bytes()),
         None if dtype == DType::Str => padded_strings(tensor),
         None => return write(&tensor.cast(DType::F32)),
@@ -100,29 +96,23 @@ pub fn write_archive(arrays: &[(String, Tensor)]) -> io::Result<Vec<u8>> {
     Ok(writer.finish()?.into_inner())
 }
 
+fn utf32(string: &[u8]) -> Option<Vec<u8>> {
+    let characters = str::from_utf8(string).ok()?.chars();
+    Some(
+        characters
+            .map(u32::from)
+            .flat_map(u32::to_le_bytes)
+            .collect(),
+    )
+}
+
 fn padded_strings(tensor: &Tensor) -> (String, Vec<u8>) {
-    let utf32 = |string: &bytes::Bytes| {
-        Some(
-            str::from_utf8(string)
-                .ok()?
-                .chars()
-                .flat_map(|c| u32::from(c).to_le_bytes())
-                .collect(),
-        )
+    let stored = || tensor.strings().iter().map(|string| &string[..]);
+    let as_text: Option<Vec<_>> = stored().map(utf32).collect();
+    let (kind, unit, strings) = match as_text {
+        Some(strings) => ("<U", 4, strings),
+        None => ("|S", 1, stored().map(<[u8]>::to_vec).collect()),
     };
-    let (kind, unit, strings): (_, _, Vec<Vec<u8>>) =
-        match tensor.strings().iter().map(utf32).collect() {
-            Some(strings) => ("<U", 4, strings),
-            None => (
-                "|S",
-                1,
-                tensor
-                    .strings()
-                    .iter()
-                    .map(|string| string.to_vec())
-                    .collect(),
-            ),
-        };
     let width = strings.iter().map(Vec::len).fold(unit, usize::max);
     let padded = strings
         .into_iter()
@@ -186,7 +176,7 @@ mod tests {
 
     #[test]
     fn every_type_comes_back_in_order() {
-        let types = layout::KINDS.iter().flat_map(|(_, types)| *types);
+        let types = KINDS.iter().flat_map(|(_, types)| *types);
         let mut tensors: Vec<_> = types
             .map(|&dtype| Tensor::from_ints(dtype, 0..6).reshape(&[2, 3]))
             .collect();

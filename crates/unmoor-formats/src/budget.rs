@@ -8,7 +8,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 const MAX_RATIO: u64 = 200;
 const FREE_BYTES: u64 = 128 << 20;
 
-/// The bytes that are left. Archives inside an archive draw on its budget, so nesting multiplies nothing.
+/// The bytes that are left. Archives inside an archive draw on its budget, so nesting multiplies
+/// nothing.
 #[derive(Clone)]
 pub(crate) struct Budget(Arc<AtomicU64>);
 

@@ -7,7 +7,7 @@ use unmoor_graph::{Blob, DType, Tensor, element_count};
 pub(crate) const MAX_RANK: usize = 64;
 
 /// The types that NumPy has, by their kind.
-pub(super) const KINDS: [(char, &[DType]); 4] = {
+pub(crate) const KINDS: [(char, &[DType]); 4] = {
     use DType::*;
     [
         ('b', &[Bool]),
@@ -88,7 +88,8 @@ pub(crate) struct Layout {
 }
 
 impl Layout {
-    /// The tensor over these bytes, if there are just enough of them. Little-endian numbers are not copied.
+    /// The tensor over these bytes, if there are just enough of them. Little-endian numbers are not
+    /// copied.
     pub fn tensor(self, bytes: Blob) -> Option<Tensor> {
         let Self {
             element,
@@ -101,7 +102,8 @@ impl Layout {
         if column_major {
             shape.reverse();
         }
-        let (rank, elements) = (shape.len(), bytes.chunks(element.width));
+        let rank = shape.len();
+        let elements = bytes.chunks(element.width);
         let tensor = match element.dtype()? {
             DType::Str => {
                 let strings = elements
