@@ -1,134 +1,106 @@
-//! The author's own layers and functions. They are named in the config, and supplied when it is loaded.
+//! The author's own layers and functions. They are named in the config, and supplied when it is
+//! loaded.
 
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
+use unmoor_keras::config::{Layer, Provider, function_name};
+use unmoor_keras::layers::Keras3;
 use unmoor_model::{Code, Finding};
 
-use super::classes::{GONE, REPLACED, options_of};
-use super::{Purpose, Upgrader, options};
-use crate::{Result, is_among};
-use unmoor_keras::config::{Layer, Provider};
-use unmoor_keras::layers::is_supported;
+use crate::Result;
+use crate::objects::{allowed_name, function, policy};
+use crate::upgrader::Upgrader;
 
-/// A name without the package under which it was registered.
-pub fn short(name: &str) -> &str {
-    name.rsplit('>').next().unwrap_or(name)
+/// Whether a layer that the file does not tell from Keras's is the author's.
+fn is_custom(upgrader: &Upgrader, layer: &Layer) -> bool {
+    let is_supplied = upgrader.is_supplied(&layer.class);
+    match layer.keras_3() {
+        _ if layer.network.is_some() => false,
+        None => true,
+        Some(Keras3::Same | Keras3::Adjusted(_)) => is_supplied && !layer.names_module,
+        Some(Keras3::Replaced(_) | Keras3::Gone) => is_supplied,
+        Some(Keras3::New) => is_supplied || !upgrader.version.is_keras_3() || !layer.is_supported(),
+    }
 }
 
-/// The name of the function that an option holds, in the spelling of any generation.
-pub fn function_name(json: &Value) -> Option<&str> {
-    json.as_str().or(json["config"].as_str())
+/// Tells the author's layers from Keras's, which an HDF5 file does not.
+pub fn mark(upgrader: &Upgrader, model: &mut Layer) {
+    model.for_each(&mut |layer| {
+        if layer.provider == Provider::Layers && is_custom(upgrader, layer) {
+            layer.provider = Provider::User;
+            layer.inner.clear();
+        }
+    });
 }
 
-/// A function by its name.
-pub fn function(name: &str) -> Value {
-    json!({"module": "builtins", "class_name": "function", "config": name, "registered_name": "function"})
+/// Leaves a layer of the author's the config that it was saved with, as far as Keras 3 takes it.
+pub fn keep(upgrader: &mut Upgrader, layer: &mut Layer) -> Result<()> {
+    layer.weights.as_ref().map_err(Finding::clone)?;
+    upgrader.need(&layer.place(), &layer.class);
+    let mut config = layer.saved.as_object().cloned().unwrap_or_default();
+    config.remove("batch_input_shape");
+    config.remove("compile_config");
+    if let Some(dtype) = config.get_mut("dtype") {
+        *dtype = policy(layer).into();
+    }
+    if let Some(name) = config.get_mut("name") {
+        *name = allowed_name(&layer.name).into();
+    }
+    if !layer.is_trainable() {
+        config.insert("trainable".into(), false.into());
+    }
+    layer.options = config;
+    Ok(())
 }
 
-/// An instance of one of Keras's classes.
-pub fn built_in(module: &str, class: &str, config: impl Into<Value>) -> Value {
-    json!({"module": module, "class_name": class, "config": config.into(), "registered_name": null})
+fn lambda_options(name: &str) -> Map<String, Value> {
+    Map::from_iter([("function".into(), function(name))])
 }
 
-/// An instance of a class that is looked for only among the custom objects.
-pub fn instance(class: &str, config: impl Into<Value>) -> Value {
-    json!({"module": null, "class_name": short(class), "config": config.into(), "registered_name": class})
+/// The options of a Lambda whose function is supplied under this name, or the refusal if it is not.
+pub fn supplied_function(
+    upgrader: &Upgrader,
+    name: &str,
+    cause: &str,
+) -> Result<Map<String, Value>> {
+    if upgrader.is_supplied(name) {
+        return Ok(lambda_options(name));
+    }
+    let advice = format!(
+        "Write it with keras.ops and call unmoor.load_model(path, \
+         custom_objects={{{name:?}: function}}). The result can be saved as .keras."
+    );
+    Err(Finding::new(Code::CustomCode, cause, advice))
 }
 
-impl Upgrader<'_> {
-    /// Tells the author's layers from Keras's, which an HDF5 file does not.
-    pub(super) fn mark_custom(&self, layer: &mut Layer) {
-        let is_keras = layer.network.is_some()
-            || options_of(layer).is_some()
-            || is_among(&layer.class, REPLACED)
-            || is_among(&layer.class, GONE)
-            || self.version.is_keras_3() && is_supported(layer);
-        let is_overridden = self.is_supplied(&layer.class)
-            && layer.network.is_none()
-            && (!layer.names_module || options_of(layer).is_none());
-        if layer.provider == Provider::Layers && (!is_keras || is_overridden) {
-            (layer.provider, layer.inner) = (Provider::User, Vec::new());
-        }
-        layer
-            .inner
-            .iter_mut()
-            .for_each(|inner| self.mark_custom(inner));
+/// The name of a Lambda's function, if the file has that and not its bytecode.
+fn named_function(layer: &Layer) -> Option<&str> {
+    let kind = layer.option("function_type");
+    if kind.is_some_and(|kind| kind != "function") {
+        return None;
     }
+    function_name(layer.option("function")?).filter(|&name| name != "<lambda>")
+}
 
-    /// Notes that loading will need an object of this name.
-    pub(super) fn need(&mut self, place: &str, name: &str) {
-        if matches!(self.purpose, Purpose::File) {
-            let cause = format!("the file names '{name:.80}', and does not hold its code");
-            let advice =
-                "Write it for Keras 3, and give it in custom_objects when you load the file.";
-            self.warnings
-                .push(Finding::new(Code::CustomCode, cause, advice).at(place));
+/// Leaves a Lambda only the name of its function. Bytecode is never passed on.
+pub fn name_lambda(upgrader: &mut Upgrader, layer: &mut Layer) -> Result<()> {
+    let mut options = match named_function(layer) {
+        Some(name) if !upgrader.is_supplied(&layer.name) => {
+            upgrader.need(&layer.place(), name);
+            lambda_options(name)
         }
+        _ => {
+            let cause = "its function is Python bytecode, which unmoor never runs";
+            supplied_function(upgrader, &layer.name, cause)?
+        }
+    };
+    if let Some(Value::Array(shape)) = layer.option("output_shape")
+        && shape.iter().all(|size| size.is_null() || size.is_i64())
+    {
+        options.insert("output_shape".into(), shape.clone().into());
     }
-
-    pub(super) fn keep_custom(&mut self, layer: &mut Layer) -> Result<()> {
-        layer.weights.as_ref().map_err(Finding::clone)?;
-        self.need(&super::place(layer), &layer.class);
-        let mut config = layer.saved.as_object().cloned().unwrap_or_default();
-        config.remove("batch_input_shape");
-        config.remove("compile_config");
-        if config.contains_key("dtype") {
-            config.insert("dtype".into(), options::policy(layer).into());
-        }
-        if config.contains_key("name") {
-            config.insert("name".into(), layer.name.replace('/', "_").into());
-        }
-        if !layer.flag("trainable", true) {
-            config.insert("trainable".into(), false.into());
-        }
-        layer.options = config;
-        Ok(())
+    for key in ["arguments", "trainable", "dtype", "name"] {
+        options.extend(layer.options.remove_entry(key));
     }
-
-    /// The options of a Lambda whose function is supplied under this name, or the refusal if it is not.
-    pub(super) fn supplied_function(&self, name: &str, cause: &str) -> Result<Map<String, Value>> {
-        if self.is_supplied(name) {
-            return Ok(Map::from_iter([("function".into(), function(name))]));
-        }
-        let advice = format!(
-            "Write it with keras.ops and call unmoor.load_model(path, custom_objects={{{name:?}: function}}). \
-             The result can be saved as .keras."
-        );
-        Err(Finding::new(Code::CustomCode, cause, advice))
-    }
-
-    /// Leaves a Lambda only the name of its function. Bytecode is never passed on.
-    pub(super) fn name_lambda(&mut self, layer: &mut Layer) -> Result<()> {
-        let is_bytecode = layer
-            .option("function_type")
-            .is_some_and(|kind| kind != "function");
-        let named = layer
-            .option("function")
-            .and_then(function_name)
-            .filter(|&name| !is_bytecode && name != "<lambda>");
-        let mut options = match named.filter(|_| !self.is_supplied(&layer.name)) {
-            Some(name) => {
-                self.need(&super::place(layer), name);
-                Map::from_iter([("function".into(), function(name))])
-            }
-            None => self.supplied_function(
-                &layer.name,
-                "its function is Python bytecode, which unmoor never runs",
-            )?,
-        };
-        let is_shape = |json: &&Value| {
-            json.as_array()
-                .is_some_and(|all| all.iter().all(|size| size.is_null() || size.is_i64()))
-        };
-        options.extend(
-            layer
-                .option("output_shape")
-                .filter(is_shape)
-                .map(|shape| ("output_shape".into(), shape.clone())),
-        );
-        for key in ["arguments", "trainable", "dtype", "name"] {
-            options.extend(layer.options.remove_entry(key));
-        }
-        layer.options = options;
-        Ok(())
-    }
+    layer.options = options;
+    Ok(())
 }

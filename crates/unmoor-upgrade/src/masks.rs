@@ -1,28 +1,28 @@
-//! Follows masks as Keras 2 passes them on, to find the layers that treat them otherwise in Keras 3.
+//! Follows masks as Keras 2 passes them on, to find the layers that treat them otherwise in
+//! Keras 3.
 
 use std::collections::{HashMap, HashSet};
 
 use itertools::Itertools;
+use serde_json::Map;
+use unmoor_keras::config::{
+    Argument, CallId, Layer, Network, Node, Provider, Reference, Schedule, short_name,
+};
+use unmoor_keras::layers::{FUNCTIONAL, Mask, op_function};
 
-use super::classes::RECURRENT;
-use super::custom::short;
-use super::modes::emulate;
-use super::{Purpose, Upgrader};
-use crate::{Result, is_among};
-use unmoor_keras::config::Schedule;
-use unmoor_keras::config::{Argument, Layer, Node, Provider, Reference};
-use unmoor_keras::layers::{Rule, op_function, rule};
-use unmoor_keras::version::Version;
+use crate::Result;
+use crate::emulation::{emulate, emulate_with};
+use crate::graph::leading_outputs;
+use crate::upgrader::{Purpose, Upgrader, inexpressible};
 
 /// Which mask a tensor has, if any. Equal numbers are equal masks.
-type Mask = Option<usize>;
+type MaskId = Option<usize>;
 
 /// Past this many calls, with nested models written out, following masks is refused.
 const MAX_CALLS: usize = 500_000;
 
 struct Tracer<'a> {
-    version: Version,
-    purpose: &'a Purpose,
+    upgrader: &'a Upgrader<'a>,
     /// Also serves to number new masks.
     calls: usize,
     /// The masks that Keras 3 does not make.
@@ -32,130 +32,109 @@ struct Tracer<'a> {
 /// Whether the layer may give the very tensor that it is given, and so its mask.
 fn may_change_nothing(layer: &Layer) -> bool {
     layer.provider == Provider::TensorFlow
-        && is_among(&op_function(layer), "cast convert_to_tensor")
+        && matches!(&*op_function(layer), "cast" | "convert_to_tensor")
 }
 
-fn reads_masks(layer: &Layer) -> bool {
-    matches!(rule(layer), Ok(Rule::General(_)) | Err(_))
-        || is_among(&layer.class, "GlobalAveragePooling1D Softmax")
+fn may_read_masks(layer: &Layer) -> bool {
+    layer.mask_rule().is_some_and(Mask::is_read) || !layer.is_supported()
+}
+
+fn first(masks: &[MaskId]) -> MaskId {
+    masks.first().copied().flatten()
+}
+
+/// Gives a call the mask of some tokens as an argument.
+fn pass_mask_of(tokens: Reference, network: &mut Network, layers: &mut Vec<Layer>, call: CallId) {
+    let (at, position) = call;
+    let name = format!("{}_mask_of_call_{position}", layers[at].name);
+    let mask = Argument::Tensor(Reference::first_of(layers.len()));
+    layers.push(Layer::new(name, "NotEqual", Provider::KerasOps, Map::new()));
+    let operands = vec![Argument::Tensor(tokens), Argument::Plain(0.into())];
+    network.nodes.push(vec![Node::with(operands)]);
+    let node = &mut network.nodes[at][position];
+    node.named.insert("mask".into(), mask);
 }
 
 impl Tracer<'_> {
     fn makes_mask(&self, layer: &Layer) -> bool {
-        match (layer.provider, self.purpose) {
-            (Provider::User, Purpose::Live(supplied)) => {
-                supplied.get(short(&layer.class)) == Some(&true)
-            }
-            (Provider::User, Purpose::File) => layer.options.keys().any(|key| key.contains("mask")),
-            _ => layer.class == "Masking" || layer.flag("mask_zero", false),
+        if layer.provider == Provider::User {
+            return match self.upgrader.purpose {
+                Purpose::Live(supplied) => supplied.get(short_name(&layer.class)) == Some(&true),
+                Purpose::File => layer.options.keys().any(|key| key.contains("mask")),
+            };
+        }
+        match layer.mask_rule() {
+            Some(Mask::Makes) => true,
+            Some(Mask::MasksZeros) => layer.flag("mask_zero", false),
+            _ => false,
         }
     }
 
-    fn through_model(&mut self, model: &mut Layer, given: &[Mask]) -> Result<Vec<Mask>> {
+    fn through_model(&mut self, model: &mut Layer, given: &[MaskId]) -> Result<Vec<MaskId>> {
+        let is_sorted_by_keras = model.is(&FUNCTIONAL) && self.upgrader.writes_file();
         let Some(network) = &mut model.network else {
             return Ok(Vec::new());
         };
         // For each mask that an Embedding of this model makes, the tokens.
         let mut tokens = HashMap::new();
-        let mut masks: HashMap<_, _> = network
-            .inputs
-            .iter()
-            .zip(given)
-            .map(|(&at, &mask)| ((at, 0), vec![mask]))
-            .collect();
-        let mask_of = |masks: &HashMap<_, Vec<Mask>>, tensor: &Reference| {
-            *masks
-                .get(&(tensor.layer, tensor.node))?
-                .get(tensor.output)?
+        let mut masks = HashMap::new();
+        for (&input, &mask) in network.inputs.iter().zip(given) {
+            masks.insert((input, 0), vec![mask]);
+        }
+        let mask_of = |masks: &HashMap<_, Vec<MaskId>>, tensor: &Reference| {
+            *masks.get(&tensor.call())?.get(tensor.output)?
         };
-        for (at, call) in Schedule::of(network)?.calls {
-            let (node, layer) = (&network.nodes[at][call], &mut model.inner[at]);
+        for call @ (at, position) in Schedule::of(network)?.calls {
+            let node = &network.nodes[at][position];
+            let layer = &mut model.inner[at];
+            let rule = layer.mask_rule();
             let tensors = node.tensors();
-            // Keras 3 adds the ops that compute such a mask to the graph, which may then sort its layers otherwise.
-            let is_deep = tensors
-                .iter()
-                .any(|tensor| !network.inputs.contains(&tensor.layer));
-            let reorders = layer.class == "Masking" && is_deep && model.class == "Functional";
-            let is_told = layer.class == "MultiHeadAttention"
-                && node
-                    .named
-                    .get("attention_mask")
-                    .is_some_and(|mask| !mask.is_none());
-            if is_told || reorders && matches!(self.purpose, Purpose::File) {
+            let is_input = |tensor: &Reference| network.inputs.contains(&tensor.layer);
+            // Keras 3 adds the ops that compute such a mask to the graph, and may then sort its
+            // layers otherwise.
+            if rule == Some(Mask::Makes) && is_sorted_by_keras && !tensors.iter().all(is_input) {
                 emulate(layer);
             }
-            let mut inputs = tensors
-                .iter()
-                .map(|tensor| mask_of(&masks, tensor))
-                .collect_vec();
-            let is_given = node.named.get("mask").is_some_and(|mask| !mask.is_none());
-            if is_given && !inputs.is_empty() {
-                inputs[0] = Some(self.calls + MAX_CALLS);
+            if rule == Some(Mask::OfQuery) && node.is_given("attention_mask") {
+                emulate(layer);
             }
-            let (is_embedding, has_states) = (
-                layer.class == "Embedding",
-                is_among(layer.family().0, RECURRENT) && tensors.len() > 1,
-            );
+
+            let inputs = tensors.iter().map(|tensor| mask_of(&masks, tensor));
+            let mut inputs = inputs.collect_vec();
+            let is_given_mask = node.is_given("mask");
+            if is_given_mask && let [input, ..] = &mut inputs[..] {
+                *input = Some(self.calls + MAX_CALLS);
+            }
             let outputs = self.through(layer, &inputs)?;
-            tokens.extend(
-                outputs
-                    .first()
-                    .copied()
-                    .flatten()
-                    .zip(tensors.first().copied())
-                    .filter(|_| is_embedding),
-            );
-            masks.insert((at, call), outputs);
-            // Keras 3 does not hand a recurrent layer the mask of its sequence if it is given states too.
-            match inputs
-                .first()
-                .copied()
-                .flatten()
-                .filter(|_| has_states && !is_given)
-                .map(|mask| tokens.get(&mask))
+            if rule == Some(Mask::MasksZeros)
+                && let ([Some(mask), ..], [ids, ..]) = (&outputs[..], &tensors[..])
             {
-                Some(Some(&tokens)) => {
-                    let name = format!("{}_mask_of_call_{call}", model.inner[at].name);
-                    let mask = Reference {
-                        layer: model.inner.len(),
-                        node: 0,
-                        output: 0,
-                    };
-                    let positional = vec![Argument::Tensor(tokens), Argument::Plain(0.into())];
-                    model.inner.push(Layer::new(
-                        name,
-                        "NotEqual",
-                        Provider::KerasOps,
-                        Default::default(),
-                    ));
-                    network.nodes.push(vec![Node {
-                        positional,
-                        named: Default::default(),
-                    }]);
-                    network.nodes[at][call]
-                        .named
-                        .insert("mask".into(), Argument::Tensor(mask));
+                tokens.insert(*mask, *ids);
+            }
+            masks.insert(call, outputs);
+
+            // Keras 3 does not hand a recurrent layer the mask of its sequence if it is given
+            // states too.
+            if layer.is_recurrent()
+                && !is_given_mask
+                && let [Some(mask), _, ..] = inputs[..]
+            {
+                match tokens.get(&mask) {
+                    Some(&tokens) => pass_mask_of(tokens, network, &mut model.inner, call),
+                    None => emulate(layer),
                 }
-                Some(None) => _ = emulate(&mut model.inner[at]),
-                None => {}
             }
         }
-        Ok(network
-            .outputs
-            .iter()
-            .map(|output| mask_of(&masks, output))
-            .collect())
+        let outputs = network.outputs.iter();
+        Ok(outputs.map(|output| mask_of(&masks, output)).collect())
     }
 
-    /// The mask after a TimeDistributed. Keras 2 asks the wrapped layer, and failing that keeps each step that has
-    /// anything unmasked. Keras 3 passes on what it is given.
-    fn through_steps(&mut self, wrapped: &mut Layer, given: Mask, new: Mask) -> Result<Mask> {
-        let own = self.through(wrapped, &[given])?.first().copied().flatten();
-        let is_unknown = given.is_some()
-            && wrapped
-                .descendants()
-                .iter()
-                .any(|layer| layer.provider == Provider::User);
+    /// The mask after a TimeDistributed. Keras 2 asks the wrapped layer, and failing that keeps
+    /// each step that has anything unmasked. Keras 3 passes on what it is given.
+    fn through_steps(&mut self, wrapped: &mut Layer, given: MaskId, new: MaskId) -> Result<MaskId> {
+        let own = first(&self.through(wrapped, &[given])?);
+        let is_custom = |layer: &Layer| layer.provider == Provider::User;
+        let is_unknown = given.is_some() && wrapped.descendants().into_iter().any(is_custom);
         if own == given || is_unknown {
             return Ok(own.or(given));
         }
@@ -163,98 +142,89 @@ impl Tracer<'_> {
         Ok(new)
     }
 
-    /// The masks of a layer's first outputs.
-    fn through(&mut self, layer: &mut Layer, inputs: &[Mask]) -> Result<Vec<Mask>> {
-        self.calls += 1;
-        let (first, new) = (inputs.first().copied().flatten(), Some(self.calls));
-        if self.calls > MAX_CALLS {
-            return Err(super::inexpressible(format!(
-                "the model comes to over {MAX_CALLS} calls of layers"
-            )));
-        } else if layer.network.is_some() {
-            return self.through_model(layer, inputs);
-        } else if layer.class == "TimeDistributed" && !layer.inner.is_empty() {
-            return Ok(vec![self.through_steps(&mut layer.inner[0], first, new)?]);
-        } else if self.makes_mask(layer) {
-            return Ok(vec![new]);
-        } else if inputs.iter().all(Option::is_none) {
-            return Ok(Vec::new());
-        } else if inputs.iter().flatten().any(|mask| self.lost.contains(mask)) && reads_masks(layer)
-        {
-            let cause =
-                "it reads a mask that TimeDistributed makes in Keras 2, and does not in Keras 3";
-            return Err(super::inexpressible(cause).at(super::place(layer)));
-        } else if layer.class == "GroupNormalization" {
-            return Err(
-                super::inexpressible("it is given a mask, which Keras 3 ignores")
-                    .at(super::place(layer)),
-            );
-        } else if layer.provider == Provider::User || may_change_nothing(layer) {
-            return Ok(vec![new]);
-        } else if layer
-            .descendants()
-            .iter()
-            .any(|layer| layer.flag("time_major", false))
-        {
-            return Err(
-                super::inexpressible("it is time-major, and is given a mask")
-                    .at(super::place(layer)),
-            );
-        }
-        let is_one_mask = inputs.iter().all_equal();
-        let (is_alike, output) = match (&*layer.class, rule(layer)) {
-            ("Add" | "Subtract" | "Average", _) if is_one_mask => (true, first),
-            (class, _)
-                if is_among(
-                    class,
-                    "Add Subtract Average Multiply Maximum Minimum Concatenate",
-                ) =>
-            {
-                (
-                    false,
-                    inputs
-                        .iter()
-                        .flatten()
-                        .all_equal_value()
-                        .map_or(new, |&mask| Some(mask)),
-                )
-            }
-            ("Softmax", _) => (false, first),
-            ("MultiHeadAttention", _) if self.version < Version(2, 10) => {
-                emulate(layer).insert("reads_masks".into(), false.into());
-                (false, None)
-            }
-            ("MultiHeadAttention", _) => (false, first),
-            ("Attention" | "AdditiveAttention", _) | (_, Ok(Rule::KeepsMask(_))) => (true, first),
-            (_, Ok(Rule::KeepsMaskInKeras3(_))) => (false, None),
-            _ => {
-                let is_sequence = layer
-                    .descendants()
-                    .iter()
-                    .any(|layer| layer.flag("return_sequences", false));
-                (true, first.filter(|_| is_sequence))
-            }
-        };
-        if !is_alike {
-            emulate(layer);
-        }
-        let count = if layer.class == "Bidirectional" && layer.option("merge_mode").is_none() {
-            2
+    /// Why no Keras 3 layer can treat these masks as this layer does.
+    fn obstacle(&self, layer: &Layer, inputs: &[MaskId]) -> Option<&'static str> {
+        let is_any_lost = inputs.iter().flatten().any(|mask| self.lost.contains(mask));
+        if is_any_lost && may_read_masks(layer) {
+            Some("it reads a mask that TimeDistributed makes in Keras 2, and does not in Keras 3")
+        } else if layer.mask_rule() == Some(Mask::WeighsInKeras2) {
+            Some("it is given a mask, which Keras 3 ignores")
+        } else if layer.provider != Provider::User && layer.has_flag_within("time_major") {
+            Some("it is time-major, and is given a mask")
         } else {
-            1
-        };
-        Ok(vec![output; count])
+            None
+        }
+    }
+
+    /// The mask after one of Keras's layers that is given some. The layer is emulated if Keras 3
+    /// would treat them otherwise.
+    fn after(&self, layer: &mut Layer, inputs: &[MaskId], new: MaskId) -> MaskId {
+        let rule = layer.mask_rule()?;
+        match rule {
+            Mask::Keeps | Mask::WeighsInKeras2 | Mask::OfListedQuery => first(inputs),
+            Mask::Joins if inputs.iter().all_equal() => first(inputs),
+            Mask::Joins | Mask::JoinsAndApplies => {
+                emulate(layer);
+                let sole = inputs.iter().flatten().all_equal_value();
+                sole.map_or(new, |&mask| Some(mask))
+            }
+            Mask::OfQuery if !rule.is_passed_on(self.upgrader.version) => {
+                emulate_with(layer, "reads_masks", false);
+                None
+            }
+            Mask::OfQuery | Mask::LowersLogits => {
+                emulate(layer);
+                first(inputs)
+            }
+            Mask::KeepsInKeras3 => {
+                emulate(layer);
+                None
+            }
+            Mask::OfSequence if layer.has_flag_within("return_sequences") => first(inputs),
+            Mask::OfSequence | Mask::Drops | Mask::Consumes => None,
+            // `through` has dealt with these, where they give a mask.
+            Mask::Makes | Mask::MasksZeros | Mask::OfInnerLayers | Mask::OfSteps => None,
+        }
+    }
+
+    /// The masks of a layer's first outputs.
+    fn through(&mut self, layer: &mut Layer, inputs: &[MaskId]) -> Result<Vec<MaskId>> {
+        self.calls += 1;
+        if self.calls > MAX_CALLS {
+            let cause = format!("the model comes to over {MAX_CALLS} calls of layers");
+            return Err(inexpressible(cause));
+        }
+        let new = Some(self.calls);
+        if layer.network.is_some() {
+            return self.through_model(layer, inputs);
+        }
+        if layer.mask_rule() == Some(Mask::OfSteps)
+            && let [wrapped, ..] = &mut layer.inner[..]
+        {
+            return Ok(vec![self.through_steps(wrapped, first(inputs), new)?]);
+        }
+        if self.makes_mask(layer) {
+            return Ok(vec![new]);
+        }
+        if inputs.iter().all(Option::is_none) {
+            return Ok(Vec::new());
+        }
+        if let Some(cause) = self.obstacle(layer, inputs) {
+            return Err(inexpressible(cause).at(layer.place()));
+        }
+        if layer.provider == Provider::User || may_change_nothing(layer) {
+            return Ok(vec![new]);
+        }
+        Ok(vec![self.after(layer, inputs, new); leading_outputs(layer)])
     }
 }
 
-impl Upgrader<'_> {
-    pub(super) fn keep_masking(&self, model: &mut Layer) -> Result<()> {
-        let mut tracer = Tracer {
-            version: self.version,
-            purpose: self.purpose,
-            calls: 0,
-            lost: HashSet::new(),
-        };
-        tracer.through_model(model, &[]).map(drop)
-    }
+/// Changes a model of Keras 2 so that masks have the same effect in Keras 3.
+pub fn keep(upgrader: &Upgrader, model: &mut Layer) -> Result<()> {
+    let mut tracer = Tracer {
+        upgrader,
+        calls: 0,
+        lost: HashSet::new(),
+    };
+    tracer.through_model(model, &[]).map(drop)
 }

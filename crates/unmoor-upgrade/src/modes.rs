@@ -1,116 +1,62 @@
-//! Layers that must behave as they did in Keras 2. The Python package has a subclass of each that does.
+//! Keras 2 keeps a `training` argument that a layer was called with, and Keras 3 overrides it.
 
 use itertools::Itertools;
-use serde_json::{Map, Value, json};
-use unmoor_model::{Code, Finding, list_names};
+use unmoor_keras::config::{Layer, Node, Provider, Reference};
+use unmoor_model::Code;
 
-use super::{Purpose, Upgrader, inexpressible, place};
-use crate::is_among;
-use unmoor_keras::config::{Argument, Layer, Provider, json};
-use unmoor_keras::weights::for_each_layer;
+use crate::emulation::emulate_with;
+use crate::upgrader::{Upgrader, inexpressible};
 
-/// The option that such a layer has. It holds the subclass's own options.
-pub const EMULATION: &str = "keras_2";
-
-/// Makes a layer the subclass, and gives that one's own options.
-pub fn emulate(layer: &mut Layer) -> &mut Map<String, Value> {
-    let options = layer.options.entry(EMULATION).or_insert(Value::Null);
-    if !options.is_object() {
-        *options = json!({});
-    }
-    options.as_object_mut().expect("it is an object by now")
-}
-
-/// Whether the layer itself computes something else in training.
+/// Whether the layer itself is known to compute something else in training.
 fn depends_on_mode(layer: &Layer) -> bool {
-    let is_on = |key| {
-        layer
-            .option(key)
-            .and_then(json::number)
-            .is_some_and(|strength| strength > 0.0)
-    };
-    layer.provider == Provider::Layers
-        && ([
-            "rate",
-            "stddev",
-            "dropout",
-            "recurrent_dropout",
-            "drop_path_rate",
-        ]
-        .into_iter()
-        .any(is_on)
-            || layer.class.starts_with("Random")
-            || layer.class == "BatchNormalization" && layer.flag("trainable", true))
+    let entry = layer.entry();
+    entry.is_some_and(|entry| (entry.depends_on_mode)(layer))
 }
 
-const CAN_ALWAYS_TRAIN: &str = "AlphaDropout BatchNormalization Dropout GaussianDropout GaussianNoise \
-    SpatialDropout1D SpatialDropout2D SpatialDropout3D GRU LSTM SimpleRNN MultiHeadAttention";
+fn may_depend_on_mode(layer: &Layer) -> bool {
+    depends_on_mode(layer) || layer.provider == Provider::User
+}
 
-impl Upgrader<'_> {
-    /// Keras 2 keeps a `training` argument that a layer was called with, and Keras 3 overrides it.
-    pub(super) fn keep_modes(&mut self, model: &mut Layer) {
-        for (layer, calls) in model
-            .inner
-            .iter_mut()
-            .zip(model.network.iter().flat_map(|network| &network.nodes))
-        {
-            let modes = calls.iter().map(|call| match call.named.get("training") {
-                Some(Argument::Plain(Value::Bool(mode))) => Some(*mode),
-                _ => None,
-            });
-            let (modes, place) = (modes.unique().collect_vec(), place(layer));
-            let is_affected =
-                |layer: &&Layer| depends_on_mode(layer) || layer.provider == Provider::User;
-            if modes.iter().all(Option::is_none) || !layer.descendants().iter().any(is_affected) {
-                continue;
-            } else if !modes.contains(&Some(true)) {
-                let cause = "it is called with training=False, which Keras 3's fit overrides";
-                self.warn_of_training(
-                    &place,
-                    cause,
-                    "Freeze its BatchNormalization layers before you train.",
-                );
-                continue;
-            }
-            let mut is_possible = modes.len() == 1;
-            for_each_layer(layer, &mut |inner| {
-                is_possible &= !is_affected(&&*inner) || is_among(&inner.class, CAN_ALWAYS_TRAIN);
-                if depends_on_mode(inner) {
-                    emulate(inner).insert("always_trains".into(), true.into());
-                }
-            });
-            if !is_possible {
-                let cause = "it is called with training=True, which Keras 3's predict overrides";
-                self.refusals.push(
-                    Finding {
-                        code: Code::TrainingMode,
-                        ..inexpressible(cause)
-                    }
-                    .at(place),
-                );
-            }
-        }
-        model
-            .inner
-            .iter_mut()
-            .for_each(|inner| self.keep_modes(inner));
+fn can_always_train(layer: &Layer) -> bool {
+    layer.entry().is_some_and(|entry| entry.can_always_train)
+}
+
+fn keep_in_calls(upgrader: &mut Upgrader, layer: &mut Layer, calls: &[Node<Reference>]) {
+    let modes = calls.iter().map(Node::training).unique().collect_vec();
+    if modes.iter().all(Option::is_none) {
+        return;
     }
+    let mut affected = layer.descendants();
+    affected.retain(|layer| may_depend_on_mode(layer));
+    if affected.is_empty() {
+        return;
+    }
+    if !modes.contains(&Some(true)) {
+        let cause = "it is called with training=False, which Keras 3's fit overrides";
+        let advice = "Freeze its BatchNormalization layers before you train.";
+        upgrader.warn_of_training(&layer.place(), cause, advice);
+    } else if modes.len() == 1 && affected.into_iter().all(can_always_train) {
+        layer.for_each(&mut |inner| {
+            if depends_on_mode(inner) {
+                emulate_with(inner, "always_trains", true);
+            }
+        });
+    } else {
+        let cause = "it is called with training=True, which Keras 3's predict overrides";
+        let mut refusal = inexpressible(cause).at(layer.place());
+        refusal.code = Code::TrainingMode;
+        upgrader.refusals.push(refusal);
+    }
+}
 
-    pub(super) fn warn_of_emulation(&mut self, model: &Layer) {
-        let emulated = model
-            .descendants()
-            .into_iter()
-            .filter(|layer| layer.option(EMULATION).is_some())
-            .collect_vec();
-        if !emulated.is_empty() && matches!(self.purpose, Purpose::File) {
-            let cause = "Keras 3 would compute something else here, so the file names unmoor's subclass of this layer";
-            let finding = Finding::new(
-                Code::NeedsUnmoor,
-                cause,
-                "Load the file with unmoor.load_model.",
-            );
-            self.warnings
-                .push(finding.at(list_names(emulated.into_iter().map(place))));
+/// Makes the layers that a model calls with `training=True` train whenever they run.
+pub fn keep(upgrader: &mut Upgrader, model: &mut Layer) {
+    if let Some(network) = &model.network {
+        for (layer, calls) in model.inner.iter_mut().zip(&network.nodes) {
+            keep_in_calls(upgrader, layer, calls);
         }
+    }
+    for inner in &mut model.inner {
+        keep(upgrader, inner);
     }
 }

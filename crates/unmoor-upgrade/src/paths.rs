@@ -1,15 +1,19 @@
 //! The paths at which Keras 3 looks for weights.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 
 use itertools::Itertools;
 use unmoor_graph::Tensor;
+use unmoor_keras::config::{CustomWeights, Layer, Named, Numbering, Provider, misfit, same_path};
+use unmoor_keras::layers::{Attribute, Extras, Holds};
 use unmoor_model::{Code, Finding};
 
-use super::{KERAS_3, Purpose, Upgrader, place};
-use crate::{Result, is_among};
-use unmoor_keras::config::{Layer, Provider, Unnamed};
-use unmoor_keras::weights::{Named, misfit, same_path, slots, snake_case};
+use crate::objects::allowed_name;
+use crate::upgrader::Upgrader;
+use crate::{KERAS_3, Result};
+
+/// How the attributes start under which a model keeps what only training needs.
+const OF_TRAINING: [&str; 3] = ["optimizer/", "metrics/", "compiled_"];
 
 struct Placer<'a> {
     is_live: bool,
@@ -20,77 +24,57 @@ struct Placer<'a> {
 }
 
 impl Placer<'_> {
-    fn custom(&mut self, layer: &Layer, prefix: &str) -> Result<()> {
-        match &layer.unnamed {
-            Unnamed::Below(old) => {
-                let below = self
-                    .stored
-                    .range(old.clone()..)
-                    .take_while(|(path, _)| path.starts_with(old));
-                for (_, &(path, array)) in below {
-                    let rest = path.split('/').skip(old.matches('/').count()).join("/");
-                    let of_training = ["optimizer/", "metrics/", "compiled_"]
-                        .iter()
-                        .any(|start| rest.starts_with(start));
-                    if !of_training {
-                        let rest = rest.replace("_layer_checkpoint_dependencies", "layers");
-                        self.arrays.push((format!("{prefix}{rest}"), array.clone()));
-                    }
-                }
+    /// Moves all arrays below one path to another.
+    fn custom_below(&mut self, old: &str, prefix: &str) {
+        let later = self.stored.range(old.to_owned()..);
+        for (_, &(path, array)) in later.take_while(|(path, _)| path.starts_with(old)) {
+            let rest = path.split('/').skip(old.matches('/').count()).join("/");
+            if !OF_TRAINING.iter().any(|start| rest.starts_with(start)) {
+                let rest = rest.replace(Numbering::OLD_LAYERS, "layers");
+                self.arrays.push((format!("{prefix}{rest}"), array.clone()));
             }
-            Unnamed::Listed(list) => {
-                let scopes = list.iter().map(|(name, _)| name.rsplit('/').nth(1));
-                if !self.is_live && scopes.flatten().any(|scope| scope != layer.name) {
-                    let cause =
-                        "it holds layers, and an HDF5 file does not say under which attributes";
-                    let advice = "Give its class to unmoor.load_model in custom_objects, and save the result.";
-                    return Err(Finding::new(Code::CustomCode, cause, advice));
-                }
-                let group = if self.is_live { "@" } else { "vars" };
-                self.arrays.extend(
-                    list.iter()
-                        .enumerate()
-                        .map(|(at, (_, array))| (format!("{prefix}{group}/{at}"), array.clone())),
-                );
-            }
+        }
+    }
+
+    fn custom_listed(&mut self, layer: &Layer, list: &Named, prefix: &str) -> Result<()> {
+        let mut scopes = list.iter().filter_map(|(name, _)| name.rsplit('/').nth(1));
+        if !self.is_live && scopes.any(|scope| scope != layer.name) {
+            let cause = "it holds layers, and an HDF5 file does not say under which attributes";
+            let advice =
+                "Give its class to unmoor.load_model in custom_objects, and save the result.";
+            return Err(Finding::new(Code::CustomCode, cause, advice));
+        }
+        let group = if self.is_live { "@" } else { "vars" };
+        for (at, (_, array)) in list.iter().enumerate() {
+            let path = format!("{prefix}{group}/{at}");
+            self.arrays.push((path, array.clone()));
         }
         Ok(())
     }
 
     fn own(&mut self, layer: &Layer, prefix: &str) -> Result<()> {
-        let (weights, mut counts) = (layer.weights.as_ref().ok(), HashMap::new());
-        for slot in slots(layer, KERAS_3) {
-            let holder = match slot.name.split_once('/') {
-                Some((part, _)) if layer.class == "MultiHeadAttention" && part == "gate" => {
-                    "_gate_dense/".into()
-                }
-                Some((part, _)) if layer.class == "MultiHeadAttention" => format!("{part}_dense/"),
-                Some((part, _)) => format!("_{part}_dense/"),
-                None if is_among(layer.family().0, "LSTM GRU SimpleRNN ConvLSTM") => "cell/".into(),
-                None => String::new(),
-            };
-            let at = counts
-                .entry(holder.clone())
-                .and_modify(|count| *count += 1)
-                .or_insert(0);
-            let array = weights
-                .and_then(|all| all.get(&slot.name))
-                .ok_or_else(|| misfit(format!("the file has no {} for it", slot.name)))?;
-            self.arrays
-                .push((format!("{prefix}{holder}vars/{at}"), array.clone()));
+        if layer.provider == Provider::User {
+            match &layer.custom_weights {
+                CustomWeights::Below(old) => self.custom_below(old, prefix),
+                CustomWeights::Listed(list) => self.custom_listed(layer, list, prefix)?,
+            }
+            return Ok(());
         }
-        if let Some(idf) = weights.and_then(|all| all.get("idf_weights")) {
-            let holders =
-                ["", "_lookup_layer/"]
-                    .into_iter()
-                    .take(if layer.class == "TextVectorization" {
-                        2
-                    } else {
-                        1
-                    });
-            self.arrays.extend(
-                holders.map(|holder| (format!("{prefix}{holder}vars/idf_weights"), idf.clone())),
-            );
+        let mut add = |path: &str, array: &Tensor| {
+            self.arrays.push((format!("{prefix}{path}"), array.clone()));
+        };
+        for slot in layer.slots(KERAS_3) {
+            let Some(array) = layer.weight(&slot.name) else {
+                return Err(misfit(format!("the file has no {} for it", slot.name)));
+            };
+            add(&slot.path, array);
+        }
+        if let Some(idf) = layer.weight("idf_weights") {
+            add("vars/idf_weights", idf);
+            if let Some(Extras::VocabularyAndCopy(inner)) = layer.entry().map(|entry| entry.extras)
+            {
+                add(&format!("{inner}/vars/idf_weights"), idf);
+            }
         }
         Ok(())
     }
@@ -99,69 +83,41 @@ impl Placer<'_> {
         if layer.shared_id.is_some_and(|id| !self.met.insert(id)) {
             return Ok(());
         }
-        let placed = if layer.provider == Provider::User {
-            self.custom(layer, prefix)
-        } else {
-            self.own(layer, prefix)
-        };
-        placed.map_err(|fault| fault.at(place(layer)))?;
-        let mut counts = HashMap::new();
-        for (at, inner) in layer
-            .inner
-            .iter()
-            .enumerate()
-            .filter(|(_, inner)| inner.provider != Provider::KerasOps)
-        {
-            let mut numbered = |list: &str| {
-                let name = snake_case(&inner.class);
-                match counts
-                    .entry(name.clone())
-                    .and_modify(|count| *count += 1)
-                    .or_insert(0)
-                {
-                    0 => format!("{list}/{name}"),
-                    count => format!("{list}/{name}_{count}"),
-                }
+        let placed = self.own(layer, prefix);
+        placed.map_err(|fault| fault.at(layer.place()))?;
+        let holds = layer.holds();
+        let is_by_name = self.is_live && holds == Holds::Graph;
+        let mut numbering = Numbering::default();
+        for (at, inner) in layer.inner.iter().enumerate() {
+            if inner.provider == Provider::KerasOps {
+                continue;
+            }
+            let step = match holds.attribute(at) {
+                Attribute::Own(name) => name.to_owned(),
+                Attribute::List(_) if is_by_name => format!("@{}", allowed_name(&inner.name)),
+                Attribute::List(list) => format!("{list}/{}", numbering.take(&inner.class)),
             };
-            let attribute = match &*layer.class {
-                "Functional" if self.is_live => format!("@{}", inner.name.replace('/', "_")),
-                "Functional" | "Sequential" | "Pipeline" => numbered("layers"),
-                "StackedRNNCells" => numbered("cells"),
-                "Bidirectional" => if at == 0 {
-                    "forward_layer"
-                } else {
-                    "backward_layer"
-                }
-                .into(),
-                "RNN" => "cell".into(),
-                _ => "layer".into(),
-            };
-            self.place(inner, &format!("{prefix}{attribute}/"))?;
+            self.place(inner, &format!("{prefix}{step}/"))?;
         }
         Ok(())
     }
 }
 
-impl Upgrader<'_> {
-    /// The weights under the paths at which Keras looks for them. For the Python package, `@NAME` is a layer
-    /// by its name, and `@/N` is a weight by its position among all that a layer holds.
-    pub(super) fn place_arrays(
-        &self,
-        model: &Layer,
-        stored: &BTreeMap<String, Tensor>,
-    ) -> Result<Named> {
-        let stored = stored
-            .iter()
-            .map(|(path, array)| (same_path(path), (&**path, array)))
-            .collect();
-        let is_live = matches!(self.purpose, Purpose::Live(_));
-        let mut placer = Placer {
-            is_live,
-            stored,
-            met: HashSet::new(),
-            arrays: Vec::new(),
-        };
-        placer.place(model, "")?;
-        Ok(placer.arrays)
-    }
+/// The weights under the paths at which Keras looks for them. For the Python package, `@NAME` is a
+/// layer by its name, and `@/N` is a weight by its position among all that a layer holds.
+pub fn place_arrays(
+    upgrader: &Upgrader,
+    model: &Layer,
+    stored: &BTreeMap<String, Tensor>,
+) -> Result<Named> {
+    let stored = stored.iter();
+    let stored = stored.map(|(path, array)| (same_path(path), (&**path, array)));
+    let mut placer = Placer {
+        is_live: !upgrader.writes_file(),
+        stored: stored.collect(),
+        met: HashSet::new(),
+        arrays: Vec::new(),
+    };
+    placer.place(model, "")?;
+    Ok(placer.arrays)
 }

@@ -3,70 +3,68 @@
 use itertools::Itertools;
 use unmoor_model::{Expr, Finding, Padding, Sliding};
 
+use super::Formula::One;
 use super::activation::activated;
 use super::basic::size_or_any;
+use super::layout::{Layout, densely, sliding};
+use super::slots::kernel_and_bias;
+use super::{Adjustment, Call, Entry, Keras3, Replacement, Slots};
 use crate::Result;
-use crate::import::Call;
 
-/// Where a layer's images have their channels.
-#[derive(Clone, Copy)]
-pub struct Layout {
-    /// The number of spatial axes.
-    pub axes: usize,
-    pub is_first: bool,
-}
+/// The options of every convolution.
+pub const WINDOW: &[&str] = &[
+    "kernel_size",
+    "strides",
+    "padding",
+    "data_format",
+    "dilation_rate",
+    "activation",
+    "use_bias",
+];
 
-impl Layout {
-    pub fn of(c: &Call) -> Result<Self> {
-        let is_first = match c.text("data_format", "channels_last")? {
-            "channels_first" => true,
-            "channels_last" => false,
-            _ => return Err(c.invalid("data_format")),
-        };
-        Ok(Self {
-            axes: Some(c.layer.family().1)
-                .filter(|&axes| axes > 0)
-                .unwrap_or(2),
-            is_first,
-        })
-    }
-
-    /// The spatial axes of a batch of images.
-    pub fn spatial(self) -> Vec<i64> {
-        (0..self.axes as i64)
-            .map(|axis| axis + 1 + i64::from(self.is_first))
-            .collect()
-    }
-
-    /// Brings the channels first.
-    pub fn first(self, x: Expr) -> Expr {
-        let x = x.with_rank(self.axes + 2);
-        if self.is_first { x } else { x.move_axis(-1, 1) }
-    }
-
-    /// Undoes [`first`](Self::first).
-    pub fn restore(self, x: Expr) -> Expr {
-        if self.is_first { x } else { x.move_axis(1, -1) }
-    }
-}
-
-/// How the layer's window, of this size, slides.
-pub fn sliding(c: &Call, size: &[i64], strides: Vec<i64>) -> Result<Sliding> {
-    let dilations = c.sizes("dilation_rate", size.len(), Some(1))?;
-    let reach = |axis: usize| (size[axis] - 1) * dilations[axis];
-    let padding = match &*c.text("padding", "valid")?.to_lowercase() {
-        "valid" => Padding::Valid,
-        "same" => Padding::Same,
-        "causal" if size.len() == 1 => Padding::Explicit(vec![[reach(0), 0]]),
-        "full" => Padding::Explicit((0..size.len()).map(|axis| [reach(axis); 2]).collect()),
-        _ => return Err(c.invalid("padding")),
-    };
-    Ok(Sliding {
-        strides,
-        dilations,
-        padding,
-    })
-}
+// Keras 2 lets all of them take `groups`, and only the plain ones make anything of it.
+pub const ENTRIES: &[&Entry] = &[
+    &Entry {
+        classes: &["Conv1D", "Conv2D", "Conv3D"],
+        options: &[WINDOW, &["filters", "groups"]],
+        weights: kernel_and_bias,
+        formula: One(plain),
+        ..Entry::PLAIN
+    },
+    &Entry {
+        classes: &["Conv1DTranspose", "Conv2DTranspose", "Conv3DTranspose"],
+        options: &[WINDOW, &["filters", "output_padding"]],
+        unread_options: &["groups"],
+        weights: kernel_and_bias,
+        formula: One(transposed),
+        ..Entry::PLAIN
+    },
+    &Entry {
+        classes: &["DepthwiseConv1D", "DepthwiseConv2D"],
+        options: &[WINDOW, &["depth_multiplier"]],
+        unread_options: &["groups"],
+        weights: kernel_and_bias,
+        formula: One(depthwise),
+        keras_3: Keras3::Adjusted(Adjustment::ForgetKernel),
+        ..Entry::PLAIN
+    },
+    &Entry {
+        classes: &["SeparableConv1D", "SeparableConv2D"],
+        options: &[WINDOW, &["filters", "depth_multiplier"]],
+        unread_options: &["groups"],
+        weights: separable_weights,
+        formula: One(separable),
+        keras_3: Keras3::Adjusted(Adjustment::ForgetKernel),
+        ..Entry::PLAIN
+    },
+    &Entry {
+        classes: &["LocallyConnected1D", "LocallyConnected2D"],
+        weights: kernel_and_bias,
+        formula: One(locally_connected),
+        keras_3: Keras3::Replaced(Replacement::Patches),
+        ..Entry::PLAIN
+    },
+];
 
 /// What all convolutions have.
 pub struct Convolution<'c, 'a, 'b> {
@@ -89,35 +87,61 @@ impl<'c, 'a, 'b> Convolution<'c, 'a, 'b> {
         })
     }
 
-    /// A kernel whose last two axes have these sizes, with those axes swapped and brought first.
-    pub fn kernel(&self, name: &str, channels: [i64; 2]) -> Result<Expr<'b>> {
-        Ok(swapped_first(
-            self.c.weight(name, &[&self.size[..], &channels].concat())?,
-        ))
+    /// The shape of a kernel whose last two axes have these sizes.
+    fn kernel_shape(&self, channels: [i64; 2]) -> Vec<i64> {
+        [&self.size[..], &channels].concat()
     }
 
-    /// Runs `convolve` on channels-first images, with any further batch axes merged into one, and finishes.
+    /// Such a kernel, with those axes swapped and brought first.
+    pub fn kernel(&self, name: &str, channels: [i64; 2]) -> Result<Expr<'b>> {
+        let kernel = self.c.weight(name, &self.kernel_shape(channels))?;
+        Ok(swapped_first(kernel))
+    }
+
+    /// Runs `convolve` on channels-first images, with any further batch axes merged into one. Then
+    /// adds the bias and applies the activation.
     fn around(&self, convolve: impl FnOnce(Expr<'b>) -> Result<Expr<'b>>) -> Result<Expr<'b>> {
-        let (c, x) = (self.c, self.c.float()?);
+        let c = self.c;
+        let x = c.float()?;
         let batch_axes = x.known_rank()? as i64 - self.layout.axes as i64 - 1;
-        let images = if batch_axes > 1 {
-            x.reshape_as(&[c.b.int(-1), x.sizes(batch_axes, i64::MAX)])
-        } else {
-            x
-        };
-        let y = convolve(self.layout.first(images))?;
-        let bias = c.weight_if("use_bias", "bias", &[size_or_any(y, 1)])?;
-        let y = self
-            .layout
-            .restore(bias.map_or(y, |bias| y + bias.trailing_axes(self.layout.axes)));
-        activated(
-            c,
-            if batch_axes > 1 {
-                y.reshape_as(&[x.sizes(0, batch_axes), y.sizes(1, i64::MAX)])
-            } else {
-                y
-            },
-        )
+        let mut images = x;
+        if batch_axes > 1 {
+            images = x.reshape_as(&[c.b.int(-1), x.sizes(batch_axes, i64::MAX)]);
+        }
+        let mut y = convolve(self.layout.first(images))?;
+        if let Some(bias) = c.weight_if("use_bias", "bias", &[size_or_any(y, 1)])? {
+            y = y + bias.trailing_axes(self.layout.axes);
+        }
+        y = self.layout.restore(y);
+        if batch_axes > 1 {
+            y = y.reshape_as(&[x.sizes(0, batch_axes), y.sizes(1, i64::MAX)]);
+        }
+        activated(c, y)
+    }
+
+    /// Convolves each channel on its own. Gives the result and its number of channels.
+    fn each_channel(&self, x: Expr<'b>, name: &str) -> Result<(Expr<'b>, i64)> {
+        let multiplier = self.c.size_or("depth_multiplier", 1)?;
+        let shape = self.kernel_shape([size_or_any(x, 1), multiplier]);
+        let kernel = self.c.weight(name, &shape)?;
+        let groups = size_or_any(kernel, -2);
+        let channels = groups * multiplier;
+        let kernel = kernel.reshape_to(&self.kernel_shape([1, channels]));
+        let y = x.conv(swapped_first(kernel), groups, &self.sliding)?;
+        Ok((y, channels))
+    }
+
+    /// How far a transposed convolution's result goes past the stride times its input's size.
+    fn overhang(&self, axis: usize, output_padding: Option<i64>) -> Result<i64> {
+        let stride = self.sliding.strides[axis];
+        let reach = (self.size[axis] - 1) * self.sliding.dilations[axis] + 1;
+        Ok(match (&self.sliding.padding, output_padding) {
+            (Padding::Valid, None) => (reach - stride).max(0),
+            (Padding::Valid, Some(extra)) => reach + extra - stride,
+            (Padding::Same, None) => 0,
+            (Padding::Same, Some(extra)) => reach % 2 + extra - stride,
+            _ => return Err(self.c.invalid("padding")),
+        })
     }
 }
 
@@ -126,133 +150,87 @@ fn swapped_first(kernel: Expr) -> Expr {
     kernel.transpose(&[axes + 1, axes].into_iter().chain(0..axes).collect_vec())
 }
 
-pub fn plain<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
-    let (conv, groups) = (Convolution::of(c)?, c.sizes("groups", 1, Some(1))?[0]);
+fn plain<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    let conv = Convolution::of(c)?;
+    let groups = c.size_or("groups", 1)?;
     conv.around(|x| {
         let channels = x.known_size(1).map_or(-1, |channels| channels / groups);
-        x.conv(
-            conv.kernel("kernel", [channels, c.size("filters")?])?,
-            groups,
-            &conv.sliding,
-        )
+        let kernel = conv.kernel("kernel", [channels, c.size("filters")?])?;
+        x.conv(kernel, groups, &conv.sliding)
     })
 }
 
-/// DepthwiseConv and SeparableConv. Keras 2 lets both take `groups`, and makes nothing of it.
-pub fn depthwise<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
-    let (conv, multiplier) = (
-        Convolution::of(c.ignoring("groups"))?,
-        c.sizes("depth_multiplier", 1, Some(1))?[0],
-    );
-    let (is_separable, ones) = (
-        c.layer.family().0 == "SeparableConv",
-        vec![1; conv.layout.axes],
-    );
+fn depthwise<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    let conv = Convolution::of(c)?;
+    conv.around(|x| Ok(conv.each_channel(x, "kernel")?.0))
+}
+
+fn separable_weights(slots: &mut Slots) {
+    slots.add("depthwise_kernel");
+    slots.add("pointwise_kernel");
+    slots.add_unless_off("use_bias", "bias");
+}
+
+fn separable<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    let conv = Convolution::of(c)?;
+    let axes = conv.layout.axes;
     conv.around(|x| {
-        let name = if is_separable {
-            "depthwise_kernel"
-        } else {
-            "kernel"
-        };
-        let kernel = c.weight(
-            name,
-            &[&conv.size[..], &[size_or_any(x, 1), multiplier]].concat(),
-        )?;
-        let groups = size_or_any(kernel, -2);
-        let kernel = kernel.reshape_to(&[&conv.size[..], &[1, groups * multiplier]].concat());
-        let y = x.conv(swapped_first(kernel), groups, &conv.sliding)?;
-        if !is_separable {
-            return Ok(y);
-        }
-        let pointwise = c.weight(
-            "pointwise_kernel",
-            &[&ones[..], &[groups * multiplier, c.size("filters")?]].concat(),
-        )?;
-        y.conv(
-            swapped_first(pointwise),
-            1,
-            &Sliding {
-                strides: ones.clone(),
-                dilations: ones.clone(),
-                padding: Padding::Valid,
-            },
-        )
+        let (y, channels) = conv.each_channel(x, "depthwise_kernel")?;
+        let shape = [vec![1; axes], vec![channels, c.size("filters")?]].concat();
+        let pointwise = c.weight("pointwise_kernel", &shape)?;
+        y.conv(swapped_first(pointwise), 1, &densely(axes, Padding::Valid))
     })
 }
 
-pub fn transposed<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
-    let conv = Convolution::of(c.ignoring("groups"))?;
-    let extra = c.ints("output_padding")?.map(|extra| {
-        if extra.len() == 1 {
-            extra.repeat(conv.layout.axes)
-        } else {
-            extra
-        }
-    });
-    if extra
-        .as_ref()
-        .is_some_and(|extra| extra.len() != conv.layout.axes)
-    {
-        return Err(c.invalid("output_padding"));
-    }
+fn transposed<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    let conv = Convolution::of(c)?;
+    let axes = conv.layout.axes;
+    let output_padding = match c.ints("output_padding")?.as_deref() {
+        None => vec![None; axes],
+        Some(&[all]) => vec![Some(all); axes],
+        Some(each) if each.len() == axes => each.iter().copied().map(Some).collect(),
+        Some(_) => return Err(c.invalid("output_padding")),
+    };
     conv.around(|x| {
-        let size = |axis: usize| {
-            let (stride, reach) = (
-                conv.sliding.strides[axis],
-                (conv.size[axis] - 1) * conv.sliding.dilations[axis] + 1,
-            );
-            let beyond = match (
-                &conv.sliding.padding,
-                extra.as_ref().map(|extra| extra[axis]),
-            ) {
-                (Padding::Valid, None) => (reach - stride).max(0),
-                (Padding::Valid, Some(extra)) => reach + extra - stride,
-                (Padding::Same, None) => 0,
-                (Padding::Same, Some(extra)) => reach % 2 + extra - stride,
-                _ => return Err(c.invalid("padding")),
-            };
-            Ok(x.size(axis as i64 + 2) * stride + beyond)
-        };
-        let sizes: Vec<_> = (0..conv.layout.axes).map(size).try_collect()?;
-        x.conv_transpose(
-            conv.kernel("kernel", [c.size("filters")?, size_or_any(x, 1)])?,
-            1,
-            &conv.sliding,
-            &sizes,
-        )
+        let mut sizes = Vec::new();
+        for (axis, extra) in output_padding.into_iter().enumerate() {
+            let overhang = conv.overhang(axis, extra)?;
+            sizes.push(x.size(axis as i64 + 2) * conv.sliding.strides[axis] + overhang);
+        }
+        let kernel = conv.kernel("kernel", [c.size("filters")?, size_or_any(x, 1)])?;
+        x.conv_transpose(kernel, 1, &conv.sliding, &sizes)
     })
 }
 
 /// A convolution with a kernel of its own at each position.
-pub fn locally_connected<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
-    let (conv, filters) = (Convolution::of(c)?, c.size("filters")?);
-    if c.sizes("implementation", 1, Some(1))? != [1] {
+fn locally_connected<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    let conv = Convolution::of(c)?;
+    let filters = c.size("filters")?;
+    if c.size_or("implementation", 1)? != 1 {
         return Err(c.invalid("implementation"));
     }
-    let (Layout { axes, is_first }, x) = (conv.layout, conv.layout.first(c.float()?));
-    let patches = c.b.stack(
-        &x.shifted_views(&conv.size, &conv.sliding, 0.0)?,
-        if is_first { 2 } else { 1 },
-    );
-    let sizes = (0..axes as i64 + 2)
-        .map(|axis| patches.known_size(axis + 1))
-        .collect::<Option<Vec<_>>>();
-    let sizes = sizes.ok_or_else(|| Finding::invalid("the size of the input must be fixed"))?;
-    let (features, positions) = (sizes[0] * sizes[1], sizes[2..].iter().product());
+    let Layout { axes, is_first } = conv.layout;
+    let x = conv.layout.first(c.float()?);
+    let views = x.shifted_views(&conv.size, &conv.sliding, 0.0)?;
+    let patches = c.b.stack(&views, if is_first { 2 } else { 1 });
+    let sizes = (1..axes as i64 + 3).map(|axis| patches.known_size(axis));
+    let Some(sizes) = sizes.collect::<Option<Vec<_>>>() else {
+        return Err(Finding::invalid("the size of the input must be fixed"));
+    };
+    let features = sizes[0] * sizes[1];
+    let positions = sizes[2..].iter().product();
     let kernel = c.weight("kernel", &[positions, features, filters])?;
-    let y = patches
-        .reshape_as(&[x.size(0), c.b.ints(&[features, positions])])
-        .transpose(&[2, 0, 1])
-        .matmul(kernel);
+    let rows = patches.reshape_as(&[x.size(0), c.b.ints(&[features, positions])]);
+    let products = rows.transpose(&[2, 0, 1]).matmul(kernel);
     let shape = [&sizes[2..], &[filters]].concat();
-    let mut y = y
-        .transpose(&[1, 0, 2])
-        .reshape_as(&[x.size(0), c.b.ints(&shape)]);
-    y = if is_first { y.move_axis(-1, 1) } else { y };
+    let mut y = products.transpose(&[1, 0, 2]);
+    y = y.reshape_as(&[x.size(0), c.b.ints(&shape)]);
+    if is_first {
+        y = y.move_axis(-1, 1);
+    }
     // For channels first, Keras gives the bias the other shape without moving its elements.
-    let bias = c.weight_if("use_bias", "bias", &shape)?;
-    activated(
-        c,
-        bias.map_or(y, |bias| y + bias.reshape(y.sizes(1, i64::MAX))),
-    )
+    if let Some(bias) = c.weight_if("use_bias", "bias", &shape)? {
+        y = y + bias.reshape(y.sizes(1, i64::MAX));
+    }
+    activated(c, y)
 }

@@ -4,12 +4,51 @@ use unmoor_graph::DType;
 use unmoor_model::ops::{Coordinates, Reduction};
 use unmoor_model::{Expr, Resizing};
 
-use super::basic::stays_random;
-use super::convolution::Layout;
+use super::Formula::One;
+use super::layout::Layout;
+use super::noise::stays_random;
 use super::reshaping::repeated;
+use super::{Adjustment, Call, Entry, Keras3};
 use crate::Result;
-use crate::import::Call;
 use crate::version::Version;
+
+pub const ENTRIES: &[&Entry] = &[
+    &Entry {
+        classes: &["UpSampling1D", "UpSampling2D", "UpSampling3D"],
+        options: &[&["size", "data_format", "interpolation"]],
+        formula: One(up_sampling),
+        keras_3: Keras3::Adjusted(Adjustment::KeepSampling),
+        ..Entry::PLAIN
+    },
+    &Entry {
+        classes: &["Resizing"],
+        options: &[&["height", "width", "interpolation", "crop_to_aspect_ratio"]],
+        unread_options: &["fill_mode"],
+        formula: One(resizing),
+        keras_3: Keras3::Adjusted(Adjustment::CastInput),
+        ..Entry::PLAIN
+    },
+    &Entry {
+        classes: &["CenterCrop"],
+        options: &[&["height", "width"]],
+        formula: One(centre_crop),
+        ..Entry::PLAIN
+    },
+    &Entry {
+        classes: &["RandomCrop"],
+        options: &[&["height", "width", "seed"]],
+        formula: One(random_crop),
+        depends_on_mode: |_| true,
+        keras_3: Keras3::Adjusted(Adjustment::KeepScaling),
+        ..Entry::PLAIN
+    },
+    &Entry {
+        classes: &["AutoContrast"],
+        formula: One(auto_contrast),
+        keras_3: Keras3::New,
+        ..Entry::PLAIN
+    },
+];
 
 /// `tf.image.resize` of channels-last images. `None` for an unknown method.
 pub fn resized<'b>(x: Expr<'b>, size: Expr<'b>, method: &str, antialias: bool) -> Option<Expr<'b>> {
@@ -40,65 +79,64 @@ fn on_images<'b>(
     c: &Call<'_, 'b>,
     change: impl FnOnce(Expr<'b>) -> Result<Expr<'b>>,
 ) -> Result<Expr<'b>> {
-    let (x, is_first) = (
-        c.ignoring("bounding_box_format").float()?,
-        Layout::of(c)?.is_first,
-    );
+    c.ignore(&["bounding_box_format"]);
+    let x = c.float()?;
     let is_single = x.rank() == Some(3);
     let batch = if is_single {
         x.unsqueeze(&[0])
     } else {
         x.with_rank(4)
     };
-    let y = if is_first {
+    let y = if Layout::of(c)?.is_first {
         change(batch.move_axis(1, 3))?.move_axis(3, 1)
     } else {
         change(batch)?
-    }
-    .cast(c.dtype);
+    };
+    let y = y.cast(c.dtype);
     Ok(if is_single { y.squeeze(&[0]) } else { y })
 }
 
-pub fn up_sampling<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
+/// Whether UpSampling2D samples as TensorFlow 1 does, from the corners of pixels.
+pub fn has_old_sampling(version: Version) -> bool {
+    version < Version(2, 3)
+}
+
+fn up_sampling<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let layout = Layout::of(c)?;
-    let (factors, method) = (
-        c.sizes("size", layout.axes, Some(2))?,
-        c.text("interpolation", "nearest")?,
-    );
+    let factors = c.sizes("size", layout.axes, Some(2))?;
+    let method = c.text("interpolation", "nearest")?;
     if layout.axes != 2 {
-        return Ok(layout
-            .spatial()
-            .into_iter()
-            .zip(factors)
-            .fold(c.x()?, |x, (axis, times)| repeated(x, axis, times)));
+        let mut x = c.x()?;
+        for (axis, times) in layout.spatial().into_iter().zip(factors) {
+            x = repeated(x, axis, times);
+        }
+        return Ok(x);
     }
     if c.version.is_keras_3() && rounds(c.x()?, method) {
         return Err(c.unsupported(ROUNDS));
     }
     on_images(c, |x| {
         let size = c.b.sizes(&[x.size(1) * factors[0], x.size(2) * factors[1]]);
-        // Up to 2.2, Keras resized as TensorFlow 1 does.
-        let (is_old, old) = (
-            c.version < Version(2, 3),
-            Resizing::new(x, size, Coordinates::Asymmetric),
-        );
+        let old = Resizing::new(x, size, Coordinates::Asymmetric);
         match method {
-            "nearest" if is_old => Ok(old.nearest()),
-            "bilinear" if is_old => Ok(old.bilinear()),
+            "nearest" if has_old_sampling(c.version) => Ok(old.nearest()),
+            "bilinear" if has_old_sampling(c.version) => Ok(old.bilinear()),
             _ => resized(x, size, method, false).ok_or_else(|| c.invalid("interpolation")),
         }
     })
 }
 
 /// The middle of images.
-fn middle<'b>(x: Expr<'b>, size: [Expr<'b>; 2]) -> Expr<'b> {
-    [1, 2].into_iter().zip(size).fold(x, |x, (axis, size)| {
+fn middle<'b>(mut x: Expr<'b>, size: [Expr<'b>; 2]) -> Expr<'b> {
+    for (axis, size) in (1..).zip(size) {
         let start = (x.size(axis) - size) / 2;
-        x.slice(axis, start, start + size)
-    })
+        x = x.slice(axis, start, start + size);
+    }
+    x
 }
 
-/// The height that goes with the images' width, and the width that goes with their height, in a target's proportions.
+/// In a target's proportions, the height that goes with the images' width, and the width that
+/// goes with their height.
 fn in_proportion(x: Expr, [height, width]: [i64; 2]) -> [Expr; 2] {
     [x.size(2) * height / width, x.size(1) * width / height]
 }
@@ -108,84 +146,82 @@ fn cropped_to_proportion(x: Expr, target: [i64; 2]) -> Expr {
     middle(x, [height.clamp(1, x.size(1)), width.clamp(1, x.size(2))])
 }
 
-pub fn resizing<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
-    let (target, fill) = (
-        [c.size("height")?, c.size("width")?],
-        c.ignoring("fill_mode").number("fill_value", 0.0)?,
-    );
+/// The height and the width that the layer is to give.
+fn target(c: &Call) -> Result<[i64; 2]> {
+    Ok([c.size("height")?, c.size("width")?])
+}
+
+fn resizing<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    let target = target(c)?;
+    let fill = c.number("fill_value", 0.0)?;
     on_images(c, |mut x| {
         if c.flag("crop_to_aspect_ratio", false) {
             x = cropped_to_proportion(x, target);
         } else if c.flag("pad_to_aspect_ratio", false) {
-            for (axis, size) in [1, 2].into_iter().zip(in_proportion(x, target)) {
+            for (axis, size) in (1..).zip(in_proportion(x, target)) {
                 let margin = (size - x.size(axis)).max(0) / 2;
                 x = x.pad_axis(axis, margin, margin, Some(c.b.scalar(c.dtype, fill)));
             }
         }
         let method = c.text("interpolation", "bilinear")?;
-        resized(x, c.b.ints(&target), method, c.flag("antialias", false))
-            .ok_or_else(|| c.invalid("interpolation"))
+        let y = resized(x, c.b.ints(&target), method, c.flag("antialias", false));
+        y.ok_or_else(|| c.invalid("interpolation"))
     })
 }
 
-/// CenterCrop, and RandomCrop at inference.
-pub fn centre_crop<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
-    let (target, is_random) = (
-        [c.size("height")?, c.size("width")?],
-        c.layer.class == "RandomCrop",
-    );
-    if is_random && c.training {
+/// The largest middle part in the target's proportions, scaled to its size.
+fn scaled_middle<'b>(c: &Call<'_, 'b>, x: Expr<'b>, target: [i64; 2]) -> Expr<'b> {
+    let cropped = cropped_to_proportion(x, target);
+    let resizing = Resizing::new(cropped, c.b.ints(&target), Coordinates::HalfPixel);
+    resizing.bilinear().cast(c.dtype)
+}
+
+/// The middle of images that are large enough. Smaller ones are scaled.
+fn cropped_or_scaled<'b>(c: &Call<'_, 'b>, x: Expr<'b>, target: [i64; 2]) -> Expr<'b> {
+    let [height, width] = target.map(|size| c.b.int(size));
+    let fits = x.size(1).greater_equal(height) & x.size(2).greater_equal(width);
+    let results = c.b.branch(fits, |fits| {
+        if fits {
+            vec![middle(x, [height, width])]
+        } else {
+            vec![scaled_middle(c, x, target)]
+        }
+    });
+    results[0].reshape_as(&[x.size(0), height, width, x.size(3)])
+}
+
+fn centre_crop<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    let target = target(c)?;
+    on_images(c, |x| Ok(cropped_or_scaled(c, x, target)))
+}
+
+fn random_crop<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    let target = target(c)?;
+    if c.training {
         return Err(stays_random());
     }
     on_images(c, |x| {
-        let size = target.map(|size| c.b.int(size));
-        let scaled = || {
-            Resizing::new(
-                cropped_to_proportion(x, target),
-                c.b.ints(&target),
-                Coordinates::HalfPixel,
-            )
-            .bilinear()
-            .cast(c.dtype)
-        };
-        // Keras 2's RandomCrop scales whenever it does not train.
-        if is_random && !c.version.is_keras_3() {
-            return Ok(scaled());
+        // Keras 2 scales whenever it does not train.
+        if !c.version.is_keras_3() {
+            return Ok(scaled_middle(c, x, target));
         }
-        if is_random && [x.known_size(1), x.known_size(2)] != target.map(Some) {
-            return Err(c.unsupported(
-                "at inference Keras 3's RandomCrop does not give the size that it declares",
-            ));
+        if [x.known_size(1), x.known_size(2)] != target.map(Some) {
+            let cause = "at inference Keras 3's RandomCrop does not give the size that it declares";
+            return Err(c.unsupported(cause));
         }
-        let fits = x.size(1).greater_equal(size[0]) & x.size(2).greater_equal(size[1]);
-        let y = c.b.branch(fits, |fits| {
-            vec![if fits { middle(x, size) } else { scaled() }]
-        })[0];
-        Ok(y.reshape_as(&[x.size(0), size[0], size[1], x.size(3)]))
+        Ok(cropped_or_scaled(c, x, target))
     })
 }
 
-pub fn auto_contrast<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
-    let range = c
-        .option("value_range")
-        .and_then(|range| range[0].as_f64().zip(range[1].as_f64()));
-    let (low, high) = range.ok_or_else(|| c.invalid("value_range"))?;
+fn auto_contrast<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    let bound = |at: usize| c.option("value_range")?[at].as_f64();
+    let (Some(low), Some(high)) = (bound(0), bound(1)) else {
+        return Err(c.invalid("value_range"));
+    };
     on_images(c, |x| {
-        let [least, greatest] =
-            [Reduction::Min, Reduction::Max].map(|kind| x.reduce(kind, &[1, 2], true));
+        let least = x.reduce(Reduction::Min, &[1, 2], true);
+        let greatest = x.reduce(Reduction::Max, &[1, 2], true);
         let stretched = ((x - least) / (greatest - least)).clamp(0.0, 1.0) * (high - low) + low;
         Ok(greatest.greater(least).select(stretched, x))
     })
-}
-
-/// A layer that changes images only in training, so that none of its options matters.
-pub fn augmentation<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
-    for key in c.layer.options.keys() {
-        c.ignoring(key);
-    }
-    if c.training {
-        Err(stays_random())
-    } else {
-        c.float()
-    }
 }

@@ -1,30 +1,24 @@
-//! Making masks, and the masks that a layer is called with.
+//! The masks that a layer is called with.
 
 use serde_json::Value;
 use unmoor_graph::DType;
 use unmoor_model::Expr;
 use unmoor_model::ops::Reduction;
 
+use super::{Call, Flow};
 use crate::Result;
 use crate::config::{Argument, json};
-use crate::import::{Call, Flow};
 
-/// Whether any, or else all, of the truths along the last axis hold.
-pub fn along_features(truths: Expr, any: bool) -> Expr {
-    truths.cast(DType::Bool).reduce(
-        if any { Reduction::Max } else { Reduction::Min },
-        &[-1],
-        false,
-    )
+/// Whether any of the truths along the last axis holds.
+pub fn any_feature(truths: Expr) -> Expr {
+    let truths = truths.cast(DType::Bool);
+    truths.reduce(Reduction::Max, &[-1], false)
 }
 
-pub fn masking<'b>(c: &Call<'_, 'b>) -> Result<Vec<Flow<'b>>> {
-    let x = c.x()?;
-    let mask = along_features(!x.equal(c.number("mask_value", 0.0)?), true);
-    Ok(vec![Flow {
-        value: x * mask.unsqueeze(&[-1]).cast(x.dtype()),
-        mask: Some(mask),
-    }])
+/// Whether all of them hold.
+pub fn all_features(truths: Expr) -> Expr {
+    let truths = truths.cast(DType::Bool);
+    truths.reduce(Reduction::Min, &[-1], false)
 }
 
 fn as_mask<'b>(
@@ -39,10 +33,13 @@ fn as_mask<'b>(
     })
 }
 
-/// The mask that an argument is, which may be a constant, in its own dtype: Softmax tells 0.3 from 1.
+/// The mask that an argument is, which may be a constant. It keeps its own type, since Softmax
+/// tells 0.3 from 1.
 pub fn given_uncast<'b>(c: &Call<'_, 'b>, position: usize, key: &str) -> Result<Option<Expr<'b>>> {
-    c.argument(position, key)
-        .map_or(Ok(None), |given| as_mask(c, given, key))
+    match c.argument(position, key) {
+        Some(given) => as_mask(c, given, key),
+        None => Ok(None),
+    }
 }
 
 /// The same, as truths.
@@ -50,18 +47,18 @@ pub fn given<'b>(c: &Call<'_, 'b>, position: usize, key: &str) -> Result<Option<
     Ok(given_uncast(c, position, key)?.map(|mask| mask.cast(DType::Bool)))
 }
 
-/// The inputs with the masks that the layer reads. Keras 3 may be given those by position, and does not then
-/// pass them on.
+/// The inputs with the masks that the layer reads. Keras 3 may be given those by position, and
+/// does not then pass them on.
 pub fn masked_inputs<'b>(c: &Call<'_, 'b>, position: usize) -> Result<Vec<Flow<'b>>> {
     let mut inputs = c.inputs()?;
     let masks = match c.argument(position, "mask") {
         Some(sole) if inputs.len() == 1 => vec![sole.clone()],
         masks => masks.map(Argument::items).unwrap_or_default(),
     };
-    for (input, mask) in inputs.iter_mut().zip(masks) {
-        input.mask = as_mask(c, &mask, "mask")?
-            .map(|mask| mask.cast(DType::Bool))
-            .or(input.mask);
+    for (input, given) in inputs.iter_mut().zip(masks) {
+        if let Some(mask) = as_mask(c, &given, "mask")? {
+            input.mask = Some(mask.cast(DType::Bool));
+        }
     }
     Ok(inputs)
 }

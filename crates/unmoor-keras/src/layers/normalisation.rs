@@ -4,9 +4,113 @@ use itertools::Itertools;
 use unmoor_model::ops::{Op, Reduction};
 use unmoor_model::{Code, Expr, Finding};
 
+use super::Formula::One;
 use super::basic::size_or_any;
+use super::{Adjustment, Call, Entry, Keras3, Mask, Slots};
 use crate::Result;
-use crate::import::Call;
+
+const AFFINE: &[&str] = &["axis", "epsilon", "center", "scale"];
+
+pub const ENTRIES: &[&Entry] = &[
+    &NORMALIZATION,
+    &RESCALING,
+    &Entry {
+        classes: &["BatchNormalization"],
+        earlier_names: &[
+            "BatchNormalizationV1",
+            "BatchNormalizationV2",
+            "SyncBatchNormalization",
+        ],
+        options: &[AFFINE, &["momentum"]],
+        weights: batch_weights,
+        formula: One(batch),
+        mask: Mask::Keeps,
+        depends_on_mode: |layer| layer.is_trainable(),
+        can_always_train: true,
+        keras_3: Keras3::Adjusted(Adjustment::OneAxis),
+        ..Entry::PLAIN
+    },
+    &Entry {
+        classes: &["LayerNormalization"],
+        telltale: Some("axis"),
+        options: &[AFFINE],
+        weights: layer_weights,
+        formula: One(layer),
+        mask: Mask::Keeps,
+        ..Entry::PLAIN
+    },
+    &Entry {
+        classes: &["GroupNormalization"],
+        telltale: Some("axis"),
+        options: &[AFFINE, &["groups"]],
+        weights: gamma_and_beta,
+        formula: One(group),
+        mask: Mask::WeighsInKeras2,
+        ..Entry::PLAIN
+    },
+    &Entry {
+        classes: &["UnitNormalization"],
+        options: &[&["axis"]],
+        formula: One(unit),
+        mask: Mask::Keeps,
+        ..Entry::PLAIN
+    },
+    &Entry {
+        classes: &["RMSNormalization"],
+        weights: |slots| slots.add("scale"),
+        formula: One(root_mean_square),
+        keras_3: Keras3::New,
+        ..Entry::PLAIN
+    },
+];
+
+/// `Normalization`, whose statistics were given or adapted.
+pub const NORMALIZATION: Entry = Entry {
+    classes: &["Normalization"],
+    telltale: Some("axis"),
+    options: &[&["axis", "mean", "variance", "invert"]],
+    weights: adapted_weights,
+    formula: One(adapted),
+    mask: Mask::KeepsInKeras3,
+    keras_3: Keras3::Adjusted(Adjustment::AddCount),
+    ..Entry::PLAIN
+};
+
+/// `Rescaling`.
+pub const RESCALING: Entry = Entry {
+    classes: &["Rescaling"],
+    options: &[&["scale", "offset"]],
+    formula: One(rescaling),
+    mask: Mask::KeepsInKeras3,
+    ..Entry::PLAIN
+};
+
+fn gamma_and_beta(slots: &mut Slots) {
+    slots.add_unless_off("scale", "gamma");
+    slots.add_unless_off("center", "beta");
+}
+
+fn batch_weights(slots: &mut Slots) {
+    gamma_and_beta(slots);
+    slots.add_fixed(&["moving_mean", "moving_variance"]);
+    if slots.layer.flag("renorm", false) {
+        slots.add_fixed(&["moving_stddev", "renorm_mean", "renorm_stddev"]);
+    }
+}
+
+fn layer_weights(slots: &mut Slots) {
+    if slots.layer.flag("rms_scaling", false) {
+        slots.add("gamma");
+    } else {
+        gamma_and_beta(slots);
+    }
+}
+
+fn adapted_weights(slots: &mut Slots) {
+    if slots.layer.option("mean").is_none() {
+        slots.add_fixed(&["mean", "variance", "count"]);
+    }
+}
 
 /// Weights that have a value for each position along some axes of `x`.
 struct Along<'c, 'a, 'b> {
@@ -18,70 +122,71 @@ struct Along<'c, 'a, 'b> {
 impl<'c, 'a, 'b> Along<'c, 'a, 'b> {
     fn of(c: &'c Call<'a, 'b>) -> Result<Self> {
         let x = c.float()?;
-        Ok(Self {
-            c,
-            x,
-            axes: c.axes("axis", x)?,
-        })
+        let axes = c.axes("axis", x)?;
+        Ok(Self { c, x, axes })
     }
 
     fn rank(&self) -> i64 {
         self.x.rank().unwrap_or(0) as i64
     }
 
+    /// The other axes of `x`, from this one on.
+    fn others(&self, first: i64) -> impl Iterator<Item = i64> {
+        (first..self.rank()).filter(|axis| !self.axes.contains(axis))
+    }
+
     /// Gives a value with just those axes a shape that broadcasts against `x`.
     fn aligned(&self, value: Expr<'b>) -> Expr<'b> {
         let first = self.axes.first().copied().unwrap_or(self.rank());
-        let others = (first..self.rank())
-            .filter(|axis| !self.axes.contains(axis))
-            .map(|axis| axis - first)
-            .collect_vec();
-        if others.is_empty() {
-            value
-        } else {
-            value.unsqueeze(&others)
+        let missing = self.others(first).map(|axis| axis - first).collect_vec();
+        if missing.is_empty() {
+            return value;
         }
+        value.unsqueeze(&missing)
     }
 
     fn weight(&self, name: &str) -> Result<Expr<'b>> {
+        let size = |axis| {
+            if self.axes.contains(&axis) {
+                size_or_any(self.x, axis)
+            } else {
+                1
+            }
+        };
         // With several axes, Keras 2's batch norm keeps the others too.
-        if self
-            .c
-            .stored(name)?
-            .is_some_and(|stored| stored.shape().len() as i64 == self.rank())
-        {
-            let size = |axis| {
-                if self.axes.contains(&axis) {
-                    size_or_any(self.x, axis)
-                } else {
-                    1
-                }
-            };
-            return self
-                .c
-                .weight(name, &(0..self.rank()).map(size).collect_vec());
+        let stored = self.c.stored(name)?;
+        if stored.is_some_and(|stored| stored.shape().len() as i64 == self.rank()) {
+            let shape = (0..self.rank()).map(size).collect_vec();
+            return self.c.weight(name, &shape);
         }
-        Ok(self.aligned(
-            self.c.weight(
-                name,
-                &self
-                    .axes
-                    .iter()
-                    .map(|&axis| size_or_any(self.x, axis))
-                    .collect_vec(),
-            )?,
-        ))
+        let shape = self.axes.iter().copied().map(size).collect_vec();
+        Ok(self.aligned(self.c.weight(name, &shape)?))
     }
 
     /// Gamma and beta, where the layer has them.
     fn affine(&self) -> Result<[Option<Expr<'b>>; 2]> {
-        let weight = |flag, name| {
-            self.c
-                .flag(flag, true)
-                .then(|| self.weight(name))
-                .transpose()
-        };
-        Ok([weight("scale", "gamma")?, weight("center", "beta")?])
+        let weight = |flag, name| self.c.flag(flag, true).then(|| self.weight(name));
+        let gamma = weight("scale", "gamma").transpose()?;
+        let beta = weight("center", "beta").transpose()?;
+        Ok([gamma, beta])
+    }
+
+    /// The mean and the variance of the batch at hand.
+    fn batch_moments(&self) -> Result<(Expr<'b>, Expr<'b>)> {
+        let c = self.c;
+        let is_virtual = c.option("virtual_batch_size").is_some();
+        if c.flag("renorm", false) || is_virtual || c.input()?.mask.is_some() {
+            let cause =
+                "it is called with training=True, and has renorm, virtual batches or a mask";
+            return Err(c.unsupported(cause));
+        }
+        let (mean, variance) = self.x.moments(&self.others(0).collect_vec());
+        let cause = "the model calls it with training=True, so each result depends on the rest of \
+            its batch";
+        let advice = "If that is not meant, build the model without.";
+        let warning = Finding::new(Code::TrainingMode, cause, advice);
+        c.b.warn(mean, warning);
+        Ok((mean, variance))
     }
 }
 
@@ -90,56 +195,32 @@ fn scaled<'b>(x: Expr<'b>, [gamma, beta]: [Option<Expr<'b>>; 2]) -> Expr<'b> {
     beta.map_or(x, |beta| x + beta)
 }
 
-pub fn batch<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
+fn batch<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let along = Along::of(c)?;
-    let ([gamma, beta], x) = (along.affine()?, along.x);
-    let (mean, variance) = if c.training && c.flag("trainable", true) {
-        if c.flag("renorm", false)
-            || c.option("virtual_batch_size").is_some()
-            || c.input()?.mask.is_some()
-        {
-            return Err(c.unsupported(
-                "it is called with training=True, and has renorm, virtual batches or a mask",
-            ));
-        }
-        let moments = x.moments(
-            &(0..along.rank())
-                .filter(|axis| !along.axes.contains(axis))
-                .collect_vec(),
-        );
-        let cause = "the model calls it with training=True, so each result depends on the rest of its batch";
-        c.b.warn(
-            moments.0,
-            Finding::new(
-                Code::TrainingMode,
-                cause,
-                "If that is not meant, build the model without.",
-            ),
-        );
-        moments
+    let [gamma, beta] = along.affine()?;
+    let (mean, variance) = if c.training && c.layer.is_trainable() {
+        along.batch_moments()?
     } else {
-        (
-            along.weight("moving_mean")?,
-            along.weight("moving_variance")?,
-        )
+        let mean = along.weight("moving_mean")?;
+        (mean, along.weight("moving_variance")?)
     };
-    let factor = scaled(
-        (variance + c.number("epsilon", 1e-3)?).rsqrt(),
-        [gamma, None],
-    );
-    Ok(scaled(x - mean, [Some(factor), beta]))
+    let inverse_deviation = (variance + c.number("epsilon", 1e-3)?).rsqrt();
+    let factor = scaled(inverse_deviation, [gamma, None]);
+    Ok(scaled(along.x - mean, [Some(factor), beta]))
 }
 
-pub fn layer<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
-    let (along, epsilon) = (Along::of(c)?, c.number("epsilon", 1e-3)?);
-    let (x, axes) = (along.x, &along.axes);
+fn layer<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    let along = Along::of(c)?;
+    let epsilon = c.number("epsilon", 1e-3)?;
+    let x = along.x;
     if c.flag("rms_scaling", false) {
-        c.ignoring("scale center");
-        return Ok(x * (x.moments(axes).1 + epsilon).rsqrt() * along.weight("gamma")?);
+        c.ignore(&["scale", "center"]);
+        let (_, variance) = x.moments(&along.axes);
+        return Ok(x * (variance + epsilon).rsqrt() * along.weight("gamma")?);
     }
     let [gamma, beta] = along.affine()?;
-    let first = along.rank() - axes.len() as i64;
-    if axes.first() == Some(&first) {
+    let first = along.rank() - along.axes.len() as i64;
+    if along.axes.first() == Some(&first) {
         let gamma = gamma.unwrap_or_else(|| c.b.filled(c.dtype, 1.0, x.sizes(first, i64::MAX)));
         let op = Op::LayerNorm {
             axis: first - along.rank(),
@@ -147,16 +228,15 @@ pub fn layer<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
         };
         return Ok(c.b.emit(op, &[x, gamma, beta.unwrap_or(c.b.absent())]));
     }
-    let (mean, variance) = x.moments(axes);
-    Ok(scaled(
-        (x - mean) * (variance + epsilon).rsqrt(),
-        [gamma, beta],
-    ))
+    let (mean, variance) = x.moments(&along.axes);
+    let normalised = (x - mean) * (variance + epsilon).rsqrt();
+    Ok(scaled(normalised, [gamma, beta]))
 }
 
-pub fn group<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
+fn group<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let along = Along::of(c)?;
-    let (x, axis) = (along.x, c.axis("axis", along.x)?);
+    let x = along.x;
+    let axis = c.axis("axis", x)?;
     if !c.version.is_keras_3() && c.input()?.mask.is_some() {
         return Err(c.unsupported("unmoor does not convert Keras 2's group norm under a mask"));
     }
@@ -171,92 +251,71 @@ pub fn group<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
         x.size(axis) / groups,
         x.sizes(axis + 1, i64::MAX),
     ]);
-    let (mean, variance) = grouped.moments(
-        &(1..=along.rank())
-            .filter(|&other| other != axis)
-            .collect_vec(),
-    );
+    let within_group = (1..=along.rank()).filter(|&other| other != axis);
+    let (mean, variance) = grouped.moments(&within_group.collect_vec());
     let normalised = (grouped - mean) * (variance + c.number("epsilon", 1e-3)?).rsqrt();
     Ok(scaled(normalised.reshape(x.shape()), along.affine()?))
 }
 
 /// Scales to length one along some axes. `least` is the least that the squared length counts as.
 pub fn unit_length<'b>(x: Expr<'b>, axes: &[i64], least: f64) -> Expr<'b> {
-    x * (x * x)
-        .reduce(Reduction::Sum, axes, true)
-        .max(least)
-        .rsqrt()
+    let squared_length = (x * x).reduce(Reduction::Sum, axes, true);
+    x * squared_length.max(least).rsqrt()
 }
 
-pub fn unit<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
+fn unit<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let Along { x, axes, .. } = Along::of(c)?;
-    Ok(unit_length(
-        x,
-        &axes,
-        if c.version.is_keras_3() { 1e-24 } else { 1e-12 },
-    ))
+    let least = if c.version.is_keras_3() { 1e-24 } else { 1e-12 };
+    Ok(unit_length(x, &axes, least))
 }
 
-pub fn root_mean_square<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
+fn root_mean_square<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let along = Along::of(c)?;
     let mean_square = (along.x * along.x).reduce(Reduction::Mean, &along.axes, true);
     Ok(along.x * (mean_square + c.number("epsilon", 1e-6)?).rsqrt() * along.weight("scale")?)
 }
 
-fn constant<'b>(c: &Call<'_, 'b>, key: &str) -> Result<Expr<'b>> {
-    c.option(key)
-        .and_then(|json| c.array(json, c.dtype))
-        .ok_or_else(|| c.invalid(key))
-}
-
-/// The Normalization layer, whose statistics were given or adapted.
-pub fn adapted<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
+fn adapted<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let mut along = Along::of(c)?;
     if c.option("axis").is_none() {
         along.axes.clear();
     }
-    let sizes = c.b.sizes(
-        &along
-            .axes
-            .iter()
-            .map(|&axis| along.x.size(axis))
-            .collect_vec(),
-    );
-    let statistic = |key| match c.option(key) {
-        Some(_) => constant(c, key).map(|given| {
-            if given.number().is_some() {
-                given.sole()
-            } else {
-                along.aligned(given.broadcast(sizes).reshape(sizes))
-            }
-        }),
-        None => along.weight(key),
+    let x = along.x;
+    let sizes = along.axes.iter().map(|&axis| x.size(axis)).collect_vec();
+    let sizes = c.b.sizes(&sizes);
+    let statistic = |key| {
+        if c.option(key).is_none() {
+            return along.weight(key);
+        }
+        let given = c.constant(key, c.dtype)?;
+        if given.number().is_some() {
+            return Ok(given.sole());
+        }
+        Ok(along.aligned(given.broadcast(sizes).reshape(sizes)))
     };
-    let (x, mean, deviation) = (
-        along.x,
-        statistic("mean")?,
-        statistic("variance")?.sqrt().max(1e-7),
-    );
-    Ok(if c.flag("invert", false) {
-        x * deviation + mean
-    } else {
-        (x - mean) / deviation
-    })
+    let mean = statistic("mean")?;
+    let deviation = statistic("variance")?.sqrt().max(1e-7);
+    if c.flag("invert", false) {
+        return Ok(x * deviation + mean);
+    }
+    Ok((x - mean) / deviation)
 }
 
-pub fn rescaling<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
-    let (x, scale) = (c.float()?, constant(c, "scale")?);
-    // Keras 3 goes by a global setting that the file does not record. Only the shapes can tell.
-    let channels = scale
-        .known_size(0)
-        .filter(|&count| count > 1 && scale.rank() == Some(1));
-    let is_first = c.version.is_keras_3()
-        && channels.is_some()
+/// Whether a scale has one factor for each channel of channels-first images.
+fn fits_leading_channels(scale: Expr, x: Expr) -> bool {
+    let channels = scale.known_size(0);
+    scale.rank() == Some(1)
+        && channels > Some(1)
         && x.known_size(-1) != channels
-        && x.known_size(-3) == channels;
-    Ok(x * if is_first {
-        scale.trailing_axes(2)
-    } else {
-        scale
-    } + constant(c, "offset")?)
+        && x.known_size(-3) == channels
+}
+
+fn rescaling<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    let x = c.float()?;
+    let mut scale = c.constant("scale", c.dtype)?;
+    // Keras 3 goes by a global setting that the file does not record. Only the shapes can tell.
+    if c.version.is_keras_3() && fits_leading_channels(scale, x) {
+        scale = scale.trailing_axes(2);
+    }
+    Ok(x * scale + c.constant("offset", c.dtype)?)
 }

@@ -6,13 +6,27 @@ use serde_json::Value;
 use unmoor_graph::DType;
 use unmoor_model::{Expr, Finding};
 
-use super::custom_code;
-use super::lookup::{Vocabulary, encoded, pooled};
+use super::Formula::One;
+use super::categories::{encoded, pooled};
+use super::lookup::{LOOKUP, VOCABULARY_OPTIONS, Vocabulary};
+use super::{Adjustment, Call, Entry, Extras, Keras3, custom_code};
 use crate::Result;
-use crate::import::Call;
 
 /// The most words in one n-gram.
 const MAX_WIDTH: i64 = 64;
+
+pub const ENTRIES: &[&Entry] = &[&Entry {
+    classes: &["TextVectorization"],
+    options: &[
+        VOCABULARY_OPTIONS,
+        &["standardize", "split", "ngrams", "encoding"],
+        &["output_sequence_length", "ragged"],
+    ],
+    extras: Extras::VocabularyAndCopy("_lookup_layer"),
+    formula: One(vectorised),
+    keras_3: Keras3::Adjusted(Adjustment::ListVocabularyAndFunctions),
+    ..LOOKUP
+}];
 
 /// How Keras is to take a step, or "" if it is left out.
 fn step<'a>(c: &Call<'a, '_>, key: &str) -> Result<&'a str> {
@@ -33,21 +47,22 @@ fn standardised<'b>(c: &Call<'_, 'b>, x: Expr<'b>) -> Result<Expr<'b>> {
 
 /// The widths of the n-grams. One number stands for all up to it.
 fn widths(c: &Call) -> Result<Option<Vec<i64>>> {
-    match c.ints("ngrams")? {
-        Some(widths)
-            if widths.is_empty() || !widths.iter().all(|width| (1..=MAX_WIDTH).contains(width)) =>
-        {
-            Err(c.invalid("ngrams"))
-        }
-        Some(widest) if c.option("ngrams").is_some_and(Value::is_number) => {
-            Ok(Some((1..=widest[0]).collect()))
-        }
-        widths => Ok(widths),
+    let Some(widths) = c.ints("ngrams")? else {
+        return Ok(None);
+    };
+    if widths.is_empty() || !widths.iter().all(|width| (1..=MAX_WIDTH).contains(width)) {
+        return Err(c.invalid("ngrams"));
     }
+    if c.option("ngrams").is_some_and(Value::is_number) {
+        return Ok(Some((1..=widths[0]).collect()));
+    }
+    Ok(Some(widths))
 }
 
-pub fn vectorised<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
-    let (b, x, widths) = (c.b, c.input()?.value, widths(c)?);
+fn vectorised<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    let b = c.b;
+    let x = c.input()?.value;
+    let widths = widths(c)?;
     let is_split = match step(c, "split")? {
         "" if widths.is_some() => {
             return Err(c.unsupported("unmoor makes n-grams only of text that it splits"));
@@ -60,40 +75,27 @@ pub fn vectorised<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
     if x.dtype() != DType::Str {
         return Err(Finding::invalid("the layer takes text"));
     }
-    let (x, depth, mode) = (
-        standardised(c, x)?,
-        vocabulary.depth(c)?,
-        c.text("output_mode", "int")?,
-    );
-    let length = c
-        .ints("output_sequence_length")?
-        .map(|_| c.size("output_sequence_length"))
-        .transpose()?;
-    let (length, dtype) = (
-        length.map(|length| b.int(length)),
-        Vocabulary::count_type(c),
-    );
+    let mut x = standardised(c, x)?;
+    let depth = vocabulary.depth(c)?;
+    let mode = c.text("output_mode", "int")?;
+    let length = c.optional_size("output_sequence_length")?;
+    let length = length.map(|length| b.int(length));
+    let dtype = Vocabulary::count_type(c);
     if !is_split {
         let y = encoded(c, vocabulary.indices(c, x)?, depth, "int", dtype)?;
         return Ok(length.map_or(y, |length| y.fit_axis(-1, length)));
-    } else if x.known_rank()? > 2 || mode == "one_hot" {
+    }
+    if x.known_rank()? > 2 || mode == "one_hot" {
         return Err(c.unsupported("it splits text and gives a result of over two axes"));
     }
-    let mut tokens = if x.rank() == Some(2) {
-        x.squeeze(&[1])
-    } else {
-        x
+    if x.rank() == Some(2) {
+        x = x.squeeze(&[1]);
     }
-    .tokens()
-    .words();
+    let mut tokens = x.tokens().words();
     if let Some(widths) = widths {
-        tokens = tokens.text.ngrams(
-            tokens.lengths(),
-            &widths,
-            &Bytes::from(" "),
-            0,
-            Default::default(),
-        );
+        let space = Bytes::from(" ");
+        let words = tokens.text;
+        tokens = words.ngrams(tokens.lengths(), &widths, &space, 0, Default::default());
     }
     let indices = vocabulary.indices(c, tokens.text)?;
     if mode == "int" {
@@ -103,8 +105,7 @@ pub fn vectorised<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
     pooled(c, mode, depth, |kind| {
         let zeros = b.filled(dtype, 0.0, b.sizes(&[tokens.count * depth]));
         let ones = b.filled(dtype, 1.0, indices.shape());
-        zeros
-            .scatter(tokens.rows * depth + indices, ones, Some(kind))
-            .reshape_as(&[tokens.count, b.int(depth)])
+        let counts = zeros.scatter(tokens.rows * depth + indices, ones, Some(kind));
+        counts.reshape_as(&[tokens.count, b.int(depth)])
     })
 }

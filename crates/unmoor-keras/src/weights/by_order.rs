@@ -1,14 +1,14 @@
-//! The older layout, in which a top-level layer lists all trainable weights inside it, and then the others.
+//! The older layout, in which a top-level layer lists all trainable weights inside it, and then
+//! the others.
 
 use std::collections::{HashMap, HashSet};
 
 use itertools::Itertools;
 
-use super::slots::slots;
-use super::{Named, misfit, snake_case, spoil};
+use super::spoil;
 use crate::Result;
-use crate::config::{Layer, Provider, Unnamed};
-use crate::layers::is_supported;
+use crate::config::{CustomWeights, Layer, Named, Provider, misfit, snake_case};
+use crate::layers::NORMALIZATION;
 use crate::version::Version;
 
 /// A weight somewhere inside a top-level layer.
@@ -23,71 +23,102 @@ struct Wanted {
     is_trainable: bool,
 }
 
+impl Wanted {
+    /// What is the same for one weight in all copies of a shared layer, and for no other.
+    fn identity(&self) -> (Option<u64>, &[usize], &str) {
+        match self.shared_id {
+            Some(id) => (Some(id), &[], &self.name),
+            None => (None, &self.route, &self.name),
+        }
+    }
+}
+
 fn wanted(layer: &Layer, route: &[usize], version: Version) -> Vec<Wanted> {
-    let own = slots(layer, version).into_iter().map(|slot| Wanted {
+    let own = layer.slots(version).into_iter().map(|slot| Wanted {
         route: route.to_vec(),
         shared_id: layer.shared_id,
         layer: layer.name.clone(),
         name: slot.name,
         is_trainable: slot.is_trainable,
     });
-    let inner = layer
-        .inner
-        .iter()
-        .enumerate()
-        .flat_map(|(at, inner)| wanted(inner, &[route, &[at]].concat(), version));
-    let mut all = own.chain(inner).collect_vec();
-    if !layer.flag("trainable", true) {
+    let mut all = own.collect_vec();
+    for (at, inner) in layer.inner.iter().enumerate() {
+        all.extend(wanted(inner, &[route, &[at]].concat(), version));
+    }
+    if !layer.is_trainable() {
         if !version.is_keras_3() {
             all.sort_by_key(|weight| !weight.is_trainable);
         }
-        all.iter_mut()
-            .for_each(|weight| weight.is_trainable = false);
+        for weight in &mut all {
+            weight.is_trainable = false;
+        }
     }
     all
 }
 
 /// The layer and the weight that a stored name such as `block/dense/kernel:0` speaks of.
 fn stated(name: &str) -> (&str, &str) {
-    let (scope, weight) = name
-        .split(':')
-        .next()
-        .unwrap_or(name)
-        .rsplit_once('/')
-        .unwrap_or(("", name));
-    (
-        scope,
-        if weight == "depthwise_kernel" {
-            "kernel"
-        } else {
-            weight
-        },
-    )
+    let path = name.split(':').next().unwrap_or(name);
+    match path.rsplit_once('/').unwrap_or(("", name)) {
+        (scope, "depthwise_kernel") => (scope, "kernel"),
+        other => other,
+    }
 }
 
-/// Where each weight lies by its stored name, if all names tell. They outlast a change of `trainable`, which
-/// older configs do not always record.
+/// The last two steps of a stored name.
+fn short_key(name: &str) -> (String, String) {
+    let (scope, weight) = stated(name);
+    let layer = scope.rsplit('/').next().unwrap_or_default();
+    (layer.to_owned(), weight.to_owned())
+}
+
+/// Where each weight lies by its stored name, if all names tell. They outlast a change of
+/// `trainable`, which older configs do not always record.
 fn by_name(wanted: &[&Wanted], stored: &Named) -> Option<Vec<usize>> {
-    let last = |path: &'_ str| path.rsplit('/').next().unwrap_or_default().to_owned();
-    let key = |(scope, weight): (&str, &str)| (last(scope), weight.to_owned());
-    let positions = stored
-        .iter()
-        .enumerate()
-        .map(|(at, (name, _))| (key(stated(name)), at))
-        .into_group_map();
+    let by_key = (0..stored.len()).into_group_map_by(|&at| short_key(&stored[at].0));
     let position = |weight: &&Wanted| {
-        let candidates =
-            positions.get(&key(stated(&format!("{}/{}", weight.layer, weight.name))))?;
-        let fits = |&&at: &&usize| {
-            candidates.len() == 1 || stated(&stored[at].0).0.ends_with(&weight.layer)
-        };
-        candidates.iter().filter(fits).exactly_one().ok().copied()
+        let key = short_key(&format!("{}/{}", weight.layer, weight.name));
+        let is_in_layer = |at: &&usize| stated(&stored[**at].0).0.ends_with(&weight.layer);
+        match &by_key.get(&key)?[..] {
+            [sole] => Some(*sole),
+            several => several
+                .iter()
+                .filter(is_in_layer)
+                .exactly_one()
+                .ok()
+                .copied(),
+        }
     };
-    wanted
-        .iter()
-        .map(position)
-        .collect::<Option<Vec<_>>>()
-        .filter(|all| all.iter().all_unique())
+    let positions: Vec<_> = wanted.iter().map(position).collect::<Option<_>>()?;
+    positions.iter().all_unique().then_some(positions)
+}
+
+/// Where each weight of a top-level layer lies among its arrays.
+fn positions(layer: &Layer, wanted: &[&Wanted], stored: &Named) -> Result<Vec<usize>> {
+    let is_known = layer.descendants().into_iter().all(Layer::is_supported);
+    let is_complete = wanted.len() == stored.len();
+    match by_name(wanted, stored) {
+        Some(positions) if is_complete || !is_known => Ok(positions),
+        _ if is_complete => Ok((0..stored.len()).collect()),
+        _ if !is_known => Err(misfit(
+            "its weights cannot be told from those of the layers that cannot be converted",
+        )),
+        _ => Err(misfit(format!(
+            "it takes {} arrays, and the file has {}",
+            wanted.len(),
+            stored.len()
+        ))),
+    }
+}
+
+/// The weights of a batch norm have one shape, so nothing else would notice a mix-up.
+fn check_name(weight: &Wanted, stored_name: &str) -> Result<()> {
+    let (_, name) = stated(stored_name);
+    if matches!(name, "gamma" | "beta" | "moving_mean" | "moving_variance") && name != weight.name {
+        let cause = format!("the file has '{stored_name}' where {} belongs", weight.name);
+        return Err(misfit(cause));
+    }
+    Ok(())
 }
 
 fn custom_layers(layer: &mut Layer) -> Vec<&mut Layer> {
@@ -97,110 +128,71 @@ fn custom_layers(layer: &mut Layer) -> Vec<&mut Layer> {
     }
 }
 
-/// Gives the arrays that no known layer takes to the author's layers, each to the one that its name mentions.
+/// Whether one step of a stored name means this layer.
+fn means(step: &str, layer: &Layer) -> bool {
+    // A config may lack the layer's name, which Keras then makes from its class.
+    if layer.option("name").is_none() && layer.name == layer.class {
+        let stem = step.trim_end_matches(char::is_numeric);
+        return stem.trim_end_matches('_') == snake_case(&layer.class);
+    }
+    step == layer.name
+}
+
+/// Which of the author's layers a stored name belongs to.
+fn owner_of(name: &str, owners: &[&mut Layer]) -> Option<usize> {
+    if owners.len() == 1 {
+        return Some(0);
+    }
+    name.split('/').find_map(|step| {
+        let meant = owners.iter().positions(|owner| means(step, owner));
+        meant.exactly_one().ok()
+    })
+}
+
+/// Gives the arrays that no known layer takes to the author's layers, each to the one that its
+/// name mentions.
 fn hand_out(layer: &mut Layer, rest: Named) {
     let mut owners = custom_layers(layer);
-    for named in rest {
-        // A config may lack the layer's name, which Keras then makes from its class.
-        let means = |part: &str, owner: &Layer| match owner.option("name") {
-            None if owner.name == owner.class => {
-                part.trim_end_matches(char::is_numeric)
-                    .trim_end_matches('_')
-                    == snake_case(&owner.class)
+    for (name, array) in rest {
+        let Some(at) = owner_of(&name, &owners) else {
+            let cause = format!("the file does not say which layer '{name}' belongs to");
+            for owner in owners {
+                spoil(owner, &misfit(&cause));
             }
-            _ => part == owner.name,
+            return;
         };
-        let owner = |part| {
-            owners
-                .iter()
-                .positions(|owner| means(part, owner))
-                .exactly_one()
-                .ok()
-        };
-        let at = if owners.len() == 1 {
-            Some(0)
-        } else {
-            named.0.split('/').find_map(owner)
-        };
-        match at.map(|at| &mut owners[at].unnamed) {
-            Some(Unnamed::Listed(list)) => list.push(named),
-            _ => {
-                let fault = misfit(format!(
-                    "the file does not say which layer '{}' belongs to",
-                    named.0
-                ));
-                return owners.into_iter().for_each(|owner| spoil(owner, &fault));
-            }
+        if let CustomWeights::Listed(list) = &mut owners[at].custom_weights {
+            list.push((name, array));
         }
     }
 }
 
 fn bind_layer(layer: &mut Layer, stored: &Named, version: Version) -> Result<()> {
-    let all = wanted(layer, &[], version)
-        .into_iter()
-        .sorted_by_key(|weight| !weight.is_trainable)
-        .collect_vec();
-    let identity = |weight: &Wanted| {
-        (
-            weight.shared_id.ok_or(weight.route.clone()),
-            weight.name.clone(),
-        )
-    };
-    let mut distinct = all
-        .iter()
-        .unique_by(|weight| identity(weight))
-        .collect_vec();
+    let mut all = wanted(layer, &[], version);
+    all.sort_by_key(|weight| !weight.is_trainable);
+    let distinct = all.iter().unique_by(|&weight| weight.identity());
+    let mut distinct = distinct.collect_vec();
     // Before TensorFlow 2.1, Normalization did not count.
-    if distinct.len() != stored.len() && layer.class == "Normalization" {
+    if distinct.len() != stored.len() && layer.is(&NORMALIZATION) {
         distinct.pop();
     }
-    let is_known = layer.descendants().into_iter().all(is_supported);
-    let positions = match by_name(&distinct, stored) {
-        Some(positions) if distinct.len() == stored.len() || !is_known => positions,
-        _ if distinct.len() == stored.len() => (0..stored.len()).collect(),
-        _ if !is_known => {
-            return Err(misfit(
-                "its weights cannot be told from those of the layers that cannot be converted",
-            ));
-        }
-        _ => {
-            return Err(misfit(format!(
-                "it takes {} arrays, and the file has {}",
-                distinct.len(),
-                stored.len()
-            )));
-        }
-    };
-    // These have one shape, so nothing else would notice a mix-up.
-    let alike = ["gamma", "beta", "moving_mean", "moving_variance"];
+    let positions = positions(layer, &distinct, stored)?;
+    let mut found = HashMap::new();
     for (weight, &at) in distinct.iter().zip(&positions) {
-        let name = stated(&stored[at].0).1;
-        if alike.contains(&name) && name != weight.name {
-            return Err(misfit(format!(
-                "the file has '{}' where {} belongs",
-                stored[at].0, weight.name
-            )));
-        }
+        let (name, array) = &stored[at];
+        check_name(weight, name)?;
+        found.insert(weight.identity(), array);
     }
-    let taken: HashSet<_> = positions.iter().copied().collect();
-    let rest = stored
-        .iter()
-        .enumerate()
-        .filter(|(at, _)| !taken.contains(at))
-        .map(|(_, named)| named.clone());
-    hand_out(layer, rest.collect());
-    let found: HashMap<_, _> = distinct
-        .iter()
-        .map(|weight| identity(weight))
-        .zip(positions)
-        .collect();
+    let taken: HashSet<_> = positions.into_iter().collect();
+    let rest = (0..stored.len()).filter(|at| !taken.contains(at));
+    hand_out(layer, rest.map(|at| stored[at].clone()).collect());
     for weight in &all {
-        let owner = weight
-            .route
-            .iter()
-            .fold(&mut *layer, |layer, &at| &mut layer.inner[at]);
-        if let (Ok(weights), Some(&at)) = (&mut owner.weights, found.get(&identity(weight))) {
-            weights.insert(weight.name.clone(), stored[at].1.clone());
+        let mut owner = &mut *layer;
+        for &at in &weight.route {
+            owner = &mut owner.inner[at];
+        }
+        if let (Ok(weights), Some(&array)) = (&mut owner.weights, found.get(&weight.identity())) {
+            weights.insert(weight.name.clone(), array.clone());
         }
     }
     Ok(())
@@ -209,31 +201,26 @@ fn bind_layer(layer: &mut Layer, stored: &Named, version: Version) -> Result<()>
 /// Pairs the layers that have weights with the file's lists in order, as Keras does.
 pub fn bind(model: &mut Layer, lists: &[(String, Named)], version: Version) -> Result<()> {
     let listed: HashSet<&str> = lists.iter().map(|(name, _)| &**name).collect();
-    let names: HashSet<String> = model.inner.iter().map(|layer| layer.name.clone()).collect();
-    let is_by_name = listed.iter().all(|&name| names.contains(name));
+    let names: HashSet<&str> = model.inner.iter().map(|layer| &*layer.name).collect();
+    let names_agree = listed.is_subset(&names);
     let has_weights = |layer: &&mut Layer| {
-        is_by_name && listed.contains(&*layer.name) || !wanted(layer, &[], version).is_empty()
+        names_agree && listed.contains(&*layer.name) || !wanted(layer, &[], version).is_empty()
     };
     let layers = model.inner.iter_mut().filter(has_weights).collect_vec();
     if layers.len() != lists.len() {
-        let lacking = layers
-            .iter()
-            .find(|layer| is_by_name && !listed.contains(&*layer.name));
         let fault = misfit(format!(
             "{} layers take weights, and the file has them for {}",
             layers.len(),
             lists.len()
         ));
-        return Err(lacking
-            .into_iter()
-            .fold(fault, |fault, layer| fault.at(&layer.name)));
+        return match layers.iter().find(|layer| !listed.contains(&*layer.name)) {
+            Some(lacking) if names_agree => Err(fault.at(&lacking.name)),
+            _ => Err(fault),
+        };
     }
     for (layer, (_, stored)) in layers.into_iter().zip(lists) {
         if let Err(fault) = bind_layer(layer, stored, version) {
-            spoil(
-                layer,
-                &fault.at(format_args!("{} ({})", layer.name, layer.class)),
-            );
+            spoil(layer, &fault.at(layer.place()));
         }
     }
     Ok(())

@@ -289,7 +289,8 @@ fn cast<'b>(c: &Call<'_, 'b>) -> Result<Vec<Flow<'b>>> {
 
 fn pairwise<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let name = function(c.layer);
-    let [x, y] = c.ignoring("incompatible_shape_error").operands(
+    c.ignore(&["incompatible_shape_error"]);
+    let [x, y] = c.operands(
         0,
         if name == "atan2" {
             ["y", "x"]

@@ -147,10 +147,9 @@ pub fn rule(name: &str) -> Option<Formula> {
         },
         "zeros_like" | "ones_like" => |c| {
             let (x, number) = (c.subject()?, f64::from(function(c.layer) == "ones_like"));
+            c.ignore(&["optimize"]);
             Ok(c.b.filled(
-                c.ignoring("optimize")
-                    .fixed_type(1, "dtype")?
-                    .unwrap_or(x.dtype()),
+                c.fixed_type(1, "dtype")?.unwrap_or(x.dtype()),
                 number,
                 x.shape(),
             ))
@@ -190,8 +189,8 @@ pub fn rule(name: &str) -> Option<Formula> {
             _ => Err(c.invalid("axis")),
         },
         "getitem" | "get_item" => |c| {
+            c.ignore(&["var"]);
             let key = c
-                .ignoring("var")
                 .given(1, "slice_spec key")
                 .ok_or_else(|| c.invalid("key"))?;
             let entries = key
@@ -225,11 +224,8 @@ pub fn rule(name: &str) -> Option<Formula> {
             let is_old = c
                 .option("function")
                 .is_some_and(|name| name != "image.resize");
-            if is_old
-                || c.ignoring("fill_mode fill_value")
-                    .text("data_format", "channels_last")?
-                    != "channels_last"
-            {
+            c.ignore(&["fill_mode", "fill_value"]);
+            if is_old || c.text("data_format", "channels_last")? != "channels_last" {
                 return Err(c.unsupported(
                     "only TensorFlow 2's resize of channels-last images is converted",
                 ));
@@ -304,10 +300,8 @@ fn part_count(c: &Call, count: Option<i64>) -> Result<usize> {
 }
 
 fn split<'b>(c: &Call<'_, 'b>) -> Result<Vec<Flow<'b>>> {
-    let is_node = c
-        .ignoring("num_split num")
-        .option("function")
-        .is_some_and(|name| name == "Split");
+    c.ignore(&["num_split", "num"]);
+    let is_node = c.option("function").is_some_and(|name| name == "Split");
     let (x, axis) = if is_node {
         (c.operand(1, "value")?, c.fixed_int(0, "axis")?)
     } else {

@@ -1,0 +1,190 @@
+//! A Keras model whose files are open.
+
+mod carried;
+mod open;
+mod saved_model;
+mod stored;
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+use unmoor_formats::Location;
+use unmoor_graph::Tensor;
+use unmoor_model::{Code, Declared, Finding, Imported, Summary};
+
+use crate::config::{Layer, Named, short_name, size_of};
+use crate::import::{self, Request};
+use crate::version::Version;
+use crate::weights::{self, Store};
+use crate::{Result, decode};
+
+/// What holds the architecture.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    /// An HDF5 file, as `model.save("model.h5")` writes it.
+    Hdf5,
+    /// A `.keras` zip or folder.
+    Archive,
+    /// What `model.to_json()` gives.
+    Json,
+}
+
+/// A Keras model whose files are open.
+pub struct Source {
+    format: Format,
+    files: Vec<Location>,
+    /// `None` for a file that holds only weights.
+    architecture: Option<Value>,
+    /// `None` for a bare architecture.
+    store: Option<Store>,
+    version: Option<String>,
+    backend: Option<String>,
+    /// How an HDF5 model was compiled.
+    compiled: Option<Value>,
+    /// The HDF5 files behind `store`, which may hold more: an optimiser's state, or a subclassed
+    /// model's weights.
+    holders: Vec<Location>,
+    /// Without such files, the optimiser's variables in its own order.
+    optimiser: Named,
+    /// Without such files, the arrays under the paths that Keras would give them.
+    as_stored: Named,
+}
+
+fn declared((key, array): (&String, &Tensor)) -> Declared {
+    Declared {
+        key: key.clone(),
+        dtype: array.dtype().to_string(),
+        shape: Some(array.shape().iter().map(|&size| size as i64).collect()),
+    }
+}
+
+impl Source {
+    fn new(format: Format, place: &Location) -> Self {
+        Self {
+            format,
+            files: vec![place.clone()],
+            architecture: None,
+            store: None,
+            version: None,
+            backend: None,
+            compiled: None,
+            holders: Vec::new(),
+            optimiser: Vec::new(),
+            as_stored: Vec::new(),
+        }
+    }
+
+    /// What holds the architecture.
+    pub fn format(&self) -> Format {
+        self.format
+    }
+
+    /// The files that were opened, the main one first.
+    pub fn files(&self) -> &[Location] {
+        &self.files
+    }
+
+    /// Places a finding in the main file.
+    pub fn locate(&self, finding: Finding) -> Finding {
+        finding.at(&self.files[0])
+    }
+
+    fn stated_version(&self) -> Option<Version> {
+        Version::parse(self.version.as_deref()?)
+    }
+
+    /// The model as a layer, without its weights, and the version whose behaviour it has.
+    pub fn describe(&self) -> Result<(Layer, Version)> {
+        let Some(architecture) = &self.architecture else {
+            let cause = "this file holds weights, but not the architecture that uses them";
+            let advice = "Convert the JSON from model.to_json() and pass this file with \
+                --weights, or build the model in Keras, load the weights and call model.save().";
+            return Err(self.locate(Finding::new(Code::MissingGraph, cause, advice)));
+        };
+        let version = self.stated_version();
+        let version = version.unwrap_or_else(|| decode::likely_version(architecture));
+        let model = decode::model(architecture, version).map_err(|fault| self.locate(fault))?;
+        Ok((model, version))
+    }
+
+    /// Gives each layer of the described model its weights.
+    pub fn bind_weights(&self, model: &mut Layer, version: Version) -> Result<()> {
+        weights::bind(model, self.store.as_ref(), version).map_err(|fault| self.locate(fault))
+    }
+
+    /// What the described model was compiled with, if it was.
+    pub fn compile_settings(&self) -> Option<&Value> {
+        let architecture = self.architecture.as_ref()?;
+        let places = [
+            self.compiled.as_ref(),
+            architecture.get("compile_config"),
+            architecture["config"].get("compile_config"),
+        ];
+        let is_filled = |json: &&Value| json.as_object().is_some_and(|all| !all.is_empty());
+        places.into_iter().flatten().find(is_filled)
+    }
+
+    fn training(&self) -> Option<String> {
+        let settings = self.compile_settings()?;
+        let optimiser = settings.get("optimizer_config");
+        let optimiser = optimiser.or(settings.get("optimizer"))?;
+        let name = optimiser.as_str().or(optimiser["class_name"].as_str())?;
+        Some(format!("compiled with {}", short_name(name)))
+    }
+
+    /// What the files say of the model.
+    pub fn summary(&self) -> Summary {
+        let mut op_counts = BTreeMap::new();
+        if let Ok((model, _)) = self.describe() {
+            for layer in model.descendants().into_iter().skip(1) {
+                *op_counts.entry(layer.class.clone()).or_default() += 1;
+            }
+        }
+        let producer = match &self.version {
+            Some(version) => format!("Keras {version}"),
+            None => "Keras".into(),
+        };
+        let arrays = self.store.as_ref().map(Store::arrays).unwrap_or_default();
+        let stored = size_of(arrays.iter().map(|&(_, array)| array));
+        let tensors = match self.architecture {
+            Some(_) => Vec::new(),
+            None => arrays.into_iter().map(declared).collect(),
+        };
+        Summary {
+            producer: Some(producer),
+            op_counts,
+            stored,
+            tensors,
+            training: self.training(),
+            ..Summary::default()
+        }
+    }
+
+    /// Builds the model.
+    pub fn import(&self, request: &Request) -> Result<Imported> {
+        let (mut model, version) = self.describe()?;
+        self.bind_weights(&mut model, version)?;
+        let imported = import::import(&model, version, request);
+        let mut imported = imported.map_err(|fault| self.locate(fault))?;
+        imported.warnings.extend(self.warnings(&model));
+        Ok(imported)
+    }
+
+    /// Where the result may differ from that of the Keras which wrote the described model.
+    pub fn warnings(&self, model: &Layer) -> Vec<Finding> {
+        let mut warnings = Vec::new();
+        let convolves = |layer: &&Layer| layer.class.contains("Conv");
+        if self.backend.as_deref() == Some("theano") && model.descendants().iter().any(convolves) {
+            warnings.push(self.locate(theano_warning()));
+        }
+        warnings
+    }
+}
+
+fn theano_warning() -> Finding {
+    let cause = "Theano flips kernels as it convolves; they are applied unflipped here, as \
+        tf.keras does";
+    let advice = "For Theano's results, load the file in Keras 2.2 on TensorFlow, which flips \
+        them, and save it again.";
+    Finding::new(Code::TheanoKernels, cause, advice)
+}

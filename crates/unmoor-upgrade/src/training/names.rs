@@ -1,0 +1,145 @@
+//! The losses, metrics and schedules that Keras 2 and Keras 3 share.
+
+pub const SCHEDULES: &[&str] = &[
+    "CosineDecay",
+    "CosineDecayRestarts",
+    "ExponentialDecay",
+    "InverseTimeDecay",
+    "PiecewiseConstantDecay",
+    "PolynomialDecay",
+];
+
+pub const LOSSES: &[&str] = &[
+    "BinaryCrossentropy",
+    "BinaryFocalCrossentropy",
+    "CategoricalCrossentropy",
+    "CategoricalFocalCrossentropy",
+    "CategoricalHinge",
+    "CosineSimilarity",
+    "Hinge",
+    "Huber",
+    "KLDivergence",
+    "LogCosh",
+    "MeanAbsoluteError",
+    "MeanAbsolutePercentageError",
+    "MeanSquaredError",
+    "MeanSquaredLogarithmicError",
+    "Poisson",
+    "SparseCategoricalCrossentropy",
+    "SquaredHinge",
+    "CTC",
+    "Dice",
+    "Tversky",
+    "Circle",
+];
+
+pub const LOSS_FUNCTIONS: &[&str] = &[
+    "binary_crossentropy",
+    "binary_focal_crossentropy",
+    "categorical_crossentropy",
+    "categorical_focal_crossentropy",
+    "categorical_hinge",
+    "cosine_similarity",
+    "hinge",
+    "huber",
+    "kl_divergence",
+    "log_cosh",
+    "mean_absolute_error",
+    "mean_absolute_percentage_error",
+    "mean_squared_error",
+    "mean_squared_logarithmic_error",
+    "poisson",
+    "sparse_categorical_crossentropy",
+    "squared_hinge",
+    "mse",
+    "mae",
+    "mape",
+    "msle",
+    "kld",
+    "bce",
+    "ctc",
+    "dice",
+    "tversky",
+];
+
+pub const METRICS: &[&str] = &[
+    "AUC",
+    "Accuracy",
+    "BinaryAccuracy",
+    "BinaryCrossentropy",
+    "BinaryIoU",
+    "CategoricalAccuracy",
+    "CategoricalCrossentropy",
+    "CategoricalHinge",
+    "CosineSimilarity",
+    "F1Score",
+    "FBetaScore",
+    "FalseNegatives",
+    "FalsePositives",
+    "Hinge",
+    "IoU",
+    "KLDivergence",
+    "LogCoshError",
+    "Mean",
+    "MeanAbsoluteError",
+    "MeanAbsolutePercentageError",
+    "MeanIoU",
+    "MeanSquaredError",
+    "MeanSquaredLogarithmicError",
+    "OneHotIoU",
+    "OneHotMeanIoU",
+    "Poisson",
+    "Precision",
+    "PrecisionAtRecall",
+    "R2Score",
+    "Recall",
+    "RecallAtPrecision",
+    "RootMeanSquaredError",
+    "SensitivityAtSpecificity",
+    "SparseCategoricalAccuracy",
+    "SparseCategoricalCrossentropy",
+    "SparseTopKCategoricalAccuracy",
+    "SpecificityAtSensitivity",
+    "SquaredHinge",
+    "Sum",
+    "TopKCategoricalAccuracy",
+    "TrueNegatives",
+    "TruePositives",
+];
+
+pub const METRIC_FUNCTIONS: &[&str] = &[
+    "binary_accuracy",
+    "categorical_accuracy",
+    "sparse_categorical_accuracy",
+    "top_k_categorical_accuracy",
+    "sparse_top_k_categorical_accuracy",
+];
+
+/// Keras 3's name for a loss or a metric.
+pub fn modern_name(name: &str) -> &str {
+    match name {
+        "MSE" => "mse",
+        "MAE" => "mae",
+        "MAPE" => "mape",
+        "MSLE" => "msle",
+        "KLD" | "kullback_leibler_divergence" => "kl_divergence",
+        "BCE" => "bce",
+        "logcosh" => "log_cosh",
+        "huber_loss" => "huber",
+        "cosine" | "cosine_proximity" => "cosine_similarity",
+        other => other,
+    }
+}
+
+/// The name of the function that an abbreviation stands for.
+pub fn long_name(name: &str) -> &str {
+    match name {
+        "mse" => "mean_squared_error",
+        "mae" => "mean_absolute_error",
+        "mape" => "mean_absolute_percentage_error",
+        "msle" => "mean_squared_logarithmic_error",
+        "kld" => "kl_divergence",
+        "bce" => "binary_crossentropy",
+        other => other,
+    }
+}
