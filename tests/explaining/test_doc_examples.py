@@ -22,6 +22,7 @@ import tf_keras
 from doc_blocks import BLOCKS, GIVEN_TO_A_TEST, PAGES, runs_blocks
 from op_case import CASES, cases, write
 from support import BINARY, ROOT, assert_same, convert, with_package
+from tiers import with_mark
 
 # Commands that install, test, fuzz or measure the project are no examples. Nor is a block marked `text`.
 SET_UP = re.compile(r"(\w+=\S+ )*(scripts/|pip install |cargo (install|fuzz) |(python )?fuzz/)")
@@ -41,12 +42,17 @@ def way_of(example):
     return None
 
 
+def blocks_on(page, way):
+    return [example for example in BLOCKS if example.page == page and way_of(example) == way]
+
+
+def pages_with(way):
+    return [page.name for page in PAGES if blocks_on(page.name, way)]
+
+
 def by_page(way):
-    pages = {}
-    for example in BLOCKS:
-        if way_of(example) == way:
-            pages.setdefault(example.page, []).append(example)
-    return pytest.mark.parametrize("examples", pages.values(), ids=pages)
+    pages = pages_with(way)
+    return pytest.mark.parametrize("examples", [blocks_on(page, way) for page in pages], ids=pages)
 
 
 def test_no_block_is_left_out(monkeypatch):
@@ -74,9 +80,9 @@ def shell(command, folder):
     )
 
 
-@by_page("python")
-def test_python(examples, tmp_path):
-    run_script("\n".join(example.text for example in examples), tmp_path)
+@pytest.mark.parametrize("page", with_mark(pytest.mark.slow, pages_with("python"), but=["README.md"]))
+def test_python(page, tmp_path):
+    run_script("\n".join(example.text for example in blocks_on(page, "python")), tmp_path)
 
 
 @by_page("console")

@@ -48,6 +48,7 @@ def test_one_node_that_stands_for_many_ops(tmp_path):
     assert "written out" in refused(model, "--outputs", ",".join(f"p{at}" for at in range(1000)))
 
 
+@pytest.mark.slow
 def test_one_node_whose_rule_loops_over_an_attribute(tmp_path):
     grams = node("y", "StringNGrams", "words", "splits", ngram_widths=f"list {{ i: {[64, 63] * 2000} }}")
     inputs = placeholder("words", -1, dtype="STRING"), placeholder("splits", -1, dtype="INT64")
@@ -193,6 +194,7 @@ def test_a_long_repetition_keeps_its_values(tmp_path):
     assert_same(d, np.full((2, 5000), 7, np.int32))
 
 
+@pytest.mark.slow
 def test_folding_stops_at_its_budget(tmp_path):
     doubled = [node(f"d{at + 1}", "ConcatV2", f"d{at}", f"d{at}", "axis") for at in range(17)]
     chain = [node(f"d{at + 1}", "Neg", f"d{at}") for at in range(17, 2017)]

@@ -6,6 +6,7 @@ import pytest
 import tensorflow as tf
 from keras_models import Draw, save
 from support import convert
+from tiers import with_mark
 
 # With the side of the images that each is given.
 MODELS = {
@@ -45,8 +46,9 @@ def calibrate(model, images):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "side"), MODELS.items())
-def test_application(name, side, tmp_path):
+@pytest.mark.parametrize("name", with_mark(pytest.mark.exhaustive, MODELS, but=["MobileNetV3Small"]))
+def test_application(name, tmp_path):
+    side = MODELS[name]
     keras.utils.set_random_seed(0)
     model = getattr(keras.applications, name)(weights=None, include_top=False, input_shape=(side, side, 3))
     images = Draw(name).numpy.uniform(0, 255, (16, side, side, 3)).astype("float32")

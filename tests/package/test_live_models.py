@@ -214,6 +214,7 @@ def test_a_graph_def_and_its_report(convert):
     assert "unmoor-" not in json.dumps(unmoor.inspect(graph.as_graph_def(), outputs="z").json)
 
 
+@pytest.mark.slow
 def test_another_backend_converts_plain_layers_and_refuses_code(tmp_path):
     script = """
 import keras, numpy as np, unmoor

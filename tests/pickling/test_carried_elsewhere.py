@@ -33,23 +33,31 @@ def run(place, *arguments, **more):
     assert result.returncode == 0, result.stdout[-5000:] + result.stderr[-5000:]
 
 
-@pytest.mark.parametrize("way", ["to_spawned_process", "to_joblib"])
+@pytest.mark.parametrize("way", ["to_spawned_process", pytest.param("to_joblib", marks=pytest.mark.slow)])
 def test_to_another_process_and_back(way):
     run("jax", "traveller.py", way)
 
 
 @pytest.mark.servers
-@pytest.mark.parametrize("place", ["keras", pytest.param("tf27", marks=pytest.mark.environment("tf27"))])
+@pytest.mark.parametrize(
+    "place",
+    [
+        pytest.param("keras", marks=pytest.mark.exhaustive),
+        pytest.param("tf27", marks=pytest.mark.environment("tf27")),
+    ],
+)
 def test_to_a_ray_worker_and_back(place):
     run(place, "traveller.py", "to_ray")
 
 
 @pytest.mark.servers
 @pytest.mark.environment("tf27")
+@pytest.mark.exhaustive
 def test_a_model_built_in_a_ray_worker_comes_back():
     run("tf27", "traveller.py", "to_ray", "unmoor.install")
 
 
+@pytest.mark.slow
 def test_the_loading_side_needs_only_unmoor(tmp_path):
     paths = [tmp_path / "mod èle.pkl", tmp_path / "again.pkl"]
     for seed, path in enumerate(paths):

@@ -19,7 +19,9 @@ from unmoor.remote import TrainingError, attach, pack
 from unmoor.remote._journal import Journal
 from unmoor.remote._run import run
 
-both = pytest.mark.parametrize("library", [keras, tf_keras], ids=["keras", "tf_keras"])
+both = pytest.mark.parametrize(
+    "library", [keras, pytest.param(tf_keras, marks=pytest.mark.slow)], ids=["keras", "tf_keras"]
+)
 
 
 def resumed(library, make, folder, deaths):

@@ -15,13 +15,16 @@ import tensorflow as tf
 import tf_keras
 from remote_cases import KINDS, arrays, batches, network, reshuffling, sequence
 from support import ROOT, with_package
+from tiers import with_mark
 
 import unmoor.remote
 from unmoor.remote._bundle import Bundle
 from unmoor.remote._storage import open_store
 
 pytestmark = pytest.mark.filterwarnings("ignore:`shuffle=True` was passed", "ignore:Your input ran out")
-both = pytest.mark.parametrize("library", [keras, tf_keras], ids=["keras", "tf_keras"])
+both = pytest.mark.parametrize(
+    "library", [keras, pytest.param(tf_keras, marks=pytest.mark.slow)], ids=["keras", "tf_keras"]
+)
 
 
 def check(library, make, folder, deaths=(2,), before_running=lambda: None):
@@ -39,8 +42,8 @@ def resumable_dropout(library):
     return 0.3 if library is keras else 0.0
 
 
-@both
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("library", [keras, pytest.param(tf_keras, marks=pytest.mark.exhaustive)])
+@pytest.mark.parametrize("kind", with_mark(pytest.mark.slow, KINDS, but=["arrays", "dataset", "sequence"]))
 def test_kind(library, kind, tmp_path):
     check(library, partial(KINDS[kind], dropout=resumable_dropout(library)), tmp_path / "a job é")
 
@@ -49,6 +52,7 @@ def test_keras_2_dropout_matches_without_a_fault(tmp_path):
     check(tf_keras, partial(KINDS["arrays"], dropout=0.3), tmp_path, deaths=())
 
 
+@pytest.mark.slow
 def test_keras_2_dropout_resumes_with_generators(tmp_path):
     tf_keras.backend.experimental.enable_tf_random_generator()
     try:
@@ -106,7 +110,7 @@ UNUSUAL = {
 
 
 @pytest.mark.parametrize("library", [keras, pytest.param(tf_keras, marks=pytest.mark.exhaustive)])
-@pytest.mark.parametrize("name", UNUSUAL)
+@pytest.mark.parametrize("name", with_mark(pytest.mark.exhaustive, UNUSUAL, but=["spooled-validation"]))
 def test_unusual(library, name, tmp_path):
     travels, data = UNUSUAL[name]
     assert check(library, lambda one: (network(one, resumable_dropout(one)), data(one)), tmp_path) == travels
@@ -203,6 +207,7 @@ def test_an_unseeded_dataset_is_shuffled_anew_in_each_epoch(tmp_path):
     assert len(set(cases.run_here(tmp_path)[1].history["loss"])) == 4
 
 
+@pytest.mark.exhaustive
 def test_jax(tmp_path):
     script = """if True:
         import functools, sys, keras, remote_cases as cases, unmoor.remote
@@ -258,7 +263,8 @@ RUN_FOR_LOSSES = """if True:
 """
 
 
-@pytest.mark.parametrize("backend", ["tensorflow", "jax"])
+@pytest.mark.parametrize("backend", ["tensorflow", pytest.param("jax", marks=pytest.mark.exhaustive)])
+@pytest.mark.slow
 def test_data_in_namedtuples_of_the_script_and_of_a_local_module(backend, tmp_path):
     env = with_package(KERAS_BACKEND=backend, JAX_PLATFORMS="cpu")
 

@@ -316,6 +316,7 @@ def test_the_first_format_still_runs(tmp_path):
     assert history.history == {name: pytest.approx(values, rel=1e-4) for name, values in want.items()}
 
 
+@pytest.mark.slow
 def test_the_command_runs_local_modules_without_ray_or_obstore(tmp_path, monkeypatch):
     project = tmp_path / "project"
     (project / "my_parts").mkdir(parents=True)

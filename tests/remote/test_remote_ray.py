@@ -104,6 +104,7 @@ def test_a_job_on_a_cluster_outlives_its_caller(address, tmp_path):
         (tf_keras, "sequence"),
     ],
 )
+@pytest.mark.exhaustive
 def test_a_remote_run_matches_the_local_one(library, kind, address):
     make = partial(KINDS[kind], dropout=0.3)
     model, arguments = cases.seeded(library, make)
@@ -112,6 +113,7 @@ def test_a_remote_run_matches_the_local_one(library, kind, address):
 
 
 @on_a_cluster
+@pytest.mark.exhaustive
 def test_killed_workers_end_with_the_uninterrupted_weights(address, tmp_path):
     make = partial(KINDS["dataset"], dropout=0.3)
     model, arguments = cases.seeded(keras, make)
@@ -140,6 +142,7 @@ def test_two_workers_match_one_though_one_is_killed(address, tmp_path):
 
 @on_a_cluster
 @pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.exhaustive
 def test_an_exception_is_not_retried(workers, address, tmp_path):
     callbacks = [faults.stumbler(tmp_path / "stumbled")]
     job = fit(
@@ -153,6 +156,7 @@ def test_an_exception_is_not_retried(workers, address, tmp_path):
 
 
 @on_a_cluster
+@pytest.mark.exhaustive
 def test_retries_run_out(address):
     callbacks = [faults.doomed()]
     job = fit(network(keras), "s3://jobs/doomed", address, retries=0, **pair(callbacks=callbacks))
@@ -161,6 +165,7 @@ def test_retries_run_out(address):
 
 
 @on_a_cluster
+@pytest.mark.exhaustive
 def test_cancel_ends_a_worker_that_hangs_and_pip_installs(address, tmp_path):
     wheel = tmp_path / "tiny-1-py3-none-any.whl"
     with zipfile.ZipFile(wheel, "w") as archive:

@@ -9,6 +9,7 @@ from unmoor.remote import fit
 
 
 @pytest.mark.servers
+@pytest.mark.exhaustive
 @pytest.mark.xdist_group("remote-ray")
 def test_resources_that_ray_refuses_fail_the_job(tmp_path):
     job = fit(network(keras), tmp_path, num_cpus=1e-6, **pair())

@@ -117,7 +117,7 @@ def trained(tmp_path_factory):
     return root
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("library", [keras, tf_keras], ids=["keras", "tf_keras"])
 @pytest.mark.parametrize("name", MAKERS)
 def test_two_match_one(library, name, trained):
@@ -125,7 +125,7 @@ def test_two_match_one(library, name, trained):
     cases.assert_same_run(got, cases.fit_locally(library, MAKERS[name]), tolerance=1e-5)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_unseeded_workers_share_out_each_row_once_in_a_new_order(trained):
     history = attach(trained / "unseeded").result(timeout=0)[1].history
     assert history["labels"] == [sum(range(37))] * 4

@@ -55,6 +55,7 @@ def test_the_weights_are_variables_and_the_signature_has_the_shapes(source, tmp_
     assert "Transpose" not in saved.ops()
 
 
+@pytest.mark.slow
 def test_saved_model_cli_shows_and_runs_it(source, tmp_path):
     saved = Saved(source[0], tmp_path, *source[1], "--rename-inputs", "x", "--rename-outputs", "y")
     np.save(tmp_path / "x.npy", IMAGES)

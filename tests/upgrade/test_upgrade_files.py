@@ -165,6 +165,7 @@ np.testing.assert_allclose(model.predict(arrays["x"], verbose=0), arrays["after"
 """
 
 
+@pytest.mark.slow
 def test_training_goes_on_with_another_backend(tmp_path):
     d, layers = Draw("jax"), tf_keras.layers
     x, y = d.tokens(4, 5), d.floats(4, 2)

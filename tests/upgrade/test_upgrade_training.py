@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import tf_keras
 from keras_models import Draw, functional
+from tiers import with_mark
 from upgraded import assert_close, both_routes, outputs_of, recording, save
 
 import unmoor
@@ -53,7 +54,9 @@ def assert_trains_alike(model, path, x, y):
         assert_close(outputs_of(upgraded, x), outputs_of(model, x), atol=1e-4)
 
 
-@pytest.mark.parametrize("name", OPTIMISERS)
+@pytest.mark.parametrize(
+    "name", with_mark(pytest.mark.slow, OPTIMISERS, but=["adam", "sgd", "legacy rmsprop"])
+)
 def test_optimiser(name, tmp_path):
     d, (make, form) = Draw(name), OPTIMISERS[name]
     x, y = d.floats(8, 3), d.floats(8, 3)

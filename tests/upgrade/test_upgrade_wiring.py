@@ -1,18 +1,17 @@
 """Graphs: nested and shared layers, masks, names, and the order by which Keras 3 finds weights."""
 
-import os
-
 import numpy as np
 import pytest
 import tf_keras
 from keras_models import Draw, functional
+from tiers import with_mark
 from upgraded import assert_close, assert_upgrades, both_routes, outputs_of, save
 
 layers = tf_keras.layers
 forms = pytest.mark.parametrize("form", ["h5", "keras", "tf"])
 
 
-@pytest.mark.parametrize("seed", range(6 * int(os.environ.get("UNMOOR_DRAWS", "1"))))
+@pytest.mark.parametrize("seed", with_mark(pytest.mark.exhaustive, range(12), but=range(3)))
 def test_random_graph_with_masks(seed, tmp_path):
     """All weights of a class have one shape, so only the outputs show a mix-up."""
     d = Draw(f"graph {seed}")
