@@ -2,6 +2,7 @@
 
 use std::io::{self, IsTerminal, Write};
 use std::sync::mpsc;
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use anstyle::{AnsiColor, Style};
@@ -120,47 +121,68 @@ impl Terminal {
         let progress = Progress::default();
         let mut options = options.clone();
         options.progress = Some(progress.clone());
-        let interrupt = HeldInterrupt::new();
-        self.show_progress(doing, &progress, Some(&interrupt), || work(&options))
+        let _watcher = Watcher::start(
+            doing,
+            progress,
+            self.shows_progress(),
+            Some(HeldInterrupt::new()),
+        );
+        work(&options)
     }
 
     /// Does work that cannot be cancelled, and that leaves no files.
     pub fn during<R>(&self, doing: &'static str, work: impl FnOnce() -> R) -> R {
-        self.show_progress(doing, &Progress::default(), None, work)
+        let _watcher = Watcher::start(doing, Progress::default(), self.shows_progress(), None);
+        work()
     }
 
-    fn show_progress<R>(
-        &self,
+    fn shows_progress(&self) -> bool {
+        !self.quiet && io::stderr().is_terminal()
+    }
+}
+
+/// A thread that draws progress and passes Ctrl-C on, until this is dropped.
+struct Watcher {
+    stop: mpsc::Sender<()>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Watcher {
+    fn start(
         doing: &'static str,
-        progress: &Progress,
-        interrupt: Option<&HeldInterrupt>,
-        work: impl FnOnce() -> R,
-    ) -> R {
-        let is_shown = !self.quiet && io::stderr().is_terminal();
+        progress: Progress,
+        is_shown: bool,
+        interrupt: Option<HeldInterrupt>,
+    ) -> Self {
         let started = Instant::now();
-        let (running, watcher) = mpsc::channel::<()>();
+        let (stop, stopped) = mpsc::channel();
         let follow = move || {
             let mut bar = None;
-            while watcher.recv_timeout(INTERVAL) == Err(mpsc::RecvTimeoutError::Timeout) {
-                if interrupt.is_some_and(HeldInterrupt::is_pending) {
+            while stopped.recv_timeout(INTERVAL) == Err(mpsc::RecvTimeoutError::Timeout) {
+                if interrupt.as_ref().is_some_and(HeldInterrupt::is_pending) {
                     progress.cancel();
                 }
                 if is_shown && started.elapsed() > PATIENCE {
                     let new_bar = || ProgressBar::new_spinner().with_message(doing);
-                    draw(bar.get_or_insert_with(new_bar), progress);
+                    draw(bar.get_or_insert_with(new_bar), &progress);
                 }
             }
             if let Some(bar) = bar {
                 bar.finish_and_clear();
             }
         };
-        std::thread::scope(|scope| {
-            // Without a thread to spare, the work goes on unwatched.
-            std::thread::Builder::new().spawn_scoped(scope, follow).ok();
-            let result = work();
-            drop(running);
-            result
-        })
+        // Without a thread to spare, the work goes on unwatched.
+        let thread = std::thread::Builder::new().spawn(follow).ok();
+        Self { stop, thread }
+    }
+}
+
+impl Drop for Watcher {
+    fn drop(&mut self) {
+        self.stop.send(()).ok();
+        if let Some(thread) = self.thread.take() {
+            thread.join().ok();
+        }
     }
 }
 

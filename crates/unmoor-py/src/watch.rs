@@ -20,6 +20,20 @@ pub fn watch<T: Send>(
     keywords: &Bound<'_, PyDict>,
     work: impl FnOnce(&Options) -> Result<T, unmoor::Error> + Send,
 ) -> PyResult<T> {
+    let mut work = Some(work);
+    let mut value = None;
+    watch_thread(keywords, &mut |options| {
+        value = work.take().map(|work| work(options)).transpose()?;
+        Ok(())
+    })?;
+    Ok(value.expect("the work has run"))
+}
+
+/// This part is not generic, so that it is compiled once.
+fn watch_thread(
+    keywords: &Bound<'_, PyDict>,
+    work: &mut (dyn FnMut(&Options) -> Result<(), unmoor::Error> + Send),
+) -> PyResult<()> {
     let py = keywords.py();
     let keywords = keywords.copy()?;
     let callback = keywords.call_method1("pop", ("progress", py.None()))?;
@@ -57,8 +71,7 @@ pub fn watch<T: Send>(
         if let Some(error) = raised {
             return Err(error);
         }
-        let value = result.map_err(raise)?;
-        report()?;
-        Ok(value)
+        result.map_err(raise)?;
+        report()
     })
 }

@@ -28,6 +28,21 @@ pub(crate) fn run<T: Send>(
     options: &Options,
     work: impl FnOnce(&Request) -> Result<T, Refusal> + Send,
 ) -> Result<T, Error> {
+    let mut work = Some(work);
+    let mut value = None;
+    run_on_thread(place, options, &mut |request| {
+        value = work.take().map(|work| work(request)).transpose()?;
+        Ok(())
+    })?;
+    Ok(value.expect("the work has run"))
+}
+
+/// This part is not generic, so that it is compiled once.
+fn run_on_thread(
+    place: &Path,
+    options: &Options,
+    work: &mut (dyn FnMut(&Request) -> Result<(), Refusal> + Send),
+) -> Result<(), Error> {
     let meter = options.progress.as_ref().map(meter_of).unwrap_or_default();
     let call = Call::new(meter.clone());
     let start = || {
