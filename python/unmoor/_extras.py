@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from importlib import import_module
 from importlib.util import find_spec
-from typing import Any
+from types import ModuleType
 
 from ._findings import error
 
 
-def require(module: str, extra: str | None, purpose: str) -> Any:
+def require(module: str, extra: str | None, purpose: str) -> ModuleType:
     """Imports a module, which an extra of ours may bring, or says how to get it."""
     if find_spec(module) is None:
         package = f"'unmoor[{extra}]'" if extra else module

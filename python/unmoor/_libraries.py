@@ -5,7 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import lru_cache
 from importlib import import_module
-from typing import Any, TypeVar, cast
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, TypeVar, cast
+
+from ._protocols import KerasModel, Layer, Optimiser
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeGuard
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -36,9 +42,14 @@ def library_name(thing: object) -> str | None:
     return next(map(package_of, keras_bases(type(thing)).values()), None)
 
 
-def library_of(thing: object) -> Any:
+def library_of(thing: object) -> ModuleType | None:
     name = library_name(thing)
-    return name and import_module(name)
+    return import_module(name) if name else None
+
+
+def keras_of(thing: KerasModel | Optimiser) -> ModuleType:
+    """The same for an object that is known to be of Keras."""
+    return import_module(str(library_name(thing)))
 
 
 def version_of(library: str) -> str:
@@ -53,6 +64,10 @@ def is_keras_3(thing: object) -> bool:
     return names_keras_3(library_name(thing))
 
 
-def layers_of(thing: Any) -> list[Any]:
+def is_layer(thing: object) -> TypeGuard[Layer]:
+    return "Layer" in keras_bases(type(thing))
+
+
+def layers_of(thing: object) -> list[Layer]:
     """A model or layer and every layer in it, at any depth; none for anything else."""
-    return list(thing._flatten_layers()) if "Layer" in keras_bases(type(thing)) else []
+    return list(thing._flatten_layers()) if is_layer(thing) else []

@@ -15,6 +15,7 @@ from ._extras import require
 from ._findings import error, warn
 from ._live import as_file, trace
 from ._options import PathLike, Shapes, normalise
+from ._protocols import GraphDef, Opset
 
 __all__ = ["ExternalTensorStorage", "convert", "from_function", "from_graph_def", "from_keras"]
 
@@ -35,15 +36,15 @@ _Result = tuple[Any, "ExternalTensorStorage | None"]
 
 
 def from_keras(
-    model: Any,
-    input_signature: Any = None,
+    model: object,
+    input_signature: object = None,
     opset: int | None = None,
     custom_ops: Mapping[str, str] | None = None,
     custom_op_handlers: object = None,
     custom_rewriter: object = None,
     inputs_as_nchw: Sequence[str] | None = None,
     outputs_as_nchw: Sequence[str] | None = None,
-    extra_opset: Sequence[Any] | None = None,
+    extra_opset: Sequence[Opset] | None = None,
     shape_override: Shapes | None = None,
     target: object = None,
     large_model: bool = False,
@@ -55,15 +56,15 @@ def from_keras(
 
 
 def from_function(
-    function: Any,
-    input_signature: Any = None,
+    function: object,
+    input_signature: object = None,
     opset: int | None = None,
     custom_ops: Mapping[str, str] | None = None,
     custom_op_handlers: object = None,
     custom_rewriter: object = None,
     inputs_as_nchw: Sequence[str] | None = None,
     outputs_as_nchw: Sequence[str] | None = None,
-    extra_opset: Sequence[Any] | None = None,
+    extra_opset: Sequence[Opset] | None = None,
     shape_override: Shapes | None = None,
     target: object = None,
     large_model: bool = False,
@@ -78,7 +79,7 @@ def from_function(
 
 
 def from_graph_def(
-    graph_def: Any,
+    graph_def: GraphDef,
     name: str | None = None,
     input_names: Sequence[str] | None = None,
     output_names: Sequence[str] | None = None,
@@ -88,7 +89,7 @@ def from_graph_def(
     custom_rewriter: object = None,
     inputs_as_nchw: Sequence[str] | None = None,
     outputs_as_nchw: Sequence[str] | None = None,
-    extra_opset: Sequence[Any] | None = None,
+    extra_opset: Sequence[Opset] | None = None,
     shape_override: Shapes | None = None,
     target: object = None,
     large_model: bool = False,

@@ -12,7 +12,8 @@ import unmoor
 
 TINY_CNN = ROOT / "examples/tiny_cnn"
 CONFIG = """{"class_name": "Sequential", "config": {"name": "m", "layers": [{"class_name": "Conv2D", "config":
-{"name": "c", "batch_input_shape": [null, 5, 5, 67], "filters": 41, "kernel_size": [3, 5], "use_bias": false}}]}}"""
+{"name": "c", "batch_input_shape": [null, 5, 5, 67], "filters": 41,
+"kernel_size": [3, 5], "use_bias": false}}]}}"""
 KERNEL = np.random.default_rng(0).normal(size=(3, 5, 67, 41)).astype("f4")
 
 

@@ -6,7 +6,12 @@ import dis
 import inspect
 import itertools
 from types import CodeType
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+from .._protocols import Dataset
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeGuard
 
 ENDLESS = -1
 UNKNOWN = -2
@@ -15,7 +20,7 @@ UNKNOWN = -2
 _UNBOUNDED = ("Filter", "FlatMap", "Interleave", "Batch", "Unbatch", "Map", "Prefetch", "Shuffle", "Options")
 
 
-def is_dataset(value: object) -> bool:
+def is_dataset(value: object) -> TypeGuard[Dataset]:
     return any(base.__name__ == "DatasetV2" for base in type(value).__mro__)
 
 
@@ -29,7 +34,7 @@ def stated_length(source: Any) -> int:
     return ENDLESS if length is None else int(length)
 
 
-def is_endless(source: Any) -> bool:
+def is_endless(source: object) -> bool:
     """True only if that is certain."""
     length = stated_length(source)
     if length != UNKNOWN:
@@ -52,7 +57,7 @@ def _never_returns(code: CodeType) -> bool:
     return loops and not any(step.opname in ("RETURN_VALUE", "RETURN_CONST") for step in steps)
 
 
-def _generator_of(dataset: Any) -> Any:
+def _generator_of(dataset: Dataset) -> object:
     """The function that `Dataset.from_generator` was given, if it made this dataset."""
     found = getattr(getattr(dataset, "_map_func", None), "_func", None)
     for name in ("get_iterator_id_fn", "generator_state"):

@@ -3,24 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, TypeVar
+
+from .._protocols import Optimiser, Variable
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeGuard
 
 
-def is_variable(value: object) -> bool:
+T = TypeVar("T")
+
+
+def is_variable(value: object) -> TypeGuard[Variable]:
     return any(base.__name__ in ("Variable", "KerasVariable") for base in type(value).__mro__)
 
 
-def unique(values: Iterable[Any]) -> list[Any]:
+def unique(values: Iterable[T]) -> list[T]:
     return list({id(value): value for value in values}.values())
 
 
-def variables_of(optimiser: Any, *, with_settings: bool) -> list[Any]:
+def variables_of(optimiser: Optimiser, *, with_settings: bool) -> list[Variable]:
     """All that its steps change, and if asked the rates that only a callback would.
 
     Stored states go by this order.
     """
     listed = optimiser.variables
-    found = list(listed() if callable(listed) else listed)
+    found: list[object] = list(listed() if callable(listed) else listed)
     if with_settings:
         hyper = getattr(optimiser, "_hyper", {})
         found += [getattr(optimiser, "_learning_rate", None), *(hyper[name] for name in sorted(hyper))]
@@ -33,7 +41,7 @@ def variables_of(optimiser: Any, *, with_settings: bool) -> list[Any]:
     return unique(value for value in found if is_variable(value) and value is not rate)
 
 
-def recount(optimiser: Any) -> None:
+def recount(optimiser: Optimiser) -> None:
     """After its variables were set. When it runs eagerly, Keras 2's Nadam also counts its steps in Python."""
     inner = getattr(optimiser, "inner_optimizer", optimiser)
     if hasattr(inner, "_u_product_counter"):

@@ -4,41 +4,46 @@ from __future__ import annotations
 
 import json
 import warnings
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .. import _core
 from .._findings import error
-from .._libraries import is_built_in, is_keras_3, layers_of, library_of
+from .._libraries import is_built_in, is_keras_3, keras_of, layers_of, library_of
 from .._options import Options
+from .._protocols import KerasModel, KerasTensor, Layer
 from . import trace
 from .file import ModelFile
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeGuard
 
 # Tracing would not mend these.
 _OF_OPTIONS = ("invalid-option", "needs-opset", "unknown-name", "unsupported-option")
 
 
-def is_model(source: object) -> bool:
+def is_model(source: object) -> TypeGuard[KerasModel]:
     keras = library_of(source)
     return keras is not None and isinstance(source, keras.Model)
 
 
-def input_tensors(model: Any) -> list[Any]:
+def input_tensors(model: KerasModel) -> list[KerasTensor]:
     """The symbolic inputs of a Sequential or functional model. Any other has none."""
     return list(getattr(model, "inputs", None) or [])
 
 
-def layer_name(tensor: Any) -> str:
+def layer_name(tensor: KerasTensor) -> str:
     return str(tensor._keras_history[0].name)
 
 
-def pack_inputs(model: Any, values: list[Any]) -> Any:
+def pack_inputs(model: KerasModel, values: Sequence[object]) -> object:
     """What to call a Sequential or functional model with, given a value for each input in order."""
     pending = iter(values)
 
-    def fill(part: Any) -> Any:
+    def fill(part: object) -> object:
         if isinstance(part, dict):
             return {key: fill(part[key]) for key in sorted(part)}
         return type(part)(map(fill, part)) if isinstance(part, (list, tuple)) else next(pending)
@@ -47,13 +52,13 @@ def pack_inputs(model: Any, values: list[Any]) -> Any:
     return fill(functional.input)
 
 
-def save(model: Any, path: Path, signature: Any, options: Options, stack: ExitStack) -> ModelFile:
+def save(model: KerasModel, path: Path, signature: object, options: Options, stack: ExitStack) -> ModelFile:
     """Writes it at or beside `path`.
 
     Keras's own layers go through Keras's file, as that is quicker and keeps masked recurrent layers native.
     """
     label = f"model {model.name!r}"
-    is_tensorflow = library_of(model).backend.backend() == "tensorflow"
+    is_tensorflow = keras_of(model).backend.backend() == "tensorflow"
     must_save = options.get("to") == "keras" or not is_tensorflow
     if must_save and signature is not None:
         raise TypeError("input_signature needs TensorFlow to trace the model; give shapes with `inputs`")
@@ -75,10 +80,10 @@ def _is_read_whole(file: ModelFile) -> bool:
     return all(found["code"] in _OF_OPTIONS for found in findings if found["severity"] == "error")
 
 
-def _own_code(model: Any) -> list[Any]:
+def _own_code(model: KerasModel) -> list[Layer]:
     """The layers whose class, or one of whose functions, is the user's: a file would only name it."""
 
-    def has_own_code(layer: Any) -> bool:
+    def has_own_code(layer: Layer) -> bool:
         functions = (
             value for key, value in vars(layer).items() if key == "call" or key.endswith("activation")
         )
@@ -88,7 +93,7 @@ def _own_code(model: Any) -> list[Any]:
     return list(filter(has_own_code, layers_of(model)))
 
 
-def _check_needs_no_trace(model: Any) -> None:
+def _check_needs_no_trace(model: KerasModel) -> None:
     for layer in _own_code(model):
         advice = "Build the model with KERAS_BACKEND=tensorflow, and give it these weights."
         raise error(
@@ -96,7 +101,7 @@ def _check_needs_no_trace(model: Any) -> None:
         )
 
 
-def _save_as_keras_does(model: Any, path: Path) -> Path:
+def _save_as_keras_does(model: KerasModel, path: Path) -> Path:
     # Keras 2 wrote HDF5 all along, and its zip only in its last versions.
     file = path.with_suffix(".keras" if is_keras_3(model) else ".h5")
     with warnings.catch_warnings():
@@ -105,14 +110,14 @@ def _save_as_keras_does(model: Any, path: Path) -> Path:
     return file
 
 
-def _recorded_signature(model: Any) -> list[Any]:
+def _recorded_signature(model: KerasModel) -> list[object]:
     """The arguments that a subclassed model was built for, with the batch size open."""
     import tensorflow as tf
 
     if hasattr(model, "save_spec") and model.save_spec():
         return list(model.save_spec()[0])
 
-    def spec(shape: Any, name: str) -> Any:
+    def spec(shape: Any, name: str) -> object:
         if isinstance(shape, dict):
             return {key: spec(part, key) for key, part in shape.items()}
         if shape and isinstance(shape[0], (list, tuple, dict)):
@@ -126,13 +131,13 @@ def _recorded_signature(model: Any) -> list[Any]:
     return [spec(shape, name.removesuffix("_shape")) for name, shape in shapes.items()]
 
 
-def arguments_for(model: Any, signature: Any) -> list[Any]:
+def arguments_for(model: KerasModel, signature: object) -> list[object]:
     """The specs to call a model with. Inputs that `signature` does not name keep the model's names."""
     import tensorflow as tf
 
     own = input_tensors(model)
     if not own:
-        return _recorded_signature(model) if signature is None else list(trace.as_specs(signature))
+        return _recorded_signature(model) if signature is None else trace.as_specs(signature)
     given = own if signature is None else tf.nest.flatten(trace.as_specs(signature))
     if len(given) != len(own):
         cause = f"it has {len(given)} tensors, and the model takes {len(own)}"
@@ -147,7 +152,7 @@ def arguments_for(model: Any, signature: Any) -> list[Any]:
     return [pack_inputs(model, specs)]
 
 
-def traced(model: Any, signature: Any) -> trace.Trace:
+def traced(model: KerasModel, signature: object) -> trace.Trace:
     import tensorflow as tf
 
     arguments = arguments_for(model, signature)

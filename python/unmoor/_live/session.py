@@ -6,10 +6,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from .._protocols import Operation, Session, Tensor
+
 _READERS = ("ReadVariableOp", "LookupTableExportV2")
 
 
-def _state(session: Any) -> dict[str, list[Any]]:
+def _state(session: Session) -> dict[str, list[Any]]:
     """The values of each variable and mutable table that has been initialised, by the name of its node."""
     import tensorflow as tf
 
@@ -27,7 +29,7 @@ def _state(session: Any) -> dict[str, list[Any]]:
     return state
 
 
-def save(session: Any, folder: Path) -> None:
+def save(session: Session, folder: Path) -> None:
     import tensorflow as tf
 
     v1, raw, state = tf.compat.v1, tf.raw_ops, _state(session)
@@ -37,7 +39,7 @@ def save(session: Any, folder: Path) -> None:
             node.ClearField("device")
         tf.import_graph_def(graph_def, name="")
 
-        def copied(key: str) -> list[Any]:
+        def copied(key: str) -> list[Tensor | Operation]:
             return [graph.as_graph_element(item.name) for item in session.graph.get_collection(key)]
 
         variables, assignments, feeds, initialisers = {}, [], {}, copied(v1.GraphKeys.TABLE_INITIALIZERS)

@@ -11,6 +11,7 @@ from typing import Any
 
 from .._findings import error
 from .._options import Options
+from .._protocols import ConcreteFunction, Tensor
 from .file import ModelFile
 
 
@@ -18,14 +19,14 @@ from .file import ModelFile
 class Trace:
     """A concrete function, with a name for each tensor that it takes and gives, in `tf.nest`'s order."""
 
-    function: Any
+    function: ConcreteFunction
     inputs: list[str]
     outputs: list[str]
 
     def save(self, folder: Path, options: Options, label: str) -> ModelFile:
         import tensorflow as tf
 
-        def call(*tensors: Any) -> dict[str, Any]:
+        def call(*tensors: Tensor) -> dict[str, Tensor]:
             fed = iter(tensors)
             args, kwargs = tf.nest.map_structure(
                 lambda leaf: next(fed) if isinstance(leaf, tf.TensorSpec) else leaf,
@@ -65,7 +66,7 @@ def is_function(source: object) -> bool:
     return hasattr(source, "get_concrete_function") or hasattr(source, "structured_input_signature")
 
 
-def _specs(function: Any) -> list[Any]:
+def _specs(function: ConcreteFunction) -> list[Any]:
     import tensorflow as tf
 
     specs = [
@@ -78,17 +79,17 @@ def _specs(function: Any) -> list[Any]:
     return specs
 
 
-def _tensors(results: Any) -> list[Any]:
+def _tensors(results: object) -> list[Tensor]:
     import tensorflow as tf
 
     return [leaf for leaf in tf.nest.flatten(results, expand_composites=True) if leaf is not None]
 
 
-def _state_of(function: Any) -> list[Any]:
+def _state_of(function: ConcreteFunction) -> list[object]:
     """The variables and tables that a function uses. TensorFlow saves only those that it can reach."""
     import tensorflow as tf
 
-    state = list(function.variables)
+    state: list[object] = list(function.variables)
     handles = {id(tensor) for tensor in function.captured_inputs if tensor.dtype == tf.resource}
     if len(handles) > len(state):
         # A function keeps the handle of a table, and not the table.
@@ -107,7 +108,7 @@ def distinct(names: Iterable[str]) -> list[str]:
     return list(taken)
 
 
-def keys_of(results: Any, path: tuple[str, ...] = ()) -> list[str]:
+def keys_of(results: object, path: tuple[str, ...] = ()) -> list[str]:
     """For each leaf in `tf.nest`'s order, the keys of the dicts that lead to it; empty if there are none."""
     if isinstance(results, Mapping):
         return [name for key in sorted(results) for name in keys_of(results[key], (*path, str(key)))]
@@ -116,11 +117,11 @@ def keys_of(results: Any, path: tuple[str, ...] = ()) -> list[str]:
     return [] if results is None else ["/".join(path)]
 
 
-def as_specs(signature: Any) -> Any:
+def as_specs(signature: object) -> list[object]:
     """A signature in which sample arrays may stand for specs."""
     import tensorflow as tf
 
-    def spec(leaf: Any) -> Any:
+    def spec(leaf: Any) -> object:
         is_sample = hasattr(leaf, "shape") and not isinstance(leaf, tf.TypeSpec)
         return (
             tf.TensorSpec(leaf.shape, tf.string if str(leaf.dtype)[:2] == "<U" else leaf.dtype)
@@ -128,10 +129,11 @@ def as_specs(signature: Any) -> Any:
             else leaf
         )
 
-    return tf.nest.map_structure(spec, signature if isinstance(signature, (list, tuple)) else [signature])
+    arguments = signature if isinstance(signature, (list, tuple)) else [signature]
+    return [tf.nest.map_structure(spec, argument) for argument in arguments]
 
 
-def of_function(function: Any, signature: Any) -> Trace:
+def of_function(function: Any, signature: object) -> Trace:
     """Names inputs after their specs or arguments, and outputs after their keys, or `output_0` and on."""
     if hasattr(function, "get_concrete_function"):
         try:

@@ -27,7 +27,7 @@ class Arrival:
         self.awaits_outside = bool(self._header["outside"])
         self.root = self._make()
 
-    def _make(self) -> Any:
+    def _make(self) -> object:
         header = self._header
         if "graph" not in header:
             return self._from_description()
@@ -57,7 +57,7 @@ class Arrival:
                 return f"it is from the {self._header['backend']} backend, and this is {backend_of(name)}"
         return None
 
-    def _from_graph(self) -> Any:
+    def _from_graph(self) -> object:
         graph = self._container.json(self._header["graph"])
         graph["states"] = list(map(self._container.json, graph["states"]))
         decoder = Decoder(graph, self._arrivals, self._container.array, self._header["bytecode"])
@@ -71,7 +71,7 @@ class Arrival:
         self._decoder = decoder
         return root
 
-    def _instead(self, reason: str) -> Any:
+    def _instead(self, reason: str) -> object:
         root = self._from_description()
         lost = "Attributes that were added to its layers are lost"
         if self._header["shares"]:
@@ -79,7 +79,7 @@ class Arrival:
         warn("rebuilt-model", _PLACE, reason, f"It was built again from its config. {lost}.")
         return root
 
-    def _from_description(self) -> Any:
+    def _from_description(self) -> object:
         header = self._header
         library = library_for(header)
         custom, missing = self._portable("custom", ())
@@ -103,7 +103,7 @@ class Arrival:
             self._add_attributes(root, ())
         return root
 
-    def _portable(self, section: str, outside: Sequence[Any]) -> tuple[dict[str, Any], dict[str, str]]:
+    def _portable(self, section: str, outside: Sequence[object]) -> tuple[dict[str, Any], dict[str, str]]:
         """The values that load, and why the others do not."""
         values, missing = {}, {}
         for name, graph in self._container.json(self._header[section]).items():
@@ -117,7 +117,7 @@ class Arrival:
                 missing[name] = error.findings[0].cause
         return values, missing
 
-    def _add_attributes(self, root: Any, outside: Sequence[Any]) -> None:
+    def _add_attributes(self, root: object, outside: Sequence[object]) -> None:
         values, missing = self._portable("attributes", outside)
         for name, value in values.items():
             setattr(root, name, value)
@@ -125,7 +125,7 @@ class Arrival:
             if not hasattr(root, name):
                 warn("rebuilt-model", f"{_PLACE}'s attribute {name}", why, "It is left out. Set it again.")
 
-    def finish(self, outside: Sequence[Any]) -> None:
+    def finish(self, outside: Sequence[object]) -> None:
         if self._decoder:
             self._decoder.fill(outside)
         else:

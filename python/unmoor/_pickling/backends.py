@@ -6,11 +6,13 @@ import sys
 from collections.abc import Callable
 from functools import cache
 from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from .._libraries import keras_bases, package_of, per_class
+from .._protocols import Table
 from .container import Array
 
 # By a class among the bases; the first that fits.
@@ -106,7 +108,7 @@ def take_apart(kind: str, value: Any, read: Callable[[Any], Array]) -> list[Any]
     return [] if kind == "tf.Strategy" else [read(value)]
 
 
-def _entries(table: Any) -> list[Array]:
+def _entries(table: Table) -> list[Array]:
     if not int(table.size()):
         return [np.array([], dtype.as_numpy_dtype) for dtype in (table.key_dtype, table.value_dtype)]
     keys, values = map(to_array, table.export())
@@ -119,7 +121,7 @@ def put_together(kind: str, *parts: Any) -> Any:
 
 
 @cache
-def _tf() -> Any:
+def _tf() -> ModuleType:
     return import_module("tensorflow")
 
 
@@ -136,7 +138,7 @@ def _tf_variable(
     trainable: bool,
     synchronization: str,
     aggregation: str,
-) -> Any:
+) -> object:
     tf = _tf()
     return tf.Variable(
         _tf_tensor(array, dtype),
@@ -148,7 +150,7 @@ def _tf_variable(
     )
 
 
-def _static_table(entries: list[Array], key_dtype: str, value_dtype: str, default: Array) -> Any:
+def _static_table(entries: list[Array], key_dtype: str, value_dtype: str, default: Array) -> object:
     lookup = _tf().lookup
     keys, values = map(_tf_tensor, entries, (key_dtype, value_dtype))
     initializer = lookup.KeyValueTensorInitializer(keys, values)
@@ -159,7 +161,7 @@ def _static_table(entries: list[Array], key_dtype: str, value_dtype: str, defaul
     return table
 
 
-def _mutable_table(entries: list[Array], key_dtype: str, value_dtype: str, default: Array) -> Any:
+def _mutable_table(entries: list[Array], key_dtype: str, value_dtype: str, default: Array) -> object:
     tf = _tf()
     dtypes = tf.as_dtype(key_dtype), tf.as_dtype(value_dtype)
     table = tf.lookup.experimental.MutableHashTable(*dtypes, _tf_tensor(default, value_dtype))
@@ -167,7 +169,7 @@ def _mutable_table(entries: list[Array], key_dtype: str, value_dtype: str, defau
     return table
 
 
-def _tf_function(function: Any, signature: Any, autograph: bool, jit_compile: bool | None) -> Any:
+def _tf_function(function: Any, signature: object, autograph: bool, jit_compile: bool | None) -> object:
     return _tf().function(function, input_signature=signature, autograph=autograph, jit_compile=jit_compile)
 
 
@@ -206,7 +208,7 @@ _MAKERS: dict[str, Callable[..., Any]] = {
 }
 
 
-def extra_attributes(variable: Any) -> dict[str, Any]:
+def extra_attributes(variable: object) -> dict[str, Any]:
     """What Keras and the user have added to a variable of the backend."""
     is_kept = ("_constraint", "_keras_initialized").__contains__
     return {name: value for name, value in vars(variable).items() if name[0] != "_" or is_kept(name)}

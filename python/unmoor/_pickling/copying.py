@@ -32,7 +32,7 @@ class _CopyEncoder(Encoder):
         super().__init__(members, tensors, outside)
         self._copies = memo
 
-    def _same(self, value: Any) -> Any:
+    def _same(self, value: object) -> Any:
         return ["same", value]
 
     def _class(self, cls: type) -> Any:
@@ -46,7 +46,7 @@ class _CopyEncoder(Encoder):
             return self._same(function)
         return self._closure(function, self._same(function.__code__), self._same(function.__globals__), False)
 
-    def _is_for_outside(self, value: Any) -> bool:
+    def _is_for_outside(self, value: object) -> bool:
         return id(value) in self._copies or hasattr(value, "__deepcopy__") or can_be_pickled(value)
 
     def _container_handler(self, cls: type) -> Callable[[Any], Any]:
@@ -66,14 +66,14 @@ class _CopyEncoder(Encoder):
         return [node for node in super()._nodes() if id(self._members.objects[node]) not in self._copies]
 
 
-def _holds_state(values: Iterable[Any], seen: set[int]) -> bool:
+def _holds_state(values: Iterable[object], seen: set[int]) -> bool:
     for value in values:
         if id(value) in seen or isinstance(value, (type, ModuleType)):
             continue
         seen.add(id(value))
         if keras_bases(type(value)) or (backends.kind_of(type(value)) or "") in backends.VARIABLES:
             return True
-        inner: Iterable[Any] = ()
+        inner: Iterable[object] = ()
         if isinstance(value, FunctionType) and not name_of(value):
             inner = [
                 *closure_of(value).values(),
@@ -90,12 +90,12 @@ def _holds_state(values: Iterable[Any], seen: set[int]) -> bool:
 
 
 class _CopyDecoder(Decoder):
-    def _tag_same(self, value: Any) -> Any:
+    def _tag_same(self, value: object) -> Any:
         return value
 
 
 @collector_paused()
-def deepcopy(root: Any, memo: dict[int, Any]) -> Any:
+def deepcopy(root: object, memo: dict[int, Any]) -> Any:
     """The copy of a model, or of a part of one."""
     members, arrivals = memo.setdefault(id(deepcopy), (Members(), Arrivals()))
     tensors, first = Tensors(), len(members.objects)

@@ -40,7 +40,7 @@ class _Ticket:
 
     def __init__(self) -> None:
         self.members = Members()
-        self._pieces: dict[int, tuple[Array, Any]] = {}
+        self._pieces: dict[int, tuple[Array, object]] = {}
         self._has_container = False
         self.is_new = False
         #: The parcel that is offering it.
@@ -56,7 +56,7 @@ class _Ticket:
         _under_way.tickets.append(weakref.ref(new))
         return loader.begin, (new,)
 
-    def pieces(self, arrays: list[Array], protocol: int) -> Iterator[Any]:
+    def pieces(self, arrays: list[Array], protocol: int) -> Iterator[object]:
         """The same object for the same array, which the pickler then writes once."""
         is_first, self._has_container = not self._has_container, True
         if protocol == 4 and is_first:
@@ -76,11 +76,11 @@ class _Ticket:
 class _Parcel:
     """Becomes the pieces of a container, once it is known which pickle they go into."""
 
-    def __init__(self, root: Any) -> None:
+    def __init__(self, root: object) -> None:
         self.root = root
         self.ticket = self.offered = _under_way.newest() or _Ticket()
         self.offered.parcel = self
-        self.outside: list[Any] = []
+        self.outside: list[object] = []
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
         self.offered.parcel = None
@@ -112,6 +112,6 @@ def is_carried(obj: object) -> bool:
     return ticket is not None and id(obj) in ticket.members.numbers
 
 
-def reduce(root: Any) -> Any:
+def reduce(root: object) -> Any:
     parcel = _Parcel(root)
     return loader.load, (parcel.offered, parcel), _Rest(parcel), None, None, loader.finish

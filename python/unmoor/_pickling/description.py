@@ -17,13 +17,14 @@ from typing import Any
 import numpy as np
 
 from .._libraries import keras_bases, layers_of, library_name, names_keras_3, per_class
+from .._protocols import KerasModel, Layer, Optimiser, Variable
 from .by_value import marshalled
 from .container import to_json
 from .names import is_custom
 from .values import ATOMS
 
 #: Gives a variable its number among the tensors.
-Store = Callable[[Any], int]
+Store = Callable[[Variable], int]
 
 # Keras's own lists of a layer's parts, and what its walk leaves out.
 _NOT_PARTS = {"_layers", "_operations", "_operations_by_depth", "_functional", "_compiled_trainable_state"}
@@ -60,7 +61,7 @@ def describe(obj: Any, store: Store) -> bytes:
     return _repeatable(to_json(description))
 
 
-def seeds_of(obj: Any) -> list[Any]:
+def seeds_of(obj: object) -> list[Variable]:
     """The variables that hold the state of dropout and the like, which Keras 3 leaves out of its files."""
     return [seed.state for layer in layers_of(obj) for seed in layer._seed_generators]
 
@@ -84,11 +85,11 @@ def _keras_3(obj: Any, store: Store) -> dict[str, Any]:
     return {"config": config, "paths": paths, "seeds": list(map(store, seeds_of(obj)))}
 
 
-def _is_plain_functional(obj: Any) -> bool:
+def _is_plain_functional(obj: object) -> bool:
     return type(obj) is keras_bases(type(obj)).get("Functional")
 
 
-def _functional_config(model: Any, saving: ModuleType) -> dict[str, Any]:
+def _functional_config(model: KerasModel, saving: ModuleType) -> dict[str, Any]:
     """What Keras would give. It would go over its result twice more, and take a sixth of the whole dump."""
     method = type(model).get_config
     without_copy = method.__globals__ | {"copy": SimpleNamespace(deepcopy=lambda config: config)}
@@ -102,7 +103,7 @@ def _functional_config(model: Any, saving: ModuleType) -> dict[str, Any]:
     }
 
 
-def parts_of(root: Any) -> list[tuple[str, Any]]:
+def parts_of(root: object) -> list[tuple[str, Any]]:
     """The layers and optimisers of Keras 3, under the paths that a .keras file gives them."""
     snake_case = cache(import_module("keras.src.utils.naming").to_snake_case)
     keras = import_module("keras")
@@ -142,18 +143,18 @@ def parts_of(root: Any) -> list[tuple[str, Any]]:
     return list(walk(root, ""))
 
 
-def weights_of(layer: Any) -> list[Any]:
+def weights_of(layer: Layer) -> list[Variable]:
     """Those of Keras 2, in the order of an HDF5 file. Vocabularies are in the config."""
     weights = layer.trainable_weights + layer.non_trainable_weights
     return [weight for weight in weights if isinstance(weight, sys.modules["tensorflow"].Variable)]
 
 
-def optimiser_variables(optimiser: Any) -> list[Any]:
+def optimiser_variables(optimiser: Optimiser) -> list[Variable]:
     variables = optimiser.variables
     return list(variables if isinstance(variables, list) else variables())
 
 
-def _keras_2(model: Any, library: str, store: Store) -> dict[str, Any]:
+def _keras_2(model: KerasModel, library: str, store: Store) -> dict[str, Any]:
     saving = inner_module(library, "saving.legacy.saving_utils", "saving.saving_utils")
     spell = inner_module(
         library, "saving.legacy.saved_model.json_utils", "saving.saved_model.json_utils"
@@ -164,7 +165,7 @@ def _keras_2(model: Any, library: str, store: Store) -> dict[str, Any]:
     with scope():
         metadata = json.loads(json.dumps(saving.model_metadata(model), default=spell))
 
-    def named(weights: list[Any]) -> list[Any]:
+    def named(weights: list[Variable]) -> list[object]:
         return [[weight.name, store(weight)] for weight in weights]
 
     own = [*model._trainable_weights, *model._non_trainable_weights]
@@ -215,9 +216,9 @@ def _repeatable(text: bytes) -> bytes:
     return to_json(description)
 
 
-def _add_vocabulary(config: Any, layer: Any) -> None:
+def _add_vocabulary(config: Any, layer: Layer) -> None:
     """What `adapt` found is in no config."""
-    lookup = getattr(layer, "_lookup_layer", layer)
+    lookup: Any = getattr(layer, "_lookup_layer", layer)
     if lookup.input_vocabulary is not None and not isinstance(lookup.input_vocabulary, str):
         return
     words = lookup.get_vocabulary(include_special_tokens=False)
@@ -233,7 +234,7 @@ def _add_vocabulary(config: Any, layer: Any) -> None:
             entry.update(found)
 
 
-def custom_code(root: Any, description: bytes) -> dict[str, Any]:
+def custom_code(root: object, description: bytes) -> dict[str, Any]:
     """The user's classes and functions that a description names."""
     found, seen, waiting = [], set(), [root]
     has_parts: Callable[[type], bool] = per_class(

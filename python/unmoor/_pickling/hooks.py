@@ -50,25 +50,25 @@ def is_ours(cls: type) -> bool:
     return not _NAMES.isdisjoint(keras_bases(cls)) and not user_method(cls, "__reduce__")
 
 
-def _reduce_ex(self: Any, protocol: int) -> Any:
+def _reduce_ex(self: object, protocol: int) -> Any:
     if not is_ours(type(self)):
         return object.__reduce_ex__(self, protocol)
     return import_module(f"{__package__}.departure").reduce(self)
 
 
-def _reduce_variable(self: Any, protocol: int) -> Any:
+def _reduce_variable(self: object, protocol: int) -> Any:
     """A variable of TensorFlow is left alone, unless it belongs to a model in the same pickle."""
     departure = import_module(f"{__package__}.departure")
     return departure.reduce(self) if departure.is_carried(self) else object.__reduce_ex__(self, protocol)
 
 
-def _deepcopy(self: Any, memo: dict[int, Any]) -> Any:
+def _deepcopy(self: object, memo: dict[int, Any]) -> Any:
     if not is_ours(type(self)):
         return vars(copy)["_reconstruct"](self, memo, *self.__reduce__())
     return import_module(f"{__package__}.copying").deepcopy(self, memo)
 
 
-def _copy(self: Any) -> Any:
+def _copy(self: object) -> Any:
     """As deep as it is without unmoor: Keras copies whatever it can save in full."""
     if not keras_bases(type(self)).keys().isdisjoint({"Model", "KerasSaveable"}):
         return copy.deepcopy(self)

@@ -11,6 +11,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from .._libraries import keras_bases, package_of, per_class
+from .._protocols import KerasModel, Layer, Node
 from .backends import holder_of, kind_of, tensorflow_bases
 from .by_value import functions_in, names_in
 from .names import user_method
@@ -57,11 +58,12 @@ def is_optimiser(cls: type) -> bool:
     return not _OPTIMISERS.isdisjoint(keras_bases(cls))
 
 
-def _layer_of(node: Any) -> Any:
-    return vars(node)["operation" if "operation" in vars(node) else "layer"]
+def _layer_of(node: Node) -> Layer:
+    layer: Layer = vars(node)["operation" if "operation" in vars(node) else "layer"]
+    return layer
 
 
-def node_position(node: Any) -> tuple[Any, int]:
+def node_position(node: Node) -> tuple[Layer, int]:
     """The layer that a node calls, and which of its calls it is."""
     layer = _layer_of(node)
     return layer, next((at for at, other in enumerate(layer._inbound_nodes) if other is node), sys.maxsize)
@@ -145,7 +147,7 @@ def aliases_of(obj: Any, bases: dict[str, type], known: list[Any]) -> Aliases:
     return {}
 
 
-def _tensor_aliases(nodes: Iterable[Any]) -> Aliases:
+def _tensor_aliases(nodes: Iterable[Node]) -> Aliases:
     flatten = sys.modules["tensorflow"].nest.flatten
     tensors = (tensor for node in nodes for tensor in (*node._keras_inputs, *flatten(node.outputs)))
     return {str(id(tensor)): ("id text", tensor) for tensor in tensors}
@@ -179,7 +181,7 @@ def _methods_of(cls: type) -> list[tuple[str, CodeType]]:
     return [(package, method.__code__) for package, method in methods if isinstance(method, FunctionType)]
 
 
-def relink(objects: list[Any], nodes: list[Any]) -> None:
+def relink(objects: list[Any], nodes: list[Node]) -> None:
     """Enters nodes in their layers, as calling the layers did, and derives what depends on addresses."""
     for node in nodes:
         _layer_of(node)._inbound_nodes.append(node)
@@ -198,7 +200,7 @@ def relink(objects: list[Any], nodes: list[Any]) -> None:
             obj.stored_ids = {name: set(map(id, items)) for name, (_, items) in obj.config.items()}
 
 
-def _relink_network(model: Any) -> None:
+def _relink_network(model: KerasModel) -> None:
     calls = [node_position(node) for nodes in model._nodes_by_depth.values() for node in nodes]
     bases = keras_bases(type(model))
     if "Function" in bases:

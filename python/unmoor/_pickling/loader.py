@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextvars import ContextVar
-from typing import Any
 
 from .arrival import Arrival
 from .collector import collector_paused
@@ -29,7 +28,7 @@ def begin(shipment: Shipment) -> Shipment:
 
 
 @collector_paused()
-def load(shipment: Shipment, pieces: Any) -> Any:
+def load(shipment: Shipment, pieces: object) -> object:
     """Makes a model from the pieces of its container. One that Keras had to pickle comes ready-made."""
     if INSTALLS.get():
         install()
@@ -42,7 +41,7 @@ def load(shipment: Shipment, pieces: Any) -> Any:
 
 
 @collector_paused()
-def finish(model: Any, state: tuple[Shipment, Sequence[Any]]) -> None:
+def finish(model: object, state: tuple[Shipment, Sequence[object]]) -> None:
     """Gives a model the objects that were left to the pickler. They come later, as they may refer to it."""
     shipment, outside = state
     if outside:

@@ -30,7 +30,7 @@ def backend_of(library: str) -> str:
 
 
 @collector_paused()
-def pack(root: Any, members: Members, outside: list[Any] | None) -> list[Array]:
+def pack(root: object, members: Members, outside: list[Any] | None) -> list[Array]:
     """The pieces of the container. What is left to the pickler is added to `outside`."""
     tensors, first = Tensors(), len(members.objects)
     library = library_name(root)
@@ -64,7 +64,7 @@ def pack(root: Any, members: Members, outside: list[Any] | None) -> list[Array]:
     return container.write(header, tensors.arrays)
 
 
-def describe_if_possible(root: Any, members: Members, tensors: Tensors) -> dict[str, Any]:
+def describe_if_possible(root: object, members: Members, tensors: Tensors) -> dict[str, Any]:
     """The description as "model", or why there is none; nothing for what Keras has no files for."""
     if keras_bases(type(root)).keys().isdisjoint({"Model", "KerasSaveable"}):
         return {}
@@ -77,11 +77,11 @@ def describe_if_possible(root: Any, members: Members, tensors: Tensors) -> dict[
         return {"undescribed": f"Keras cannot give its config ({type(error).__name__}: {reason})"}
 
 
-def is_revived(root: Any) -> bool:
+def is_revived(root: object) -> bool:
     return any("RevivedLayer" in keras_bases(type(layer)) for layer in layers_of(root))
 
 
-def settle(root: Any, fault: Uncarriable, is_described: bool) -> None:
+def settle(root: object, fault: Uncarriable, is_described: bool) -> None:
     """Lets a model go by its description if building it again makes what cannot be carried."""
     is_model = "Model" in keras_bases(type(root))
     if is_model and is_revived(root):
@@ -100,7 +100,7 @@ def settle(root: Any, fault: Uncarriable, is_described: bool) -> None:
         raise KerasMustDoIt
 
 
-def user_attributes(root: Any) -> dict[str, Any]:
+def user_attributes(root: object) -> dict[str, Any]:
     """The public attributes that are not Keras's own."""
     public = {name: value for name, value in vars(root).items() if not name.startswith("_")}
     if "_serialized_attributes" in vars(root):

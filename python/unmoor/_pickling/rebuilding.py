@@ -10,6 +10,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from .._libraries import names_keras_3
+from .._protocols import Variable
 from .container import Array
 from .decoder import BYTECODE
 from .description import (
@@ -102,7 +103,7 @@ def _keras_2(library: str, description: dict[str, Any], array: Arrays, custom: d
     return model
 
 
-def _assign(variables: Sequence[Any], numbers: Sequence[int], array: Arrays, owner: str) -> None:
+def _assign(variables: Sequence[Variable], numbers: Sequence[int], array: Arrays, owner: str) -> None:
     if len(variables) != len(numbers):
         raise ValueError(f"it has {len(numbers)} arrays for {owner}, and the config builds {len(variables)}")
     for variable, number in zip(variables, numbers):

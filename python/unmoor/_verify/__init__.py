@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from .._convert import inspect_file
 from .._findings import Error, error
 from .._live import ModelFile, as_file, keras_model
-from .._options import PathLike, normalise
+from .._options import Options, PathLike, normalise
 from .._results import Report
 from .compare import Reference, Tolerance, first_difference
 from .ends import Ends
@@ -72,7 +70,7 @@ def _check_can_run(report: Report) -> None:
 
 
 def _reference(
-    source: object, file: ModelFile, report: Report, options: Mapping[str, Any], stack: ExitStack
+    source: object, file: ModelFile, report: Report, options: Options, stack: ExitStack
 ) -> Reference:
     if keras_model.is_model(source):
         return KerasReference(source, report, options)

@@ -26,7 +26,7 @@ class Step:
 class Reference(Protocol):
     """A model in its own library."""
 
-    def run(self, inputs: Sequence[Array]) -> list[Any]: ...
+    def run(self, inputs: Sequence[Array]) -> list[Array]: ...
 
     def steps(self, inputs: Sequence[Array], output: int) -> list[Step]:
         """The steps of a run in order, of which the last gives this output."""

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from .._findings import error
+from .._options import Options
 from .._results import TensorInfo
 from .compare import Array
 
@@ -19,7 +19,7 @@ class Ends:
         side: str,
         own: list[TensorInfo],
         theirs: list[TensorInfo],
-        options: Mapping[str, Any],
+        options: Options,
         path: Path,
     ) -> None:
         self.own, by_name = own, {end.name: end for end in theirs}

@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import cast
 from unittest import mock
 
 import numpy as np
 
 from .._extras import require
 from .._findings import error
-from .._libraries import layers_of, library_of
+from .._libraries import keras_of, layers_of
 from .._live import ModelFile, keras_model
+from .._options import Options
+from .._protocols import KerasModel, Layer
 from .._results import Report
 from .compare import Array, Step
 
 
-def load_keras_file(file: ModelFile, report: Report) -> Any:
+def load_keras_file(file: ModelFile, report: Report) -> KerasModel:
     """Loads with the Keras that wrote the file where that can be done, and otherwise with `load_model`."""
     keras = require("keras", None, "running a Keras model")
     is_old = not (report.producer or "").startswith("Keras 3")
@@ -30,14 +32,14 @@ def load_keras_file(file: ModelFile, report: Report) -> Any:
     if is_own and report.format == "keras_json":
         model = keras.models.model_from_json(file.path.read_text(encoding="utf-8"))
         model.load_weights(str(file.options["weights"]))
-        return model
+        return cast(KerasModel, model)
     if is_own and file.path.suffix == f".{report.format}" and Path(report.file) == file.path:
-        return keras.models.load_model(str(file.path), compile=False)
+        return cast(KerasModel, keras.models.load_model(str(file.path), compile=False))
     part = {key: file.options[key] for key in ("weights", "select") if key in file.options}
-    return import_module("unmoor._upgrade").load_model(file.path, **part)
+    return cast(KerasModel, import_module("unmoor._upgrade").load_model(file.path, **part))
 
 
-def _leaves(nested: Any) -> Iterator[Any]:
+def _leaves(nested: object) -> Iterator[object]:
     if isinstance(nested, Mapping):
         nested = [nested[key] for key in sorted(nested)]
     if isinstance(nested, (list, tuple)):
@@ -48,11 +50,12 @@ def _leaves(nested: Any) -> Iterator[Any]:
 
 
 class KerasReference:
-    def __init__(self, model: Any, report: Report, options: Mapping[str, Any]) -> None:
-        self.keras, self.signature = library_of(model), options.get("input_signature")
+    def __init__(self, model: KerasModel, report: Report, options: Options) -> None:
+        self.keras = keras_of(model)
+        self.signature = options.get("input_signature")
         self.model = self._cut(model, report) if options.get("outputs") else model
 
-    def _cut(self, model: Any, report: Report) -> Any:
+    def _cut(self, model: KerasModel, report: Report) -> KerasModel:
         """The part that `outputs` chose."""
         ends = {layer.name: layer for layer in model.layers}
         inputs = {keras_model.layer_name(tensor): tensor for tensor in keras_model.input_tensors(model)}
@@ -60,12 +63,12 @@ class KerasReference:
             advice = "Leave `outputs` out, or build that part as a model and verify it."
             raise error("cannot-verify", "outputs", "Keras can cut a model only at its own layers", advice)
         outputs = [ends[end.name].output for end in report.outputs]
-        return self.keras.Model([inputs[end.name] for end in report.inputs], outputs)
+        return cast(KerasModel, self.keras.Model([inputs[end.name] for end in report.inputs], outputs))
 
-    def _as_array(self, tensor: Any) -> Array:
+    def _as_array(self, tensor: object) -> Array:
         return np.asarray(self.keras.ops.convert_to_numpy(tensor) if hasattr(self.keras, "ops") else tensor)
 
-    def _arguments(self, inputs: Sequence[Array]) -> list[Any]:
+    def _arguments(self, inputs: Sequence[Array]) -> list[object]:
         is_tensorflow = self.keras.backend.backend() == "tensorflow"
         library = import_module("tensorflow") if is_tensorflow else self.keras.ops
         tensors = [library.convert_to_tensor(value) for value in inputs]
@@ -75,22 +78,24 @@ class KerasReference:
             library.nest.pack_sequence_as(keras_model.arguments_for(self.model, self.signature), tensors)
         )
 
-    def run(self, inputs: Sequence[Array]) -> list[Any]:
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
         return list(map(self._as_array, _leaves(self.model(*self._arguments(inputs), training=False))))
 
     def steps(self, inputs: Sequence[Array], output: int) -> list[Step]:
         arguments = self._arguments(inputs)
         steps: list[Step] = []
         # By identity; the tensors are kept so that no identity is used twice.
-        makers: dict[int, tuple[Any, list[int]]] = {id(tensor): (tensor, []) for tensor in _leaves(arguments)}
+        makers: dict[int, tuple[object, list[int]]] = {
+            id(tensor): (tensor, []) for tensor in _leaves(arguments)
+        }
 
-        def parents(taken: Any) -> list[int]:
+        def parents(taken: object) -> list[int]:
             # What no layer made comes from plain code, which follows the latest layer.
             latest = (None, list(range(len(steps))[-1:]))
             return [at for tensor in _leaves(taken) for at in makers.get(id(tensor), latest)[1]]
 
-        def recording(layer: Any, call: Any) -> Any:
-            def record(*args: Any, **kwargs: Any) -> Any:
+        def recording(layer: Layer, call: Callable[..., object]) -> Callable[..., object]:
+            def record(*args: object, **kwargs: object) -> object:
                 before, start = parents([args, kwargs]), len(steps)
                 results = call(*args, **kwargs)
                 new = [tensor for tensor in _leaves(results) if id(tensor) not in makers]

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 import numpy as np
 
 from .._extras import require
 from .._findings import error
+from .._protocols import RuntimeSession
 from .._results import TensorInfo
 from .compare import Array
 
@@ -34,7 +35,7 @@ class OnnxFile:
             cause = f"onnxruntime rejects it: {failure}"
             raise error("run-failed", self.path, cause, "Check the file, and any samples.") from failure
 
-    def _open(self, model: str | bytes) -> Any:
+    def _open(self, model: str | bytes) -> RuntimeSession:
         runtime = require("onnxruntime", "verify", "running an ONNX file")
         runtime.disable_telemetry_events()
         options = runtime.SessionOptions()
@@ -43,7 +44,8 @@ class OnnxFile:
             "session.model_external_initializers_file_folder_path", str(self.path.absolute().parent)
         )
         with self._as_finding():
-            return runtime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+            session = runtime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+        return cast(RuntimeSession, session)
 
     def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         with self._as_finding():

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 from uuid import uuid4
 
 import numpy as np
@@ -14,6 +14,7 @@ from .. import _core
 from .._extras import require
 from .._findings import error
 from .._live import ModelFile
+from .._protocols import Operation, Session, Tensor
 from .._results import Report
 from .compare import Array, Step
 
@@ -61,7 +62,7 @@ def _main_file(report: Report, file: ModelFile, stack: ExitStack) -> tuple[str, 
 class SessionReference:
     def __init__(self, report: Report, file: ModelFile, stack: ExitStack) -> None:
         self.tf = require("tensorflow", None, "running a TensorFlow model")
-        self.session = stack.enter_context(self.tf.compat.v1.Session(graph=self.tf.Graph()))
+        self.session: Session = stack.enter_context(self.tf.compat.v1.Session(graph=self.tf.Graph()))
         try:
             keys = self._load(report, file, stack)
             self.inputs, self.outputs = (
@@ -95,10 +96,10 @@ class SessionReference:
             for ends in (signatures[key].inputs, signatures[key].outputs)
         ]
 
-    def run(self, inputs: Sequence[Array]) -> list[Any]:
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
         return list(self.session.run(self.outputs, dict(zip(self.inputs, inputs))))
 
-    def _inlined(self, output: Any) -> Any:
+    def _inlined(self, output: Tensor) -> Operation:
         """The op that gives an output, in a copy that has the calls inlined and the same inputs and state."""
         from tensorflow.python.grappler.tf_optimizer import OptimizeGraph
 
@@ -115,7 +116,7 @@ class SessionReference:
         state = [op.outputs[0] for op in graph.get_operations() if op.type.startswith(_STATE) and op.outputs]
         shared = {tensor.name: tensor for tensor in [*state, *self.inputs] if tensor.op.name in names}
         (result,) = self.tf.import_graph_def(inlined, shared, [output.name], name="inlined")
-        return result.op
+        return cast(Operation, result.op)
 
     def steps(self, inputs: Sequence[Array], output: int) -> list[Step]:
         ops = _between({tensor.op for tensor in self.inputs}, self._inlined(self.outputs[output]))
@@ -135,9 +136,9 @@ class SessionReference:
         ]
 
 
-def _between(inputs: set[Any], last: Any) -> list[Any]:
+def _between(inputs: set[Operation], last: Operation) -> list[Operation]:
     """The ops that `last` needs and that follow from the inputs, each after those that it takes."""
-    order: dict[Any, None] = {}
+    order: dict[Operation, None] = {}
     seen, stack = set(inputs), [(last, False)]
     while stack:
         op, is_ready = stack.pop()
@@ -149,9 +150,9 @@ def _between(inputs: set[Any], last: Any) -> list[Any]:
     return list(order)
 
 
-def _depths(ops: Sequence[Any]) -> dict[Any, int]:
+def _depths(ops: Sequence[Operation]) -> dict[Operation, int]:
     """Zero for the ops outside loops and branches: only their results can be fetched."""
-    depths: dict[Any, int] = {}
+    depths: dict[Operation, int] = {}
     for op in ops:
         kind = op.type.removeprefix("Ref")
         entries = [tensor.op for tensor in op.inputs if tensor.op.type.endswith("Enter")]

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from .._libraries import is_built_in
 from .._live.keras_model import input_tensors
+from .._protocols import KerasModel
 from ._keras import overrides
 from ._layout import Batch, Misfit, Shape, Spec, compatible, leaves, map_leaves, name_of, paths
 
@@ -13,7 +12,7 @@ _BATCH_IT = "Batch it, as with dataset.batch(32)."
 _FREE_FORM_LOSSES = ("ctc", "circle", "lossfunctionwrapper")
 
 
-def check_batch(layout: Batch, model: Any, input_spec: Batch | None) -> None:
+def check_batch(layout: Batch, model: KerasModel, input_spec: Batch | None) -> None:
     for path, spec in paths(layout):
         if spec.shape == ():
             raise Misfit(f"{name_of(path)} has no batch axis", _BATCH_IT)
@@ -27,7 +26,7 @@ def check_batch(layout: Batch, model: Any, input_spec: Batch | None) -> None:
         _check_against_spec(layout, input_spec)
 
 
-def with_batch_axis(input_spec: Batch, model: Any) -> Batch:
+def with_batch_axis(input_spec: Batch, model: KerasModel) -> Batch:
     """The spec of whole batches, whether it was written for those or for single examples."""
     x, *rest = (map_leaves(Spec.of_any_batch_size, part) for part in input_spec)
     if lacks_batch_axis(input_spec, model):
@@ -40,7 +39,7 @@ def _batched_unless_open(spec: Spec) -> Spec:
     return spec if spec.shape and spec.shape[0] is None else spec.batched()
 
 
-def lacks_batch_axis(layout: Batch, model: Any) -> bool:
+def lacks_batch_axis(layout: Batch, model: KerasModel) -> bool:
     """Whether a layout is that of one example."""
     if pairs := _paired_inputs(layout[0], model):
         return all(_is_one_example(spec.shape, expected) for spec, expected in pairs)
@@ -58,7 +57,7 @@ def _is_one_example(shape: Shape | None, expected: Shape) -> bool:
     return len(shape) < len(expected) and not (shape[0] is None and expected[-1] == 1)
 
 
-def _paired_inputs(x: Any, model: Any) -> list[tuple[Spec, Shape]]:
+def _paired_inputs(x: object, model: KerasModel) -> list[tuple[Spec, Shape]]:
     """Each array with the shape of the input that takes it, as far as that is certain."""
     inputs = input_tensors(model)
     if isinstance(x, dict):
@@ -77,7 +76,7 @@ def _fits(shape: Shape | None, expected: Shape) -> bool:
     return compatible(given, wanted) or compatible((*given, 1), wanted) or compatible(given, (*wanted, 1))
 
 
-def _check_inputs(x: Any, model: Any) -> None:
+def _check_inputs(x: object, model: KerasModel) -> None:
     inputs = input_tensors(model)
     if inputs and not isinstance(x, dict) and len(leaves(x)) != len(inputs):
         raise Misfit(
@@ -93,7 +92,7 @@ def _check_inputs(x: Any, model: Any) -> None:
             raise Misfit(f"x has shape {spec.shape} but the model takes {expected}", cure)
 
 
-def _check_targets(y: Any, model: Any) -> None:
+def _check_targets(y: object, model: KerasModel) -> None:
     if y is None and model.loss:
         raise Misfit("there are no targets for the loss", "Give (x, y).")
     outputs = getattr(model, "outputs", None) or []

@@ -13,6 +13,8 @@ import numpy as np
 
 from .._findings import error
 from .._fitting.lengths import is_dataset, is_endless
+from .._protocols import Dataset as TfDataset
+from ._keras import Array
 from ._layout import Batch, Misfit, Spec, as_batch, is_literal, leaves, map_leaves, name_of, paths
 
 _KINDS = "Give a tf.data.Dataset, an (x, y) pair or an iterable of batches."
@@ -30,7 +32,7 @@ class Arrays:
         self.size = rows_of(self.whole)
         self.layout = layout_of(self.whole, self.float_type) if self.size else None
 
-    def rows(self, which: Any = slice(None)) -> Batch:
+    def rows(self, which: slice | Array = slice(None)) -> Batch:
         return tuple(map_leaves(lambda leaf: _converted(leaf[which], self.float_type), self.whole))
 
     def __iter__(self) -> Iterator[Batch]:
@@ -39,10 +41,10 @@ class Arrays:
 
 
 _FEW_BATCHES = 100
-_untuned_twins: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
+_untuned_twins: WeakKeyDictionary[TfDataset, TfDataset] = WeakKeyDictionary()
 
 
-def _untuned(dataset: Any) -> Any:
+def _untuned(dataset: TfDataset) -> TfDataset:
     """The same batches without tf.data's tuning, whose start takes longer than a small client's epoch."""
     if dataset not in _untuned_twins:
         data = sys.modules["tensorflow"].data
@@ -59,7 +61,7 @@ def _untuned(dataset: Any) -> Any:
 class Dataset:
     """A batched `tf.data.Dataset`."""
 
-    dataset: Any
+    dataset: TfDataset
 
     def __post_init__(self) -> None:
         self.layout: Batch = map_leaves(Spec.of, as_batch(self.dataset.element_spec))
@@ -73,7 +75,7 @@ class Dataset:
 class Batches:
     """Any other iterable. The first batch is read ahead, and `check` sees later ones of another layout."""
 
-    def __init__(self, source: Iterable[Any], float_type: str, check: Callable[[Batch], None]) -> None:
+    def __init__(self, source: Iterable[object], float_type: str, check: Callable[[Batch], None]) -> None:
         self._source, self._float_type, self._check = source, float_type, check
         self._rest: Iterator[Batch] | None = self._read()
         self._first = list(islice(self._rest, 1))
@@ -126,7 +128,7 @@ def _is_indexed(data: object) -> bool:
     return hasattr(data, "__getitem__") and hasattr(data, "__len__")
 
 
-def _is_whole(data: Any, input_count: int) -> bool:
+def _is_whole(data: object, input_count: int) -> bool:
     """Tells `(x, y)` from a list or tuple of batches."""
     if not isinstance(data, (list, tuple)) or not 1 <= len(data) <= 3:
         return isinstance(data, Mapping)
@@ -137,12 +139,12 @@ def _is_whole(data: Any, input_count: int) -> bool:
     return isinstance(data, tuple) and len(leaves(data[0])) == input_count
 
 
-def reusable(data: Any) -> Any:
+def reusable(data: object) -> object:
     """A generator can be read only once, so its batches are kept."""
     return list(data) if isinstance(data, Iterator) and not is_endless(data) else data
 
 
-def by_client(client_datasets: Any) -> dict[Hashable, Any]:
+def by_client(client_datasets: Any) -> dict[Hashable, object]:
     """Each client's data under its name, or its position."""
     place, cure = "client_datasets", "Give a list or dict with the data of each client, such as [(x, y)]."
     if is_dataset(client_datasets) or hasattr(client_datasets, "shape") or not _is_iterable(client_datasets):

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from .._findings import error
-from .._libraries import library_of
+from .._libraries import keras_of
 from . import _checkpoint
 from ._checkpoint import Progress
 from ._data import by_client, reusable
@@ -66,6 +66,7 @@ class Driver:
         """The round of the best model, if any was evaluated."""
         return None if self._progress.best is None else self._progress.best.round
 
+    # Models go to the user untyped, because our protocol lists only what this package uses of them.
     def get_last_model(self) -> Any:
         """The model after the last finished round."""
         return self._trained_model(self.state)
@@ -82,9 +83,9 @@ class Driver:
 
     def run(
         self,
-        client_datasets: Any,
+        client_datasets: object,
         rounds: int,
-        validation_datasets: Any = None,
+        validation_datasets: object = None,
         *,
         monitor: str | None = "loss",
         mode: Literal["min", "max"] | None = None,
@@ -205,7 +206,7 @@ class _ProgressBar:
     """Keras's bar, showing the latest values instead of their means."""
 
     def __init__(self, process: Process, rounds: int) -> None:
-        self._bar = library_of(process._learner.model).utils.Progbar(rounds, unit_name="round")
+        self._bar = keras_of(process._learner.model).utils.Progbar(rounds, unit_name="round")
 
     def show(self, entry: dict[str, Any]) -> None:
         values = _numbers(entry["train"]) | {f"val_{k}": v for k, v in _numbers(entry["validation"]).items()}

@@ -26,7 +26,7 @@ class Spec:
     shape: Shape | None
     dtype: str
     # TensorFlow's own description of a ragged or sparse tensor.
-    composite: Any = None
+    composite: object = None
 
     @classmethod
     def of(cls, leaf: Any) -> Spec:
@@ -52,14 +52,14 @@ class Spec:
         return np.full(shape, "", object) if self.dtype == "string" else np.zeros(shape, self.dtype)
 
 
-def _is_branch(tree: Any) -> bool:
+def _is_branch(tree: object) -> bool:
     """Whether this holds arrays, rather than being one, perhaps written as nested lists."""
     if not isinstance(tree, (list, tuple)):
         return isinstance(tree, Mapping)
     return isinstance(tree, tuple) or not is_literal(tree)
 
 
-def is_literal(tree: Any) -> bool:
+def is_literal(tree: object) -> bool:
     """Whether this is a number or a text, or lists of them."""
     while isinstance(tree, list) and tree:
         tree = tree[0]
@@ -84,7 +84,7 @@ def paths(tree: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ..
         yield path, tree
 
 
-def leaves(tree: Any) -> list[Any]:
+def leaves(tree: object) -> list[Any]:
     return [leaf for _, leaf in paths(tree)]
 
 

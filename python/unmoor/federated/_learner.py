@@ -7,21 +7,23 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from textwrap import shorten
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from .._findings import Error, error
 from .._fitting.optimisers import recount
-from .._libraries import layers_of, library_of
+from .._libraries import keras_of, layers_of
 from .._live.keras_model import input_tensors
+from .._protocols import KerasModel, Optimiser
 from ._checks import check_batch, lacks_batch_axis
 from ._data import Arrays, Data, Dataset, open_data, reusable
 from ._keras import Array, overrides, read, variables_in, write
 from ._layout import Batch, Misfit, paths
 from ._model import ModelSource, missing_loss, report_loss_without_penalties
 from ._optimizers import built_state, is_optimizer, make_optimizer, replace_optimizer
-from ._state import ModelWeights, State
+from ._state import ModelVariables, ModelWeights, State
 from ._steps import Tally, metric_variables, steps_for
 
 
@@ -50,17 +52,15 @@ class Report:
 
 
 class Learner:
-    def __init__(self, source: ModelSource, optimizer_fn: Any, settings: Settings) -> None:
+    def __init__(self, source: ModelSource, optimizer_fn: object, settings: Settings) -> None:
         self._source, self._optimizer_fn, self._settings = source, optimizer_fn, settings
         self.model = model = self.new_model()
         self._input_spec, self._spec_is_of_examples = source.input_spec(model)
-        replace_optimizer(model, self._new_optimizer(library_of(model)))
+        replace_optimizer(model, self._new_optimizer(keras_of(model)))
         _check_one_optimizer(model)
         report_loss_without_penalties(model)
 
-        self.variables = ModelWeights(
-            list(model.trainable_weights), variables_in(model.non_trainable_weights)
-        )
+        self.variables = ModelVariables.of(model)
         self.initial_weights = ModelWeights.from_model(model)
         averaged = _batch_norm_statistics(model) if settings.average_batch_norm else set()
         # Positions among the non-trainable weights.
@@ -75,12 +75,12 @@ class Learner:
         is_double = any(weight.dtype == np.float64 for weight in self.initial_weights.trainable)
         self._float_type = "float64" if is_double else "float32"
         self._steps = {training: steps_for(model, training) for training in (True, False)}
-        self._rehearsed: set[Any] = set()
+        self._rehearsed: set[object] = set()
 
-    def new_model(self) -> Any:
+    def new_model(self) -> KerasModel:
         return self._source.make(self._new_optimizer)
 
-    def _new_optimizer(self, keras: Any) -> Any:
+    def _new_optimizer(self, keras: ModuleType) -> Optimiser:
         return make_optimizer(self._optimizer_fn, keras, "client_optimizer_fn")
 
     def open(self, client: object, given: Any, training: bool) -> Data:
@@ -182,12 +182,12 @@ class Learner:
                 yield data
 
 
-def _batch_norm_statistics(model: Any) -> set[int]:
+def _batch_norm_statistics(model: KerasModel) -> set[int]:
     layers = (layer for layer in layers_of(model) if hasattr(layer, "moving_mean") and layer.trainable)
     return {id(weight) for layer in layers for weight in layer.non_trainable_weights}
 
 
-def _check_one_optimizer(model: Any) -> None:
+def _check_one_optimizer(model: KerasModel) -> None:
     for name, value in vars(model).items():
         if is_optimizer(value) and value is not model.optimizer:
             cause = (

@@ -5,11 +5,13 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any
 
 from .._findings import Error, error
-from .._libraries import is_built_in, is_keras_3, layers_of, library_of
+from .._libraries import is_built_in, is_keras_3, keras_of, layers_of, library_of
 from .._live.keras_model import input_tensors, is_model
+from .._protocols import KerasModel, Optimiser
 from ._checks import check_batch, lacks_batch_axis, with_batch_axis
 from ._keras import overrides
 from ._layout import Batch, Misfit, Spec, as_batch, leaves, map_leaves
@@ -19,15 +21,19 @@ from ._layout import Batch, Misfit, Spec, as_batch, leaves, map_leaves
 class ModelWithLoss:
     """What `from_keras_model` returns: a model, and how to compile it."""
 
-    model: Any
-    loss: Any = None
+    model: KerasModel
+    loss: object = None
     input_spec: Batch | None = None
-    metrics: Any = None
-    loss_weights: Any = None
+    metrics: object = None
+    loss_weights: object = None
 
 
 def from_keras_model(
-    model: Any, loss: Any = None, input_spec: Any = None, metrics: Any = None, loss_weights: Any = None
+    model: object,
+    loss: object = None,
+    input_spec: object = None,
+    metrics: object = None,
+    loss_weights: object = None,
 ) -> ModelWithLoss:
     """Pairs an uncompiled model with its loss and metrics, as the result of a `model_fn`.
 
@@ -40,7 +46,7 @@ def from_keras_model(
         raise missing_loss()
     if isinstance(loss, type):
         raise _invalid(f"the loss is the class {loss.__name__}", f"Write loss={loss.__name__}().")
-    keras = library_of(model)
+    keras = keras_of(model)
     for part in leaves((loss, metrics)):
         if library_of(part) not in (None, keras):
             cause = f"{type(part).__name__} is from another Keras than the model"
@@ -48,7 +54,7 @@ def from_keras_model(
     return ModelWithLoss(model, loss, _read_spec(input_spec), metrics, loss_weights)
 
 
-def _read_spec(input_spec: Any) -> Batch | None:
+def _read_spec(input_spec: object) -> Batch | None:
     if input_spec is None:
         return None
     try:
@@ -63,14 +69,14 @@ def _read_spec(input_spec: Any) -> Batch | None:
 class ModelSource:
     """Makes models from a `model_fn`, and copies those that share anything with an earlier one."""
 
-    def __init__(self, model_fn: Callable[[], Any]) -> None:
+    def __init__(self, model_fn: Callable[[], object]) -> None:
         _check_function(model_fn)
         self._model_fn = model_fn
         self._first: ModelWithLoss | None = self._call()
         self._is_shared = not _parts(self._first.model).keys().isdisjoint(_parts(self._call().model))
         self._written_spec = self._first.input_spec
 
-    def make(self, optimizer_for: Callable[[Any], Any]) -> Any:
+    def make(self, optimizer_for: Callable[[ModuleType], Optimiser]) -> KerasModel:
         """A built and compiled model. One that comes uncompiled gets `optimizer_for(keras)`."""
         made, self._first = self._first or self._call(), None
         model = made.model
@@ -79,7 +85,7 @@ class ModelSource:
 
             model = clone(model)
         if made.loss is not None:
-            keras = library_of(model)
+            keras = keras_of(model)
             metrics = _made_metrics(made.metrics, keras)
             model.compile(optimizer_for(keras), made.loss, loss_weights=made.loss_weights, metrics=metrics)
         elif not _may_have_loss(model):
@@ -90,7 +96,7 @@ class ModelSource:
             raise _invalid("the model has no trainable weights", "Unfreeze a layer.")
         return model
 
-    def input_spec(self, model: Any) -> tuple[Batch | None, bool]:
+    def input_spec(self, model: KerasModel) -> tuple[Batch | None, bool]:
         """The spec with its batch axis, checked against the model, and whether that axis had to be added."""
         if self._written_spec is None:
             return None, False
@@ -102,7 +108,7 @@ class ModelSource:
             raise error("data-does-not-fit", "input_spec", misfit.args[0], cure) from None
         return spec, lacks_batch_axis(self._written_spec, model)
 
-    def _build(self, model: Any) -> None:
+    def _build(self, model: KerasModel) -> None:
         if self._written_spec is not None:
             model(map_leaves(Spec.zeros, with_batch_axis(self._written_spec, model)[0]))
         elif not model.built or not input_tensors(model):
@@ -121,7 +127,7 @@ class ModelSource:
         )
 
 
-def _check_function(model_fn: Any) -> None:
+def _check_function(model_fn: object) -> None:
     if is_model(model_fn) or isinstance(model_fn, ModelWithLoss):
         raise _invalid("it is a model, not a function", "Pass a function that returns it: lambda: model.")
     if hasattr(model_fn, "get_concrete_function"):
@@ -140,11 +146,11 @@ def takes_no_arguments(function: Any) -> bool:
     return True
 
 
-def _parts(model: Any) -> dict[int, Any]:
+def _parts(model: KerasModel) -> dict[int, object]:
     return {id(part): part for part in (*layers_of(model), *(model.weights if model.built else ()))}
 
 
-def _made_metrics(metrics: Any, keras: Any) -> Any:
+def _made_metrics(metrics: object, keras: ModuleType) -> Any:
     """TensorFlow Federated also takes functions that return a metric."""
     if metrics is None or isinstance(metrics, dict):
         return metrics
@@ -156,7 +162,7 @@ def _made_metrics(metrics: Any, keras: Any) -> Any:
     return [made(metric) for metric in (metrics if isinstance(metrics, (list, tuple)) else [metrics])]
 
 
-def _may_have_loss(model: Any) -> bool:
+def _may_have_loss(model: KerasModel) -> bool:
     """Whether it is compiled with a loss, or has code that may compute or add one."""
     if not (model.compiled if is_keras_3(model) else model._is_compiled):
         return False
@@ -166,7 +172,7 @@ def _may_have_loss(model: Any) -> bool:
     )
 
 
-def report_loss_without_penalties(model: Any) -> None:
+def report_loss_without_penalties(model: KerasModel) -> None:
     """TensorFlow Federated trains with regularisers, but leaves them out of the loss that it reports.
 
     Here they keep their gradient and lose their value.
@@ -174,7 +180,7 @@ def report_loss_without_penalties(model: Any) -> None:
     if not model.loss or overrides(model, "compute_loss", "train_step"):
         return
     if is_keras_3(model):
-        ops, with_penalties = library_of(model).ops, model.compute_loss
+        ops, with_penalties = keras_of(model).ops, model.compute_loss
 
         def compute_loss(*args: Any, **kwargs: Any) -> Any:
             loss = with_penalties(*args, **kwargs)

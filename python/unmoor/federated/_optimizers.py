@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, cast
 
 from .._findings import error
 from .._fitting.optimisers import variables_of
-from .._libraries import library_of
+from .._libraries import keras_of, library_of
+from .._protocols import KerasModel, Optimiser, Variable
 from ._model import takes_no_arguments
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeGuard
 
 
 @dataclass(frozen=True)
@@ -19,20 +24,20 @@ class Recipe:
     options: dict[str, Any]
 
 
-def is_optimizer(thing: object) -> bool:
+def is_optimizer(thing: object) -> TypeGuard[Optimiser]:
     return library_of(thing) is not None and hasattr(thing, "apply_gradients")
 
 
-def make_optimizer(given: Any, keras: Any, place: str) -> Any:
+def make_optimizer(given: Any, keras: ModuleType, place: str) -> Optimiser:
     """An optimiser that has taken no step, and that nobody else holds."""
     if isinstance(given, str):
-        return keras.optimizers.get(given)
+        return cast(Optimiser, keras.optimizers.get(given))
     optimizer, is_shared = given, True
     if takes_no_arguments(given):
         optimizer = given()
         is_shared = optimizer is given()
     if isinstance(optimizer, Recipe):
-        return getattr(keras.optimizers, optimizer.name)(**optimizer.options)
+        return cast(Optimiser, getattr(keras.optimizers, optimizer.name)(**optimizer.options))
     if not is_optimizer(optimizer) or library_of(optimizer) is not keras:
         kind = f"{type(optimizer).__module__.split('.')[0]}.{type(optimizer).__name__}"
         cause = f"it gives a {kind}, not an optimiser of {keras.__name__}, which the model uses"
@@ -40,7 +45,7 @@ def make_optimizer(given: Any, keras: Any, place: str) -> Any:
     return _unused_copy(optimizer, keras, place) if is_shared else optimizer
 
 
-def _unused_copy(optimizer: Any, keras: Any, place: str) -> Any:
+def _unused_copy(optimizer: Optimiser, keras: ModuleType, place: str) -> Optimiser:
     schedule = type(getattr(optimizer, "_learning_rate", None))
     try:
         with keras.utils.custom_object_scope({schedule.__name__: schedule}):
@@ -53,14 +58,14 @@ def _unused_copy(optimizer: Any, keras: Any, place: str) -> Any:
     return copy
 
 
-def replace_optimizer(model: Any, optimizer: Any) -> None:
+def replace_optimizer(model: KerasModel, optimizer: Optimiser) -> None:
     """Keeps the loss scaling that `compile` gives a model of mixed precision."""
-    scaled = library_of(model).mixed_precision.LossScaleOptimizer
+    scaled = keras_of(model).mixed_precision.LossScaleOptimizer
     needs_scaling = isinstance(model.optimizer, scaled) and not isinstance(optimizer, scaled)
     model.optimizer = scaled(optimizer) if needs_scaling else optimizer
 
 
-def built_state(optimizer: Any, variables: list[Any]) -> list[Any]:
+def built_state(optimizer: Optimiser, variables: list[Variable]) -> list[Variable]:
     """Builds an optimiser, and returns the variables that its steps change."""
     if hasattr(optimizer, "_create_all_weights") and not hasattr(optimizer, "build"):
         optimizer._create_all_weights(variables)

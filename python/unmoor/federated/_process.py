@@ -20,9 +20,9 @@ from ._state import ModelWeights, RoundResult, State, check_weights, shape_fault
 
 
 def build_weighted_fed_avg(
-    model_fn: Callable[[], Any],
-    client_optimizer_fn: Any,
-    server_optimizer_fn: Any = None,
+    model_fn: Callable[[], object],
+    client_optimizer_fn: object,
+    server_optimizer_fn: object = None,
     *,
     local_epochs: int = 1,
     batch_size: int = 32,
@@ -79,14 +79,14 @@ class Process:
         """The state before the first round, with the weights that `model_fn` first gave."""
         return deepcopy(State(0, self._learner.initial_weights, self._server.initial_state))
 
-    def next(self, state: State, client_datasets: Any) -> RoundResult:
+    def next(self, state: State, client_datasets: object) -> RoundResult:
         """Runs a round on a list or dict with the data of each client."""
         this_round = self._round(state)
         clients = by_client(client_datasets)
         self._run(this_round, clients, self._draw(state, len(clients)))
         return this_round.finish()
 
-    def evaluate(self, state: State, client_datasets: Any) -> dict[str, Any]:
+    def evaluate(self, state: State, client_datasets: object) -> dict[str, Any]:
         """The loss and metrics of the state's model over the examples of all clients."""
         evaluation = self._evaluation(state)
         clients = by_client(client_datasets)
@@ -104,7 +104,7 @@ class Process:
         self._check(state)
         return deepcopy(state.global_model_weights)
 
-    def set_model_weights(self, state: State, weights: Any) -> State:
+    def set_model_weights(self, state: State, weights: object) -> State:
         """The state with other weights, from `ModelWeights` or a Keras model."""
         self._check(state)
         given = ModelWeights.from_model(weights) if is_model(weights) else weights
@@ -131,7 +131,7 @@ class Process:
         random = np.random.default_rng(np.random.SeedSequence([self._settings.seed, state.round]).spawn(1)[0])
         return sorted(random.choice(available, wanted, replace=False).tolist())
 
-    def _run(self, collector: Evaluation, clients: dict[Hashable, Any], positions: Sequence[int]) -> None:
+    def _run(self, collector: Evaluation, clients: dict[Hashable, object], positions: Sequence[int]) -> None:
         names, training = list(clients), collector.training
         # All data is checked before the first step.
         opened = {at: self._learner.open(names[at], clients[names[at]], training) for at in positions}

@@ -9,7 +9,8 @@ import numpy as np
 
 from .._findings import Error, warn
 from .._fitting.optimisers import recount
-from .._libraries import is_keras_3, library_of
+from .._libraries import is_keras_3, keras_of
+from .._protocols import Optimiser, Variable
 from ._keras import Array, read, write
 from ._learner import Learner, Report
 from ._mean import WeightedMean
@@ -21,11 +22,11 @@ from ._steps import Tally, metric_variables
 class ServerOptimizer:
     """Takes the clients' mean update for a gradient. Without an optimiser, that is SGD at rate 1."""
 
-    def __init__(self, optimizer_fn: Any, learner: Learner) -> None:
-        self._optimizer = None
-        self._state: list[Any] = []
+    def __init__(self, optimizer_fn: object, learner: Learner) -> None:
+        self._optimizer: Optimiser | None = None
+        self._state: list[Variable] = []
         if optimizer_fn is not None:
-            self._optimizer = make_optimizer(optimizer_fn, library_of(learner.model), "server_optimizer_fn")
+            self._optimizer = make_optimizer(optimizer_fn, keras_of(learner.model), "server_optimizer_fn")
             self._weights = _plain_variables(learner)
             self._state = built_state(self._optimizer, self._weights)
         self.name = type(self._optimizer).__name__ if self._optimizer else ""
@@ -41,28 +42,28 @@ class ServerOptimizer:
         write(self._weights, weights)
         write(self._state, state)
         recount(self._optimizer)
-        tensors = map(_tensor_maker(self._optimizer), gradients)
+        tensors = [_as_tensor(gradient, self._optimizer) for gradient in gradients]
         self._optimizer.apply_gradients(list(zip(tensors, self._weights)))
         return read(self._weights), read(self._state)
 
 
-def _plain_variables(learner: Learner) -> list[Any]:
+def _plain_variables(learner: Learner) -> list[Variable]:
     """Copies of the trainable variables without constraints, which only clients apply."""
     named = zip(learner.initial_weights.trainable, learner.model.trainable_weights)
     if is_keras_3(learner.model):
-        variable = library_of(learner.model).Variable
+        variable = keras_of(learner.model).Variable
         return [variable(value, dtype=value.dtype.name, name=like.name) for value, like in named]
     import tensorflow as tf
 
     return [tf.Variable(value, name=like.name.split(":")[0]) for value, like in named]
 
 
-def _tensor_maker(optimizer: Any) -> Any:
+def _as_tensor(array: Array, optimizer: Optimiser) -> object:
     if is_keras_3(optimizer):
-        return library_of(optimizer).ops.convert_to_tensor
+        return keras_of(optimizer).ops.convert_to_tensor(array)
     import tensorflow as tf
 
-    return tf.convert_to_tensor
+    return tf.convert_to_tensor(array)
 
 
 class Evaluation:

@@ -9,7 +9,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._findings import error
+from .._protocols import Variable, Weighted
 from ._keras import Array, read, variables_in, write
+
+
+class ModelVariables(NamedTuple):
+    """The variables that `ModelWeights` holds the values of."""
+
+    trainable: list[Variable]
+    non_trainable: list[Variable]
+
+    @classmethod
+    def of(cls, model: Weighted) -> ModelVariables:
+        return cls(list(model.trainable_weights), variables_in(model.non_trainable_weights))
 
 
 class ModelWeights(NamedTuple):
@@ -19,11 +31,11 @@ class ModelWeights(NamedTuple):
     non_trainable: Sequence[Array]
 
     @classmethod
-    def from_model(cls, model: Any) -> ModelWeights:
-        return cls(read(model.trainable_weights), read(variables_in(model.non_trainable_weights)))
+    def from_model(cls, model: Weighted) -> ModelWeights:
+        return cls(*map(read, ModelVariables.of(model)))
 
-    def assign_weights_to(self, model: Any) -> None:
-        variables = ModelWeights(model.trainable_weights, variables_in(model.non_trainable_weights))
+    def assign_weights_to(self, model: Weighted) -> None:
+        variables = ModelVariables.of(model)
         check_weights(self, variables, "weights")
         for targets, values in zip(variables, self):
             write(targets, values)
@@ -57,7 +69,7 @@ class RoundResult(NamedTuple):
         return dict(self.metrics["aggregator"]["dropped"])
 
 
-def shape_fault(arrays: Sequence[Any], like: Sequence[Any], what: str) -> str | None:
+def shape_fault(arrays: Sequence[Array], like: Sequence[Array | Variable], what: str) -> str | None:
     if len(arrays) != len(like):
         return f"it has {len(arrays)} {what}s instead of {len(like)}"
     for index, (array, model) in enumerate(zip(arrays, like)):
@@ -66,7 +78,11 @@ def shape_fault(arrays: Sequence[Any], like: Sequence[Any], what: str) -> str | 
     return None
 
 
-def check_weights(weights: ModelWeights, like: ModelWeights, place: object) -> None:
-    for what, arrays, expected in zip(("trainable weight", "non-trainable weight"), weights, like):
+def check_weights(weights: ModelWeights, like: ModelWeights | ModelVariables, place: object) -> None:
+    parts = [
+        ("trainable weight", weights.trainable, like.trainable),
+        ("non-trainable weight", weights.non_trainable, like.non_trainable),
+    ]
+    for what, arrays, expected in parts:
         if fault := shape_fault(arrays, expected, what):
             raise error("weights-do-not-fit", place, fault, "Use the model_fn that these weights came from.")

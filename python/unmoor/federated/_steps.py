@@ -9,7 +9,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from .._libraries import is_keras_3, library_of
+from .._libraries import is_keras_3, keras_of
+from .._protocols import Dataset as TfDataset
+from .._protocols import KerasModel, Variable
 from ._data import Arrays, Data, Dataset, rows_of
 from ._keras import Array, read, write
 from ._layout import Batch, Spec, as_batch, leaves, map_leaves
@@ -30,7 +32,7 @@ class Tally:
         self.metrics = [total + array for total, array in zip(sums, other.metrics)]
 
 
-def metric_variables(model: Any) -> list[Any]:
+def metric_variables(model: KerasModel) -> list[Variable]:
     return [variable for metric in model.metrics for variable in metric.variables]
 
 
@@ -41,22 +43,22 @@ class Steps(Protocol):
     def run(self, epochs: Iterable[Data]) -> Tally: ...
 
 
-def steps_for(model: Any, training: bool) -> Steps:
-    on_tensorflow = not is_keras_3(model) or library_of(model).backend.backend() == "tensorflow"
+def steps_for(model: KerasModel, training: bool) -> Steps:
+    on_tensorflow = not is_keras_3(model) or keras_of(model).backend.backend() == "tensorflow"
     return (GraphSteps if on_tensorflow and not model.run_eagerly else BatchSteps)(model, training)
 
 
 class GraphSteps:
     """A whole epoch in one TensorFlow call, traced once for all clients, since Python outweighs a step."""
 
-    def __init__(self, model: Any, training: bool) -> None:
+    def __init__(self, model: KerasModel, training: bool) -> None:
         import tensorflow as tf
 
         def step(batch: Batch) -> None:
             (model.train_step if training else model.test_step)(batch)
 
         self._tf, self._model = tf, model
-        self._metrics: list[Any] = []
+        self._metrics: list[Variable] = []
         self._blank_metrics: list[Array] = []
         # Without `partial`, TensorFlow counts the traces of all processes together, and warns of retracing.
         self._step = tf.function(
@@ -103,7 +105,7 @@ class GraphSteps:
         size = self._rows(whole)
         self._tf.while_loop(lambda start: start < size, advance, [np.int64(0)], parallel_iterations=1)
 
-    def _dataset_loop(self, dataset: Any) -> Any:
+    def _dataset_loop(self, dataset: TfDataset) -> Any:
         """Not `dataset.reduce`, which optimises the step's graph again on every call."""
 
         def advance(examples: Any, batches: Any, upcoming: Any) -> list[Any]:
@@ -122,7 +124,7 @@ class GraphSteps:
 class BatchSteps:
     """Keras's `train_on_batch`, for other backends and for models that must run eagerly."""
 
-    def __init__(self, model: Any, training: bool) -> None:
+    def __init__(self, model: KerasModel, training: bool) -> None:
         self._model = model
         self._step = model.train_on_batch if training else model.test_on_batch
 

@@ -38,13 +38,13 @@ def StructType(elements: Mapping[str, Any] | Iterable[Any]) -> Any:
     return dict(pairs) if all(name for name, _ in pairs) else tuple(spec for _, spec in pairs)
 
 
-def _is_named(element: Any) -> bool:
+def _is_named(element: object) -> bool:
     return (
         isinstance(element, (tuple, list)) and len(element) == 2 and isinstance(element[0], (str, type(None)))
     )
 
 
-def TensorType(dtype: Any, shape: Iterable[int | None] | None = ()) -> Any:
+def TensorType(dtype: Any, shape: Iterable[int | None] | None = ()) -> Spec:
     """The spec of one array."""
     like = Spec.of(np.empty(0, getattr(dtype, "as_numpy_dtype", dtype)))
     return Spec(None if shape is None else tuple(shape), like.dtype)
@@ -56,17 +56,21 @@ class _ClientWeighting(Enum):
 
 
 def _from_keras_model(
-    keras_model: Any, loss: Any = None, input_spec: Any = None, loss_weights: Any = None, metrics: Any = None
+    keras_model: object,
+    loss: object = None,
+    input_spec: object = None,
+    loss_weights: object = None,
+    metrics: object = None,
 ) -> _model.ModelWithLoss:
     return _model.from_keras_model(keras_model, loss, input_spec, metrics, loss_weights)
 
 
 def _build_weighted_fed_avg(
-    model_fn: Callable[[], Any],
-    client_optimizer_fn: Any,
-    server_optimizer_fn: Any = None,
+    model_fn: Callable[[], object],
+    client_optimizer_fn: object,
+    server_optimizer_fn: object = None,
     *,
-    client_weighting: Any = None,
+    client_weighting: object = None,
     **options: Any,
 ) -> _process.Process:
     weighting: Any = _ClientWeighting(client_weighting or _ClientWeighting.NUM_EXAMPLES).value
@@ -99,13 +103,13 @@ class _Output(NamedTuple):
 class _FederatedEvaluation:
     """`build_fed_eval`: its `next` evaluates the weights in the state."""
 
-    def __init__(self, model_fn: Callable[[], Any], **options: Any) -> None:
+    def __init__(self, model_fn: Callable[[], object], **options: Any) -> None:
         self._process = _process.build_weighted_fed_avg(model_fn, "sgd", **_ours(options))
         self.initialize = self._process.initialize
         self.get_model_weights = self._process.get_model_weights
         self.set_model_weights = self._process.set_model_weights
 
-    def next(self, state: State, client_datasets: Any) -> _Output:
+    def next(self, state: State, client_datasets: object) -> _Output:
         metrics = self._process.evaluate(state, client_datasets)
         return _Output(state, {"client_work": {"eval": {"current_round_metrics": metrics}}})
 

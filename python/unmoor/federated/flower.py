@@ -36,8 +36,8 @@ _FAILURES = {"data-does-not-fit": Failure.DATA, "weights-do-not-fit": Failure.MO
 
 def client_app(
     process_fn: Callable[[Context], Process],
-    training_data_fn: Callable[[Context], Any],
-    validation_data_fn: Callable[[Context], Any] | None = None,
+    training_data_fn: Callable[[Context], object],
+    validation_data_fn: Callable[[Context], object] | None = None,
 ) -> ClientApp:
     """The app of a site. Each function gets Flower's context, whose `node_config` is the site's own.
 
@@ -62,7 +62,7 @@ def _answer(
     task: Message,
     context: Context,
     process_fn: Callable[[Context], Process],
-    data_fn: Callable[[Context], Any],
+    data_fn: Callable[[Context], object],
 ) -> RecordDict:
     try:
         if not _wire.is_readable(task.content):

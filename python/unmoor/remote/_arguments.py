@@ -11,6 +11,7 @@ from typing import Any
 
 from .. import _pickling
 from .._findings import Error, error
+from .._protocols import Callback, KerasModel
 from ._flavour import Flavour
 
 DATA = ("x", "y", "sample_weight", "validation_data")
@@ -43,7 +44,7 @@ _LEFTOVERS: dict[str, dict[str, Any]] = {
 }
 
 
-def leaves(nest: Any) -> Iterator[Any]:
+def leaves(nest: object) -> Iterator[Any]:
     if isinstance(nest, (dict, list, tuple)):
         for item in nest.values() if isinstance(nest, dict) else nest:
             yield from leaves(item)
@@ -58,7 +59,7 @@ def check_count(name: str, value: object, least: int) -> None:
         raise ValueError(f"{name} must be at least {least}, not {value}")
 
 
-def check(flavour: Flavour, model: Any, arguments: dict[str, Any]) -> None:
+def check(flavour: Flavour, model: KerasModel, arguments: dict[str, Any]) -> None:
     known = _parameters(model)
     for name, value in arguments.items():
         if name not in known:
@@ -71,7 +72,7 @@ def check(flavour: Flavour, model: Any, arguments: dict[str, Any]) -> None:
         raise ValueError("the model is not compiled: call model.compile(...) first")
 
 
-def _parameters(model: Any) -> list[str]:
+def _parameters(model: KerasModel) -> list[str]:
     """The arguments of the model's `fit`, and of those that it hands its `**kwargs` to."""
     names: list[str] = []
     for base in type(model).__mro__:
@@ -97,7 +98,7 @@ def endless(name: str, cause: str = "it never ends") -> Error:
     return error("endless-data", name, f"{cause}, and {STEPS[name]} is not given", advice)
 
 
-def callback_list(flavour: Flavour, given: Any) -> list[Any]:
+def callback_list(flavour: Flavour, given: Any) -> list[Callback]:
     """The callbacks as a new, flat list."""
     kinds = flavour.keras.callbacks
     callbacks = list(leaves(given.callbacks if isinstance(given, kinds.CallbackList) else given))
@@ -111,7 +112,7 @@ def callback_list(flavour: Flavour, given: Any) -> list[Any]:
     return callbacks
 
 
-def pickled(model: Any, callbacks: list[Any], arguments: dict[str, Any]) -> bytes:
+def pickled(model: KerasModel, callbacks: list[Callback], arguments: dict[str, Any]) -> bytes:
     """One pickle, so that a callback still shares its layers and variables with the model."""
     try:
         return _pickling.dumps({"model": model, "callbacks": callbacks, "arguments": arguments})

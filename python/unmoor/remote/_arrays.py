@@ -40,13 +40,13 @@ class Arrays:
         arrays = self
 
         class Pickler(DataPickler):
-            def persistent_id(self, value: Any) -> str | None:
+            def persistent_id(self, value: object) -> str | None:
                 return arrays._set_aside(value)
 
         Pickler(structure, 4).dump(value)
         self.structure = structure.getvalue()
 
-    def _set_aside(self, value: Any) -> str | None:
+    def _set_aside(self, value: object) -> str | None:
         if not hasattr(type(value), "__array__") or _package(value) in _OWN_PICKLE or np.isscalar(value):
             return None
         if id(value) not in self._arrays:

@@ -17,17 +17,16 @@ import ray
 from .._findings import Error, Finding, error
 from ._bundle import Bundle
 from ._journal import BEAT_SECONDS, Journal
+from ._order import Order
 from ._run import run
 from ._storage import open_store
-
-Order = dict[str, Any]
 
 _INSTALL = "Install 'unmoor[ray]' on every node of the cluster, or name it in pip=[...]."
 
 
 def main() -> None:
     """Reads an order from stdin, and answers with a line of findings: none if Ray has the job."""
-    order = json.load(sys.stdin)
+    order: Order = json.load(sys.stdin)
     # Ray's processes inherit stdout, and must neither write into the answer nor hold it open.
     answer = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
@@ -78,7 +77,9 @@ def submit(order: Order) -> Any:
     """Returns the supervisor, once it has read the bundle from within the cluster."""
     if order["num_gpus"] is None:
         order = {**order, "num_gpus": float(ray.cluster_resources().get("GPU", 0) >= order["workers"])}
-    environment = {"env_vars": {"RAY_TRAIN_V2_ENABLED": "1", "TF_CONFIG": "{}", **order["env"]}}
+    environment: dict[str, object] = {
+        "env_vars": {"RAY_TRAIN_V2_ENABLED": "1", "TF_CONFIG": "{}", **order["env"]}
+    }
     if order["pip"]:
         environment["pip"] = order["pip"]
     place = order["address"] or "Ray"
@@ -208,7 +209,7 @@ def _lead_team(order: Order) -> None:
 
     remote_dir = order["remote_dir"]
     scaling = ScalingConfig(
-        num_workers=order["workers"], use_gpu=order["num_gpus"] > 0, resources_per_worker=_demand(order)
+        num_workers=order["workers"], use_gpu=bool(order["num_gpus"]), resources_per_worker=_demand(order)
     )
     # Ray Train wants a folder of its own, though the state is in the bundle.
     with tempfile.TemporaryDirectory(prefix="unmoor-") as unused:

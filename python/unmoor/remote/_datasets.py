@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 import secrets
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 from .. import _pickling
+from .._protocols import Dataset
 from ._bundle import Bundle, Writer
 
 _OUTSIDE = re.compile("PyFunc|GeneratorDataset|File|Record|TextLine|CSV|Sql|LMDB|Snapshot|Load|Save|Service")
@@ -30,7 +31,7 @@ _SEEDS = {"ShuffleDataset": 2, "ShuffleDatasetV3": 2, "RandomDataset": 0, "Rando
 
 
 class Graph:
-    def __init__(self, dataset: Any) -> None:
+    def __init__(self, dataset: Dataset) -> None:
         import tensorflow as tf
 
         self._original = dataset
@@ -96,7 +97,7 @@ class Graph:
             return False
         return all(_FORGETFUL.fullmatch(op) for op in ops if "Dataset" in op)
 
-    def copy(self) -> Any:
+    def copy(self) -> Dataset:
         """A dataset that can be read here without moving the original's shuffles on."""
         if not self._graph.node:
             return self._original
@@ -108,12 +109,14 @@ class Graph:
         return {"kind": "dataset", "file": f"call/{name}.pb", "spec": spec, "forgetful": self._is_forgetful()}
 
 
-def load(bundle: Bundle, entry: dict[str, Any]) -> Any:
+def load(bundle: Bundle, entry: dict[str, Any]) -> Dataset:
     return _restore(bundle.read(entry["file"]).tobytes(), _pickling.loads(entry["spec"]))
 
 
-def _restore(graph: bytes, spec: Any) -> Any:
+def _restore(graph: bytes, spec: object) -> Dataset:
     import tensorflow as tf
 
     with tf.device("CPU"):
-        return tf.data.experimental.from_variant(tf.raw_ops.DatasetFromGraph(graph_def=graph), spec)
+        return cast(
+            Dataset, tf.data.experimental.from_variant(tf.raw_ops.DatasetFromGraph(graph_def=graph), spec)
+        )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from .._protocols import KerasModel
 from . import _steps
 from ._flavour import Flavour
 from ._journal import Journal
@@ -18,7 +19,13 @@ class Feed:
     """
 
     def __init__(
-        self, flavour: Flavour, model: Any, journal: Journal, kind: str, spool: Spool | None, forgetful: bool
+        self,
+        flavour: Flavour,
+        model: KerasModel,
+        journal: Journal,
+        kind: str,
+        spool: Spool | None,
+        forgetful: bool,
     ) -> None:
         self._flavour, self._model, self._journal, self._kind = flavour, model, journal, kind
         self._spool, self._forgetful = spool, forgetful

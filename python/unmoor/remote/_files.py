@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from .._protocols import Callback
 from ._bundle import FILES, PACKING, TOPS, Seal, put_sealed, read_json, seal_of
 from ._flavour import Flavour
 from ._storage import Folder, Store, chunks_of, is_url
@@ -47,7 +48,7 @@ def _name_in_bundle(path: str, store: Store) -> str | None:
     return str(PurePosixPath(FILES, *full.relative_to(base).parts))
 
 
-def plan(flavour: Flavour, callbacks: list[Any], store: Store) -> dict[str, Any]:
+def plan(flavour: Flavour, callbacks: list[Callback], store: Store) -> dict[str, Any]:
     """On the caller's machine: the paths to change, and the folders that callbacks may count on."""
     moves, folders = [], []
     for index, callback in enumerate(callbacks):
@@ -76,7 +77,7 @@ class Mirror:
         self.working_folder = self._local.root / FILES
         self.working_folder.mkdir(parents=True)
 
-    def redirect(self, callbacks: list[Any], planned: dict[str, Any]) -> None:
+    def redirect(self, callbacks: list[Callback], planned: dict[str, Any]) -> None:
         for folder in planned["folders"]:
             # A template such as "{epoch}/model.keras" is no folder yet.
             if "{" not in folder:
@@ -85,7 +86,7 @@ class Mirror:
             # Relative, so that it is still right when a saved callback resumes in another folder.
             _move(callbacks[index], attribute, os.path.relpath(self._local.root / name, self.working_folder))
 
-    def watch(self, callbacks: list[Any]) -> None:
+    def watch(self, callbacks: list[Callback]) -> None:
         """Also mirrors the files and new folders at the absolute paths that callbacks still hold."""
         held = {Path(path) for one in callbacks for _, path in _paths_held(one) if Path(path).is_absolute()}
         if isinstance(self._store, Folder):

@@ -9,19 +9,28 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .._core import __version__
 from .._libraries import library_name, names_keras_3
 from .._live.keras_model import is_model
+from .._protocols import KerasModel, Variable
+
+
+def checked_model(model: object) -> KerasModel:
+    if not is_model(model):
+        raise TypeError(f"model must be a Keras model, not {type(model).__name__}")
+    return model
 
 
 class Flavour:
     def __init__(self, package: str) -> None:
         self.package = package
-        self.keras: Any = import_module(package)
+        self.keras: ModuleType = import_module(package)
         self.is_keras_3 = names_keras_3(package)
         if package == "keras" and not self.is_keras_3:
             # Until TensorFlow 2.13, the package had not all of the public names.
@@ -29,9 +38,7 @@ class Flavour:
         self.backend: str = self.keras.backend.backend()
 
     @classmethod
-    def of(cls, model: object) -> Flavour:
-        if not is_model(model):
-            raise TypeError(f"model must be a Keras model, not {type(model).__name__}")
+    def of(cls, model: KerasModel) -> Flavour:
         return cls(str(library_name(model)))
 
     def libraries(self) -> dict[str, str]:
@@ -45,7 +52,7 @@ class Flavour:
         legacy = os.environ.get("TF_USE_LEGACY_KERAS", "0")
         return {"KERAS_BACKEND": self.backend, "TF_USE_LEGACY_KERAS": legacy}
 
-    def numpy(self, variable: Any) -> Any:
+    def numpy(self, variable: Variable) -> NDArray[Any]:
         return np.array(self.keras.ops.convert_to_numpy(variable) if self.is_keras_3 else variable.numpy())
 
     def settings(self) -> dict[str, Any]:

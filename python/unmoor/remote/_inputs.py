@@ -11,6 +11,7 @@ from typing import Any
 
 from .._findings import error
 from .._fitting.lengths import UNKNOWN, is_dataset, is_endless, stated_length
+from .._protocols import KerasModel
 from ._arguments import DATA, STEPS, endless, leaves
 from ._arrays import Arrays, is_array
 from ._bundle import Writer
@@ -24,7 +25,7 @@ from ._storage import Folder, chunks_of
 class Inputs(ExitStack):
     """All that can be refused is refused on construction, and by `stage`."""
 
-    def __init__(self, flavour: Flavour, model: Any, arguments: dict[str, Any]) -> None:
+    def __init__(self, flavour: Flavour, model: KerasModel, arguments: dict[str, Any]) -> None:
         super().__init__()
         self._flavour, self._model, self._arguments = flavour, model, arguments
         self._arrays: dict[str, Arrays] = {}
@@ -41,12 +42,12 @@ class Inputs(ExitStack):
                 self._add_arrays(name, value)
         self._check_together()
 
-    def _is_source(self, value: Any) -> bool:
+    def _is_source(self, value: object) -> bool:
         # Keras 3 takes generators only, and Keras 2 any iterator.
         iterates = inspect.isgenerator(value) if self._flavour.is_keras_3 else hasattr(value, "__next__")
         return iterates or is_dataset(value) or isinstance(value, self._flavour.keras.utils.Sequence)
 
-    def _add_source(self, name: str, source: Any) -> None:
+    def _add_source(self, name: str, source: object) -> None:
         has_steps = self._arguments.get(STEPS[name]) is not None
         if not has_steps and is_endless(source):
             raise endless(name)
@@ -65,7 +66,7 @@ class Inputs(ExitStack):
         if not has_steps and stated_length(source) == UNKNOWN:
             self._unbounded.add(name)
 
-    def _add_arrays(self, name: str, value: Any) -> None:
+    def _add_arrays(self, name: str, value: object) -> None:
         found = list(leaves(value))
         for leaf in found:
             if not is_array(leaf) and (self._flavour.is_keras_3 or not isinstance(leaf, (int, float, str))):

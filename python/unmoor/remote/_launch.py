@@ -20,8 +20,9 @@ from .._extras import require
 from .._findings import Error, error, error_from_json
 from ._arguments import check, check_count
 from ._bundle import Writer
-from ._flavour import Flavour
+from ._flavour import Flavour, checked_model
 from ._job import Job
+from ._order import Order
 from ._pack import pack
 from ._storage import Location, open_store
 from ._team import check_model
@@ -36,7 +37,7 @@ _LOCAL_RAY = {
 
 
 def fit(
-    model: Any,
+    model: object,
     remote_dir: Location,
     address: str | None = None,
     *,
@@ -62,6 +63,7 @@ def fit(
         retries: How often training resumes after losing a worker.
         overwrite: Whether to replace a bundle in `remote_dir`, and cancel its job.
     """
+    model = checked_model(model)
     flavour = Flavour.of(model)
     check(flavour, model, fit_kwargs)
     check_count("workers", workers, 1)
@@ -75,7 +77,7 @@ def fit(
     if workers > 1:
         check_model(flavour, model)
     store = open_store(remote_dir)
-    order = {
+    order: Order = {
         "remote_dir": store.location,
         "address": address,
         "workers": int(workers),
@@ -133,7 +135,7 @@ def _check_listens(address: str) -> None:
         raise error("ray-failed", address, f"no Ray answers there: {failure}", advice) from None
 
 
-def _submit_apart(order: dict[str, Any]) -> None:
+def _submit_apart(order: Order) -> None:
     """For a local Ray, the process stays until the job ends, even if the caller does not."""
     path = os.pathsep.join(str(Path(entry).resolve()) for entry in sys.path)
     local = {**_LOCAL_RAY, "PYTHONPATH": path} if order["address"] is None else {}

@@ -11,20 +11,21 @@ from .. import _pickling
 from .._findings import Error, error
 from . import _arguments, _code, _files
 from ._bundle import CALL, SETUP, TOPS, Writer, holds_bundle
-from ._flavour import Flavour
+from ._flavour import Flavour, checked_model
 from ._inputs import Inputs
 from ._journal import Journal
 from ._rehearsal import builds_from_data
 from ._storage import Location, Store, open_store
 
 
-def pack(model: Any, remote_dir: Location, *, overwrite: bool = False, **fit_kwargs: Any) -> None:
+def pack(model: object, remote_dir: Location, *, overwrite: bool = False, **fit_kwargs: Any) -> None:
     """Writes `model.fit(**fit_kwargs)` to `remote_dir`, for `python -m unmoor.remote remote_dir` to run.
 
     `remote_dir` is a folder, or an `s3://`, `gs://` or `az://` address. A bundle that is there is replaced,
     with its results, only if `overwrite` is true. Nothing that you pass changes, except that a generator is
     read.
     """
+    model = checked_model(model)
     flavour = Flavour.of(model)
     _arguments.check(flavour, model, fit_kwargs)
     store = open_store(remote_dir)

@@ -8,12 +8,13 @@ runs the ordinary `fit` on the same global batches, and the optimiser gets the g
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import tensorflow as tf
 
+from .._protocols import Callback, DType, KerasModel, Optimiser, Variable
 from ._flavour import Flavour
 from ._state import optimisers
 from ._team import Team, check_model
@@ -33,10 +34,10 @@ class ParallelTeam(Team):
             self._order = tf.Variable(0)
         self._keys: dict[tuple[int, str], int] = {}
         self._share: Any = None
-        self._model: Any = None
+        self._model: KerasModel
         self._statistics: dict[int, Any] = {}
 
-    def _sum(self, tensors: list[Any], dtype: Any) -> list[Any]:
+    def _sum(self, tensors: list[Any], dtype: DType) -> list[Any]:
         """Each tensor summed over the workers, in one exchange."""
         if not tensors:
             return []
@@ -59,7 +60,7 @@ class ParallelTeam(Team):
                 final_op="Id",
             )
 
-    def _join(self, slices: Any, variable: Any) -> Any:
+    def _join(self, slices: Any, variable: Variable) -> Any:
         """All workers' rows of a sparse gradient, in order. Optimisers treat them unlike their sum."""
         width = math.prod(variable.shape[1:])
         values = tf.reshape(tf.cast(slices.values, tf.float64) * self._share, [-1, width])
@@ -71,7 +72,7 @@ class ParallelTeam(Team):
         values = tf.reshape(tf.cast(joined[:, 1:], slices.dtype), [-1, *variable.shape[1:]])
         return tf.IndexedSlices(values, tf.cast(joined[:, 0], slices.indices.dtype), slices.dense_shape)
 
-    def _whole_batch(self, gradients: Any, variables: Any) -> list[Any]:
+    def _whole_batch(self, gradients: Any, variables: Sequence[Variable]) -> list[Any]:
         """The gradients of the whole batch, from those of this worker's rows."""
         result, dense = list(gradients), {}
         for index, (gradient, variable) in enumerate(zip(gradients, variables)):
@@ -93,7 +94,7 @@ class ParallelTeam(Team):
         [votes] = self._sum([tf.constant(float(self._model.stop_training))], tf.float32)
         self._model.stop_training = bool(votes > 0)
 
-    def batch_hooks(self, callbacks: list[Any]) -> dict[str, Any]:
+    def batch_hooks(self, callbacks: list[Callback]) -> dict[str, Any]:
         hooks = [f"on_{what}_{when}" for what in ("batch", "train_batch") for when in ("begin", "end")]
         own = [one for one in callbacks if type(one).__name__ != "ProgbarLogger"]
         if all(getattr(getattr(one, hook), "_is_default", False) for one in own for hook in hooks):
@@ -126,7 +127,7 @@ class ParallelTeam(Team):
 
     @contextmanager
     def sharing(
-        self, flavour: Flavour, model: Any, arguments: dict[str, Any], setup: dict[str, Any]
+        self, flavour: Flavour, model: KerasModel, arguments: dict[str, Any], setup: dict[str, Any]
     ) -> Iterator[None]:
         check_model(flavour, model)
         self._model = model
@@ -135,7 +136,7 @@ class ParallelTeam(Team):
         self.part_ways()
         # XLA cannot hold these collectives.
         jit_compile, vars(model)["_jit_compile"] = vars(model).get("_jit_compile"), False
-        patches = [
+        patches: list[tuple[object, str, object]] = [
             (model, name, self._sharing_step(getattr(model, name))) for name in ("train_step", "test_step")
         ]
         for optimiser in optimisers(model):
@@ -149,7 +150,7 @@ class ParallelTeam(Team):
             del vars(owner)[name]
         vars(model)["_jit_compile"] = jit_compile
 
-    def _summing(self, optimiser: Any, name: str) -> Any:
+    def _summing(self, optimiser: Optimiser, name: str) -> object:
         original = getattr(optimiser, name)
 
         def apply(grads: Any, trainable_variables: Any = None) -> Any:
@@ -185,13 +186,13 @@ class ParallelTeam(Team):
         return tf.nest.map_structure(lambda leaf: _slice(leaf, start, stop), data), splits | self.is_chief
 
     @tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
-    def _metric_values(self) -> dict[int, tuple[Any, Any]]:
+    def _metric_values(self) -> dict[int, tuple[Variable, Any]]:
         variables = [variable for metric in self._model.metrics for variable in metric.variables]
         return {id(one): (one, tf.identity(tf.convert_to_tensor(one))) for one in variables}
 
     @tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
     def _combine(
-        self, logs: dict[str, Any], before: dict[int, tuple[Any, Any]], counts: Any
+        self, logs: dict[str, Any], before: dict[int, tuple[Variable, Any]], counts: Any
     ) -> dict[str, Any]:
         """Adds up what the step has added to each worker's metrics, and returns the whole batch's logs."""
         mine = self._model.get_metrics_result()

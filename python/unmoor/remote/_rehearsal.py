@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from .._protocols import KerasModel
 from . import _steps
 from ._arguments import endless
 from ._flavour import Flavour
@@ -30,7 +31,7 @@ _SOURCE_ARGUMENTS = {
 }
 
 
-def own_copy(sequence: Any) -> Any:
+def own_copy(sequence: object) -> object:
     """A Sequence whose hooks leave the caller's alone. Handles and mapped files are shared."""
     twin = object.__new__(type(sequence))
     memo: dict[int, Any] = {id(sequence): twin}
@@ -44,9 +45,9 @@ def own_copy(sequence: Any) -> Any:
 
 def rehearse(
     flavour: Flavour,
-    model: Any,
+    model: KerasModel,
     arguments: dict[str, Any],
-    sources: dict[str, tuple[Any, Recorder]],
+    sources: dict[str, tuple[object, Recorder]],
     unbounded: set[str],
 ) -> None:
     epoch, size_before = 0, dict.fromkeys(sources, 0)
@@ -56,7 +57,7 @@ def rehearse(
         epoch = index
         size_before.update({name: recorder.size for name, (_, recorder) in sources.items()})
 
-    def recording(name: str) -> Callable[..., Any]:
+    def recording(name: str) -> Callable[..., object]:
         def step(*given: Any) -> Any:
             batches, ended = _steps.take(flavour, stand_in, given[-1])
             for batch in batches if name in sources else ():
@@ -86,7 +87,7 @@ def rehearse(
         stand_in.fit(**call, verbose=0, callbacks=[counter])
 
 
-def builds_from_data(flavour: Flavour, model: Any) -> bool:
+def builds_from_data(flavour: Flavour, model: KerasModel) -> bool:
     """Whether `fit` will start a pass only to build the model, as it does on JAX and PyTorch."""
     if flavour.backend == "tensorflow":
         return False
@@ -94,15 +95,17 @@ def builds_from_data(flavour: Flavour, model: Any) -> bool:
     return not all(part.built for part in parts if part is not None)
 
 
-def _stand_in(flavour: Flavour, model: Any, train: Callable[..., Any], test: Callable[..., Any]) -> Any:
+def _stand_in(
+    flavour: Flavour, model: KerasModel, train: Callable[..., object], test: Callable[..., object]
+) -> KerasModel:
     peeks = [builds_from_data(flavour, model)]
 
     class StandIn(flavour.keras.Model):  # type: ignore[name-defined,misc]
-        def make_train_function(self, force: bool = False) -> Any:
+        def make_train_function(self, force: bool = False) -> Callable[..., object]:
             self.train_function = train
             return train
 
-        def make_test_function(self, force: bool = False) -> Any:
+        def make_test_function(self, force: bool = False) -> Callable[..., object]:
             self.test_function = test
             return test
 

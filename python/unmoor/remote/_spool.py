@@ -11,6 +11,7 @@ import numpy as np
 
 from .. import _pickling
 from .._fitting.lengths import ENDLESS, UNKNOWN
+from .._protocols import Dataset
 from ._bundle import Bundle
 from ._flavour import Flavour
 from ._storage import Folder
@@ -31,7 +32,7 @@ class Recorder:
         self._spec: Any = None
         self.size = 0
 
-    def add(self, epoch: int, batch: Any, iterator: Any) -> int:
+    def add(self, epoch: int, batch: object, iterator: Any) -> int:
         """Returns the number of batches that the epoch now has."""
         content = _pickling.dump_data(self._plain(batch, iterator), 5)
         digest = hashlib.sha256(content).digest()
@@ -44,7 +45,7 @@ class Recorder:
         self._epochs.setdefault(epoch, []).append(self._known[digest])
         return len(self._epochs[epoch])
 
-    def _plain(self, batch: Any, iterator: Any) -> Any:
+    def _plain(self, batch: object, iterator: Any) -> Any:
         if self._flavour.backend != "tensorflow":
             map_structure = self._flavour.keras.tree.map_structure
             if self._spec is None:
@@ -91,7 +92,7 @@ class Spool:
         self._fetched: dict[int, Path] = {}
         # The epoch that has begun last.
         self._epoch = -1
-        self._dataset: Any = None
+        self._dataset: Dataset | None = None
         # TensorFlow turns an exception in a generator into one of its own.
         self.failure: Exception | None = None
 
@@ -121,7 +122,7 @@ class Spool:
             self.failure = failure
             raise
 
-    def iterator(self, epoch: int) -> Any:
+    def iterator(self, epoch: int) -> object:
         self._epoch = epoch
         if self._flavour.backend != "tensorflow":
             return self._batches(epoch)
@@ -139,7 +140,7 @@ class Spool:
             self._dataset = flat.map(pack).prefetch(4)
         return iter(self._dataset)
 
-    def placeholder(self, is_validation: bool) -> Any:
+    def placeholder(self, is_validation: bool) -> object:
         """What `fit` is given. It is as long as the source was, so Keras counts the same steps."""
         length, backend = self._entry["length"], self._flavour.backend
         counts = {epoch: len(spans) for epoch, spans in self._epochs.items()}
@@ -156,7 +157,7 @@ class Spool:
             length = max(counts.values(), default=1)
         return self._sequence(lambda: None if length < 0 else length)
 
-    def _sequence(self, length: Callable[[], int | None]) -> Any:
+    def _sequence(self, length: Callable[[], int | None]) -> object:
         # Keras reads a batch to build the model.
         first: Any = next(self._batches(min(self._epochs), evict=False)) if self._epochs else None
         if self._flavour.backend == "tensorflow":
@@ -183,7 +184,7 @@ def _refuse_to_be_read() -> None:
     raise RuntimeError("with spooled data, a callback may compile the model again only between epochs")
 
 
-def _unreadable_dataset(length: int) -> Any:
+def _unreadable_dataset(length: int) -> object:
     import tensorflow as tf
 
     dataset = tf.data.Dataset.from_generator(_refuse_to_be_read, output_signature=tf.TensorSpec([None]))

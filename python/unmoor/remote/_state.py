@@ -12,6 +12,7 @@ from typing import Any
 
 from .._findings import Error, error
 from .._fitting.optimisers import is_variable, recount, unique, variables_of
+from .._protocols import Callback, KerasModel, Optimiser, Variable
 from ._flavour import Flavour
 
 # What Keras gives each callback anew.
@@ -23,7 +24,7 @@ def _is_a(value: object, *names: str) -> bool:
     return any(base.__name__ in names and "keras" in base.__module__ for base in type(value).__mro__)
 
 
-def optimisers(model: Any) -> list[Any]:
+def optimisers(model: KerasModel) -> list[Optimiser]:
     """The compiled one, and those that the model or its layers hold, as a GAN does."""
     held = [value for layer in model._flatten_layers() for _, value in sorted(vars(layer).items())]
     held += [item for value in held if isinstance(value, (list, tuple)) for item in value]
@@ -32,7 +33,7 @@ def optimisers(model: Any) -> list[Any]:
     return unique(value for value in (model.optimizer, *held) if _is_a(value, *kinds))
 
 
-def _reachable(roots: list[Any]) -> Iterator[Any]:
+def _reachable(roots: list[object]) -> Iterator[Any]:
     """The user's objects that `roots` hold, in an order that is the same in every process."""
     seen: dict[int, object] = {}
     waiting = roots[::-1]
@@ -44,7 +45,7 @@ def _reachable(roots: list[Any]) -> Iterator[Any]:
             waiting += list(_held_by(value))[::-1]
 
 
-def _held_by(value: Any) -> Iterator[Any]:
+def _held_by(value: object) -> Iterator[object]:
     owner = value if isinstance(value, (type, FunctionType)) else type(value)
     is_users = str(owner.__module__).split(".")[0] not in _LIBRARIES
     if isinstance(value, (list, tuple, dict)):
@@ -63,7 +64,7 @@ def _held_by(value: Any) -> Iterator[Any]:
         yield from value.__bases__ if isinstance(value, type) else [type(value)]
 
 
-def _outline(known: list[Any]) -> list[object]:
+def _outline(known: list[object]) -> list[object]:
     return [tuple(value.shape) if is_variable(value) else type(value).__name__ for value in known]
 
 
@@ -74,7 +75,7 @@ def cannot_resume(cause: str) -> Error:
 class State:
     """Made when training begins. What exists then is saved by its place, and so keeps its identity."""
 
-    def __init__(self, flavour: Flavour, model: Any, callbacks: list[Any]) -> None:
+    def __init__(self, flavour: Flavour, model: KerasModel, callbacks: list[Callback]) -> None:
         self._flavour, self._model, self._callbacks = flavour, model, callbacks
         fixed = ("Layer", "Callback", "Metric", "BaseOptimizer", "_BaseOptimizer", "OptimizerV2")
         self._anchors = [
@@ -84,7 +85,7 @@ class State:
         ]
         self.unsaved: set[str] = set()
 
-    def _variables(self) -> list[Any]:
+    def _variables(self) -> list[Variable]:
         found = [variable for metric in self._model.metrics for variable in metric.variables]
         # Layer by layer, since Keras 2 will not list the weights of a model that was never called itself.
         for layer in (one for top in self._anchors if _is_a(top, "Layer") for one in top._flatten_layers()):
@@ -102,7 +103,7 @@ class State:
 
     def _dumps(self, value: object, places: dict[int, int]) -> bytes:
         class Pickler(pickle.Pickler):
-            def persistent_id(self, value: Any) -> int | None:
+            def persistent_id(self, value: object) -> int | None:
                 if id(value) not in places and isinstance(value, io.IOBase):
                     raise pickle.PicklingError("an open file")
                 return places.get(id(value))
@@ -111,7 +112,7 @@ class State:
         Pickler(content, 5).dump(value)
         return content.getvalue()
 
-    def _known(self, variables: list[Any]) -> list[Any]:
+    def _known(self, variables: list[Variable]) -> list[object]:
         return [*self._anchors, *self._model._flatten_layers(), *optimisers(self._model), *variables]
 
     def save(self, more: dict[str, Any]) -> bytes:
@@ -171,7 +172,7 @@ class State:
         self._flavour.set_random_state(state["random_state"])
         self._model.stop_training = state["stop_training"]
 
-    def open_files(self) -> list[Any]:
+    def open_files(self) -> list[io.IOBase]:
         held = [value for callback in self._callbacks for value in vars(callback).values()]
         return [
             value for value in held if isinstance(value, io.IOBase) and not value.closed and value.writable()

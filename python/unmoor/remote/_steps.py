@@ -8,14 +8,15 @@ from __future__ import annotations
 import itertools
 from typing import Any
 
+from .._protocols import KerasModel
 from ._flavour import Flavour
 
 
-def per_call(flavour: Flavour, model: Any) -> int:
+def per_call(flavour: Flavour, model: KerasModel) -> int:
     return int(model.steps_per_execution if flavour.is_keras_3 else model._steps_per_execution.numpy())
 
 
-def take(flavour: Flavour, model: Any, batches: Any) -> tuple[list[Any], bool]:
+def take(flavour: Flavour, model: KerasModel, batches: Any) -> tuple[list[Any], bool]:
     """The batches that one call would read, and whether it would then report the end of the data."""
     if isinstance(batches, list):
         return batches, False

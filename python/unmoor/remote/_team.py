@@ -9,11 +9,12 @@ from contextlib import contextmanager
 from typing import Any
 
 from .._findings import error, warn
+from .._protocols import Callback, KerasModel
 from ._arguments import leaves
 from ._flavour import Flavour
 
 
-def check_model(flavour: Flavour, model: Any) -> None:
+def check_model(flavour: Flavour, model: KerasModel) -> None:
     """Refuses a model that several workers would train otherwise than one, or warns if that is usual."""
     if flavour.backend != "tensorflow":
         cause = f"several workers need Keras's tensorflow backend, and this is {flavour.backend}"
@@ -49,12 +50,12 @@ class Team:
 
     @contextmanager
     def sharing(
-        self, flavour: Flavour, model: Any, arguments: dict[str, Any], setup: dict[str, Any]
+        self, flavour: Flavour, model: KerasModel, arguments: dict[str, Any], setup: dict[str, Any]
     ) -> Iterator[None]:
         """Meanwhile, `model.fit(**arguments)` shares its work with the others."""
         yield
 
-    def batch_hooks(self, callbacks: list[Any]) -> dict[str, Any]:
+    def batch_hooks(self, callbacks: list[Callback]) -> dict[str, Any]:
         return {}
 
     def meet(self) -> None:

@@ -14,6 +14,7 @@ import numpy as np
 
 from .. import _pickling
 from .._findings import Finding
+from .._protocols import KerasModel
 from . import _arrays, _code, _datasets
 from ._bundle import CALL, HISTORY, MODEL, SETUP, Bundle, read_sealed
 from ._feed import Feed
@@ -52,7 +53,8 @@ class Training:
             name: self._load(bundle, name, entry, scratch) for name, entry in self._setup["inputs"].items()
         }
         loaded = _pickling.loads(call)
-        self._model, self._callbacks = loaded["model"], loaded["callbacks"]
+        self._model: KerasModel = loaded["model"]
+        self._callbacks = loaded["callbacks"]
         self._arguments = {**loaded["arguments"], **data}
         if "x" in self._spools:
             # The rehearsal has applied these.
