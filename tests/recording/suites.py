@@ -39,7 +39,13 @@ def layer_suite(library):
     return Suite(f"layers_{library}", script, library, [TESTS / "keras_files/keras_layer_cases.py"])
 
 
+def op_layer_suite(library):
+    script = TESTS / "keras_files/record_op_layers.py"
+    return Suite(f"op_layers_{library}", script, library, [TESTS / "keras_files/op_layer_cases.py"])
+
+
 SUITES = [
     *map(op_suite, sorted(TESTS.glob("ops/cases_*.py"))),
     *map(layer_suite, ["keras2", "keras3"]),
+    *map(op_layer_suite, ["keras2", "keras3"]),
 ]

@@ -8,6 +8,7 @@ mod data;
 mod json;
 mod named;
 mod node;
+pub mod python;
 mod rule;
 mod rules;
 

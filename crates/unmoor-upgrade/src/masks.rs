@@ -5,10 +5,11 @@ use std::collections::{HashMap, HashSet};
 
 use itertools::Itertools;
 use serde_json::Map;
+use unmoor_keras::config::op_layers::may_change_nothing;
 use unmoor_keras::config::{
     Argument, CallId, Layer, Network, Node, Provider, Reference, Schedule, short_name,
 };
-use unmoor_keras::layers::{FUNCTIONAL, Mask, op_function};
+use unmoor_keras::layers::{FUNCTIONAL, Mask};
 
 use crate::Result;
 use crate::emulation::{emulate, emulate_with};
@@ -27,12 +28,6 @@ struct Tracer<'a> {
     calls: usize,
     /// The masks that Keras 3 does not make.
     lost: HashSet<usize>,
-}
-
-/// Whether the layer may give the very tensor that it is given, and so its mask.
-fn may_change_nothing(layer: &Layer) -> bool {
-    layer.provider == Provider::TensorFlow
-        && matches!(&*op_function(layer), "cast" | "convert_to_tensor")
 }
 
 fn may_read_masks(layer: &Layer) -> bool {

@@ -3,7 +3,7 @@
 pub mod json;
 mod names;
 mod network;
-pub(crate) mod op_layers;
+pub mod op_layers;
 mod schedule;
 
 use std::collections::BTreeMap;

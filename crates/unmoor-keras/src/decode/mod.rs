@@ -72,7 +72,7 @@ fn is_keras_op(json: &Value, class: &str, options: &Map<String, Value>) -> bool 
     json["inbound_nodes"][0]["args"].is_array()
         && json.get("module").is_none()
         && !options.contains_key("trainable")
-        && layers::is_keras_op(class)
+        && op_layers::is_keras_op(class)
 }
 
 fn provider(json: &Value, class: &str, options: &Map<String, Value>) -> Provider {

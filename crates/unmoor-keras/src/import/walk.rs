@@ -36,6 +36,7 @@ impl<'b> Importer<'b> {
             version,
             states: RefCell::default(),
             unmasked: RefCell::default(),
+            complex: layers::ComplexTensors::default(),
         };
         Self {
             context,
@@ -66,7 +67,8 @@ impl<'b> Importer<'b> {
         let b = self.context.b;
         b.count_work(WORK_PER_CALL + layer.options.len() / 8 + path.len() / 64);
         layers::check_class(layer)?;
-        if layer.network.is_none() && is_any_refused(&node.tensors()) {
+        let is_usable = |flow: &Flow<'b>| self.context.complex.is_usable(layer, flow.value);
+        if layer.network.is_none() && !node.tensors().iter().all(is_usable) {
             for inner in layer.descendants() {
                 layers::check_class(inner)?;
             }

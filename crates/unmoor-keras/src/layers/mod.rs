@@ -43,7 +43,7 @@ pub use lookup::{INTEGER_LOOKUP, missing_from_file};
 pub use merging::{ADD, AVERAGE, CONCATENATE, DOT, MAXIMUM, MULTIPLY};
 pub use models::{FUNCTIONAL, PIPELINE, SEQUENTIAL};
 pub use normalisation::{NORMALIZATION, RESCALING};
-pub use ops::{function as op_function, is_channels_last, is_keras_op};
+pub(crate) use ops::ComplexTensors;
 pub use recurrent::{BIDIRECTIONAL, GRU, LSTM};
 pub use refused::{ADDED_TERM, LAMBDA, MERGE};
 pub use slots::{Slot, Slots};

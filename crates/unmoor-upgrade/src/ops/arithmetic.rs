@@ -1,197 +1,185 @@
-//! Functions that compute.
+//! Calls that compute.
 
-use serde_json::{Value, json};
+use serde_json::{Value as Json, json};
 
-use super::is_among;
-use super::{Op, as_operand};
+use super::Op;
 use crate::graph::Given;
-use unmoor_keras::config::Argument;
 
-/// Those that have the same name in both libraries.
-const UNARY: &str = "abs ceil cos cosh elu erf erfc exp expm1 floor log log1p log_sigmoid logical_not negative \
-    reciprocal relu relu6 round rsqrt selu sigmoid sign silu sin sinh softplus softsign sqrt square stop_gradient tan tanh";
-const BINARY: &str = "add divide divide_no_nan equal greater greater_equal less less_equal logical_and logical_or \
-    logical_xor maximum minimum mod multiply not_equal subtract";
-
-fn camel_case(name: &str) -> String {
-    name.split('_')
-        .flat_map(|word| word.split_at_checked(1))
-        .map(|(first, rest)| first.to_uppercase() + rest)
-        .collect()
-}
-
-fn unary_class(name: &str) -> Option<String> {
+/// The class of `keras.ops` that does to one operand what a call does.
+fn unary_class(name: &str) -> Option<&str> {
     Some(match name {
-        "identity" => "Copy".into(),
-        "neg" => "Negative".into(),
-        "rint" => "Round".into(),
-        "swish" => "Silu".into(),
-        "is_nan" | "is_inf" | "is_finite" => camel_case(&name.replace('_', "")),
-        _ if is_among(name, "asin acos atan asinh acosh atanh") => format!("Arc{}", &name[1..]),
-        _ => is_among(name, UNARY).then(|| camel_case(name))?,
+        "Abs" | "Ceil" | "Cos" | "Cosh" | "Elu" | "Erf" | "Erfc" | "Exp" | "Expm1" | "Floor"
+        | "Log" | "Log1p" | "LogicalNot" | "Reciprocal" | "Relu" | "Relu6" | "Round" | "Rsqrt"
+        | "Selu" | "Sigmoid" | "Sign" | "Sin" | "Sinh" | "Softplus" | "Softsign" | "Sqrt"
+        | "Square" | "StopGradient" | "Tan" | "Tanh" => name,
+        "abs" => "Abs",
+        "Identity" => "Copy",
+        "Neg" => "Negative",
+        "Rint" => "Round",
+        "Asin" => "Arcsin",
+        "Acos" => "Arccos",
+        "Atan" => "Arctan",
+        "Asinh" => "Arcsinh",
+        "Acosh" => "Arccosh",
+        "Atanh" => "Arctanh",
+        "IsNan" => "Isnan",
+        "IsInf" => "Isinf",
+        "IsFinite" => "Isfinite",
+        "log_sigmoid" => "LogSigmoid",
+        // A call with another beta is refused, since that is not read.
+        "silu" => "Silu",
+        _ => return None,
     })
 }
 
-fn binary_class(name: &str) -> Option<String> {
-    Some(camel_case(match name {
-        "sub" => "subtract",
-        "mul" => "multiply",
-        "truediv" | "real_div" | "realdiv" => "divide",
-        "div_no_nan" => "divide_no_nan",
-        "floordiv" | "floor_div" => "floor_divide",
-        "floormod" | "floor_mod" => "mod",
-        "pow" => "power",
-        "eq" => "equal",
-        "ne" => "not_equal",
-        _ => Some(name).filter(|name| is_among(name, BINARY))?,
-    }))
+/// The same for two operands.
+fn binary_class(name: &str) -> Option<&str> {
+    Some(match name {
+        "Add" | "Equal" | "Greater" | "GreaterEqual" | "Less" | "LessEqual" | "LogicalAnd"
+        | "LogicalOr" | "Maximum" | "Minimum" | "NotEqual" => name,
+        "AddV2" => "Add",
+        "Sub" => "Subtract",
+        "Mul" => "Multiply",
+        "RealDiv" | "truediv" => "Divide",
+        "DivNoNan" | "divide_no_nan" => "DivideNoNan",
+        "FloorDiv" => "FloorDivide",
+        "FloorMod" => "Mod",
+        "Mod" | "TruncateMod" => "Fmod",
+        "Pow" => "Power",
+        "Atan2" => "Arctan2",
+        _ => return None,
+    })
 }
 
-fn number(value: f64) -> Given {
-    Argument::Plain(value.into())
+fn reduction_class(name: &str) -> Option<&'static str> {
+    Some(match name {
+        "Sum" | "reduce_sum" => "Sum",
+        "Mean" | "reduce_mean" => "Mean",
+        "Prod" | "reduce_prod" => "Prod",
+        "Max" | "reduce_max" => "Max",
+        "Min" | "reduce_min" => "Min",
+        "Any" | "reduce_any" => "Any",
+        "All" | "reduce_all" => "All",
+        "reduce_std" => "Std",
+        "reduce_variance" => "Var",
+        "reduce_logsumexp" => "Logsumexp",
+        _ => return None,
+    })
 }
 
-fn pair(op: &mut Op) -> Option<[Given; 2]> {
-    op.read.insert("incompatible_shape_error");
-    Some([op.subject()?, op.operand(1, "y other")?])
+pub fn spell(op: &mut Op) -> Option<Given> {
+    let name = op.call.name();
+    if let Some(class) = unary_class(name) {
+        return op.unary(class, Json::Null);
+    }
+    if let Some(class) = binary_class(name) {
+        // It matters only for operands that do not broadcast.
+        op.call.get("incompatible_shape_error");
+        return Some(op.plain(class, op.first::<2>()?));
+    }
+    if let Some(class) = reduction_class(name) {
+        return reduce(op, class);
+    }
+    match name {
+        "Softmax" | "LogSoftmax" => op.unary(name, json!({"axis": -1})),
+        "softmax" => op.unary("Softmax", json!({"axis": op.int("axis")?})),
+        "log_softmax" => op.unary("LogSoftmax", json!({"axis": op.int("axis")?})),
+        "LeakyRelu" | "leaky_relu" => {
+            op.unary("LeakyRelu", json!({"negative_slope": op.fixed("alpha")?}))
+        }
+        "gelu" => op.unary("Gelu", json!({"approximate": op.flag("approximate")?})),
+        "Cast" => op.unary("Cast", json!({"dtype": op.fixed("DstT")?})),
+        "convert_to_tensor" => match op.fixed("dtype")? {
+            Json::Null => op.unary("ConvertToTensor", Json::Null),
+            dtype => op.unary("Cast", json!({"dtype": dtype})),
+        },
+        "SquaredDifference" => {
+            let difference = op.plain("Subtract", op.first::<2>()?);
+            Some(op.plain("Square", [difference]))
+        }
+        "BiasAdd" | "bias_add" => {
+            op.channels_last()?;
+            Some(op.plain("Add", op.first::<2>()?))
+        }
+        "AddN" => add_all(op),
+        "ClipByValue" => {
+            let [x, low, high] = op.first()?;
+            let lowered = op.plain("Minimum", [x, high]);
+            Some(op.plain("Maximum", [lowered, low]))
+        }
+        // TensorFlow 1's Select picks whole rows by a vector, and so is not among these.
+        "SelectV2" | "where" => Some(op.plain("Where", op.first::<3>()?)),
+        "MatMul" | "BatchMatMul" | "BatchMatMulV2" | "matmul" => matmul(op),
+        "ArgMax" => position(op, "Argmax"),
+        "ArgMin" => position(op, "Argmin"),
+        "Cumsum" | "Cumprod" => op.unary(name, json!({"axis": op.int("axis")?})),
+        "l2_normalize" => l2_normalize(op),
+        "norm" => norm(op),
+        _ => None,
+    }
 }
 
-fn sum_of_squares(op: &mut Op, axis: Value, keepdims: bool) -> Option<Given> {
-    let squares = op.unary("Square", Value::Null)?;
-    op.emit(
-        "Sum",
-        json!({"axis": axis, "keepdims": keepdims}),
-        [squares],
-    )
+fn reduce(op: &mut Op, class: &str) -> Option<Given> {
+    let keepdims = op.flag("keep_dims")? | op.flag("keepdims")?;
+    let options = json!({"axis": op.fixed("axis")?, "keepdims": keepdims});
+    let reduced = op.unary(class, options)?;
+    Some(match op.known {
+        // TensorFlow's mean of integers is an integer.
+        Some(known) if known.dtype.is_integer() => op.cast(reduced, known.dtype.to_string().into()),
+        _ => reduced,
+    })
+}
+
+fn add_all(op: &mut Op) -> Option<Given> {
+    let mut terms = op.items()?.into_iter();
+    let first = op.plain("Copy", [terms.next()?]);
+    Some(terms.fold(first, |sum, term| op.plain("Add", [sum, term])))
 }
 
 fn matmul(op: &mut Op) -> Option<Given> {
-    let mut operands = [op.subject()?, op.operand(1, "b")?];
-    for (at, names) in ["transpose_a adj_x", "transpose_b adj_y"]
-        .into_iter()
-        .enumerate()
-    {
-        if op.flag(2 + at, names)? {
-            operands[at].tensors().pop()?;
-            operands[at] = op.emit(
-                "Swapaxes",
-                json!({"axis1": -1, "axis2": -2}),
-                [operands[at].clone()],
-            )?;
+    let mut operands = op.first::<2>()?;
+    let flags = [
+        ["transpose_a", "adjoint_a", "adj_x"],
+        ["transpose_b", "adjoint_b", "adj_y"],
+    ];
+    for (operand, names) in operands.iter_mut().zip(flags) {
+        if names.iter().any(|name| op.flag(name) != Some(false)) {
+            // An op of constants alone would not be part of the model.
+            operand.tensors().pop()?;
+            let axes = json!({"axis1": -1, "axis2": -2});
+            *operand = op.emit("Swapaxes", axes, [operand.clone()]);
         }
     }
-    op.plain("Matmul", operands)
+    Some(op.plain("Matmul", operands))
 }
 
-pub fn apply(op: &mut Op, name: &str) -> Option<Given> {
-    if let Some(class) = unary_class(name) {
-        return op.unary(&class, Value::Null);
-    } else if let Some(class) = binary_class(name) {
-        return pair(op).and_then(|operands| op.plain(&class, operands));
+fn position(op: &mut Op, class: &str) -> Option<Given> {
+    let positions = op.unary(class, json!({"axis": op.int("dimension")?}))?;
+    Some(op.cast(positions, op.fixed("output_type")?))
+}
+
+fn sum_of_squares(op: &mut Op, keepdims: bool) -> Option<Given> {
+    let squares = op.unary("Square", Json::Null)?;
+    let options = json!({"axis": op.fixed("axis")?, "keepdims": keepdims});
+    Some(op.emit("Sum", options, [squares]))
+}
+
+fn l2_normalize(op: &mut Op) -> Option<Given> {
+    let [x] = op.first()?;
+    let sum = sum_of_squares(op, true)?;
+    let bounded = op.plain("Maximum", [sum, op.operand("epsilon")?]);
+    let factor = op.plain("Rsqrt", [bounded]);
+    Some(op.plain("Multiply", [x, factor]))
+}
+
+fn norm(op: &mut Op) -> Option<Given> {
+    let order = op.call.get("ord");
+    let is_of_vectors = !op.fixed("axis")?.is_array();
+    let is_euclidean =
+        order.as_text() == Some("euclidean") || order.as_int() == Some(2) && is_of_vectors;
+    if !is_euclidean {
+        return None;
     }
-    match name.trim_start_matches("reduce_") {
-        reduction @ ("sum" | "mean" | "prod" | "max" | "min" | "any" | "all" | "std"
-        | "variance" | "logsumexp") => {
-            let options = json!({"axis": op.fixed(1, "axis", Value::Null)?, "keepdims": op.flag(2, "keepdims keep_dims")?});
-            let reduced = op.unary(&camel_case(reduction.trim_end_matches("iance")), options)?;
-            // TensorFlow's mean of integers is an integer.
-            match op.known.filter(|known| known.dtype.is_integer()) {
-                Some(known) => op.cast(reduced, known.dtype.to_string().into()),
-                None => Some(reduced),
-            }
-        }
-        "softmax" | "log_softmax" => op
-            .fixed(1, "axis", json!(-1))
-            .and_then(|axis| op.unary(&camel_case(name), json!({"axis": axis}))),
-        "leaky_relu" => op
-            .fixed(1, "alpha", json!(0.2))
-            .and_then(|slope| op.unary("LeakyRelu", json!({"negative_slope": slope}))),
-        "gelu" => op
-            .flag(1, "approximate")
-            .and_then(|is| op.unary("Gelu", json!({"approximate": is}))),
-        "cast" => op
-            .dtype(1, "dtype DstT", Value::Null)
-            .and_then(|dtype| op.unary("Cast", json!({"dtype": dtype}))),
-        "convert_to_tensor" => match op.dtype(1, "dtype", Value::Null)? {
-            Value::Null => op.unary("ConvertToTensor", Value::Null),
-            dtype => op.unary("Cast", json!({"dtype": dtype})),
-        },
-        "atan2" => {
-            let operands = [op.subject()?, op.operand(1, "x")?];
-            op.plain("Arctan2", operands)
-        }
-        "squared_difference" => {
-            let difference = pair(op).and_then(|operands| op.plain("Subtract", operands))?;
-            op.plain("Square", [difference])
-        }
-        "bias_add" => {
-            let operands = op
-                .channels_last(2)
-                .and([op.subject()?, op.operand(1, "bias")?].into())?;
-            op.plain("Add", operands)
-        }
-        "add_n" => {
-            let mut terms = op
-                .node
-                .positional
-                .iter()
-                .flat_map(Argument::items)
-                .map(as_operand);
-            let first = op.plain("Copy", [terms.next()??])?;
-            terms.try_fold(first, |sum, term| op.plain("Add", [sum, term?]))
-        }
-        "clip_by_value" => {
-            let [x, low, high] = [
-                op.subject()?,
-                op.operand(1, "clip_value_min")?,
-                op.operand(2, "clip_value_max")?,
-            ];
-            let lowered = op.plain("Minimum", [x, high])?;
-            op.plain("Maximum", [lowered, low])
-        }
-        // TensorFlow 1's picks whole rows by a vector.
-        "where" | "select"
-            if op
-                .layer
-                .option("function")
-                .is_some_and(|own| own == "where" || own == "SelectV2") =>
-        {
-            let operands = [op.subject()?, op.operand(1, "x")?, op.operand(2, "y")?];
-            op.plain("Where", operands)
-        }
-        "matmul" | "mat_mul" | "batch_mat_mul" => matmul(op),
-        "argmax" | "arg_max" | "argmin" | "arg_min" => {
-            let (axis, dtype) = (
-                op.fixed(1, "axis", json!(0))?,
-                op.dtype(2, "output_type", "int64".into())?,
-            );
-            let positions = op.unary(&camel_case(&name.replace('_', "")), json!({"axis": axis}))?;
-            op.cast(positions, dtype)
-        }
-        "cumsum" | "cumprod" => op
-            .fixed(1, "axis", json!(0))
-            .and_then(|axis| op.unary(&camel_case(name), json!({"axis": axis}))),
-        "l2_normalize" => {
-            let (x, axis) = (op.subject()?, op.fixed(1, "axis dim", Value::Null)?);
-            let (sum, least) = (
-                sum_of_squares(op, axis, true)?,
-                op.operand(2, "epsilon").unwrap_or(number(1e-12)),
-            );
-            let factor = op
-                .plain("Maximum", [sum, least])
-                .and_then(|sum| op.plain("Rsqrt", [sum]))?;
-            op.plain("Multiply", [x, factor])
-        }
-        "norm" => {
-            let (order, axis) = (
-                op.fixed(1, "ord", "euclidean".into())?,
-                op.fixed(2, "axis", Value::Null)?,
-            );
-            let keepdims = op
-                .flag(3, "keepdims keep_dims")
-                .filter(|_| order == "euclidean" || order == 2 && !axis.is_array())?;
-            sum_of_squares(op, axis, keepdims).and_then(|sum| op.plain("Sqrt", [sum]))
-        }
-        _ => None,
-    }
+    let sum = sum_of_squares(op, op.flag("keepdims")?)?;
+    Some(op.plain("Sqrt", [sum]))
 }

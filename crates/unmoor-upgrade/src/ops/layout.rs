@@ -1,284 +1,213 @@
-//! Functions that move elements.
+//! Calls that make tensors, or that move their elements.
 
 use itertools::Itertools;
-use serde_json::{Value, json};
-
-use super::is_among;
-use super::{Op, as_operand};
-use crate::graph::Given;
+use serde_json::{Value as Json, json};
 use unmoor_keras::config::Argument;
-use unmoor_keras::config::json::{integer, leaves};
+use unmoor_ops::python::Value;
 
-fn ints(json: Value) -> Option<Vec<i64>> {
-    leaves(&json).into_iter().map(integer).collect()
-}
+use super::Op;
+use crate::graph::Given;
 
-fn range(bounds: [Option<i64>; 3]) -> Given {
-    Argument::Slice(Box::new(bounds.map(|bound| Argument::Plain(bound.into()))))
-}
+/// More axes than any tensor has.
+const MAX_RANK: i64 = 64;
 
-fn ellipsis() -> Given {
-    Argument::Plain(json!({"class_name": "__ellipsis__", "config": {}}))
-}
-
-fn subscript(op: &mut Op, key: Vec<Given>) -> Option<Given> {
-    let x = op.subject()?;
-    op.plain("GetItem", [x, Argument::List(key)])
-}
-
-fn get_item(op: &mut Op) -> Option<Given> {
-    let entry = |entry: Given| match &entry {
-        Argument::Plain(json) if json["class_name"] == "__ellipsis__" => Some(ellipsis()),
-        Argument::Plain(json) => (json.is_null() || json.is_i64()).then_some(entry),
-        _ => entry.tensors().is_empty().then_some(entry),
-    };
-    op.read.insert("var");
-    let key = op
-        .given(1, "slice_spec")?
-        .items()
-        .into_iter()
-        .map(entry)
-        .collect::<Option<_>>()?;
-    subscript(op, key)
-}
-
-fn strided_slice(op: &mut Op) -> Option<Given> {
-    let (begin, end) = (ints(op.needed(1, "begin")?)?, ints(op.needed(2, "end")?)?);
-    let strides = ints(op.fixed(3, "strides", vec![1; begin.len()].into())?)?;
-    let mut masks = [0; 5];
-    for (at, name) in [
-        "begin_mask",
-        "end_mask",
-        "ellipsis_mask",
-        "new_axis_mask",
-        "shrink_axis_mask",
-    ]
-    .into_iter()
-    .enumerate()
-    {
-        masks[at] = op.fixed(4 + at, name, json!(0))?.as_u64()?;
-    }
-    let entry = |(at, (start, stop, step)): (usize, (i64, i64, i64))| match masks
-        .map(|mask| mask >> at.min(63) & 1 == 1)
-    {
-        [_, _, true, _, _] => ellipsis(),
-        [_, _, _, true, _] => Argument::Plain(Value::Null),
-        [.., true] => Argument::Plain(start.into()),
-        [from_start, to_end, ..] => range([
-            (!from_start).then_some(start),
-            (!to_end).then_some(stop),
-            Some(step),
-        ]),
-    };
-    subscript(
-        op,
-        itertools::izip!(begin, end, strides)
-            .enumerate()
-            .map(entry)
-            .collect(),
-    )
-}
-
-fn join(op: &mut Op, name: &str) -> Option<Given> {
-    let mut parts = if op.is_node() {
-        op.node.positional.clone()
-    } else {
-        op.given(0, "values")?.items()
-    };
-    // A node has each part as an input, and ConcatV2 has the axis after them.
-    let position = match name {
-        "concat" if op.is_node() => parts.pop().map(|_| parts.len())?,
-        _ => usize::MAX,
-    };
-    let options = json!({"axis": op.fixed(position, "axis", json!(0))?});
-    let parts = parts.into_iter().map(as_operand).collect::<Option<_>>()?;
-    op.emit(
-        if name == "concat" {
-            "Concatenate"
-        } else {
-            "Stack"
-        },
-        options,
-        [Argument::List(parts)],
-    )
-}
-
-fn split(op: &mut Op, name: &str) -> Option<Given> {
-    op.read.extend(["num", "num_split"]);
-    let (x, parts, axis) = match op.is_node() && name == "split" {
-        true => (
-            op.operand(1, "")?,
-            op.needed(usize::MAX, "num_split")?,
-            op.needed(0, "")?,
-        ),
-        false => (
-            op.subject()?,
-            op.needed(1, "num_or_size_splits")?,
-            op.fixed(2, "axis", json!(0))?,
-        ),
-    };
-    let cuts = match parts {
-        Value::Array(_) => {
-            let sizes = ints(parts)?;
-            let (_, earlier) = sizes
-                .split_last()
-                .filter(|(_, earlier)| earlier.iter().all(|size| (0..1 << 31).contains(size)))?;
-            earlier
-                .iter()
-                .scan(0, |end, size| Some(*end + size).inspect(|new| *end = *new))
-                .collect()
-        }
-        count => count,
-    };
-    op.emit(
-        "Split",
-        json!({"indices_or_sections": cuts, "axis": axis}),
-        [x],
-    )
-}
-
-fn pad(op: &mut Op) -> Option<Given> {
-    let (x, amounts) = (op.subject()?, op.needed(1, "paddings")?);
-    let mode = match &*op
-        .fixed(usize::MAX, "mode", "constant".into())?
-        .as_str()?
-        .to_lowercase()
-    {
-        "constant" => "constant",
-        // A node spells them in base64.
-        "reflect" | "ukvgtevdva==" => "reflect",
-        "symmetric" | "u1lntuvuukld" => "symmetric",
-        _ => return None,
-    };
-    let value = op
-        .operand(2, "constant_values")
-        .filter(|_| mode == "constant");
-    op.emit(
-        "Pad",
-        json!({"pad_width": amounts, "mode": mode}),
-        [x].into_iter().chain(value),
-    )
-}
-
-/// `keras.ops` takes only fixed shapes. One that the model computes will do if at most one size stays open.
-fn reshape(op: &mut Op) -> Option<Given> {
-    let inferred = op
-        .known
-        .map(|known| &known.shape)
-        .filter(|shape| shape.iter().filter(|size| size.is_none()).count() <= 1);
-    let inferred = inferred.map(|shape| shape.iter().map(|size| size.unwrap_or(-1)).collect_vec());
-    let sizes = op.needed(1, "shape").and_then(ints).or(inferred)?;
-    op.unary("Reshape", json!({"newshape": sizes}))
-}
-
-fn resize(op: &mut Op, name: &str) -> Option<Given> {
-    let method = match name {
-        "resize" if op.layer.option("function")? == "image.resize" => {
-            op.fixed(2, "method", "bilinear".into())?
-        }
-        "resize_bilinear" if op.flag(4, "half_pixel_centers")? => "bilinear".into(),
-        "resize_nearest_neighbor" if op.flag(4, "half_pixel_centers")? => "nearest".into(),
-        _ => return None,
-    };
-    is_among(
-        method.as_str()?,
-        "bilinear nearest bicubic lanczos3 lanczos5",
-    )
-    .then_some(())?;
-    let (size, antialias) = (op.needed(1, "size")?, op.flag(usize::MAX, "antialias")?);
-    // Keras would round what it makes of integers.
-    let x = if method == "nearest" {
-        op.subject()?
-    } else {
-        op.unary("Cast", json!({"dtype": "float32"}))?
-    };
-    let options = json!({"size": size, "interpolation": method, "antialias": antialias, "data_format": "channels_last"});
-    op.emit("Resize", options, [x])
-}
-
-pub fn apply(op: &mut Op, name: &str) -> Option<Given> {
+pub fn spell(op: &mut Op) -> Option<Given> {
+    let name = op.call.name();
     let (class, options) = match name {
-        "getitem" => return get_item(op),
-        "strided_slice" => return strided_slice(op),
-        "concat" | "stack" | "pack" => return join(op, name),
-        "split" | "split_v" => return split(op, name),
-        "pad" | "mirror_pad" => return pad(op),
-        "reshape" => return reshape(op),
-        "resize" | "resize_bilinear" | "resize_nearest_neighbor" => return resize(op, name),
-        "slice" => {
-            let (starts, sizes) = (ints(op.needed(1, "begin")?)?, ints(op.needed(2, "size")?)?);
-            let entry = |(start, size): (i64, i64)| {
-                range([
-                    Some(start),
-                    (size >= 0).then(|| start.saturating_add(size)),
-                    None,
-                ])
-            };
-            return subscript(op, starts.into_iter().zip(sizes).map(entry).collect());
-        }
-        "gather" => {
-            op.fixed(usize::MAX, "batch_dims", json!(0))
-                .filter(|count| count == 0)?;
-            let operands = [op.subject()?, op.operand(1, "indices")?];
-            return op
-                .fixed(2, "axis", json!(0))
-                .and_then(|axis| op.emit("Take", json!({"axis": axis}), operands));
-        }
-        "expand_dims" => ("ExpandDims", json!({"axis": op.needed(1, "axis")?})),
-        "squeeze" => {
-            let axes = op.fixed(1, "axis squeeze_dims", Value::Null)?;
-            (
-                "Squeeze",
-                json!({"axis": Some(axes).filter(|axes| *axes != json!([]))}),
-            )
-        }
-        "transpose" => (
-            "Transpose",
-            json!({"axes": op.fixed(1, "perm", Value::Null)?}),
-        ),
-        "reverse" => ("Flip", json!({"axis": op.needed(1, "axis")?})),
-        "tile" => ("Tile", json!({"repeats": op.needed(1, "multiples")?})),
+        "ConcatV2" => return join(op, "Concatenate"),
+        "Pack" | "stack" if matches!(op.call.at(0), Value::List(_)) => return join(op, "Stack"),
+        "Split" => return split(op, op.fixed("num_split")?),
+        "SplitV" => return split(op, op.fixed("num_split").and(op.fixed("size_splits"))?),
+        "split" => return split(op, op.fixed("num_or_size_splits")?),
+        "Pad" | "PadV2" | "MirrorPad" | "pad" => return pad(op),
+        "Reshape" => return reshape(op),
+        "Shape" => return shape(op),
+        "Range" | "range" => return range(op),
+        "image.resize" => return resize(op, op.call.get("method").as_text()?),
+        "ResizeBilinear" if op.flag("half_pixel_centers")? => return resize(op, "bilinear"),
+        "ResizeNearestNeighbor" if op.flag("half_pixel_centers")? => return resize(op, "nearest"),
+        "ExpandDims" => (name, json!({"axis": op.int("axis")?})),
+        "Squeeze" => (name, json!({"axis": squeezed_axes(op)?})),
+        "Transpose" | "transpose" => ("Transpose", json!({"axes": op.fixed("perm")?})),
+        "ReverseV2" => ("Flip", json!({"axis": op.ints("axis")?})),
+        "Tile" => (name, json!({"repeats": op.ints("multiples")?})),
         "repeat" => (
             "Repeat",
-            json!({"repeats": op.needed(1, "repeats")?, "axis": op.fixed(2, "axis", Value::Null)?}),
+            json!({"repeats": op.fixed("repeats")?, "axis": op.fixed("axis")?}),
         ),
-        "broadcast_to" => ("BroadcastTo", json!({"shape": op.needed(1, "shape")?})),
-        "unstack" | "unpack" => (
+        "BroadcastTo" => (name, json!({"shape": op.ints("shape")?})),
+        "Unpack" | "unstack" => (
             "Unstack",
-            json!({"num": op.fixed(1, "num", Value::Null)?, "axis": op.fixed(2, "axis", json!(0))?}),
+            json!({"num": op.fixed("num")?, "axis": op.int("axis")?}),
         ),
-        "zeros_like" => (
-            "ZerosLike",
-            json!({"dtype": op.dtype(1, "dtype", Value::Null)?}),
-        ),
-        "ones_like" => (
-            "OnesLike",
-            json!({"dtype": op.dtype(1, "dtype", Value::Null)?}),
-        ),
-        "one_hot" if !op.is_node() => {
-            let (depth, dtype) = (
-                op.needed(1, "depth")?,
-                op.dtype(usize::MAX, "dtype", "float32".into())?,
-            );
+        "ZerosLike" | "zeros_like" => ("ZerosLike", json!({"dtype": op.fixed("dtype")?})),
+        "OnesLike" | "ones_like" => ("OnesLike", json!({"dtype": op.fixed("dtype")?})),
+        "one_hot" => ("OneHot", one_hot_options(op)?),
+        "DepthToSpace" | "SpaceToDepth" => {
+            op.channels_last()?;
+            let size = op.int("block_size")?;
             (
-                "OneHot",
-                json!({"num_classes": depth, "axis": op.fixed(usize::MAX, "axis", json!(-1))?, "dtype": dtype}),
-            )
-        }
-        "depth_to_space" | "space_to_depth" => {
-            let options =
-                json!({"block_size": op.needed(1, "block_size")?, "data_format": "channels_last"});
-            op.channels_last(usize::MAX)?;
-            (
-                if name == "depth_to_space" {
-                    "DepthToSpace"
-                } else {
-                    "SpaceToDepth"
-                },
-                options,
+                name,
+                json!({"block_size": size, "data_format": "channels_last"}),
             )
         }
         _ => return None,
     };
     op.unary(class, options)
+}
+
+/// Without axes, both libraries drop every axis whose size turns out to be 1.
+fn squeezed_axes(op: &Op) -> Option<Json> {
+    let axes = op.fixed("axis")?;
+    Some(if axes == json!([]) { Json::Null } else { axes })
+}
+
+fn one_hot_options(op: &Op) -> Option<Json> {
+    let dtype = match op.fixed("dtype")? {
+        Json::Null => "float32".into(),
+        given => given,
+    };
+    Some(json!({"num_classes": op.int("depth")?, "axis": op.int("axis")?, "dtype": dtype}))
+}
+
+fn join(op: &mut Op, class: &str) -> Option<Given> {
+    let options = json!({"axis": op.int("axis")?});
+    Some(op.emit(class, options, [Argument::List(op.items()?)]))
+}
+
+/// `parts` is their number, or a list of their sizes.
+fn split(op: &mut Op, parts: Json) -> Option<Given> {
+    let cuts = match parts.as_array() {
+        Some(sizes) => cuts_between(sizes)?.into(),
+        None => parts,
+    };
+    let options = json!({"indices_or_sections": cuts, "axis": op.int("axis")?});
+    Some(op.emit("Split", options, [op.operand("value")?]))
+}
+
+/// Where each part but the last ends. Only the last may leave its size open.
+fn cuts_between(sizes: &[Json]) -> Option<Vec<u64>> {
+    let (_, earlier) = sizes.split_last()?;
+    let mut end = 0u64;
+    let mut cuts = Vec::new();
+    for size in earlier {
+        end = end.checked_add(size.as_u64()?)?;
+        cuts.push(end);
+    }
+    Some(cuts)
+}
+
+fn pad(op: &mut Op) -> Option<Given> {
+    let mode = op
+        .call
+        .get("mode")
+        .as_text()
+        .unwrap_or("constant")
+        .to_lowercase();
+    let mut operands = op.first::<1>()?.to_vec();
+    let value = op.call.get("constant_values");
+    match &*mode {
+        "constant" if value.is_none() || value.as_int() == Some(0) => {}
+        "constant" => operands.push(op.as_operand(value)?),
+        "reflect" | "symmetric" => {}
+        _ => return None,
+    }
+    let options = json!({"pad_width": op.fixed("paddings")?, "mode": mode});
+    Some(op.emit("Pad", options, operands))
+}
+
+/// `keras.ops` takes only fixed shapes. One that the model computes will do if at most one size
+/// stays open.
+fn reshape(op: &mut Op) -> Option<Given> {
+    let sizes = match op.ints("shape") {
+        Some(fixed) => fixed,
+        None => {
+            let inferred = &op.known?.shape;
+            inferred
+                .iter()
+                .filter(|size| size.is_none())
+                .at_most_one()
+                .ok()?;
+            inferred.iter().map(|size| size.unwrap_or(-1)).collect()
+        }
+    };
+    op.unary("Reshape", json!({"newshape": sizes}))
+}
+
+/// `keras.ops` has no op for a shape, but has one that counts elements. The size of an axis is
+/// the number that is left when all others are reduced.
+fn shape(op: &mut Op) -> Option<Given> {
+    let [Some(rank @ 1..MAX_RANK)] = op.known?.shape[..] else {
+        return None;
+    };
+    let blank = op.unary("ZerosLike", json!({"dtype": "bool"}))?;
+    let mut sizes = Vec::new();
+    for axis in 0..rank {
+        let others = (0..rank).filter(|&other| other != axis).collect_vec();
+        let line = op.emit(
+            "Any",
+            json!({"axis": others, "keepdims": false}),
+            [blank.clone()],
+        );
+        sizes.push(op.plain("Size", [line]));
+    }
+    let shape = op.emit("Stack", json!({"axis": 0}), [Argument::List(sizes)]);
+    Some(op.cast(shape, op.fixed("out_type")?))
+}
+
+/// Keras's own `arange` cannot be given tensors, so this computes `start + i * step`.
+fn range(op: &mut Op) -> Option<Given> {
+    let dtype = op.known?.dtype;
+    let type_name = Json::from(dtype.to_string());
+    // The known type is the one that this asks for.
+    op.call.get("dtype");
+    let bounds = match op.call.get("limit") {
+        Value::None => [&Value::Int(0), op.call.get("start"), op.call.get("delta")],
+        limit => [op.call.get("start"), limit, op.call.get("delta")],
+    };
+    let [start, limit, step] = bounds.map(|bound| match op.as_operand(bound)? {
+        tensor @ Argument::Tensor(_) => Some(op.cast(tensor, type_name.clone())),
+        number => Some(number),
+    });
+    let [start, limit, step] = [start?, limit?, step?];
+    // An op of constants alone would not be part of the model.
+    start.tensors().pop().or(limit.tensors().pop())?;
+    let backward = op.plain("Subtract", [start.clone(), limit]);
+    let backward_steps = op.plain("FloorDivide", [backward, step.clone()]);
+    let count = op.plain("Abs", [backward_steps]);
+    let positions = count_up(op, count);
+    let positions = op.cast(positions, type_name);
+    let offsets = op.plain("Multiply", [positions, step]);
+    Some(op.plain("Add", [offsets, start]))
+}
+
+/// 0, 1, … up to a computed scalar. `bincount` is the op whose length a tensor can choose: it has
+/// a bin for each number up to and including the greatest.
+fn count_up(op: &mut Op, count: Given) -> Given {
+    let count = op.cast(count, "int32".into());
+    let greatest = op.emit("Reshape", json!({"newshape": [1]}), [count]);
+    let bins = op.plain("Bincount", [greatest]);
+    let ones = op.plain("OnesLike", [bins]);
+    let from_one = op.emit("Cumsum", json!({"axis": 0}), [ones]);
+    let from_zero = op.plain("Subtract", [from_one, Argument::Plain(1.into())]);
+    let but_last = [Json::Null, (-1).into(), Json::Null].map(Argument::Plain);
+    let key = Argument::List(vec![Argument::Slice(Box::new(but_last))]);
+    op.plain("GetItem", [from_zero, key])
+}
+
+fn resize(op: &mut Op, method: &str) -> Option<Given> {
+    let [mut x] = op.first()?;
+    match method {
+        "nearest" => {}
+        // Keras would round what it makes of integers.
+        "bilinear" | "bicubic" | "lanczos3" | "lanczos5" => x = op.cast(x, "float32".into()),
+        _ => return None,
+    }
+    let options = json!({
+        "size": op.ints("size")?,
+        "interpolation": method,
+        "antialias": op.flag("antialias")?,
+        "data_format": "channels_last",
+    });
+    Some(op.emit("Resize", options, [x]))
 }

@@ -1,36 +1,31 @@
-//! Spells the op layers of Keras 2 with `keras.ops`. A rule gives `None` for what it cannot spell exactly.
+//! Spells the op layers of Keras 2 with `keras.ops`. A spelling is chosen by the name of the
+//! decoded call, and gives `None` for what it cannot spell exactly.
 
 mod arithmetic;
 mod layout;
 mod modules;
+mod slicing;
 
-use std::collections::HashSet;
-
-use serde_json::{Value, json};
+pub use modules::module_of_op;
+use serde_json::{Value as Json, json};
+use unmoor_keras::config::{Argument, Layer, Node, Provider, Reference, op_layers};
+use unmoor_ops::python::{Invocation, Value};
 
 use crate::graph::{Given, Graph, Known};
-pub use modules::module_of_op;
-use unmoor_keras::config::{Argument, Layer, Node, Provider, Reference, dtype_named, json};
-use unmoor_keras::layers::{is_channels_last, op_function};
 
-/// Whether a name is among some that are separated by spaces.
-fn is_among(name: &str, names: &str) -> bool {
-    names.split_whitespace().any(|known| known == name)
-}
-
-/// One call of a TensorFlow function, with the arguments that were read so far.
+/// One call of a TensorFlow function, and the graph that gets its spelling.
 struct Op<'a> {
     graph: &'a mut Graph,
-    layer: &'a Layer,
-    node: &'a Node<Reference>,
+    call: &'a Invocation<Reference>,
+    /// What is known of its output, if [`needs_output`] asked for that.
     known: Option<&'a Known>,
-    read: HashSet<&'a str>,
 }
 
-/// Whether the layer's rule may need the shape or the type of its output.
+/// Whether the layer's spelling may need the shape or the type of its output.
 pub fn needs_output(layer: &Layer) -> bool {
+    const NEEDING: [&str; 6] = ["Reshape", "Shape", "Mean", "reduce_mean", "Range", "range"];
     layer.provider == Provider::TensorFlow
-        && matches!(&*op_function(layer), "reshape" | "mean" | "reduce_mean")
+        && op_layers::function(layer).is_some_and(|function| NEEDING.contains(&function.name()))
 }
 
 /// Adds the ops that stand for an op layer, and gives the first output of the last.
@@ -40,153 +35,128 @@ pub fn translate(
     node: &Node<Reference>,
     known: Option<&Known>,
 ) -> Option<Reference> {
-    let read = HashSet::from([
-        "name",
-        "trainable",
-        "function",
-        "constants",
-        "autocast",
-        "batch_shape",
-    ]);
-    let (name, mut op) = (
-        op_function(layer),
-        Op {
-            graph,
-            layer,
-            node,
-            known,
-            read,
-        },
-    );
-    let result = arithmetic::apply(&mut op, &name).or_else(|| layout::apply(&mut op, &name))?;
-    let is_off = |value: &Value| matches!(value, Value::Null | Value::Bool(false));
-    let options = layer
-        .options
-        .iter()
-        .filter(|(key, value)| !is_off(value) && *key != "dtype")
-        .map(|(key, _)| key);
-    let named = node
-        .named
-        .iter()
-        .filter(|(_, given)| !matches!(given, Argument::Plain(value) if is_off(value)));
-    let is_all_read = options
-        .chain(named.map(|(key, _)| key))
-        .all(|key| op.read.contains(&**key));
-    result.tensors().pop().filter(|_| is_all_read)
+    let call = &op_layers::decode(layer, node).ok()?;
+    let spellings = [arithmetic::spell, layout::spell, slicing::spell];
+    let op = &mut Op { graph, call, known };
+    let result = spellings.iter().find_map(|spell| spell(op))?;
+    call.check_all_read().ok()?;
+    result.tensors().pop()
 }
 
-/// A list of numbers becomes an array. A single one stays as it is, and so takes the other operand's type.
-fn as_operand(given: Given) -> Option<Given> {
-    match given {
-        Argument::Plain(value @ Value::Array(_)) => {
-            let leaves = json::leaves(&value);
-            let dtype = match leaves.iter().all(|leaf| leaf.is_i64()) {
-                true => "int32",
-                false if leaves.iter().all(|leaf| leaf.is_boolean()) => "bool",
-                false => leaves
-                    .iter()
-                    .all(|leaf| json::number(leaf).is_some())
-                    .then_some("float32")?,
-            };
-            Some(Argument::Plain(
-                json!({"class_name": "__numpy__", "config": {"value": value, "dtype": dtype}}),
-            ))
-        }
-        Argument::Plain(ref value) if !value.is_boolean() && json::number(value).is_none() => None,
-        Argument::List(_) | Argument::Slice(_) => None,
-        other => Some(other),
-    }
+/// A constant as the description holds it.
+fn to_json(value: &Value<Reference>) -> Option<Json> {
+    Some(match value {
+        Value::None => Json::Null,
+        Value::Bool(truth) => (*truth).into(),
+        Value::Int(int) => serde_json::Number::from_i128(*int)?.into(),
+        Value::Float(float) if float.is_nan() => "NaN".into(),
+        Value::Float(f64::INFINITY) => "Infinity".into(),
+        Value::Float(f64::NEG_INFINITY) => "-Infinity".into(),
+        Value::Float(float) => (*float).into(),
+        Value::Text(_) => value.as_text()?.into(),
+        Value::Type(data_type) => data_type.plain()?.to_string().into(),
+        Value::List(items) => items.iter().map(to_json).collect::<Option<_>>()?,
+        Value::Ellipsis => json!({"class_name": "__ellipsis__", "config": {}}),
+        Value::Slice(_) | Value::Tensor(_) => return None,
+    })
 }
 
-impl<'a> Op<'a> {
-    /// Whether the layer holds a node of a graph, whose arguments are all positional, and not a Python function.
-    fn is_node(&self) -> bool {
-        self.layer.class == "TensorFlowOpLayer"
-    }
+/// Nested lists of numbers as a NumPy array.
+fn array(list: &Value<Reference>) -> Option<Given> {
+    let leaves = list.leaves();
+    let dtype = if leaves.iter().all(|leaf| matches!(leaf, Value::Int(_))) {
+        let is_small = |int: &i64| i32::try_from(*int).is_ok();
+        if list.as_ints()?.iter().all(is_small) {
+            "int32"
+        } else {
+            "int64"
+        }
+    } else if leaves.iter().all(|leaf| matches!(leaf, Value::Bool(_))) {
+        "bool"
+    } else if leaves.iter().all(|leaf| leaf.as_number().is_some()) {
+        "float32"
+    } else {
+        return None;
+    };
+    let config = json!({"value": to_json(list)?, "dtype": dtype});
+    Some(Argument::Plain(
+        json!({"class_name": "__numpy__", "config": config}),
+    ))
+}
 
-    /// An argument, by any of its names or else by its position, unless it is `None`.
-    fn given(&mut self, position: usize, names: &'a str) -> Option<Given> {
-        self.read.extend(names.split(' '));
-        // The option `dtype` is the layer's and not the function's.
-        let option = |name| {
-            self.layer
-                .option(name)
-                .filter(|_| name != "dtype")
-                .cloned()
-                .map(Argument::Plain)
-        };
-        let by_name = names
-            .split(' ')
-            .find_map(|name| self.node.named.get(name).cloned().or_else(|| option(name)));
-        by_name
-            .or_else(|| self.node.positional.get(position).cloned())
-            .filter(|given| !given.is_none())
-    }
-
-    fn operand(&mut self, position: usize, names: &'a str) -> Option<Given> {
-        as_operand(self.given(position, names)?)
-    }
-
-    /// The first argument.
-    fn subject(&mut self) -> Option<Given> {
-        match self.given(0, "")? {
-            // Some versions of Keras list even a sole tensor.
-            Argument::List(mut items) if items.len() == 1 => as_operand(items.remove(0)),
-            given => as_operand(given),
+impl Op<'_> {
+    /// A value as an operand. A single number stays one, and so takes the other operand's type.
+    fn as_operand(&self, value: &Value<Reference>) -> Option<Given> {
+        match value {
+            Value::Tensor(tensor) => Some(Argument::Tensor(*tensor)),
+            Value::List(_) => array(value),
+            number => number.as_number().and(to_json(number)).map(Argument::Plain),
         }
     }
 
-    /// An argument that must be known now.
-    fn fixed(&mut self, position: usize, names: &'a str, default: Value) -> Option<Value> {
-        match self.given(position, names) {
-            Some(Argument::Plain(value)) => Some(value),
-            Some(_) => None,
-            None => Some(default),
+    fn operand(&self, name: &str) -> Option<Given> {
+        self.as_operand(self.call.get(name))
+    }
+
+    /// The first `N` arguments as operands.
+    fn first<const N: usize>(&self) -> Option<[Given; N]> {
+        let operands = (0..N).map(|position| self.as_operand(self.call.at(position)));
+        operands.collect::<Option<Vec<_>>>()?.try_into().ok()
+    }
+
+    /// The items of the first argument, which must be a list, as operands.
+    fn items(&self) -> Option<Vec<Given>> {
+        let items = self.call.at(0).items().iter();
+        items.map(|item| self.as_operand(item)).collect()
+    }
+
+    /// An argument that must be a constant, or `None`.
+    fn fixed(&self, name: &str) -> Option<Json> {
+        to_json(self.call.get(name))
+    }
+
+    fn ints(&self, name: &str) -> Option<Vec<i64>> {
+        self.call.get(name).as_ints()
+    }
+
+    fn int(&self, name: &str) -> Option<i64> {
+        match self.ints(name)?[..] {
+            [int] => Some(int),
+            _ => None,
         }
     }
 
-    fn needed(&mut self, position: usize, names: &'a str) -> Option<Value> {
-        self.fixed(position, names, Value::Null)
-            .filter(|value| !value.is_null())
+    fn flag(&self, name: &str) -> Option<bool> {
+        self.call.get(name).as_flag()
     }
 
-    fn flag(&mut self, position: usize, names: &'a str) -> Option<bool> {
-        self.fixed(position, names, false.into())?.as_bool()
-    }
-
-    fn dtype(&mut self, position: usize, names: &'a str, default: Value) -> Option<Value> {
-        match self.fixed(position, names, default)? {
-            Value::Null => Some(Value::Null),
-            name => Some(dtype_named(name.as_str()?)?.to_string().into()),
-        }
-    }
-
-    /// Only for images with the channels last.
-    fn channels_last(&mut self, position: usize) -> Option<()> {
-        let format = self.fixed(position, "data_format", "NHWC".into())?;
-        is_channels_last(&format).then_some(())
+    /// `Some` only for images with the channels last.
+    fn channels_last(&self) -> Option<()> {
+        let format = self.call.get("data_format").as_text()?;
+        (!format.starts_with("NC")).then_some(())
     }
 
     fn emit(
         &mut self,
         class: &str,
-        options: Value,
+        options: Json,
         operands: impl IntoIterator<Item = Given>,
-    ) -> Option<Given> {
-        Some(Argument::Tensor(self.graph.op(class, options, operands)))
+    ) -> Given {
+        Argument::Tensor(self.graph.op(class, options, operands))
     }
 
-    fn plain<const N: usize>(&mut self, class: &str, operands: [Given; N]) -> Option<Given> {
-        self.emit(class, Value::Null, operands)
+    /// Applies an op that has no options.
+    fn plain<const N: usize>(&mut self, class: &str, operands: [Given; N]) -> Given {
+        self.emit(class, Json::Null, operands)
     }
 
     /// Applies an op to the first argument.
-    fn unary(&mut self, class: &str, options: Value) -> Option<Given> {
-        let x = self.subject()?;
-        self.emit(class, options, [x])
+    fn unary(&mut self, class: &str, options: Json) -> Option<Given> {
+        let operands = self.first::<1>()?;
+        Some(self.emit(class, options, operands))
     }
 
-    fn cast(&mut self, x: Given, dtype: Value) -> Option<Given> {
+    fn cast(&mut self, x: Given, dtype: Json) -> Given {
         self.emit("Cast", json!({"dtype": dtype}), [x])
     }
 }

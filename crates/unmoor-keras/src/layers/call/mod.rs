@@ -93,6 +93,7 @@ pub struct Context<'b> {
     pub states: RefCell<Vec<State<'b>>>,
     /// The tensors that a layer has taken the mask off, for all that read them later.
     pub unmasked: RefCell<HashSet<Value>>,
+    pub(crate) complex: super::ComplexTensors<'b>,
 }
 
 /// Calls layers, for the formulas of those that hold others.
