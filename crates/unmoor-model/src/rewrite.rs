@@ -1,17 +1,21 @@
 //! The one place that changes a model. Rules only propose: each is shown a node whose inputs are
 //! already rewritten, and may build other values to stand for its outputs.
 
+use std::cell::OnceCell;
 use std::rc::Rc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use unmoor_graph::{NodeId, Region, Scope, Value};
 
+use crate::builder::copies::Forms;
 use crate::ops::Op;
 use crate::{Applied, Builder, Expr, IdMap, Live, Model, Port};
 
 /// How the values seen so far are used by the rest of the model.
-#[derive(Default)]
 pub struct Uses {
+    /// What the model needed when the pass began.
+    before: Rc<Live>,
+    forms: OnceCell<Forms>,
     counts: IdMap<Value, usize>,
     stacked: FxHashSet<Value>,
 }
@@ -21,6 +25,14 @@ impl Uses {
     /// work.
     pub fn once(&self, value: Expr) -> bool {
         self.counts[value.id()] <= 1
+    }
+
+    /// Whether other nodes need this constant too, so that changing it for one would store it
+    /// twice.
+    pub fn is_shared(&self, weight: Expr) -> bool {
+        let b = weight.builder();
+        let forms = self.forms.get_or_init(|| b.live_forms(&self.before));
+        b.is_shared_weight(weight, &self.before, forms)
     }
 
     /// Whether no node needs the value.
@@ -61,6 +73,18 @@ impl Model {
                 .collect();
             (replaced != outputs).then_some(replaced)
         })
+    }
+
+    /// Leaves it to the runtime to make the other forms of a weight that is needed in several, such
+    /// as an embedding whose transpose is a kernel. Runtimes do that once, as they load the model.
+    pub fn store_weights_once(&mut self) {
+        let live = self.live();
+        let unfolded = self.builder.unfold_copies(&live);
+        if !unfolded.is_empty() {
+            let mut rewriter = Rewriter::new(&self.builder, live, &|_, _| None);
+            rewriter.replace(unfolded);
+            rewriter.finish(&mut self.outputs);
+        }
     }
 
     /// Makes the input at this position arrive with its axes in another order.
@@ -105,10 +129,15 @@ impl<'b, 'r> Rewriter<'b, 'r> {
     fn new(b: &'b Builder, live: Rc<Live>, rule: Rule<'r>) -> Self {
         Self {
             b,
+            uses: Uses {
+                before: live.clone(),
+                forms: OnceCell::new(),
+                counts: IdMap::default(),
+                stacked: FxHashSet::default(),
+            },
             live,
             rule,
             replaced: IdMap::default(),
-            uses: Uses::default(),
             changed: false,
         }
     }

@@ -3,7 +3,7 @@
 
 use itertools::Itertools;
 
-use crate::ops::Op;
+use crate::ops::{Op, inverse_order};
 use crate::{Applied, Expr};
 
 /// How a writer keeps transposes, and which operands it is willing to transpose.
@@ -53,8 +53,10 @@ fn move_axes(op: &mut Op, x: &mut [Expr], order: &[usize]) -> Option<Vec<i64>> {
     let rank = order.len() as i64;
     let moved = |axis: i64| order[axis.rem_euclid(rank) as usize] as i64;
     let all_moved = |axes: &[i64]| axes.iter().copied().map(moved).collect_vec();
-    // For each axis before the transpose, where it is after.
-    let inverse = (0..rank).sorted_by_key(|&axis| moved(axis)).collect_vec();
+    let inverse = inverse_order(order)
+        .into_iter()
+        .map(|axis| axis as i64)
+        .collect_vec();
     let mut dropped = Vec::new();
     match op {
         Op::Unary(_) | Op::Cast(_) => {}
@@ -76,7 +78,7 @@ fn move_axes(op: &mut Op, x: &mut [Expr], order: &[usize]) -> Option<Vec<i64>> {
             let mut axes = (0..rank).collect_vec();
             if !x[1].is_absent() {
                 axes = x[1].fact().ints()?;
-                x[1] = b.ints(&all_moved(&axes).into_iter().sorted().collect_vec());
+                x[1] = b.ints(&all_moved(&axes).into_iter().sorted_unstable().collect_vec());
             }
             if !*keep {
                 dropped.extend(axes.into_iter().map(|axis| axis.rem_euclid(rank)));
@@ -107,7 +109,7 @@ fn without(order: &[usize], dropped: &[i64]) -> Vec<usize> {
 /// Adds axes before the transpose, and gives the longer order. A new axis goes among the spatial
 /// ones, which is where the next convolution will want it.
 fn unsqueeze<'b>(mut x: Expr<'b>, mut order: Vec<usize>, axes: &[i64]) -> (Expr<'b>, Vec<usize>) {
-    for axis in axes.iter().map(|&axis| axis as usize).sorted() {
+    for axis in axes.iter().map(|&axis| axis as usize).sorted_unstable() {
         let position = match axis {
             0 => 0,
             _ => (order[axis - 1] + 1).max(order.get(axis).copied().unwrap_or(0)),

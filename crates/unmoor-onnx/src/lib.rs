@@ -20,6 +20,7 @@ const USUAL_OPSET: i64 = 17;
 /// decide. Warnings are left with the model.
 pub fn export(model: &mut Model, request: &Request) -> Result<Onnx, Vec<Finding>> {
     optimize::optimize(model);
+    model.store_weights_once();
     let opset = legalize::choose_opset(model, request.opset().map(i64::from), USUAL_OPSET)?;
     legalize::legalize(model, opset);
     match model.refusals() {

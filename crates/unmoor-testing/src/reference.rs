@@ -60,6 +60,11 @@ pub fn apply<'b>(op: &Op, x: &[Expr<'b>]) -> Vec<Expr<'b>> {
             inverse: false,
             one_sided: false,
         } => fourier(x[0]),
+        // As in onnxruntime, an empty part need not fit the others.
+        Op::Concat(axis) if x.iter().any(|&part| size(part, *axis) > 0) => {
+            let filled = x.iter().copied().filter(|&part| size(part, *axis) > 0);
+            b.concat(&filled.collect_vec(), *axis)
+        }
         Op::Scatter(None) => scatter(x),
         Op::TopK { greatest: true } => return top(x[0], x[1].number().unwrap() as usize),
         Op::Rnn(rnn) => return recur(rnn, x),
@@ -245,7 +250,7 @@ fn recur<'b>(rnn: &Rnn, x: &[Expr<'b>]) -> Vec<Expr<'b>> {
     (0..runs[0].len()).map(joined).collect()
 }
 
-/// The outputs and the last states. As in onnxruntime, a sequence of no steps ends in zeros.
+/// The outputs and the last states. As in onnxruntime, a row whose given length is 0 ends in zeros.
 fn recur_one_way<'b>(rnn: &Rnn, x: &[Expr<'b>], direction: i64, backward: bool) -> Vec<Expr<'b>> {
     let b = x[0].builder();
     let steps = size(x[0], 0);
@@ -280,9 +285,8 @@ fn recur_one_way<'b>(rnn: &Rnn, x: &[Expr<'b>], direction: i64, backward: bool) 
             *state = counts.select(next, *state);
         }
     }
-    let last = states
-        .into_iter()
-        .map(|state| lengths.greater(0).select(state, 0));
+    let has_steps = lengths.greater(0) | b.truth(x[4].is_absent());
+    let last = states.into_iter().map(|state| has_steps.select(state, 0));
     [b.concat(&outputs, 0)].into_iter().chain(last).collect()
 }
 

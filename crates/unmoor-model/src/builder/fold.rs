@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use unmoor_graph::{DType, Fact, Kind, Tensor};
+use unmoor_graph::{DType, Fact, Graph, Kind, Tensor};
 
 use super::Builder;
 use super::budget::bulk;
@@ -77,10 +77,14 @@ impl Builder {
         {
             self.set_origin(weight.origin());
         }
-        let folded = tensors
+        let count = self.read(Graph::value_count);
+        let folded: Vec<_> = tensors
             .into_iter()
             .map(|tensor| self.derived(tensor))
             .collect();
+        if self.read(Graph::value_count) > count {
+            self.note_copy(op, inputs, &constants, folded[0]);
+        }
         self.set_origin(own);
         Some(folded)
     }

@@ -129,7 +129,7 @@ impl Live {
     /// The nodes of all scopes, oldest first.
     pub fn nodes(&self) -> impl Iterator<Item = NodeId> + use<> {
         let mut nodes: Vec<_> = self.by_scope.values().flatten().copied().collect();
-        nodes.sort();
+        nodes.sort_unstable();
         nodes.into_iter()
     }
 }

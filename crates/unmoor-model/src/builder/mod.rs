@@ -8,6 +8,7 @@ mod budget;
 mod canonical;
 mod common;
 mod control;
+pub(crate) mod copies;
 pub(crate) mod expr;
 mod fold;
 mod lists;
@@ -64,6 +65,7 @@ struct State {
     shared: FxHashSet<Value>,
     /// What held of the values that each deeply nested loop carried, when it was last built.
     settled: control::Settled,
+    copies: copies::Copies,
     absent: Option<Value>,
     warnings: Vec<(Value, Finding)>,
 }
@@ -248,11 +250,9 @@ impl Builder {
     /// The weights that were used, oldest first, each with the node or layer that first used it.
     pub(crate) fn weights(&self) -> Vec<(Expr<'_>, Rc<Origin>)> {
         let state = self.state.borrow();
-        let used = state
-            .weights
-            .iter()
-            .filter_map(|(&weight, user)| Some((self.expr(weight), user.clone()?)));
-        used.sorted_by_key(|(weight, _)| weight.id()).collect()
+        let used = |weight: Value| Some((self.expr(weight), state.weights[&weight].clone()?));
+        let weights = state.weights.keys().copied().sorted_unstable();
+        weights.filter_map(used).collect()
     }
 
     pub(crate) fn is_shared(&self, value: Expr) -> bool {

@@ -54,7 +54,7 @@ pub fn reshape(x: Inputs, copy: bool, s: &mut Symbols) -> Checked<Fact> {
 }
 
 pub fn transpose(x: &Fact, order: &[usize], s: &mut Symbols) -> Checked<Fact> {
-    if !order.iter().copied().sorted().eq(0..order.len()) {
+    if !order.iter().copied().sorted_unstable().eq(0..order.len()) {
         return Err(format!("{order:?} is not an order of axes"));
     }
     let shape = ranked(x, order.len(), s)?;
@@ -62,6 +62,18 @@ pub fn transpose(x: &Fact, order: &[usize], s: &mut Symbols) -> Checked<Fact> {
         x.dtype,
         order.iter().map(|&axis| shape[axis]).collect_vec(),
     ))
+}
+
+/// For each axis before a transpose, where it is after.
+pub fn inverse_order(order: &[usize]) -> Vec<usize> {
+    // An axis that is missing gives an order that is refused in its turn.
+    let position = |axis| {
+        order
+            .iter()
+            .position(|&own| own == axis)
+            .unwrap_or(order.len())
+    };
+    (0..order.len()).map(position).collect()
 }
 
 pub fn squeeze(x: &Fact, axes: &[i64]) -> Checked<Fact> {
@@ -87,7 +99,11 @@ pub fn unsqueeze(x: &Fact, axes: &[i64]) -> Checked<Fact> {
             show_shape(&shape)
         ));
     }
-    for axis in axes.iter().map(|axis| axis.rem_euclid(rank)).sorted() {
+    for axis in axes
+        .iter()
+        .map(|axis| axis.rem_euclid(rank))
+        .sorted_unstable()
+    {
         shape.insert(axis as usize, Dim::ONE);
     }
     Ok(Fact::new(x.dtype, shape))

@@ -439,8 +439,9 @@ pub fn evaluate_reduce(kind: Reduction, x: &[&Tensor], count: usize) -> Option<T
     let rank = x[0].shape().len() as i64;
     let dtype = x[0].dtype();
     let axes = x[1].ints();
-    let mut order = (0..rank as usize).collect_vec();
-    order.sort_by_key(|&at| axes.iter().any(|axis| axis.rem_euclid(rank) == at as i64));
+    let is_reduced = |at: &usize| axes.iter().any(|axis| axis.rem_euclid(rank) == *at as i64);
+    let (reduced, kept): (Vec<_>, Vec<_>) = (0..rank as usize).partition(is_reduced);
+    let order = [kept, reduced].concat();
     let rows = x[0].permute(&order);
     let run = x[0].len().checked_div(count)?;
     let step = match kind {

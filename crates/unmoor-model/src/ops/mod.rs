@@ -14,6 +14,7 @@ mod sizes;
 use std::rc::Rc;
 
 use bytes::Bytes;
+pub(crate) use layout::inverse_order;
 pub use layout::slice_range;
 pub use math::{Binary, Reduction, Unary};
 pub use nn::{Cell, Coordinates, Direction, Pooling, Rnn, Window};

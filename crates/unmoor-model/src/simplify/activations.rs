@@ -1,6 +1,7 @@
 //! Finds activations that were spelled out in arithmetic.
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
+use std::ops::RangeInclusive;
 
 use itertools::Itertools;
 use unmoor_graph::DType;
@@ -10,6 +11,12 @@ use crate::ops::{Binary, Op, Real, Unary};
 
 /// How many scalings and shifts are looked through.
 const MAX_STEPS: usize = 4;
+
+/// A scale outside this range could overflow or vanish on the way, so it is not looked through.
+const SCALES: RangeInclusive<f64> = 1e-12..=1e12;
+/// The largest shift that is folded together with a scale. `scale * x + shift` is rounded to the
+/// size of the shift, and so would lose the digits that `scale * (x - mean)` keeps.
+const MAX_SHIFT: f64 = 1.0;
 
 /// `scale * of + shift`.
 #[derive(Clone, Copy)]
@@ -46,11 +53,16 @@ fn lines<'b>(value: Expr<'b>) -> impl Iterator<Item = Line<'b>> + Clone {
             },
             _ => return None,
         };
-        Some(Line {
+        // Two shifts do not add up: adding and subtracting a large number rounds.
+        if shift != 0.0 && plus != 0.0 {
+            return None;
+        }
+        let line = Line {
             of,
             scale: scale * times,
             shift: scale * plus + shift,
-        })
+        };
+        SCALES.contains(&line.scale.abs()).then_some(line)
     };
     let itself = Line {
         of: value,
@@ -72,7 +84,9 @@ fn is_line(value: Expr, x: Expr, scale: f64, shift: f64) -> bool {
             && is_close(a.scale, scale * b.scale)
             && is_close(a.shift, scale * b.shift + shift)
     };
-    lines(value).cartesian_product(lines(x)).any(agree)
+    // Beside a large shift, any small one would seem close.
+    let of_x = lines(x).filter(|line| line.shift.abs() <= MAX_SHIFT);
+    lines(value).cartesian_product(of_x).any(agree)
 }
 
 pub(super) fn fuse(value: Expr) -> Option<Expr> {
@@ -125,6 +139,7 @@ fn hard_sigmoid(value: Expr) -> Option<Expr> {
         };
         let line = lines(clipped.of.input(0))
             .take(3)
+            .filter(|line| (line.shift * clipped.scale).abs() <= MAX_SHIFT)
             .last()
             .filter(|line| line.shift != 0.0)?;
         let slope = real(line.scale * clipped.scale);

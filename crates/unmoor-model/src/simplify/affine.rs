@@ -10,6 +10,10 @@ use crate::ops::{Binary, Op, slice_range};
 /// How many ops deep a sum is followed.
 const MAX_DEPTH: usize = 8;
 
+/// Biases are only added up if they are no larger. The source would round its sum to the size of a
+/// larger one.
+const MAX_SUMMED_BIAS: f64 = 128.0;
+
 /// `sum(operand @ weights) + sum(biases) + sum(others)`, a matrix. Weights and biases come from
 /// outside the loop.
 #[derive(Default)]
@@ -37,9 +41,16 @@ impl<'b> Affine<'b> {
 
     /// The sum of the biases, with an element for each column of `like`, if nothing else is left.
     pub fn into_bias(self, like: Expr<'b>) -> Option<Expr<'b>> {
+        let is_large = |bias: &Expr| {
+            bias.constant()
+                .is_some_and(|bias| !bias.all(|number| number.abs() <= MAX_SUMMED_BIAS))
+        };
+        let may_cancel = self.biases.len() > 1 && self.biases.iter().any(is_large);
+        if may_cancel || !self.products.is_empty() || !self.others.is_empty() {
+            return None;
+        }
         let zeros = like.builder().filled(like.dtype(), 0.0, like.sizes(1, 2));
-        (self.products.is_empty() && self.others.is_empty())
-            .then(|| self.biases.into_iter().fold(zeros, |sum, bias| sum + bias))
+        Some(self.biases.into_iter().fold(zeros, |sum, bias| sum + bias))
     }
 
     /// Adds `x @ weights`. If `x` is joined from parts, each part has its own rows of the weights.

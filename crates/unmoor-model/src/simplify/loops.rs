@@ -187,6 +187,9 @@ impl<'b> Filled<'b> {
                 grown.scatter(stack.positions(0), stack, None)
             }
             Filling::InOrder => stack.pad_axis(0, 0, (length - stack.size(0)).max(0), None),
+            Filling::Overwriting if is_shaped_for(filler, self.element) => {
+                stack.last_or(filler).unsqueeze(&[0])
+            }
             Filling::Overwriting => stack.at(-1, 0).unsqueeze(&[0]),
         }
     }

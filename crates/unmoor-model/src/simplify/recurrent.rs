@@ -70,7 +70,13 @@ pub(super) fn raise<'b>(applied: &Applied<'b>) -> Option<Vec<Expr<'b>>> {
     };
     let new_h = next[states[0]].new;
 
-    let cut = |sequence: Expr<'b>| sequence.slice(0, 0, old.limit);
+    // A limit below zero means no step. As the end of a slice, it would count from the back.
+    let steps = if old.limit.is_size() {
+        old.limit
+    } else {
+        old.limit.max(0)
+    };
+    let cut = |sequence: Expr<'b>| sequence.slice(0, 0, steps);
     let mask = match condition {
         Some((condition, true)) => Some(cut(whole_mask(condition, &matcher)?)),
         Some((condition, false)) => Some(!cut(whole_mask(condition, &matcher)?)),
@@ -112,7 +118,11 @@ pub(super) fn raise<'b>(applied: &Applied<'b>) -> Option<Vec<Expr<'b>>> {
     };
     let last = |at: usize| match states.iter().position(|&state| state == at) {
         Some(state) => Some(unrolled.states[state]),
-        None => Some(over_time(old.next[at])?.at(-1, 0)),
+        None => {
+            let sequence = over_time(old.next[at])?;
+            let initial = old.initial[at].broadcast(sequence.sizes(1, 3));
+            Some(sequence.last_or(initial.unsqueeze(&[0])))
+        }
     };
     (0..old.carried.len())
         .map(last)

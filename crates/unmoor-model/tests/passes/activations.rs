@@ -4,7 +4,7 @@ use unmoor_graph::DType;
 use unmoor_model::Expr;
 use unmoor_model::ops::{Op, Unary};
 use unmoor_model::simplify::simplify;
-use unmoor_testing::{Case, floats};
+use unmoor_testing::{Case, floats, tensor};
 
 fn simplified(function: fn(Expr) -> Expr) -> Case {
     Case::new([floats(&[24])], |[x]| function(x)).after(simplify)
@@ -81,4 +81,33 @@ fn hard_swish_is_found_wherever_its_factor_stands() {
 fn float64_keeps_its_formula_since_attributes_are_float32() {
     let case = simplified(|x| x.cast(DType::F64).clamp(0.1, 0.7));
     assert_eq!(case.formula(), "Max(Min(Cast(x)))");
+}
+
+#[test]
+fn a_large_offset_is_subtracted_before_it_is_scaled() {
+    let case = Case::new([floats(&[2])], |[x]| ((x - 1.7e9) / 1000.0).clamp(0, 1)).after(simplify);
+    let seconds = tensor(DType::F32, &[2], &[1.7e9, 1.7e9 + 512.0]);
+    assert_eq!(case.formula(), "Clip(Div(Sub(x)))");
+    assert_eq!(case.run(&[seconds]).floats(), [0.0, f64::from(0.512f32)]);
+}
+
+#[test]
+fn adding_and_subtracting_a_large_number_still_rounds() {
+    let case = simplified(|x| 0.5 * x * (1.0 + ((x + 12582912.0 - 12582912.0) / SQRT_2).erf()));
+    assert_eq!(case.count("Gelu"), 0);
+}
+
+#[test]
+fn two_large_offsets_that_differ_a_little_are_not_the_same() {
+    let case = simplified(|x| (x - 1e7) * (x - 9999990.0).clamp(0, 6) / 6.0);
+    assert_eq!(case.count("HardSwish"), 0);
+}
+
+#[test]
+fn scales_whose_product_is_no_float_are_not_merged() {
+    let case = Case::new([floats(&[1])], |[x]| {
+        ((x * 1e25 + 5e-26).clamp(0, 1e-25)) * 1e25
+    })
+    .after(simplify);
+    case.assert_unchanged_on(&[tensor(DType::F32, &[1], &[0.0])]);
 }

@@ -89,7 +89,7 @@ fn so_does_one_that_is_pushed_to_if_it_starts_empty() {
 #[test]
 fn so_does_one_whose_sole_element_is_overwritten() {
     let overwriting = |length| filling(length, |list, _, x| set(list, x.builder().int(0), x));
-    assert_eq!(writes_left(overwriting(1), &[1.0, 3.0]), 0);
+    assert_eq!(writes_left(overwriting(1), &[0.0, 1.0, 3.0]), 0);
     assert_eq!(writes_left(overwriting(2), &[3.0]), 1);
 }
 

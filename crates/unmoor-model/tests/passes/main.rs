@@ -2,6 +2,7 @@
 
 mod activations;
 mod canonical;
+mod cumprod;
 mod layer_norm;
 mod loops;
 mod recipe;

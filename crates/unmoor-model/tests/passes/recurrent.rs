@@ -3,7 +3,7 @@
 use unmoor_graph::DType::{Bool, I64};
 use unmoor_model::Expr;
 use unmoor_model::simplify::simplify;
-use unmoor_testing::{Case, Input, floats, weights};
+use unmoor_testing::{Case, Input, floats, tensor, weights};
 
 /// Gives the next states, for one element of the sequence and the states before.
 type Step = for<'b> fn(Expr<'b>, &[Expr<'b>]) -> Vec<Expr<'b>>;
@@ -155,4 +155,31 @@ fn lengths_are_a_mask() {
         }),
         false,
     );
+}
+
+#[test]
+fn a_loop_that_takes_no_step_gives_its_initial_values() {
+    let mut case = Case::with_outputs(
+        [floats(&[3, 2, 3]), floats(&[2, 2]), Input(I64, &[])],
+        |[x, y, z]| {
+            x.builder().repeat_times(z, &[y, -y], |time, h| {
+                vec![gate(x.gather(time, 0), h[0], 0).tanh(); 3]
+            })
+        },
+    );
+    case = case.after(simplify);
+    assert_native(&case, true);
+    for limit in [-1.0, 0.0, 1.0] {
+        let mut inputs = case.samples();
+        inputs[2] = tensor(I64, &[], &[limit]);
+        case.assert_unchanged_on(&inputs);
+    }
+}
+
+#[test]
+fn large_biases_are_not_added_up() {
+    let rounded = looped(1, |x, h| {
+        vec![(gate(x, h[0], 0) + 12582912.0 + -12582912.0).tanh()]
+    });
+    assert_native(&rounded, false);
 }

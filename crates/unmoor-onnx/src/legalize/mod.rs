@@ -2,6 +2,7 @@
 //! must.
 
 mod dtypes;
+mod recurrent;
 mod respell;
 #[cfg(test)]
 mod tests;
@@ -116,5 +117,5 @@ pub fn choose_opset(model: &Model, asked: Option<i64>, usual: i64) -> Result<i64
 pub fn legalize(model: &mut Model, opset: i64) {
     model.rewrite(|value, _| respell::respell(value, opset));
     // Last, since respelling adds ops.
-    model.rewrite_nodes(&|node, _| dtypes::widen(node));
+    model.rewrite_nodes(&|node, _| recurrent::allow_no_steps(node).or_else(|| dtypes::widen(node)));
 }

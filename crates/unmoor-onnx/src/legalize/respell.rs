@@ -6,6 +6,9 @@ use unmoor_graph::{DType, Tensor};
 use unmoor_model::Expr;
 use unmoor_model::ops::{Binary, Op, Reduction, Unary};
 
+/// How many ops, such as adding an epsilon, may stand between a sigmoid and its logarithm.
+const MAX_STEPS_TO_LOG: usize = 3;
+
 /// Of two operands, the one that is a single known string, after the other.
 pub(super) fn known_string<'b>(x: &[Expr<'b>]) -> Option<(Expr<'b>, Tensor)> {
     let orders = [(x[0], x[1]), (x[1], x[0])];
@@ -23,6 +26,7 @@ pub(super) fn respell(value: Expr, opset: i64) -> Option<Expr> {
     Some(match applied.node.op {
         Op::Unary(Unary::Rsqrt) => x.sqrt().unary(Unary::Reciprocal),
         Op::Unary(Unary::Erfc) => erfc(x),
+        Op::Unary(Unary::Log) => with_exact_sigmoid(x, MAX_STEPS_TO_LOG)?.log(),
         Op::Unary(Unary::Relu) if x.dtype().is_integer() => x.max(0),
         Op::Unary(Unary::Neg) if x.dtype().is_unsigned() => 0.0 - x,
         // Runtimes know these spellings, and fuse them again.
@@ -91,6 +95,26 @@ pub(super) fn respell(value: Expr, opset: i64) -> Option<Expr> {
         }
         _ => return None,
     })
+}
+
+/// onnxruntime's Sigmoid is quick, but off by up to 1e-7, which is all of a small result. A
+/// logarithm would show that. So this builds a value again, if it follows closely from a sigmoid,
+/// with a formula that keeps the tail.
+fn with_exact_sigmoid(value: Expr, steps: usize) -> Option<Expr> {
+    let op = value.op()?;
+    let keeps_small_numbers = match op {
+        Op::Unary(Unary::Sigmoid) => return Some(1.0 / ((-value.input(0)).exp() + 1.0)),
+        Op::Binary(Binary::Add | Binary::Mul | Binary::Div | Binary::Min | Binary::Max) => true,
+        Op::Unary(Unary::Clip { .. }) | Op::Transpose(_) | Op::Slice(_) | Op::Gather(_) => true,
+        _ => op.is_reshape(),
+    };
+    if !keeps_small_numbers || steps == 0 {
+        return None;
+    }
+    let inputs = value.def()?.inputs();
+    let exact = |&input: &_| with_exact_sigmoid(input, steps - 1).unwrap_or(input);
+    let rebuilt: Vec<_> = inputs.iter().map(exact).collect();
+    (rebuilt != inputs).then(|| value.builder().emit(op, &rebuilt))
 }
 
 /// onnxruntime sums integers in float64, and saturates. Halves of 32 bits lose nothing, and wrap as

@@ -2,8 +2,8 @@
 
 use unmoor_graph::DType::{self, *};
 use unmoor_graph::Tensor;
-use unmoor_model::ops::{Binary, Op, Reduction, Unary};
-use unmoor_model::{Code, Expr};
+use unmoor_model::ops::{Binary, Cell, Op, Reduction, Unary};
+use unmoor_model::{Code, Expr, Recurrence};
 use unmoor_testing::{Case, Input, floats, tensor, weights};
 
 use super::{choose_opset, legalize};
@@ -177,4 +177,45 @@ fn the_opset_rises_to_what_the_model_needs_unless_one_was_asked_for() {
     let sum = Case::new([Input(I32, &[2])], |[x]| x + 1).model;
     assert_eq!(choose_opset(&sum, None, 17), Ok(17));
     assert_eq!(choose_opset(&sum, Some(13), 17), Ok(13));
+}
+
+#[test]
+fn a_sigmoid_is_spelled_out_only_where_a_logarithm_would_show_its_tail() {
+    assert_eq!(
+        legal(17, F32, |x| x.sigmoid().log()).formula(),
+        "Log(Div(Add(Exp(Neg(x)))))"
+    );
+    assert_eq!(
+        legal(17, F32, |x| (x.sigmoid() + 1e-9).flatten().log()).count("Sigmoid"),
+        0
+    );
+    assert_eq!(
+        legal(17, F32, |x| x.sigmoid().exp().log()).count("Sigmoid"),
+        1
+    );
+}
+
+#[test]
+fn a_gru_that_may_have_no_steps_is_told_its_lengths_and_keeps_its_state() {
+    let last_state = |shape| {
+        Case::new([floats(shape), floats(&[2, 1])], |[x, y]| {
+            let gru = Recurrence {
+                cell: Cell::Gru { reset_after: true },
+                activations: vec![Some(Unary::Sigmoid), Some(Unary::Tanh)],
+                kernel: weights(x, &[2, 3], 0),
+                recurrent_kernel: weights(x, &[1, 3], 1),
+                bias: weights(x, &[3], 2),
+                recurrent_bias: weights(x, &[3], 3),
+            };
+            gru.run(x, &[y], None).states[0]
+        })
+        .after(|model| legalize(model, 17))
+    };
+    let open = last_state(&[-1, 2, 2]);
+    open.assert_unchanged_on(&[Tensor::zeros(F32, &[0, 2, 2]), open.samples().remove(1)]);
+    assert_eq!((open.count("Broadcast"), open.count("Select")), (1, 1));
+    assert_eq!(
+        last_state(&[3, 2, 2]).formula(),
+        "Squeeze(Rnn(x, Unsqueeze(y)))"
+    );
 }

@@ -10,7 +10,10 @@ macro_rules! onnx {
 
 mod control;
 mod elementwise;
+mod float16;
 mod nodes;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
@@ -24,17 +27,14 @@ use unmoor_options::Request;
 
 use crate::Onnx;
 
-/// Smaller float tensors are settings rather than weights, and keep their precision under
-/// `--float16`.
-const MIN_HALVED: usize = 32;
-
 type Attributes<'a> = Vec<(&'a str, AttributeProto)>;
 
 struct Lowering<'b> {
     b: &'b Builder,
     live: Rc<Live>,
     opset: i64,
-    float16: bool,
+    /// With `--float16`, the values that must stay as they are.
+    keeps_float32: Option<IdMap<Value, bool>>,
     names: Names,
     node_names: Names,
     value_names: IdMap<Value, Option<String>>,
@@ -56,7 +56,7 @@ pub fn lower(model: &Model, opset: i64, request: &Request) -> Onnx {
         b,
         live: model.live(),
         opset,
-        float16: *request.float16(),
+        keeps_float32: request.float16().then(|| float16::other_uses(model)),
         names: Names::with_capacity(2 * count),
         node_names: Names::with_capacity(count),
         value_names: IdMap::default(),
@@ -151,6 +151,9 @@ impl<'b> Lowering<'b> {
             Some(tensor) if tensor.len() == 1 && tensor.dtype().is_float() => {
                 self.store(&format!("float_{}", tensor.floats()[0] as f32), tensor)
             }
+            Some(tensor) if self.may_halve(value) && float16::survives(&tensor) => {
+                self.store_halved(&origin.name, &tensor)
+            }
             Some(tensor) => self.store(&origin.name, tensor),
             None => self.names.unique(&origin.name),
         };
@@ -160,24 +163,22 @@ impl<'b> Lowering<'b> {
 
     fn store(&mut self, wanted: &str, tensor: Tensor) -> String {
         let name = self.names.unique(wanted);
-        // Float16 would turn larger numbers into infinity, and keep few digits of a tensor of tiny
-        // ones.
-        let fits_half = || tensor.all(|x| x.abs() <= 65504.0) && !tensor.all(|x| x.abs() < 1e-3);
-        if self.float16 && tensor.dtype() == DType::F32 && tensor.len() >= MIN_HALVED && fits_half()
-        {
-            let stored = self.names.unique(&format!("{name}/float16"));
-            self.push(
-                "Cast",
-                &name,
-                vec![stored.clone()],
-                vec![name.clone()],
-                vec![("to", DType::F32.into())],
-            );
-            self.preamble.extend(self.nodes.pop());
-            self.initializers.push((stored, tensor.cast(DType::F16)));
-        } else {
-            self.initializers.push((name.clone(), tensor));
-        }
+        self.initializers.push((name.clone(), tensor));
+        name
+    }
+
+    fn may_halve(&self, value: Expr) -> bool {
+        self.keeps_float32
+            .as_ref()
+            .is_some_and(|keeps| !keeps[value.id()])
+    }
+
+    fn store_halved(&mut self, wanted: &str, tensor: &Tensor) -> String {
+        let name = self.names.unique(wanted);
+        let stored = self.store(&format!("{name}/float16"), tensor.cast(DType::F16));
+        let attributes = vec![("to", DType::F32.into())];
+        self.push("Cast", &name, vec![stored], vec![name.clone()], attributes);
+        self.preamble.extend(self.nodes.pop());
         name
     }
 

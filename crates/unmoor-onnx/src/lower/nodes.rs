@@ -39,7 +39,32 @@ impl<'b> Lowering<'b> {
             .into_iter()
             .map(|output| self.name(output))
             .collect();
+        if *op == Op::Cast(DType::F16) {
+            return self.round_to_half(name, input, output, attributes);
+        }
         self.push(&op_type, name, input, output, attributes);
+    }
+
+    /// onnxruntime computes most float16 ops in float32, and drops a cast that stands just before
+    /// one, with its rounding. A Reshape that changes nothing keeps the two apart.
+    fn round_to_half(
+        &mut self,
+        name: &str,
+        input: Vec<String>,
+        output: Vec<String>,
+        attributes: Attributes,
+    ) {
+        let rounded = self.names.unique(name);
+        let shape = self.names.unique(name);
+        self.push(
+            "Shape",
+            name,
+            input.clone(),
+            vec![shape.clone()],
+            Vec::new(),
+        );
+        self.push("Cast", name, input, vec![rounded.clone()], attributes);
+        self.push("Reshape", name, vec![rounded, shape], output, Vec::new());
     }
 
     /// The op type and attributes of a node, whose inputs become those that ONNX wants.
@@ -194,8 +219,8 @@ impl<'b> Lowering<'b> {
             }
             Op::ChannelAffine => {
                 let ones = x[1]
-                    .constant()
-                    .map(|scale| b.floats(scale.dtype(), &vec![1.0; scale.len()]));
+                    .known_size(0)
+                    .map(|channels| b.floats(result.dtype(), &vec![1.0; channels as usize]));
                 x.extend(ones);
                 onnx!("BatchNormalization", epsilon = 0.0)
             }

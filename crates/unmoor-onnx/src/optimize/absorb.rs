@@ -5,6 +5,32 @@ use unmoor_graph::{DType, Dim};
 use unmoor_model::ops::{Binary, Border, Op, Pooling, Unary, Window};
 use unmoor_model::{Expr, Uses};
 
+/// The largest shift that becomes part of a bias. Runtimes fold a later scale into that bias,
+/// whatever its size.
+const MAX_SHIFT: f64 = 4096.0;
+/// The largest bias that folding may make of a scale, or add another shift to. A sum is rounded to
+/// the size of its bias, which at this size costs less than 1e-5.
+const MAX_BIAS: f64 = 128.0;
+/// With a factor beyond this or its reciprocal, weights could overflow or vanish.
+const MAX_FACTOR: f64 = 1e15;
+
+fn is_within(value: Expr, bound: f64) -> bool {
+    value
+        .constant()
+        .is_some_and(|tensor| tensor.all(|number| number.abs() <= bound))
+}
+
+/// Whether `x * factor + shift * factor` keeps the digits of `(x + shift) * factor`, where `x` all
+/// but cancels the shift.
+fn distributes<'b>(shift: Expr<'b>, factor: Expr<'b>) -> bool {
+    is_within(shift, MAX_SHIFT) && is_within(shift * factor, MAX_BIAS)
+}
+
+/// Whether `x + (first + second)` keeps the digits of `(x + first) + second`.
+fn adds_up(first: Expr, second: Expr) -> bool {
+    is_within(first, MAX_BIAS) && is_within(second, MAX_SHIFT)
+}
+
 /// What a constant does to a value.
 #[derive(Clone, Copy)]
 enum Change<'b> {
@@ -55,8 +81,13 @@ fn along<'b>(constant: Expr<'b>, x: Expr<'b>, axis: i64) -> Option<Expr<'b>> {
     vector.constant().is_some().then_some(vector)
 }
 
-/// Constant weights times a vector along one of their axes.
-fn scaled<'b>(weights: Expr<'b>, axis: usize, factors: Expr<'b>) -> Option<Expr<'b>> {
+/// Constant weights times a vector along one of their axes, if no other node needs them as they
+/// are.
+fn scaled<'b>(weights: Expr<'b>, axis: usize, factors: Expr<'b>, uses: &Uses) -> Option<Expr<'b>> {
+    let is_extreme = !is_within(factors, MAX_FACTOR) || is_within(factors, 1.0 / MAX_FACTOR);
+    if is_extreme || uses.is_shared(weights) {
+        return None;
+    }
     let b = weights.builder();
     let tensor = weights.constant()?;
     let factors = factors.constant()?.floats();
@@ -103,10 +134,19 @@ fn absorb_after<'b>(x: Expr<'b>, change: Change<'b>, uses: &Uses) -> Option<Expr
         inputs.push(b.absent());
     }
     let bias = inputs.get(2).copied().filter(|bias| !bias.is_absent());
+    let keeps_digits = match (bias, change) {
+        (None, Change::Plus(_)) => is_within(vector, MAX_SHIFT),
+        (None, Change::Times(_)) => true,
+        (Some(bias), Change::Plus(_)) => adds_up(bias, vector),
+        (Some(bias), Change::Times(_)) => distributes(bias, vector),
+    };
+    if !keeps_digits {
+        return None;
+    }
     match change {
         Change::Plus(_) => inputs[2] = bias.map_or(vector, |bias| bias + vector),
         Change::Times(_) => {
-            inputs[1] = scaled(inputs[1], weight_axis, vector)?;
+            inputs[1] = scaled(inputs[1], weight_axis, vector, uses)?;
             if let Some(bias) = bias {
                 inputs[2] = bias * vector;
             }
@@ -131,8 +171,12 @@ fn absorb_into_change<'b>(x: Expr<'b>, change: Change<'b>, uses: &Uses) -> Optio
         // A product's bias is a node of its own above rank two. Other sums keep their order, since
         // it can matter: adding and subtracting a large number rounds.
         _ if inner.op() != Some(Op::MatMul) => None,
-        (Change::Plus(first), Change::Plus(second)) => Some(inner + (first + second)),
-        (Change::Plus(bias), Change::Times(factor)) if uses.once(inner) => {
+        (Change::Plus(first), Change::Plus(second)) if adds_up(first, second) => {
+            Some(inner + (first + second))
+        }
+        (Change::Plus(bias), Change::Times(factor))
+            if uses.once(inner) && distributes(bias, factor) =>
+        {
             Some(absorb_after(inner, change, uses)? + bias * factor)
         }
         _ => None,
@@ -218,7 +262,7 @@ fn absorb_before_conv<'b>(
         }
         let is_depthwise = groups > 1 && kernel.dim(1) == Some(Dim::ONE);
         let channels = usize::from(!is_depthwise);
-        Some((x, scaled(kernel, channels, along(factor, x, 1)?)?))
+        Some((x, scaled(kernel, channels, along(factor, x, 1)?, uses)?))
     };
     let (x, kernel) = match unscaled() {
         Some(unscaled) => unscaled,
@@ -258,7 +302,10 @@ pub(super) fn batch_norm<'b>(value: Expr<'b>, uses: &Uses) -> Option<Expr<'b>> {
         return None;
     };
     let (x, mean) = match change_of(centred) {
-        Some((x, Change::Plus(shift))) if uses.once(centred) => (x, -shift),
+        // Runtimes fold the mean into the offset.
+        Some((x, Change::Plus(shift))) if uses.once(centred) && distributes(shift, scale) => {
+            (x, -shift)
+        }
         _ => (centred, value.builder().scalar(DType::F32, 0.0)),
     };
     let vectors = [scale, offset, mean]

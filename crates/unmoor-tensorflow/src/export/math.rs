@@ -5,7 +5,7 @@ use std::f64::consts::{FRAC_2_PI, SQRT_2};
 use itertools::Itertools;
 use unmoor_formats::proto::DataType;
 use unmoor_graph::DType;
-use unmoor_model::ops::{Binary, Reduction, Unary};
+use unmoor_model::ops::{Binary, Op, Reduction, Unary};
 use unmoor_model::{Expr, Finding};
 
 use super::lowering::{Lowered, Lowering, narrow};
@@ -165,14 +165,25 @@ impl<'b> Lowering<'b> {
 
     pub(super) fn matmul(&mut self, x: Expr<'b>, y: Expr<'b>) -> Expr<'b> {
         match (x.rank(), y.rank(), x.known_size(-1)) {
-            (Some(2), Some(2), _) => self.op("MatMul", &[x, y], attrs![]),
+            (Some(2), Some(2), _) => self.multiply_matrices(x, y),
             // One large product is quicker than one for each matrix of the batch.
             (Some(3..), Some(2), Some(depth @ 1..)) => {
                 let shape = self.b.sizes(&[x.sizes(0, -1), y.size(1)]);
-                let product = self.op("MatMul", &[x.reshape_to(&[-1, depth]), y], attrs![]);
+                let product = self.multiply_matrices(x.reshape_to(&[-1, depth]), y);
                 self.op("Reshape", &[product, narrow(shape)], attrs![])
             }
             _ => self.op("BatchMatMulV2", &[x, y], attrs![]),
+        }
+    }
+
+    /// The op can read its second matrix either way round, so a tied embedding is not transposed on
+    /// each call.
+    fn multiply_matrices(&mut self, x: Expr<'b>, y: Expr<'b>) -> Expr<'b> {
+        match y.operand_if(|op| matches!(op, Op::Transpose(_))) {
+            Some(weights) if weights.constant().is_some() => {
+                self.op("MatMul", &[x, weights], attrs![transpose_b = true])
+            }
+            _ => self.op("MatMul", &[x, y], attrs![]),
         }
     }
 

@@ -37,6 +37,7 @@ pub use write::{Graph, SavedModelFiles};
 pub fn export(model: &mut Model) -> Result<Graph, Vec<Finding>> {
     let outputs = model.outputs.clone();
     model.rewrite_nodes(&|node, _| expand::into_loop(node));
+    model.store_weights_once();
     let graph = ports::lower(model);
     model.outputs = outputs;
     graph

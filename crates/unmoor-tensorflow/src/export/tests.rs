@@ -1,4 +1,4 @@
-//! Where the transposes of a channels-first model end up in the TensorFlow graph.
+//! Where transposes end up in the TensorFlow graph.
 
 use itertools::Itertools;
 use unmoor_graph::DType;
@@ -72,4 +72,15 @@ fn other_operands_follow_if_they_are_constant_or_transposed_alike() {
     );
     let crossed = between_convolutions(|x| x + x.transpose(&[0, 1, 3, 2]));
     assert_eq!(crossed, "Transpose Transpose AddV2 Transpose");
+}
+
+#[test]
+fn a_tied_embedding_is_stored_once_and_never_transposed() {
+    let mut case = Case::new([floats(&[2, 20])], |[x]| {
+        let table = weights(x, &[20, 20], 0);
+        x.matmul(table).matmul(table.transpose(&[1, 0]))
+    });
+    let files = export(&mut case.model).unwrap().into_saved_model().unwrap();
+    assert_eq!(files.variables.len(), 1);
+    assert_eq!(ops(case), "MatMul MatMul");
 }

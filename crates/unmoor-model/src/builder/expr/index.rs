@@ -42,6 +42,15 @@ impl<'b> Expr<'b> {
         self.gather(self.b.int(index), axis)
     }
 
+    /// The last slice along the first axis or, if there is none, the sole slice of `otherwise`.
+    pub(crate) fn last_or(self, otherwise: Self) -> Self {
+        if self.known_size(0) > Some(0) {
+            return self.at(-1, 0);
+        }
+        let last = self.slice(0, -1, i64::MAX);
+        self.b.concat(&[otherwise, last], 0).at(-1, 0)
+    }
+
     /// The slices that the rows of `indices` name, within each of so many batch axes.
     pub fn gather_nd(self, indices: Self, batch: usize) -> Self {
         self.b.emit(Op::GatherNd(batch), &[self, indices.long()])

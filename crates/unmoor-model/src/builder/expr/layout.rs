@@ -4,7 +4,7 @@ use itertools::Itertools;
 use unmoor_graph::{DType, Dim};
 
 use super::{Expr, Operand};
-use crate::ops::{Border, Op, Reduction};
+use crate::ops::{Border, Op, Reduction, inverse_order};
 use crate::{Builder, Finding};
 
 impl Builder {
@@ -114,11 +114,7 @@ impl<'b> Expr<'b> {
 
     /// Undoes [`transpose`](Self::transpose) with this order.
     pub fn untranspose(self, order: &[usize]) -> Self {
-        self.transpose(
-            &(0..order.len())
-                .sorted_by_key(|&axis| order[axis])
-                .collect_vec(),
-        )
+        self.transpose(&inverse_order(order))
     }
 
     /// Moves one axis to another position. Both may count from the end.

@@ -222,29 +222,66 @@ impl<'b> Expr<'b> {
         })
     }
 
-    /// Running products along an axis. Each round multiplies by what lies twice as far back, so
-    /// there are few.
+    /// Running products along an axis.
     pub fn cumprod(self, axis: i64, exclusive: bool, reverse: bool) -> Self {
-        let b = self.b;
-        let size = self.size(axis);
         let turned = |x: Self| if reverse { x.reverse(&[axis]) } else { x };
-        let delayed = |x: Self, by: Self| {
-            x.pad_axis(axis, by, 0, Some(1.0.beside(x)))
-                .slice(axis, 0, size)
-                .reshape(x.shape())
-        };
-        let start = if exclusive {
-            delayed(turned(self), b.int(1))
+        let mut factors = turned(self);
+        if exclusive {
+            factors = factors.delayed(axis, self.b.int(1));
+        }
+        if !self.dtype().is_float() {
+            return turned(factors.products_by_doubling(axis));
+        }
+        // Doubling multiplies in another order. That is the same unless the product of some stretch
+        // can leave the range of floats, where a zero before it would give NaN.
+        let safe_growth = if self.dtype() == DType::F16 {
+            16.0
         } else {
-            turned(self)
+            1e15
         };
-        turned(
-            b.repeat_while(
-                &[start, b.int(1)],
-                |now| now[1].less(size),
-                |now| vec![now[0] * delayed(now[0], now[1]), now[1] * 2],
-            )[0],
-        )
+        let growth = factors
+            .abs()
+            .max(1.0)
+            .reduce(Reduction::Prod, &[axis], false);
+        let unsafe_rows = (!growth.less(safe_growth)).cast(DType::F32);
+        let is_safe = unsafe_rows.reduce_all(Reduction::Sum).equal(0);
+        let products = self.b.branch(is_safe, |is_safe| {
+            vec![if is_safe {
+                factors.products_by_doubling(axis)
+            } else {
+                factors.products_in_order(axis)
+            }]
+        });
+        turned(products[0])
+    }
+
+    /// The elements so many positions later along an axis, with ones before them.
+    fn delayed(self, axis: i64, by: Self) -> Self {
+        let padded = self.pad_axis(axis, by, 0, Some(1.0.beside(self)));
+        padded.slice(axis, 0, self.size(axis)).reshape(self.shape())
+    }
+
+    /// Each round multiplies by what lies twice as far back, so there are few.
+    fn products_by_doubling(self, axis: i64) -> Self {
+        let size = self.size(axis);
+        let last = self.b.repeat_while(
+            &[self, self.b.int(1)],
+            |now| now[1].less(size),
+            |now| vec![now[0] * now[0].delayed(axis, now[1]), now[1] * 2],
+        );
+        last[0]
+    }
+
+    /// One round for each position, of which there must be at least one.
+    fn products_in_order(self, axis: i64) -> Self {
+        let size = self.size(axis);
+        let outer = self.sizes(0, axis).reduce_all(Reduction::Prod);
+        let rows = self.reshape_as(&[outer, size, self.b.int(-1)]);
+        let ones = rows.at(0, 1).filled_like(1.0);
+        let results = self.b.repeat_times(size, &[ones], |step, product| {
+            vec![product[0] * rows.gather(step, 1); 2]
+        });
+        results[1].transpose(&[1, 0, 2]).reshape(self.shape())
     }
 
     /// The softmax along an axis.

@@ -1,8 +1,9 @@
+use unmoor_graph::DType::F32;
 use unmoor_model::Expr;
 use unmoor_model::ops::{Op, Pooling};
-use unmoor_testing::{conv, plain_sliding, weights};
+use unmoor_testing::{Case, conv, floats, plain_sliding, tensor, weights};
 
-use super::of;
+use super::{of, optimize};
 
 const IMAGE: &[i64] = &[1, 2, 3, 3];
 
@@ -135,4 +136,58 @@ fn a_max_pool_takes_in_zeros_only_beside_numbers_that_are_not_negative() {
 fn a_batch_norm_that_stands_alone_is_one_node() {
     assert_eq!(of(IMAGE, batch_norm), "ChannelAffine(x)");
     assert_eq!(of(IMAGE, |x| x * weights(x, &[3], 1) + 1.0), "Add(Mul(x))");
+}
+
+/// Checks a function that first subtracts `offset`, on inputs just above that offset.
+#[track_caller]
+fn assert_keeps_digits(shape: &'static [i64], offset: f64, function: impl Fn(Expr) -> Expr) {
+    let case = Case::new([floats(shape)], |[x]| function(x)).after(optimize);
+    let sample = case.samples().remove(0);
+    let numbers: Vec<_> = sample
+        .floats()
+        .iter()
+        .map(|x| offset * (1.0 + 1e-6 * x))
+        .collect();
+    case.assert_unchanged_on(&[tensor(F32, sample.shape(), &numbers)]);
+}
+
+#[test]
+fn a_scale_does_not_pass_a_shift_that_cancels_the_input() {
+    fn swap_columns(x: Expr) -> Expr {
+        x.matmul(
+            x.builder()
+                .constant(tensor(F32, &[2, 2], &[0.0, 1.0, 1.0, 0.0])),
+        )
+    }
+    for (offset, scale) in [(1.7e9, 1e-3), (1000.0, 777.7)] {
+        assert_keeps_digits(&[4, 2], offset, |x| (swap_columns(x) - offset) * scale);
+        assert_keeps_digits(&[2, 2, 2], offset, |x| (swap_columns(x) - offset) * scale);
+    }
+}
+
+#[test]
+fn nor_does_a_batch_norm_take_in_such_a_mean() {
+    assert_keeps_digits(IMAGE, 1.7e9, |x| {
+        (x - 1.7e9) * (per_channel(x, 1) / 1000.0) + 0.5
+    });
+}
+
+#[test]
+fn a_bias_that_rounds_is_not_merged_with_its_opposite() {
+    assert_eq!(
+        of(&[2, 3], |x| dense(x) + 12582912.0 - 12582912.0),
+        "Sub(Add(MatMul(x)))"
+    );
+    assert_eq!(
+        of(&[2, 2, 3], |x| dense(x) + 12582912.0 - 12582912.0),
+        "Sub(Add(MatMul(x)))"
+    );
+}
+
+#[test]
+fn weights_do_not_take_in_a_factor_that_would_make_them_overflow() {
+    assert_eq!(
+        of(&[2, 3], |x| dense(x * 1e-30) * 3e38),
+        "Mul(MatMul(Mul(x)))"
+    );
 }
