@@ -20,6 +20,12 @@ impl Spool {
         SpooledTempFile::new(max_in_memory.min(MAX_ALL_IN_MEMORY - self.in_memory.get()))
     }
 
+    /// The same for an item of a known size, which goes straight to a file if it does not fit.
+    pub fn start_sized(&self, size: usize) -> SpooledTempFile {
+        let fits = size <= MAX_ALL_IN_MEMORY - self.in_memory.get();
+        self.start(if fits { size } else { 0 })
+    }
+
     /// The item's bytes, mapped if they are in a file.
     pub fn finish(&self, item: SpooledTempFile) -> io::Result<Blob> {
         match item.into_inner() {

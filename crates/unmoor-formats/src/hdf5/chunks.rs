@@ -86,7 +86,7 @@ impl Hdf5 {
         let chunks_in_band: usize = counts[1..].iter().product();
         let slice_length: usize = grid.shape[1..].iter().product();
         let mut chunks = decoded(&self.place, || dataset.iter_chunks())?;
-        let mut joined = self.spool.start(usize::MAX);
+        let mut joined = self.spool.start_sized(grid.shape[0] * slice_length);
         let mut band = Vec::new();
         for band_index in 0..counts[0] {
             let height = grid.chunk[0].min(grid.shape[0] - band_index * grid.chunk[0]);
