@@ -43,6 +43,16 @@ def test_two_outputs_do_not_share_a_path(tmp_path):
     assert "cannot-write" in support.refusal(TINY_CNN, output, "--output_frozen_graph", output)
 
 
+@on_linux
+@pytest.mark.parametrize("replaces", [False, True])
+def test_a_frozen_graph_may_lie_in_the_saved_model(replaces, tmp_path):
+    folder = tmp_path / "exported"
+    if replaces:
+        shutil.copytree(TINY_CNN, folder)
+    unmoor.convert(TINY_CNN, folder, to="saved-model", frozen_graph=folder / "frozen.pb")
+    assert {"frozen.pb", "saved_model.pb"} <= {path.name for path in folder.iterdir()}
+
+
 def test_saved_outputs_are_not_compared_with_themselves(tmp_path):
     file = tmp_path / "outputs.npz"
     file.write_text('{"scores": [[9.0, 9.0, 9.0]]}')

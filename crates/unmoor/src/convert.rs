@@ -240,9 +240,10 @@ fn write_saved_model(
     };
     written.warnings.extend(weights.check_finite());
     model.check_result_holds()?;
+    saved_model.commit(&mut written)?;
+    // This comes last, because it may lie inside the folder that was just replaced.
     if let Some(frozen) = frozen {
         frozen.commit(&mut written)?;
     }
-    saved_model.commit(&mut written)?;
     Ok(written)
 }

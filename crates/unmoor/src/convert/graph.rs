@@ -93,7 +93,7 @@ pub(super) fn frozen_destination(
         return Ok(None);
     };
     if let (Ok(frozen), Ok(main)) = (absolute(path), absolute(output.path()))
-        && frozen.starts_with(main)
+        && frozen == main
     {
         let cause = "the frozen graph and the output would replace each other";
         let advice = "Give --output_frozen_graph a path of its own.";
