@@ -4,7 +4,9 @@
 //! Images are channels-first. An axis may count from the end only where the rank is unknown.
 //! Indices, sizes and axes that are inputs are int64.
 
+mod evaluate;
 mod index;
+mod infer;
 mod layout;
 mod list;
 mod math;
@@ -352,155 +354,6 @@ impl Op {
                 *axis += rank;
             }
         }
-    }
-
-    /// What is known of the outputs, or why the inputs do not fit. Not for ops with regions.
-    pub(crate) fn infer(&self, x: Inputs, s: &mut Symbols) -> Checked<Vec<Fact>> {
-        let takes_list = matches!(
-            self,
-            Op::ListStack
-                | Op::ListConcat
-                | Op::ListLength
-                | Op::ListGet
-                | Op::ListSet { .. }
-                | Op::ListPush
-                | Op::ListPop
-        );
-        if x.iter()
-            .enumerate()
-            .any(|(at, x)| matches!(x.kind, Kind::List { .. }) != (takes_list && at == 0))
-        {
-            return Err(
-                "a list stands where a tensor belongs, or a tensor where a list does".into(),
-            );
-        }
-        let mut facts = self.infer_outputs(x, s)?;
-        facts.iter().try_for_each(check_shape)?;
-        sizes::track(self, x, &mut facts, s);
-        Ok(facts)
-    }
-
-    fn infer_outputs(&self, x: Inputs, s: &mut Symbols) -> Checked<Vec<Fact>> {
-        let sole = match self {
-            Op::Unary(kind) => math::unary(*kind, &x[0])?,
-            Op::Binary(kind) => math::binary(*kind, x, s)?,
-            Op::Select => math::select(x, s)?,
-            Op::Cast(dtype) => Fact::new(*dtype, x[0].shape.clone()),
-            Op::Reduce { keep, .. } => math::reduce(x, *keep, s)?,
-            Op::ArgReduce { axis, .. } => Fact::new(DType::I64, without_axes(&x[0], &[*axis])?),
-            Op::CumSum { axis, .. } | Op::Softmax { axis, .. } | Op::LayerNorm { axis, .. } => {
-                position(&x[0], *axis)?;
-                x[0].outline()
-            }
-            Op::MatMul => math::matmul(x, s)?,
-            Op::Gemm => math::gemm(x, s)?,
-            Op::Einsum(equation) => math::einsum(equation, x, s)?,
-            Op::Determinant => Fact::new(x[0].dtype, without_axes(&x[0], &[-2, -1])?),
-            Op::Fourier { one_sided, .. } => math::fourier(&x[0], *one_sided, s)?,
-            Op::Random { .. }
-            | Op::Scatter(_)
-            | Op::ReverseSequence
-            | Op::ChannelAffine
-            | Op::Lrn { .. } => x[0].outline(),
-
-            Op::Shape => {
-                let rank = x[0].rank().map(|rank| Dim::Known(rank as i64));
-                Fact::new(DType::I64, vec![s.or_fresh(rank)])
-            }
-            Op::Reshape { copy } => layout::reshape(x, *copy, s)?,
-            Op::Transpose(order) => layout::transpose(&x[0], order, s)?,
-            Op::Squeeze(axes) => layout::squeeze(&x[0], axes)?,
-            Op::Unsqueeze(axes) => layout::unsqueeze(&x[0], axes)?,
-            Op::Broadcast => layout::broadcast(x, s)?,
-            Op::Tile => layout::tile(x, s)?,
-            Op::Concat(axis) => layout::concat(x, *axis, s)?,
-            Op::Split { axis, parts } => return layout::split(x, *axis, *parts, s),
-            Op::Slice(axes) => layout::slice(x, axes, s)?,
-            Op::Pad(_) => layout::pad(x, s)?,
-            Op::Range => index::range(x, s)?,
-
-            Op::Gather(axis) => index::gather(x, *axis)?,
-            Op::GatherNd(batch) => index::gather_nd(x, *batch)?,
-            Op::GatherElements(_) => Fact::new(x[0].dtype, x[1].shape.clone()),
-            Op::NonZero => index::non_zero(&x[0], s),
-            Op::Unique => return Ok(index::unique(&x[0], s)),
-            Op::TopK { .. } => return index::top_k(x, s),
-            Op::Lookup(keys) => index::lookup(&x[0], keys)?,
-            Op::Text(text) => return index::text(text, &x[0], s),
-
-            Op::Conv { window, groups } => nn::conv(x, window, *groups, s)?,
-            Op::ConvTranspose {
-                window,
-                groups,
-                extra,
-            } => nn::conv_transpose(x, window, *groups, extra, s)?,
-            Op::Pool { window, kind } => return nn::pool(&x[0], window, *kind, s),
-            Op::Resize { .. } => nn::resize(x, s)?,
-            Op::DepthToSpace(block) => nn::shuffle(&x[0], *block, true, s)?,
-            Op::SpaceToDepth(block) => nn::shuffle(&x[0], *block, false, s)?,
-            Op::NonMaxSuppression => Fact::new(DType::I64, vec![s.fresh(), Dim::Known(3)]),
-            Op::Rnn(rnn) => return nn::rnn(x, rnn, s),
-
-            Op::ListReserve(sizes) => list::reserve(x, sizes.as_deref(), s),
-            Op::ListFrom => list::from_tensor(x, s)?,
-            Op::ListStack => list::stack(&x[0], s),
-            Op::ListConcat => list::concat(&x[0], s)?,
-            Op::ListLength => list::length(&x[0], s),
-            Op::ListGet => list::get(&x[0], s),
-            Op::ListSet { grow } => list::set(x, *grow, s)?,
-            Op::ListPush => list::push(x, s)?,
-            Op::ListPop => list::pop(&x[0], s),
-
-            Op::Custom(custom) => {
-                let unknown = |&dtype: &DType| Fact::new(dtype, None);
-                return Ok(custom.outputs.iter().map(unknown).collect());
-            }
-            Op::If | Op::Loop | Op::Refused(_) => {
-                unreachable!("the builder makes the facts of {self:?}")
-            }
-        };
-        Ok(vec![sole])
-    }
-
-    /// The outputs for constant inputs, where that is cheap. `facts` are those that
-    /// [`infer`](Self::infer) gave.
-    pub(crate) fn evaluate(&self, x: &[&Tensor], facts: &[Fact]) -> Option<Vec<Tensor>> {
-        match self {
-            Op::Split { axis, .. } => return layout::evaluate_split(x[0], facts, *axis),
-            Op::NonZero => return Some(vec![index::evaluate_non_zero(x[0])?]),
-            _ => {}
-        }
-        let sizes = facts.first()?.known_shape()?;
-        let shape: &Vec<usize> = &sizes.into_iter().map(|size| size as usize).collect();
-        let dtype = facts[0].dtype;
-        // Moving elements is lazy at any size. Computing them is not, and repeating them swells the
-        // file.
-        let count: usize = shape.iter().product();
-        let largest = x.iter().map(|x| x.len()).max().unwrap_or(0);
-        let result = match self {
-            _ if self.is_reshape() => x[0].clone(),
-            Op::Transpose(order) => x[0].permute(order),
-            Op::Cast(to) if x[0].dtype() != DType::Str && *to != DType::Str => x[0].cast(*to),
-            Op::Concat(axis) => Tensor::concat(
-                &x.iter().copied().cloned().collect::<Vec<_>>(),
-                *axis as usize,
-            ),
-            Op::Slice(axes) => layout::evaluate_slice(x, axes)?,
-            Op::Gather(axis) if x[1].len() == 1 => index::evaluate_gather_one(x, *axis as usize)?,
-            Op::Binary(Binary::Mul) if largest > MAX_COMPUTED => math::evaluate_scaling(x, shape)?,
-            _ if largest > MAX_COMPUTED || count > largest.max(MAX_GROWN) => return None,
-            Op::Unary(kind) => math::evaluate_unary(*kind, x[0], dtype)?,
-            Op::Binary(kind) => math::evaluate_binary(*kind, x, shape, dtype)?,
-            Op::Select => math::evaluate_select(x, shape),
-            Op::Reduce { kind, .. } => math::evaluate_reduce(*kind, x, count)?,
-            Op::Broadcast => x[0].broadcast(shape),
-            Op::Tile => layout::evaluate_tile(x),
-            Op::Pad(Border::Constant) => layout::evaluate_pad(x)?,
-            Op::Range => index::evaluate_range(x, count),
-            Op::Gather(axis) => index::evaluate_gather(x, *axis as usize)?,
-            _ => return None,
-        };
-        Some(vec![result.reshape(shape)])
     }
 }
 
