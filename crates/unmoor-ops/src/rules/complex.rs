@@ -52,7 +52,16 @@ fn conjugate<'b>(call: &Call<'_, 'b>) -> Result<Outputs<'b>> {
 
 fn magnitude<'b>(call: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let (real, imaginary) = parts(call, 0)?;
-    Ok((real * real + imaginary * imaginary).sqrt())
+    let (scale, (real, imaginary)) = normalised((real, imaginary));
+    Ok((real * real + imaginary * imaginary).sqrt() * scale)
+}
+
+/// A number as a scale and parts of at most 1, whose squares neither overflow nor vanish.
+fn normalised((real, imaginary): Parts) -> (Expr, Parts) {
+    let larger = real.abs().max(imaginary.abs());
+    let is_usable = larger.greater(0) & larger.less(f64::INFINITY);
+    let scale = is_usable.select(larger, 1);
+    (scale, (real / scale, imaginary / scale))
 }
 
 fn angle<'b>(call: &Call<'_, 'b>) -> Result<Expr<'b>> {
@@ -64,9 +73,10 @@ fn times<'b>((a, b): Parts<'b>, (c, d): Parts<'b>) -> Parts<'b> {
     (a * c - b * d, a * d + b * c)
 }
 
-fn reciprocal((real, imaginary): Parts) -> Parts {
-    let norm = real * real + imaginary * imaginary;
-    (real / norm, -imaginary / norm)
+fn divide<'b>((a, b): Parts<'b>, divisor: Parts<'b>) -> Parts<'b> {
+    let (scale, (c, d)) = normalised(divisor);
+    let norm = c * c + d * d;
+    times((a / scale, b / scale), (c / norm, -d / norm))
 }
 
 fn exp((real, angle): Parts) -> Parts {
@@ -83,7 +93,7 @@ pub(super) fn apply<'b>(call: &Call<'_, 'b>, rule: Rule) -> Result<Outputs<'b>> 
     let (real, imaginary) = match call.op() {
         "Mul" => times(parts(call, 0)?, parts(call, 1)?),
         "Square" => times(parts(call, 0)?, parts(call, 0)?),
-        "Div" | "RealDiv" => times(parts(call, 0)?, reciprocal(parts(call, 1)?)),
+        "Div" | "RealDiv" => divide(parts(call, 0)?, parts(call, 1)?),
         "Exp" => exp(parts(call, 0)?),
         "Cast" => return cast(call),
         "Shape" | "Size" | "Rank" => return on_part(call, rule, Part::Real),
