@@ -22,7 +22,7 @@ use args::{Cli, Command, Convert, Inspect};
 use clap::{CommandFactory, Parser};
 use failure::Failure;
 use terminal::{Message, Terminal, plain};
-use unmoor::{Input, OpenModel, Options, Report};
+use unmoor::OpenModel;
 
 /// Runs a command line and gives its exit code. `python` is an interpreter that is known to have
 /// the package.
@@ -100,14 +100,13 @@ fn convert(
 }
 
 fn inspect(args: &Inspect, terminal: &Terminal, out: &mut impl Write) -> Result<(), Failure> {
-    let mut options = args.options()?;
-    let (model, file) = terminal.watch("Reading", &options, |options| {
+    let options = args.options()?;
+    let file = terminal.watch("Reading", &options, |options| {
         let model = OpenModel::from_path(&args.model, options)?;
-        let report = match &args.html {
-            Some(page) => model.write_html(page, options)?,
-            None => model.inspect(options)?,
-        };
-        Ok::<_, unmoor::Error>((model, report))
+        match &args.html {
+            Some(page) => model.write_html(page, options),
+            None => model.inspect(options),
+        }
     })?;
     if args.json {
         serde_json::to_writer_pretty(&mut *out, &file).map_err(io::Error::from)?;
@@ -116,27 +115,7 @@ fn inspect(args: &Inspect, terminal: &Terminal, out: &mut impl Write) -> Result<
     if terminal.quiet && args.html.is_some() {
         return Ok(());
     }
-    let mut part = None;
-    if choose_likeliest_output(&file, &mut options) {
-        part = Some(model.inspect(&options)?);
-    }
     let command = options::convert_command(&args.model, &options);
     let mut screen = report::Screen { out, all: args.all };
-    Ok(screen.show(&file, part.as_ref().unwrap_or(&file), &command)?)
-}
-
-/// Of a training graph, the part to convert is the one that gives its likeliest output. The result
-/// says whether the options were changed to that.
-fn choose_likeliest_output(file: &Report, options: &mut Options) -> bool {
-    let Some(best) = file.likely_outputs.first() else {
-        return false;
-    };
-    if !options.outputs.is_empty() {
-        return false;
-    }
-    options.outputs = vec![best.name.clone()];
-    if options.inputs.is_empty() {
-        options.inputs = best.needs.iter().map(Input::new).collect();
-    }
-    true
+    Ok(screen.show(&file, &command)?)
 }

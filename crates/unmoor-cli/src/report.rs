@@ -151,9 +151,8 @@ impl<W: Write> Screen<'_, W> {
         )
     }
 
-    /// `file` is the report on the file as it was asked for, and `part` that on the part which
-    /// `command` converts.
-    pub fn show(&mut self, file: &Report, part: &Report, command: &str) -> Result<()> {
+    /// `command` is the one that converts what the report describes.
+    pub fn show(&mut self, file: &Report, command: &str) -> Result<()> {
         self.field("File", &file.file)?;
         self.field("Format", file.format)?;
         self.field("Producer", file.producer.as_deref().unwrap_or("unknown"))?;
@@ -161,8 +160,8 @@ impl<W: Write> Screen<'_, W> {
             "Parameters",
             format!(
                 "{} ({})",
-                part.parameters.count,
-                size(part.parameters.bytes)
+                file.parameters.count,
+                size(file.parameters.bytes)
             ),
         )?;
         if let Some(training) = &file.training {
@@ -208,17 +207,17 @@ impl<W: Write> Screen<'_, W> {
         self.list("Tensors", file.tensors.iter().map(plain).collect())?;
         self.list(
             "Layers, with their results and parameters",
-            table(part.layers.iter().map(layer)),
+            table(file.layers.iter().map(layer)),
         )?;
-        if part.converts {
-            self.list("Converts to ONNX", ends(&part.inputs, &part.outputs))?;
+        if file.converts {
+            self.list("Converts to ONNX", ends(&file.inputs, &file.outputs))?;
         } else {
             writeln!(self.out, "\n{BOLD}Does not convert{BOLD:#}")?;
         }
-        for finding in &part.findings {
+        for finding in &file.findings {
             Message::from(finding).write(self.out)?;
         }
-        if part.converts {
+        if file.converts {
             self.list("Next", vec![plain(command)])?;
         }
         Ok(())

@@ -43,6 +43,11 @@ declare_options!(
         #[refused(KerasOutput)]
         pub outputs: Vec<String>,
 
+        /// Inputs of a TensorFlow graph to fix, each to one value: `is_training=false,keep_prob=1`.
+        #[flag(Part, "--set", placeholder = "NAME=VALUE")]
+        #[refused(KerasModel, Agent, KerasOutput)]
+        pub set: Vec<String>,
+
         /// The signature of a SavedModel; otherwise `serving_default`, or the only one.
         #[flag(Part, "--signature_def", placeholder = "KEY", alias = "--signature")]
         #[refused(KerasModel, KerasOutput)]

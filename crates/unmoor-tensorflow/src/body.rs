@@ -13,6 +13,17 @@ pub struct Edge<'g> {
     pub index: usize,
 }
 
+impl Edge<'_> {
+    /// The first output of a node.
+    pub fn first_of(node: usize) -> Self {
+        Self {
+            node,
+            group: None,
+            index: 0,
+        }
+    }
+}
+
 /// What a node waits for.
 #[derive(Default)]
 pub struct Inputs<'g> {
@@ -24,11 +35,7 @@ pub struct Inputs<'g> {
 impl<'g> Inputs<'g> {
     /// Every edge, with a control input as one from the first output.
     pub fn edges(&self) -> impl Iterator<Item = Edge<'g>> {
-        let control = self.control.iter().map(|&node| Edge {
-            node,
-            group: None,
-            index: 0,
-        });
+        let control = self.control.iter().copied().map(Edge::first_of);
         self.data.iter().flatten().copied().chain(control)
     }
 }
@@ -145,15 +152,53 @@ impl<'g> Body<'g> {
 
     /// Follows first inputs back for as long as the role is one of these.
     pub fn behind(&self, mut edge: Edge<'g>, roles: &[Role]) -> Edge<'g> {
+        // The limit ends the walk in a damaged graph whose edges form a cycle.
         for _ in 0..self.nodes.len().min(1000) {
-            match self
-                .input(edge.node, 0)
-                .filter(|_| roles.contains(&self.role(edge.node)))
-            {
-                Some(input) => edge = input,
-                None => break,
+            match self.input(edge.node, 0) {
+                Some(input) if roles.contains(&self.role(edge.node)) => edge = input,
+                _ => break,
             }
         }
         edge
+    }
+
+    /// The nodes that a node waits for, but for those of a loop's previous round.
+    pub fn forward_inputs(&self, node: usize) -> impl Iterator<Item = Edge<'g>> {
+        let edges = self.inputs[node].edges();
+        edges.filter(|edge| self.role(edge.node) != Role::NextIteration)
+    }
+
+    pub fn is_loop_merge(&self, node: usize) -> bool {
+        let is_back_edge = |edge: Edge| self.role(edge.node) == Role::NextIteration;
+        self.role(node) == Role::Merge && self.inputs[node].edges().any(is_back_edge)
+    }
+
+    /// Whether a node gives a result of a branch or of a loop.
+    pub fn closes_construct(&self, node: usize) -> bool {
+        match self.role(node) {
+            Role::Exit => true,
+            Role::Merge => self.inputs[node].data.len() > 1 && !self.is_loop_merge(node),
+            _ => false,
+        }
+    }
+
+    /// All nodes, each after its [forward inputs](Self::forward_inputs) unless they form a cycle.
+    pub fn forward_order(&self) -> Vec<usize> {
+        let mut order = Vec::with_capacity(self.nodes.len());
+        let mut is_seen = vec![false; self.inputs.len()];
+        let mut pending: Vec<_> = (0..self.nodes.len())
+            .rev()
+            .map(|node| (node, false))
+            .collect();
+        while let Some((node, is_leaving)) = pending.pop() {
+            if is_leaving {
+                order.push(node);
+            } else if !is_seen[node] {
+                is_seen[node] = true;
+                pending.push((node, true));
+                pending.extend(self.forward_inputs(node).map(|edge| (edge.node, false)));
+            }
+        }
+        order
     }
 }

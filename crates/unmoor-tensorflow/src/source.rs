@@ -1,16 +1,16 @@
 //! An opened TensorFlow model: its meta graphs and its weights.
 
 use itertools::Itertools;
-use unmoor_formats::Location;
 use unmoor_formats::checkpoint::{Checkpoint, prefix_of};
 use unmoor_formats::proto::decode;
 use unmoor_formats::proto::tensorflow::{MetaGraphDef, SavedModel};
+use unmoor_formats::{Error, Location};
 use unmoor_graph::Blob;
 use unmoor_model::{Code, Finding, list_names};
 use unmoor_options::Request;
 
-use crate::locate::latest_prefix;
-use crate::{Format, Found};
+use crate::locate::{Found, Latest, split_step};
+use crate::sniff::{Format, sniff};
 
 /// A TensorFlow model whose files are open.
 pub struct Source {
@@ -19,45 +19,38 @@ pub struct Source {
     /// A bare graph is a meta graph with nothing else. A bare checkpoint has none.
     pub(crate) meta_graphs: Vec<MetaGraphDef>,
     pub(crate) checkpoint: Option<Checkpoint>,
+    /// What the user should know of which weights were taken.
+    pub(crate) warning: Option<Finding>,
 }
 
 impl Source {
     /// Reads the graph and the checkpoint's index. The weights stay in their files.
-    pub fn open(found: Found) -> Result<Self, Finding> {
+    pub fn open(mut found: Found) -> Result<Self, Finding> {
         let blob = found.file.read()?;
-        let meta_graphs = match found.format {
-            Format::SavedModel => decode::<SavedModel>(blob.bytes()).map(|model| model.meta_graphs),
-            Format::MetaGraph => decode(blob.bytes()).map(|meta_graph| vec![meta_graph]),
-            Format::GraphDef => decode(blob.bytes()).map(|graph_def| {
-                vec![MetaGraphDef {
-                    graph_def,
-                    ..Default::default()
-                }]
-            }),
-            Format::Checkpoint => Ok(Vec::new()),
-        };
-        let meta_graphs = match meta_graphs {
-            Ok(none)
-                if none.is_empty() && found.format != Format::Checkpoint || blob.is_empty() =>
-            {
-                Err("it holds no graph".to_owned())
-            }
-            decoded => decoded,
-        };
-        let cut_short = |cause| {
-            unmoor_formats::Error::damaged(
+        let format_by_name = found.format;
+        // People give a frozen graph the name `saved_model.pb`, since tools ask for that file.
+        if format_by_name == Format::SavedModel
+            && let Some(format @ (Format::GraphDef | Format::MetaGraph)) = sniff(&blob)
+        {
+            found.format = format;
+        }
+        let meta_graphs = meta_graphs(found.format, &blob).map_err(|cause| {
+            Error::damaged(
                 &found.file,
                 format!("the file is cut short or corrupt: {cause}"),
             )
+        })?;
+        let (checkpoint, warning) = match format_by_name {
+            Format::SavedModel => (variables_of_saved_model(&found.file.parent())?, None),
+            Format::GraphDef => (None, None),
+            Format::MetaGraph | Format::Checkpoint => checkpoint_of(&found)?,
         };
-        let meta_graphs = meta_graphs.map_err(cut_short)?;
-
-        let checkpoint = checkpoint_of(&found)?;
         Ok(Self {
             found,
             blob,
             meta_graphs,
             checkpoint,
+            warning,
         })
     }
 
@@ -68,11 +61,11 @@ impl Source {
 
     /// The files that were opened, the main one first.
     pub fn files(&self) -> impl Iterator<Item = &Location> {
-        std::iter::once(&self.found.file).chain(
-            self.checkpoint
-                .iter()
-                .flat_map(|checkpoint| &checkpoint.files),
-        )
+        let weights = self
+            .checkpoint
+            .iter()
+            .flat_map(|checkpoint| &checkpoint.files);
+        std::iter::once(&self.found.file).chain(weights)
     }
 
     /// Checks the weights that were read so far against their checksums.
@@ -82,93 +75,125 @@ impl Source {
 
     /// The meta graph with the tags asked for, or else the only one or the one for serving.
     pub(crate) fn meta_graph(&self, request: &Request) -> Result<&MetaGraphDef, Finding> {
-        let tags = match self.format() {
+        let asked = match self.format() {
             Format::SavedModel => request.tags().as_deref(),
             _ => None,
         };
-        let has = |wanted: &[String]| {
-            self.meta_graphs.iter().find(|graph| {
-                graph
-                    .meta_info_def
-                    .tags
-                    .iter()
-                    .sorted()
-                    .eq(wanted.iter().sorted().dedup())
-            })
-        };
-        let choices = || {
-            list_names(
-                self.meta_graphs
-                    .iter()
-                    .map(|graph| format!("'{}'", graph.meta_info_def.tags.join(","))),
-            )
-        };
-        let advice = || format!("Pass --tag with one of: {}.", choices());
-        let finding = match (tags, &self.meta_graphs[..]) {
-            (_, []) => {
-                let advice = "Put the .meta file beside it, or build the model in TensorFlow, restore it and export a SavedModel.";
-                Finding::new(
-                    Code::MissingGraph,
-                    "this checkpoint holds weights, but no graph that uses them",
-                    advice,
-                )
-            }
+        match (asked, &self.meta_graphs[..]) {
+            (_, []) => return Err(missing_graph().at(&self.found.file)),
             (None, [only]) => return Ok(only),
-            (None, _) => Finding::new(
-                Code::SeveralChoices,
-                "the model has several graphs, and none is tagged just 'serve'",
-                advice(),
-            ),
-            (Some(tags), _) => Finding::new(
-                Code::UnknownName,
-                format!("no graph has the tags '{}'", tags.join(",")),
-                advice(),
-            ),
-        };
-        has(tags.unwrap_or(&["serve".to_owned()])).ok_or_else(|| finding.at(&self.found.file))
-    }
-}
-
-fn checkpoint_of(found: &Found) -> unmoor_formats::Result<Option<Checkpoint>> {
-    let (folder, name) = (found.file.parent(), found.file.name());
-    let own = prefix_of(&name);
-    match (found.format, &found.weights) {
-        (Format::SavedModel, _) => folder
-            .child("variables")
-            .map_or(Ok(None), |folder| Checkpoint::open(&folder, "variables")),
-        (Format::GraphDef, _) => Ok(None),
-        (_, Some(prefix)) => Checkpoint::open(&folder, prefix),
-        (Format::Checkpoint, None) => Checkpoint::open(&folder, own),
-        (Format::MetaGraph, None) => {
-            let beside = if own == name {
-                None
-            } else {
-                Checkpoint::open(&folder, own)?
-            };
-            // A meta graph that was exported on its own, or renamed, goes with the folder's checkpoint.
-            match sole_prefix(&folder, own).filter(|_| beside.is_none()) {
-                Some(prefix) => Checkpoint::open(&folder, &prefix),
-                None => Ok(beside),
+            _ => {}
+        }
+        let serving = ["serve".to_owned()];
+        let wanted = asked.unwrap_or(&serving).iter().sorted().dedup();
+        for graph in &self.meta_graphs {
+            if graph.meta_info_def.tags.iter().sorted().eq(wanted.clone()) {
+                return Ok(graph);
             }
         }
+
+        let quoted = |graph: &MetaGraphDef| format!("'{}'", graph.meta_info_def.tags.join(","));
+        let choices = list_names(self.meta_graphs.iter().map(quoted));
+        let advice = format!("Pass --tag with one of: {choices}.");
+        let finding = match asked {
+            Some(tags) => {
+                let cause = format!("no graph has the tags '{}'", tags.join(","));
+                Finding::new(Code::UnknownName, cause, advice)
+            }
+            None => {
+                let cause = "the model has several graphs, and none is tagged just 'serve'";
+                Finding::new(Code::SeveralChoices, cause, advice)
+            }
+        };
+        Err(finding.at(&self.found.file))
     }
 }
 
-/// The prefix of the checkpoint that a meta graph without one of its own must mean. A graph that was saved at
-/// one step never borrows the weights of another.
-fn sole_prefix(folder: &Location, own: &str) -> Option<String> {
-    let entries = folder.list().ok().filter(|_| {
-        own.rsplit_once('-')
-            .is_none_or(|(_, step)| step.parse::<u64>().is_err())
-    })?;
-    let has_graph = |prefix: &str| folder.child(&format!("{prefix}.meta")).is_some();
-    let indexed = entries
-        .iter()
-        .filter_map(|entry| entry.name.strip_suffix(".index"))
-        .exactly_one()
-        .ok()
-        .map(str::to_owned);
-    latest_prefix(folder)
-        .or(indexed)
-        .filter(|prefix| !has_graph(prefix) || prefix.starts_with(own))
+fn missing_graph() -> Finding {
+    let cause = "this checkpoint holds weights, but no graph that uses them";
+    let advice = "Put the .meta file beside it, or build the model in TensorFlow, restore it and \
+        export a SavedModel.";
+    Finding::new(Code::MissingGraph, cause, advice)
+}
+
+fn meta_graphs(format: Format, blob: &Blob) -> Result<Vec<MetaGraphDef>, String> {
+    let meta_graphs = match format {
+        Format::SavedModel => decode::<SavedModel>(blob.bytes())?.meta_graphs,
+        Format::MetaGraph => vec![decode(blob.bytes())?],
+        Format::GraphDef => vec![MetaGraphDef {
+            graph_def: decode(blob.bytes())?,
+            ..MetaGraphDef::default()
+        }],
+        Format::Checkpoint => Vec::new(),
+    };
+    if blob.is_empty() || (meta_graphs.is_empty() && format != Format::Checkpoint) {
+        return Err("it holds no graph".to_owned());
+    }
+    Ok(meta_graphs)
+}
+
+/// The weights lie in `variables`, or beside the graph if an upload has flattened the folder.
+fn variables_of_saved_model(folder: &Location) -> Result<Option<Checkpoint>, Error> {
+    if let Some(inner) = folder.child("variables").filter(Location::is_folder)
+        && let Some(checkpoint) = Checkpoint::open(&inner, "variables")?
+    {
+        return Ok(Some(checkpoint));
+    }
+    match folder.child("variables.index") {
+        Some(_) => Checkpoint::open(folder, "variables"),
+        None => Ok(None),
+    }
+}
+
+/// The checkpoint of a meta graph or of a file of weights. The warning says if it had to be chosen
+/// without the folder's `checkpoint` file.
+fn checkpoint_of(found: &Found) -> Result<(Option<Checkpoint>, Option<Finding>), Error> {
+    let folder = found.file.parent();
+    let name = found.file.name();
+    let mut prefix = found.weights.clone().unwrap_or(prefix_of(&name).to_owned());
+    let is_lone_graph = found.format == Format::MetaGraph && found.weights.is_none();
+    let mut checkpoint = None;
+    // A meta graph whose name has no suffix would be taken for its own weights.
+    if !(is_lone_graph && prefix == name) {
+        checkpoint = Checkpoint::open(&folder, &prefix)?;
+    }
+    let mut was_chosen = found.is_from_folder;
+    if checkpoint.is_none()
+        && is_lone_graph
+        && let Some(other) = borrowed_prefix(&folder, &prefix)
+    {
+        checkpoint = Checkpoint::open(&folder, &other)?;
+        prefix = other;
+        was_chosen = true;
+    }
+    if was_chosen
+        && checkpoint.is_some()
+        && let Latest::Unusable(fault) = Latest::in_folder(&folder)
+    {
+        let cause = format!("the file 'checkpoint' {fault}, so '{prefix}' was taken");
+        let advice = "If you mean another step, copy its files here and pass one of them.";
+        let warning = Finding::new(Code::ChosenCheckpoint, cause, advice).at(&folder);
+        return Ok((checkpoint, Some(warning)));
+    }
+    Ok((checkpoint, None))
+}
+
+/// The checkpoint that a meta graph must mean if it was exported on its own, or renamed. A graph
+/// that was saved at one step never borrows the weights of another.
+fn borrowed_prefix(folder: &Location, own: &str) -> Option<String> {
+    if split_step(own).1.is_some() {
+        return None;
+    }
+    let prefix = match Latest::in_folder(folder) {
+        Latest::Prefix(prefix) => prefix,
+        _ => {
+            let entries = folder.list().ok()?;
+            let indexed = entries
+                .iter()
+                .filter_map(|entry| entry.name.strip_suffix(".index"));
+            indexed.exactly_one().ok()?.to_owned()
+        }
+    };
+    let has_own_graph = folder.child(&format!("{prefix}.meta")).is_some();
+    (!has_own_graph || prefix.starts_with(own)).then_some(prefix)
 }

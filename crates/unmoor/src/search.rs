@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use unmoor_formats::{Location, unpack};
+use unmoor_formats::{Entry, Location, unpack};
 use unmoor_model::{Code, Finding, list_names};
 use unmoor_options::Request;
 use unmoor_tensorflow::{Found, models_in, recognise};
@@ -106,21 +106,26 @@ impl Search<'_> {
         }
         let mut entries = folder.list()?;
         entries.retain(|entry| !entry.name.starts_with('.'));
-        let folders = entries.iter().filter(|entry| entry.location.is_folder());
-        let versions = folders.filter_map(|entry| Some((entry.name.parse::<u64>().ok()?, entry)));
-        if let Some((_, latest)) = versions.max_by_key(|&(version, _)| version) {
-            return self.at(&latest.location, depth + 1);
-        }
-        if entries.len() > self.places_left {
-            let cause = "it holds too much to search";
-            return Err(Finding::new(Code::NotAModel, cause, "Pass the model itself.").at(folder));
-        }
-        self.places_left -= entries.len();
+        let (versions, others): (Vec<_>, Vec<_>) = entries
+            .into_iter()
+            .partition(|entry| version(entry).is_some());
 
         // What lies beside a model need not be one. Its fault is told only if nothing else is.
         let mut found = Vec::new();
         let mut first_fault = None;
-        for entry in entries {
+        match self.in_latest(versions, depth) {
+            Ok(latest) => found = latest,
+            Err(fault) => first_fault = Some(fault),
+        }
+        if others.len() > self.places_left {
+            if !found.is_empty() {
+                return Ok(found);
+            }
+            let cause = "it holds too much to search";
+            return Err(Finding::new(Code::NotAModel, cause, "Pass the model itself.").at(folder));
+        }
+        self.places_left -= others.len();
+        for entry in others {
             match self.at(&entry.location, depth + 1) {
                 Ok(mut more) => found.append(&mut more),
                 Err(fault) => first_fault = first_fault.or(Some(fault)),
@@ -130,6 +135,31 @@ impl Search<'_> {
             Some(fault) if found.is_empty() => Err(fault),
             _ => Ok(found),
         }
+    }
+
+    /// What the highest of these numbered folders holds, of those that hold a model.
+    fn in_latest(
+        &mut self,
+        mut versions: Vec<Entry>,
+        depth: usize,
+    ) -> Result<Vec<Candidate>, Finding> {
+        versions.sort_unstable_by_key(version);
+        for entry in versions.iter().rev().take(MAX_PLACES) {
+            let found = self.at(&entry.location, depth + 1)?;
+            if !found.is_empty() {
+                return Ok(found);
+            }
+        }
+        Ok(Vec::new())
+    }
+}
+
+/// The number of a folder that is named as TensorFlow Serving names versions.
+fn version(entry: &Entry) -> Option<u64> {
+    if entry.location.is_folder() {
+        entry.name.parse().ok()
+    } else {
+        None
     }
 }
 

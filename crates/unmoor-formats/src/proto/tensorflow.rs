@@ -193,6 +193,7 @@ messages! {
         1 children: Vec<ObjectReference> [message, repeated],
         6 function: Option<SavedFunction> [message, optional],
         7 variable: Option<SavedVariable> [message, optional],
+        8 bare_concrete_function: Option<SavedBareConcreteFunction> [message, optional],
         9 constant: Option<SavedConstant> [message, optional],
     }
     ObjectReference {
@@ -201,6 +202,9 @@ messages! {
     }
     SavedFunction {
         1 concrete_functions: Vec<String> [string, repeated],
+    }
+    SavedBareConcreteFunction {
+        1 concrete_function_name: String [string],
     }
     SavedVariable {
         6 name: String [string],

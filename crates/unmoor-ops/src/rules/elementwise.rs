@@ -5,6 +5,7 @@ use unmoor_graph::DType;
 use unmoor_model::ops::{Binary, Unary};
 use unmoor_model::{Expr, Operand};
 
+use super::random::template_of_uniform;
 use crate::Result;
 use crate::call::Call;
 use crate::data::Outputs;
@@ -14,7 +15,7 @@ pub const RULES: Table = &[
     ("Abs", OfOne(|x| x.abs())),
     ("Neg", OfOne(|x| -x)),
     ("Sign", OfOne(|x| x.unary(Unary::Sign))),
-    ("Floor", OfOne(|x| x.floor())),
+    ("Floor", OfOne(floor)),
     ("Ceil", OfOne(|x| x.ceil())),
     ("Round Rint", OfOne(round)),
     ("Square", OfOne(|x| x * x)),
@@ -87,7 +88,7 @@ pub const RULES: Table = &[
     ("Less", OfTwo(|x, y| x.less(y))),
     ("LessEqual", OfTwo(|x, y| x.less_equal(y))),
     ("Greater", OfTwo(|x, y| x.greater(y))),
-    ("GreaterEqual", OfTwo(|x, y| x.greater_equal(y))),
+    ("GreaterEqual", OfTwo(greater_equal)),
     ("Bucketize", Single(bucketize)),
     // Logic and bits.
     ("LogicalNot", OfOne(|x| !x)),
@@ -102,6 +103,19 @@ pub const RULES: Table = &[
     ("Select", OfThree(select_rows)),
     ("SelectV2", OfThree(|mask, x, y| mask.select(x, y))),
 ];
+
+fn floor(x: Expr) -> Expr {
+    // Dropout's mask is `floor(keep_prob + noise)` until TensorFlow 1.13.
+    for (keep_prob, noise) in x.either_of(Binary::Add) {
+        if keep_prob.rank() == Some(0)
+            && keep_prob.is_all(1.0)
+            && let Some(template) = template_of_uniform(noise)
+        {
+            return template.filled_like(1.0);
+        }
+    }
+    x.floor()
+}
 
 fn round(x: Expr) -> Expr {
     if x.dtype().is_float() {
@@ -182,6 +196,17 @@ fn approximately_equal<'b>(call: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let [x, y] = call.first()?;
     let tolerance = f64::from(call.float("tolerance", 1e-5));
     Ok((x - y).abs().less(tolerance))
+}
+
+fn greater_equal<'b>(x: Expr<'b>, y: Expr<'b>) -> Expr<'b> {
+    // Dropout's mask is `noise >= rate` from TensorFlow 1.14 on.
+    if y.rank() == Some(0)
+        && y.is_all(0.0)
+        && let Some(template) = template_of_uniform(x)
+    {
+        return x.builder().truth(true).broadcast(template.shape());
+    }
+    x.greater_equal(y)
 }
 
 fn bucketize<'b>(call: &Call<'_, 'b>) -> Result<Expr<'b>> {

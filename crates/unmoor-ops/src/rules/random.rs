@@ -35,6 +35,11 @@ fn draw(normal: bool, dtype: DType, shape: Expr) -> Expr {
     numbers
 }
 
+/// If `x` is drawn from 0 up to 1, a tensor of its shape and type that is not random.
+pub(super) fn template_of_uniform(x: Expr) -> Option<Expr> {
+    (x.op()? == Op::Random { normal: false }).then(|| x.input(0))
+}
+
 /// Uniform between 0 and 1.
 fn fractions(shape: Expr) -> Expr {
     draw(false, DType::F64, shape)

@@ -1,4 +1,5 @@
-//! Branches and loops over items. A variable that changes inside one becomes one more of its results.
+//! Branches and loops over items. A variable that changes inside one becomes one more of its
+//! results.
 
 use std::collections::BTreeSet;
 
@@ -6,35 +7,61 @@ use itertools::{Itertools, izip};
 use unmoor_graph::DType;
 use unmoor_model::{Expr, Finding};
 
+use super::state::Updates;
 use super::{Handle, Importer, Item, Result};
+
+/// One of the two computations of a while loop.
+#[derive(Clone, Copy, PartialEq)]
+pub enum LoopPart {
+    /// It gives the condition.
+    Test,
+    /// It gives the next items.
+    Body,
+}
+
+/// Builds the true or the false side of a branch.
+type BuildSide<'a, 'b> = &'a mut dyn FnMut(bool) -> Result<Vec<Item<'b>>>;
+/// Builds a part of a loop from the items that the loop carries.
+type BuildPart<'a, 'b> = &'a mut dyn FnMut(LoopPart, Vec<Item<'b>>) -> Result<Vec<Item<'b>>>;
+
+/// A loop as it is being built.
+struct LoopState<'b> {
+    initial: Vec<Item<'b>>,
+    /// What the variables held before the loop.
+    before: Updates<'b>,
+    /// The variables that the loop is known to change, and so carries after its own items.
+    changing: BTreeSet<Handle>,
+    /// Those that the body turned out to change as well.
+    discovered: BTreeSet<Handle>,
+}
 
 fn parts<'b>(items: &[Item<'b>]) -> Vec<Expr<'b>> {
     items.iter().flat_map(Item::parts).collect()
 }
 
-fn rebuilt<'b>(like: &[Item<'b>], values: impl IntoIterator<Item = Expr<'b>>) -> Vec<Item<'b>> {
-    let mut values = values.into_iter();
+/// Items of the same sorts as `like`, made of these values.
+fn rebuilt<'b>(like: &[Item<'b>], values: &[Expr<'b>]) -> Vec<Item<'b>> {
+    let mut values = values.iter().copied();
     like.iter()
         .map(|item| item.with_parts(&mut values))
         .collect()
 }
 
 impl<'b> Importer<'_, 'b> {
-    /// A condition as a boolean scalar: a scalar counts unless it is zero, any other tensor unless it is empty.
+    /// A condition as a boolean scalar. A scalar is true unless it is zero, and any other tensor
+    /// unless it is empty.
     fn truth(&self, condition: Item<'b>) -> Expr<'b> {
-        match self.dereferenced(condition) {
-            Item::Value(value)
-                if value.dtype() == DType::Bool && value.rank().is_none_or(|rank| rank == 0) =>
-            {
-                value.sole()
-            }
-            Item::Value(value) if value.rank().is_none_or(|rank| rank == 0) => {
-                !value.sole().equal(self.b.scalar(value.dtype(), 0.0))
-            }
-            Item::Value(value) => value.count().greater(0),
-            _ => self
+        let Item::Value(value) = self.dereferenced(condition) else {
+            return self
                 .b
-                .refuse(Finding::invalid("the condition is not a tensor")),
+                .refuse(Finding::invalid("the condition is not a tensor"));
+        };
+        if value.rank().is_some_and(|rank| rank > 0) {
+            value.count().greater(0)
+        } else if value.dtype() == DType::Bool {
+            value.sole()
+        } else {
+            !value.sole().equal(self.b.scalar(value.dtype(), 0.0))
         }
     }
 
@@ -50,178 +77,189 @@ impl<'b> Importer<'_, 'b> {
         if item.is_like(like) {
             return item;
         }
-        let differs = || {
-            self.b.refuse(Finding::unsupported(
-                "which variable, table or kind of value this is depends on a condition",
-            ))
-        };
-        like.with_parts(&mut std::iter::repeat(
-            item.refusal().unwrap_or_else(differs),
-        ))
+        let cause = "which variable, table or kind of value this is depends on a condition";
+        let refusal = item
+            .refusal()
+            .unwrap_or_else(|| self.b.refuse(Finding::unsupported(cause)));
+        like.with_parts(&mut std::iter::repeat(refusal))
     }
 
-    /// What `side` gives for the way that the condition goes.
-    pub fn branch(
-        &self,
-        condition: Item<'b>,
-        mut side: impl FnMut(bool) -> Result<Vec<Item<'b>>>,
-    ) -> Result<Vec<Item<'b>>> {
+    /// What `build` gives for the way that the condition goes.
+    pub fn branch(&self, condition: Item<'b>, build: BuildSide<'_, 'b>) -> Result<Vec<Item<'b>>> {
         let condition = self.truth(condition);
         if let Some(truth) = condition.number() {
-            return side(truth != 0.0);
+            return build(truth != 0.0);
         }
         self.b.check_nesting()?;
         let before = self.updates();
-        let [(first_scope, first), (second_scope, second)] = [true, false].map(|taken| {
-            self.b.side(|| {
-                let items = self.nested(|| side(taken)).map(|items| {
-                    items
-                        .into_iter()
-                        .map(|item| self.dereferenced(item))
-                        .collect_vec()
-                });
-                items.map(|items| (items, self.replace_updates(before.clone())))
+        let [(then_scope, then), (else_scope, otherwise)] = [true, false].map(|is_taken| {
+            self.b.side(|| -> Result<_> {
+                let items = self.nested(|| build(is_taken))?;
+                let items = items.into_iter().map(|item| self.dereferenced(item));
+                Ok((items.collect_vec(), self.replace_updates(before.clone())))
             })
         });
-        let ((mut first, first_updates), (mut second, second_updates)) = (first?, second?);
-        let count = Some(first.len())
-            .filter(|&count| count == second.len())
-            .ok_or_else(|| Finding::invalid("the sides of the branch differ"))?;
-        let updated: BTreeSet<&Handle> =
-            first_updates.keys().chain(second_updates.keys()).collect();
-        for (items, updates) in [(&mut first, &first_updates), (&mut second, &second_updates)] {
-            items.extend(updated.iter().map(|handle| {
-                updates
-                    .get(*handle)
-                    .cloned()
-                    .unwrap_or_else(|| self.read(handle))
-            }));
+        let (mut then, then_updates) = then?;
+        let (mut otherwise, else_updates) = otherwise?;
+        let count = then.len();
+        if otherwise.len() != count {
+            return Err(Finding::invalid("the sides of the branch differ"));
         }
-        for (first, second) in first
-            .iter_mut()
-            .zip(&mut second)
-            .filter(|(first, second)| !first.is_like(second))
-        {
-            let like = Item::Value(condition);
-            (*first, *second) = (
-                self.conformed(first.clone(), &like),
-                self.conformed(second.clone(), &like),
-            );
+
+        let updated: BTreeSet<&Handle> = then_updates.keys().chain(else_updates.keys()).collect();
+        for (items, updates) in [(&mut then, &then_updates), (&mut otherwise, &else_updates)] {
+            for &handle in &updated {
+                items.push(
+                    updates
+                        .get(handle)
+                        .cloned()
+                        .unwrap_or_else(|| self.read(handle)),
+                );
+            }
         }
-        let mut results = rebuilt(
-            &first,
-            self.b.choose(
-                condition,
-                [(first_scope, parts(&first)), (second_scope, parts(&second))],
-            ),
-        );
-        updated
-            .into_iter()
-            .zip(results.split_off(count))
-            .for_each(|(handle, item)| self.write(handle, item));
+        let tensor = Item::Value(condition);
+        for (first, second) in then.iter_mut().zip(&mut otherwise) {
+            if !first.is_like(second) {
+                *first = self.conformed(first.clone(), &tensor);
+                *second = self.conformed(second.clone(), &tensor);
+            }
+        }
+        let sides = [(then_scope, parts(&then)), (else_scope, parts(&otherwise))];
+        let mut results = rebuilt(&then, &self.b.choose(condition, sides));
+        for (handle, item) in updated.into_iter().zip(results.split_off(count)) {
+            self.write(handle, item);
+        }
         Ok(results)
     }
 
-    /// A while loop. `run(true, items)` gives the condition, and `run(false, items)` the next items.
+    fn test(&self, items: &[Item<'b>], build: BuildPart<'_, 'b>) -> Result<Expr<'b>> {
+        let results = self.nested(|| build(LoopPart::Test, items.to_vec()))?;
+        match results.into_iter().next() {
+            Some(condition) => Ok(self.truth(condition)),
+            None => Err(Finding::invalid("the loop has no condition")),
+        }
+    }
+
+    /// A while loop.
     pub fn repeat(
         &self,
         initial: Vec<Item<'b>>,
-        mut run: impl FnMut(bool, Vec<Item<'b>>) -> Result<Vec<Item<'b>>>,
+        build: BuildPart<'_, 'b>,
     ) -> Result<Vec<Item<'b>>> {
-        let test = |run: &mut dyn FnMut(bool, Vec<Item<'b>>) -> Result<Vec<Item<'b>>>,
-                    items: &[Item<'b>]| {
-            let condition = self
-                .nested(|| run(true, items.to_vec()))?
-                .into_iter()
-                .next();
-            condition
-                .map(|condition| self.truth(condition))
-                .ok_or_else(|| Finding::invalid("the loop has no condition"))
-        };
-        let condition = test(&mut run, &initial)?;
+        let condition = self.test(&initial, build)?;
         if condition.is_all(0.0) {
             return Ok(initial);
         }
         self.b.check_nesting()?;
-        // Which variables the body changes shows only when it has been built. A deep loop remembers them.
-        let (before, count, key) = (self.updates(), initial.len(), self.b.deep_loop());
+        // Which variables the body changes shows only once it has been built, so it may be built
+        // again. A deep loop remembers them, or the rebuilding would multiply with each level.
+        let key = self.b.deep_loop();
         let remembered = key
             .as_ref()
             .and_then(|key| self.changed_in_loops.borrow().get(key).cloned());
-        let mut updated = remembered.unwrap_or_default();
-        loop {
-            let carried = initial
-                .iter()
-                .cloned()
-                .chain(updated.iter().map(|handle| self.read(handle)))
-                .collect_vec();
-            let (mut also_updated, mut problem) = (BTreeSet::new(), None);
-            let results = self.b.repeat(
-                self.b.int(i64::MAX),
-                condition,
-                &parts(&carried),
-                |_, values| {
-                    let mut items = rebuilt(&carried, values.iter().copied());
-                    updated
-                        .iter()
-                        .zip(items.split_off(count))
-                        .for_each(|(handle, item)| self.write(handle, item));
-                    let next = self.nested(|| run(false, items)).and_then(|next| {
-                        match next.len() == count {
-                            true => Ok((test(&mut run, &next)?, next)),
-                            false => Err(Finding::invalid(
-                                "the loop's body gives other values than it takes",
-                            )),
-                        }
-                    });
-                    let state = updated.iter().map(|handle| self.read(handle)).collect_vec();
-                    let changed = self.replace_updates(before.clone()).into_iter().filter(
-                        |(handle, item)| {
-                            before
-                                .get(handle)
-                                .is_none_or(|old| old.parts() != item.parts())
-                        },
-                    );
-                    also_updated.extend(
-                        changed
-                            .map(|(handle, _)| handle)
-                            .filter(|handle| !updated.contains(handle)),
-                    );
-                    let (condition, next) = next.unwrap_or_else(|finding| {
-                        problem = Some(finding);
-                        (condition, initial.clone())
-                    });
-                    let next = next
-                        .into_iter()
-                        .chain(state)
-                        .zip(&carried)
-                        .map(|(item, like)| {
-                            if like.parts().is_empty() && !item.is_like(like) {
-                                problem = Some(Finding::unsupported(
-                                    "the loop changes which variable or table it uses",
-                                ));
-                            }
-                            self.conformed(item, like)
-                        });
-                    [vec![condition], parts(&next.collect_vec())].concat()
-                },
-            );
-            problem.map_or(Ok(()), Err)?;
-            if also_updated.is_empty() {
-                let mut results = rebuilt(&carried, results);
-                for (handle, first, last) in
-                    izip!(&updated, &carried[count..], results.split_off(count))
-                {
-                    if first.parts() != last.parts() {
-                        self.write(handle, last);
-                    }
-                }
-                self.changed_in_loops
-                    .borrow_mut()
-                    .extend(key.map(|key| (key, updated)));
-                return Ok(results);
+        let count = initial.len();
+        let mut state = LoopState {
+            initial,
+            before: self.updates(),
+            changing: remembered.unwrap_or_default(),
+            discovered: BTreeSet::new(),
+        };
+        let (carried, mut results) = loop {
+            let mut carried = state.initial.clone();
+            carried.extend(state.changing.iter().map(|handle| self.read(handle)));
+            let results = self.build_loop(&mut state, condition, &carried, build)?;
+            if state.discovered.is_empty() {
+                break (carried, results);
             }
-            updated.extend(also_updated);
+            state.changing.append(&mut state.discovered);
+        };
+
+        let last_contents = results.split_off(count);
+        for (handle, first, last) in izip!(&state.changing, &carried[count..], last_contents) {
+            if first.parts() != last.parts() {
+                self.write(handle, last);
+            }
         }
+        if let Some(key) = key {
+            self.changed_in_loops
+                .borrow_mut()
+                .insert(key, state.changing);
+        }
+        Ok(results)
+    }
+
+    fn build_loop(
+        &self,
+        state: &mut LoopState<'b>,
+        condition: Expr<'b>,
+        carried: &[Item<'b>],
+        build: BuildPart<'_, 'b>,
+    ) -> Result<Vec<Item<'b>>> {
+        let mut fault = None;
+        let unlimited = self.b.int(i64::MAX);
+        let results = self
+            .b
+            .repeat(unlimited, condition, &parts(carried), |_, values| {
+                let (condition, next) = self
+                    .build_round(state, rebuilt(carried, values), build)
+                    .unwrap_or_else(|finding| {
+                        fault = Some(finding);
+                        (condition, carried.to_vec())
+                    });
+                let mut values = vec![condition];
+                for (item, like) in next.into_iter().zip(carried) {
+                    if like.parts().is_empty() && !item.is_like(like) {
+                        let cause = "the loop changes which variable or table it uses";
+                        fault = Some(Finding::unsupported(cause));
+                    }
+                    values.extend(self.conformed(item, like).parts());
+                }
+                values
+            });
+        match fault {
+            Some(finding) => Err(finding),
+            None => Ok(rebuilt(carried, &results)),
+        }
+    }
+
+    /// One round of a loop: the next condition, and what is carried on.
+    fn build_round(
+        &self,
+        state: &mut LoopState<'b>,
+        mut items: Vec<Item<'b>>,
+        build: BuildPart<'_, 'b>,
+    ) -> Result<(Expr<'b>, Vec<Item<'b>>)> {
+        let count = state.initial.len();
+        for (handle, item) in state.changing.iter().zip(items.split_off(count)) {
+            self.write(handle, item);
+        }
+        let round = self
+            .nested(|| build(LoopPart::Body, items))
+            .and_then(|next| {
+                if next.len() != count {
+                    return Err(Finding::invalid(
+                        "the loop's body gives other values than it takes",
+                    ));
+                }
+                Ok((self.test(&next, build)?, next))
+            });
+        // The writes are undone even if the round has failed.
+        let contents = state
+            .changing
+            .iter()
+            .map(|handle| self.read(handle))
+            .collect_vec();
+        for (handle, item) in self.replace_updates(state.before.clone()) {
+            let is_changed = state
+                .before
+                .get(&handle)
+                .is_none_or(|old| old.parts() != item.parts());
+            if is_changed && !state.changing.contains(&handle) {
+                state.discovered.insert(handle);
+            }
+        }
+        let (condition, mut next) = round?;
+        next.extend(contents);
+        Ok((condition, next))
     }
 }

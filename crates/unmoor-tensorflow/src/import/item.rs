@@ -3,9 +3,13 @@
 use std::rc::Rc;
 
 use unmoor_formats::proto::Constant;
+use unmoor_formats::proto::tensorflow::NodeDef;
 use unmoor_graph::DType;
 use unmoor_model::{Builder, Expr};
 use unmoor_ops::Data;
+
+/// The shared name of a resource that is shared with nothing.
+const ANONYMOUS: &str = "cd2c89b7-88b7-44c8-ad83-06c2a9158347";
 
 /// A variable or a table.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -18,6 +22,27 @@ pub struct Handle {
     pub shape: Option<Rc<[i64]>>,
     /// The types of a table's keys and values.
     pub table_types: Option<(DType, DType)>,
+}
+
+impl Handle {
+    /// The handle that a node makes for its variable or table.
+    pub fn made_by(node: &NodeDef) -> Self {
+        let shared = node.attr("shared_name").and_then(|name| name.s.as_deref());
+        let shared = String::from_utf8_lossy(shared.unwrap_or_default());
+        let name = match &*shared {
+            "" | ANONYMOUS => &node.name,
+            shared => shared,
+        };
+        let shape = node
+            .attr("shape")
+            .and_then(|value| value.shape.as_ref()?.sizes());
+        Self {
+            name: name.into(),
+            is_reference: matches!(&*node.op, "Variable" | "VariableV2"),
+            shape: shape.map(Into::into),
+            table_types: None,
+        }
+    }
 }
 
 /// A value of TensorFlow's. Only tensors and lists exist in the model; the rest ends here.

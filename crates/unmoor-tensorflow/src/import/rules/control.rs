@@ -5,6 +5,7 @@ use unmoor_model::Expr;
 
 use super::Table;
 use crate::import::call::{Call, missing};
+use crate::import::control::LoopPart;
 use crate::import::{Item, Outputs, Result};
 
 pub const RULES: Table = &[
@@ -30,7 +31,7 @@ fn branch<'b>(call: &Call<'_, '_, 'b>) -> Result<Outputs<'b>> {
     let importer = call.importer;
     let otherwise = call.function("else_branch")?;
     let then = call.function("then_branch")?;
-    let results = importer.branch(call.item(0)?, |is_taken| {
+    let results = importer.branch(call.item(0)?, &mut |is_taken| {
         let function = if is_taken { then } else { otherwise };
         importer.call(function, call.items[1..].to_vec())
     });
@@ -58,7 +59,7 @@ fn choose_branch<'b>(
     let (low, high) = branches.split_at(branches.len() / 2);
     let middle = first + low.len() as i64;
     let is_low = index.less(middle) & index.greater_equal(0);
-    call.importer.branch(is_low.into(), |is_low| {
+    call.importer.branch(is_low.into(), &mut |is_low| {
         if is_low {
             choose_branch(call, index, low, first)
         } else {
@@ -71,8 +72,9 @@ fn while_loop<'b>(call: &Call<'_, '_, 'b>) -> Result<Outputs<'b>> {
     let importer = call.importer;
     let body = call.function("body")?;
     let test = call.function("cond")?;
-    let results = importer.repeat(call.items.to_vec(), |is_test, items| {
-        importer.call(if is_test { test } else { body }, items)
+    let results = importer.repeat(call.items.to_vec(), &mut |part, items| match part {
+        LoopPart::Test => importer.call(test, items),
+        LoopPart::Body => importer.call(body, items),
     });
     Ok(results?.into())
 }

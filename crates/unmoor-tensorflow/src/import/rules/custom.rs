@@ -3,8 +3,9 @@
 use std::rc::Rc;
 
 use itertools::Itertools;
+use prost::Message;
 use unmoor_formats::proto::DataType;
-use unmoor_formats::proto::tensorflow::{AttrValue, ListValue, NodeDef};
+use unmoor_formats::proto::tensorflow::{AttrValue, ListValue, NodeDef, OpList};
 use unmoor_graph::DType;
 use unmoor_model::ops::{Attribute, Custom, Op};
 use unmoor_model::{Code, Expr, Finding};
@@ -36,7 +37,7 @@ pub fn keep<'b>(call: &Call<'_, '_, 'b>, domain: &str) -> Result<Outputs<'b>> {
 
 /// The types that the file's description of the op gives, or else one output of the likeliest type.
 fn output_types(call: &Call, inputs: &[Expr]) -> Option<Vec<DType>> {
-    let Some(types) = call.importer.output_types(call.def) else {
+    let Some(types) = described_types(call) else {
         let names = ["out_type", "Tout", "dtype", "T"];
         return match names.iter().find_map(|name| call.data_type(name)) {
             Some(data_type) => Some(vec![data_type.plain()?]),
@@ -48,6 +49,27 @@ fn output_types(call: &Call, inputs: &[Expr]) -> Option<Vec<DType>> {
         return None;
     }
     types.into_iter().map(DataType::plain).collect()
+}
+
+/// The types of a node's outputs, if the file describes its op.
+fn described_types(call: &Call) -> Option<Vec<DataType>> {
+    let meta_graphs = call.importer.source.meta_graphs.iter();
+    let lists = meta_graphs.flat_map(|graph| &graph.meta_info_def.stripped_op_list);
+    let lists = lists.filter_map(|bytes| OpList::decode(bytes.clone()).ok());
+    let op = lists
+        .flat_map(|list| list.op)
+        .find(|op| op.name == call.op())?;
+    let mut types = Vec::new();
+    for argument in &op.output_arg {
+        if !argument.number_attr.is_empty() {
+            return None;
+        }
+        types.push(match call.def.attr(&argument.type_attr) {
+            Some(value) => DataType(value.r#type?),
+            None => DataType(argument.r#type),
+        });
+    }
+    Some(types)
 }
 
 /// The attributes, without TensorFlow's own notes and the types.

@@ -5,7 +5,6 @@ use unmoor_graph::{DType, Tensor};
 use unmoor_model::{Expr, Finding};
 use unmoor_ops::by_leading_axes;
 
-use super::variables::new_handle;
 use super::{Table, vocabulary};
 use crate::import::call::Call;
 use crate::import::{Handle, Item, Outputs, Result};
@@ -28,11 +27,12 @@ pub const RULES: Table = &[
 ];
 
 fn create<'b>(call: &Call<'_, '_, 'b>) -> Result<Outputs<'b>> {
+    call.ignore_all();
     let key_type = call.dtype("key_dtype", DType::Str)?;
     let value_type = call.dtype("value_dtype", DType::I64)?;
     let handle = Handle {
         table_types: Some((key_type, value_type)),
-        ..new_handle(call)
+        ..Handle::made_by(call.def)
     };
     Ok(Item::Handle(handle).into())
 }

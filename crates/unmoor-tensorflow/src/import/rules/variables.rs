@@ -5,7 +5,6 @@ use std::ops::Range;
 use bytes::Bytes;
 use itertools::Itertools;
 use unmoor_formats::checkpoint::{Bounds, Variable};
-use unmoor_formats::proto::Constant;
 use unmoor_graph::DType;
 use unmoor_model::ops::Reduction;
 use unmoor_model::{Code, Expr, Finding};
@@ -13,6 +12,7 @@ use unmoor_ops::{NamedCall, scatter_rows};
 
 use super::Table;
 use crate::import::call::Call;
+use crate::import::state::USE_OWN_CHECKPOINT;
 use crate::import::{Handle, Item, Outputs, Result};
 
 pub const RULES: Table = &[
@@ -32,25 +32,6 @@ pub const RULES: Table = &[
     ("Restore RestoreSlice", restore_one),
 ];
 
-/// The shared name of a resource that is shared with nothing.
-const ANONYMOUS: &str = "cd2c89b7-88b7-44c8-ad83-06c2a9158347";
-const USE_OWN_CHECKPOINT: &str = "Use the checkpoint that was saved with this graph.";
-
-/// The handle that a node makes for its variable or table.
-pub(super) fn new_handle(call: &Call) -> Handle {
-    call.ignore_all();
-    let name = match call.text("shared_name", "") {
-        "" | ANONYMOUS => &call.def.name,
-        shared => shared,
-    };
-    Handle {
-        name: name.into(),
-        is_reference: matches!(call.op(), "Variable" | "VariableV2"),
-        shape: call.shape("shape").map(Into::into),
-        table_types: None,
-    }
-}
-
 /// What the variable that is the first input holds.
 fn content<'b>(call: &Call<'_, '_, 'b>) -> Result<Expr<'b>> {
     match call.importer.read(&call.handle(0)?) {
@@ -69,7 +50,8 @@ fn write<'b>(call: &Call<'_, '_, 'b>, item: Item<'b>) -> Result<Outputs<'b>> {
 }
 
 fn create<'b>(call: &Call<'_, '_, 'b>) -> Result<Outputs<'b>> {
-    Ok(Item::Handle(new_handle(call)).into())
+    call.ignore_all();
+    Ok(Item::Handle(Handle::made_by(call.def)).into())
 }
 
 fn read<'b>(call: &Call<'_, '_, 'b>) -> Result<Outputs<'b>> {
@@ -100,7 +82,7 @@ fn gather_nd<'b>(call: &Call<'_, '_, 'b>) -> Result<Outputs<'b>> {
 
 fn assign<'b>(call: &Call<'_, '_, 'b>) -> Result<Outputs<'b>> {
     let item = match call.item(1)? {
-        Item::Saved(saved) => restored(call, saved)?,
+        Item::Saved(saved) => call.importer.restored(&call.handle(0)?, saved),
         other => call.importer.dereferenced(other),
     };
     write(call, item)
@@ -124,30 +106,6 @@ fn scatter_nd<'b>(call: &Call<'_, '_, 'b>) -> Result<Outputs<'b>> {
     let operands = [content(call)?, call.input(1)?, call.input(2)?];
     let update = NamedCall::new(call.builder(), "TensorScatterUpdate").inputs(&operands);
     write(call, update.single()?.into())
-}
-
-fn fits(saved: &[usize], declared: &[i64]) -> bool {
-    // Old graphs wrote an unknown shape as that of a scalar.
-    if declared.is_empty() {
-        return true;
-    }
-    let size_fits = |(&saved, &declared): (&usize, &i64)| declared < 0 || declared == saved as i64;
-    saved.len() == declared.len() && saved.iter().zip(declared).all(size_fits)
-}
-
-/// A saved tensor as its variable's content, if it has the variable's shape.
-fn restored<'b>(call: &Call<'_, '_, 'b>, saved: Constant) -> Result<Item<'b>> {
-    let handle = call.handle(0)?;
-    let shape = saved.tensor.shape();
-    let shape = &shape[..shape.len() - usize::from(saved.complex)];
-    let declared = handle.shape.unwrap_or_default();
-    if fits(shape, &declared) {
-        return Ok(Item::Saved(saved));
-    }
-    let cause =
-        format!("the checkpoint holds the shape {shape:?}, and the variable has {declared:?}");
-    let finding = Finding::new(Code::WeightsDoNotFit, cause, USE_OWN_CHECKPOINT);
-    Ok(call.builder().refuse(finding.at(handle.name)).into())
 }
 
 fn restore_many<'b>(call: &Call<'_, '_, 'b>) -> Result<Outputs<'b>> {

@@ -25,20 +25,15 @@ impl<'g> Library<'g> {
     }
 
     fn position(&self, name: &str) -> Option<usize> {
-        let name_of = |bytes: &Bytes| {
-            FunctionHead::decode(bytes.clone())
-                .unwrap_or_default()
-                .signature
-                .name
-        };
-        let all = || {
-            self.functions
-                .iter()
-                .map(|(bytes, _)| name_of(bytes))
-                .zip(0..)
-                .collect()
-        };
-        self.positions.get_or_init(all).get(name).copied()
+        let positions = self.positions.get_or_init(|| {
+            let mut positions = FxHashMap::default();
+            for (position, &(bytes, _)) in self.functions.iter().enumerate() {
+                let head = FunctionHead::decode(bytes.clone()).unwrap_or_default();
+                positions.insert(head.signature.name, position);
+            }
+            positions
+        });
+        positions.get(name).copied()
     }
 
     fn decoded(&self, position: usize) -> Option<&FunctionDef> {
