@@ -111,6 +111,21 @@ def recurrent(x):
     return [y]
 
 
+def with_a_moving_average(x):
+    hidden, average = dense(x, 3), weights(3)
+    mean = tf.reduce_mean(hidden, 0)
+
+    def update():
+        with tf.name_scope("AssignMovingAvg"):
+            step = average.assign_sub(average - mean)
+        with tf.control_dependencies([step]):
+            return tf.identity(mean)
+
+    logits = dense(hidden - tf.cond(tf.constant(False), update, average.read_value), 2)
+    train(cross_entropy(logits))
+    return [logits]
+
+
 def evaluated_and_not_trained(x):
     logits = dense(x, 3)
     cross_entropy(logits)
@@ -147,6 +162,7 @@ def checkpoint(folder, build):
         built_twice,
         adversarial,
         recurrent,
+        with_a_moving_average,
         evaluated_and_not_trained,
         exported_and_not_frozen,
     ],
@@ -173,6 +189,13 @@ def test_convert_and_inspect_tell_the_same_choice_and_its_runners_up(tmp_path):
     assert convert(tmp_path / "m", tmp_path / "m.onnx", "--outputs", name).messages == ""
 
 
+def test_several_leaves_of_a_graph_with_variables_draw_a_warning(tmp_path):
+    names, _ = checkpoint(tmp_path, lambda x: [dense(x, 2), dense(x, 3)])
+    converted = convert(tmp_path / "m", tmp_path / "m.onnx")
+    assert converted.outputs == names
+    assert "[chosen-outputs]" in converted.messages
+
+
 def test_what_lies_in_a_loop_or_only_feeds_an_assert_is_no_output(tmp_path):
     def step(i, y):
         tf.constant([1, 1], name="dilation_rate")
@@ -186,6 +209,17 @@ def test_what_lies_in_a_loop_or_only_feeds_an_assert_is_no_output(tmp_path):
     converted = convert(tmp_path / "m.pb", tmp_path / "m.onnx")
     assert (converted.outputs, converted.messages) == (["y:0"], "")
     assert_same(converted(BATCH)[0], BATCH * 8)
+
+
+def test_a_value_that_is_switched_twice_lies_in_one_branch(tmp_path):
+    with graph_file(tmp_path / "m.pb"):
+        x, negate = v1.placeholder(tf.float32, [], "x"), v1.placeholder(tf.bool, [], "negate")
+        kept, taken = tf.raw_ops.Switch(data=x, pred=negate)
+        kept, _ = tf.raw_ops.Switch(data=kept, pred=negate)
+        tf.identity(tf.raw_ops.Merge(inputs=[kept, -taken])[0], "y")
+    converted = convert(tmp_path / "m.pb", tmp_path / "m.onnx")
+    assert converted.outputs == ["y:0"]
+    assert [converted(np.float32(2), negate) for negate in (False, True)] == [[2], [-2]]
 
 
 def test_a_result_that_is_only_checked_is_the_output(tmp_path):

@@ -131,7 +131,8 @@ impl<'g> Body<'g> {
         })
     }
 
-    /// A node's op, without the prefix that marks the variant for references. Empty for an argument.
+    /// A node's op, without the prefix that marks the variant for references. Empty for an
+    /// argument.
     pub fn op(&self, node: usize) -> &'g str {
         self.nodes
             .get(node)
@@ -171,6 +172,22 @@ impl<'g> Body<'g> {
     pub fn is_loop_merge(&self, node: usize) -> bool {
         let is_back_edge = |edge: Edge| self.role(edge.node) == Role::NextIteration;
         self.role(node) == Role::Merge && self.inputs[node].edges().any(is_back_edge)
+    }
+
+    /// Whether an edge leads from a Switch into one more side of a branch.
+    pub fn enters_side(&self, edge: Edge) -> bool {
+        let (Some(data), Some(condition)) = (self.input(edge.node, 0), self.input(edge.node, 1))
+        else {
+            return false;
+        };
+        if self.role(edge.node) != Role::Switch || self.role(condition.node) == Role::LoopCond {
+            return false;
+        }
+        // Early releases switch an outer value twice when a side returns it as it is.
+        let is_repeated = self.role(data.node) == Role::Switch
+            && self.input(data.node, 1) == Some(condition)
+            && (data.group, data.index) == (edge.group, edge.index);
+        !is_repeated
     }
 
     /// Whether a node gives a result of a branch or of a loop.

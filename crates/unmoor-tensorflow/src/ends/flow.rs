@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use unmoor_formats::proto::tensorflow::NodeDef;
 
-use crate::body::{Body, Role};
+use crate::body::{Body, Edge, Role};
 
 /// The starts of the names of ops that save, initialise, train, check or log.
 const MACHINERY_OPS: &[&str] = &[
@@ -57,6 +57,10 @@ pub fn mentioned(name: &str, words: &[&'static str]) -> Option<&'static str> {
 
 /// Whether a node belongs to saving, initialising, training, checking or logging.
 fn is_machinery(node: &NodeDef) -> bool {
+    // These are named after the first node that needs their value, and then shared with the rest.
+    if matches!(&*node.op, "Switch" | "RefSwitch" | "Enter" | "RefEnter") {
+        return false;
+    }
     MACHINERY_OPS.iter().any(|start| node.op.starts_with(start))
         || node.op.contains("Summary")
         || scopes(&node.name).any(|scope| MACHINERY_SCOPES.contains(&scope))
@@ -127,6 +131,10 @@ impl<'a, 'g> Flow<'a, 'g> {
         )
     }
 
+    pub fn has_variables(&self) -> bool {
+        self.nodes().any(|node| self.is_variable(node))
+    }
+
     /// Whether a node stands for data from outside.
     pub fn is_placeholder(&self, node: usize) -> bool {
         let op = self.graph.op(node);
@@ -169,8 +177,7 @@ impl<'a, 'g> Flow<'a, 'g> {
         if graph.has(Role::Switch) {
             for node in graph.forward_order() {
                 let edges = graph.inputs[node].edges();
-                let arrivals =
-                    edges.map(|edge| depths[edge.node] + usize::from(self.opens(edge.node)));
+                let arrivals = edges.map(|edge| depths[edge.node] + usize::from(self.opens(edge)));
                 let deepest = arrivals.max().unwrap_or(0);
                 depths[node] = deepest.saturating_sub(usize::from(graph.closes_construct(node)));
             }
@@ -178,15 +185,8 @@ impl<'a, 'g> Flow<'a, 'g> {
         depths.into_iter().map(|depth| depth > 0).collect()
     }
 
-    /// Whether what a node gives lies inside one more branch or loop than the node does.
-    fn opens(&self, node: usize) -> bool {
-        let graph = self.graph;
-        match graph.role(node) {
-            Role::Enter => true,
-            Role::Switch => graph
-                .input(node, 1)
-                .is_some_and(|condition| graph.role(condition.node) != Role::LoopCond),
-            _ => false,
-        }
+    /// Whether an edge leads into one more branch or loop.
+    fn opens(&self, edge: Edge) -> bool {
+        self.graph.role(edge.node) == Role::Enter || self.graph.enters_side(edge)
     }
 }

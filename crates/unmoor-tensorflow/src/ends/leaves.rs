@@ -88,7 +88,7 @@ fn leaves(flow: &Flow, fed: &[End]) -> Vec<usize> {
         let stands_alone = |node: usize| fed.is_empty() && flow.consumers[node].is_empty();
         leaves.retain(|&node| follows_input[node] || stands_alone(node));
     }
-    if flow.nodes().any(|node| flow.is_variable(node)) {
+    if flow.has_variables() {
         drop_leftovers(flow, fed, &mut leaves);
     }
     leaves

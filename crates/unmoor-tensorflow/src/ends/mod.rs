@@ -226,11 +226,13 @@ impl<'a, 'g> Chooser<'a, 'g> {
             "Pass --outputs with those that you need. Likely ones are: {}.",
             certain_names(&ends.outputs)
         );
-        if optimiser(self.graph.nodes).is_some() {
+        let is_several = ends.outputs.iter().filter(|end| !end.is_optional).count() > 1;
+        // Only the leaves of a frozen graph are sure to be what its author meant.
+        if optimiser(self.graph.nodes).is_some() || (is_several && self.flow().has_variables()) {
             ends.warnings
                 .push(Finding::new(Code::ChosenOutputs, cause, &advice));
         }
-        if ends.outputs.iter().filter(|end| !end.is_optional).count() > 1 {
+        if is_several {
             ends.hint = Some(Finding::new(Code::SeveralChoices, cause, advice));
         }
         Ok(())

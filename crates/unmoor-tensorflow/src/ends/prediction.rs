@@ -31,7 +31,7 @@ pub struct Candidate {
 
 /// Whether a graph holds a model's training or evaluation beside the model.
 pub fn is_training_graph(flow: &Flow) -> bool {
-    if !flow.nodes().any(|node| flow.is_variable(node)) {
+    if !flow.has_variables() {
         return false;
     }
     let is_loss = |node: usize| {

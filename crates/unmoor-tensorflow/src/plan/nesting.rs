@@ -94,11 +94,8 @@ impl<'a, 'g> Nesting<'a, 'g> {
                 let name = frame.and_then(|name| name.s.as_deref());
                 Some(Enclosure::Frame(name.unwrap_or_default()))
             }
-            Role::Switch => {
+            Role::Switch if body.enters_side(edge) => {
                 let condition = body.input(edge.node, 1)?;
-                if body.role(condition.node) == Role::LoopCond {
-                    return None;
-                }
                 let condition =
                     body.behind(condition, &[Role::Identity, Role::Switch, Role::Enter]);
                 let is_true = edge.index == 1 || edge.group == Some("output_true");
