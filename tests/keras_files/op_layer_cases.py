@@ -155,6 +155,18 @@ def tf_linalg(x, y):
     ]
 
 
+@case("keras2", x=floats(2, 3, 3), p=pixels(2, 3, 4), n=ints(12, 2))
+def tf_special_and_solving(x, p, n):
+    m, la = tf.math, tf.linalg
+    square = tf.matmul(x, x, transpose_b=True) + 2 * np.eye(3)
+    return [
+        *each(m, "erfinv erfcinv ndtri lgamma lbeta digamma cumulative_logsumexp", p),
+        *each(m, "bessel_i0 bessel_i0e bessel_i1 bessel_i1e", x), tf.unravel_index(n, [3, 4]),
+        *each(la, "cholesky logdet", square), *TFOpLambda(la.slogdet)(square),
+        *each(la, "solve triangular_solve cholesky_solve", square, p),
+    ]
+
+
 @case("keras2", x=floats(2, 3, 4), p=pixels(2, 3, 4), n=ints(4, 2, 3))
 def tf_nn(x, p, n):
     nn, q = tf.nn, tf.quantization
@@ -355,6 +367,16 @@ def ops_linalg(x, y):
         ops.triu(y, 2), ops.diag(y[0, 0], 1), ops.diag(y[0], -1), ops.diagonal(y, 1, 2, 1),
         ops.trace(y, 0, 1, 2), *ops.fft((y, -y)), *ops.fft2((y, y * y)), *ops.ifft2((y, y * y)),
         *ops.rfft(y, 6), ops.irfft((y, y * y)), ops.extract_sequences(y, 3, 2),
+    ]
+
+
+@case("keras3", x=floats(2, 3, 3), p=pixels(2, 3, 4))
+def ops_special_and_solving(x, p):
+    square = x @ ops.swapaxes(x, 1, 2) + 2 * ops.eye(3)
+    return [
+        ops.erfinv(p), ops.i0(x), ops.angle(x), ops.cholesky(square), ops.cholesky(square, True),
+        ops.solve(square[0], p[0]), ops.solve(square[0], p[0, :, 0]),
+        ops.solve_triangular(square[0], p[0]), ops.slice_update(p, [0, 1, 1], x[:1, :2]),
     ]
 
 

@@ -14,7 +14,9 @@ from tensorflow.python.framework import c_api_util
 TABLE = Path(__file__).resolve().parents[2] / "crates/unmoor-ops/src/python/ops.txt"
 HEADING = "# Op(inputs; attributes), printed by tests/ops/op_signatures.py. See signature.rs."
 # TensorFlow calls these stateful, but they keep nothing that a model could read back.
-STATEFUL_IN_NAME_ONLY = re.compile(r"Random|Multinomial|TruncatedNormal|Print|CheckNumerics|CudnnRNN")
+STATEFUL_IN_NAME_ONLY = re.compile(
+    r"Random|Multinomial|TruncatedNormal|Print|Assert$|CheckNumerics|DeepCopy|GuaranteeConst|CudnnRNN"
+)
 NOT_FOR_INFERENCE = re.compile(r"TPU|Quantized|Summary|Collective|BoostedTrees|Sdca|XlaSparse|Debug")
 
 

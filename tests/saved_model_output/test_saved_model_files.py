@@ -182,8 +182,8 @@ def test_a_refusal_names_the_op_and_keeps_the_old_model(source, tmp_path):
 
 
 def test_a_custom_op_is_refused(tmp_path):
-    path, options = graph_of(tf.math.digamma, tmp_path, x=tf.TensorSpec([2]))
-    assert "custom-op" in refusal(path, tmp_path / "out", *SAVED_MODEL, *options, "--custom-ops", "Digamma")
+    path, options = graph_of(tf.math.special.dawsn, tmp_path, x=tf.TensorSpec([2]))
+    assert "custom-op" in refusal(path, tmp_path / "out", *SAVED_MODEL, *options, "--custom-ops", "Dawsn")
 
 
 def run_frozen(path, feed, outputs):

@@ -102,11 +102,11 @@ def test_wrong_exports_of_an_agent(tmp_path):
 def test_all_unsupported_ops_are_listed_but_only_those_that_are_needed(tmp_path):
     with graph_file(model := tmp_path / "m.pb"):
         x = v1.placeholder(tf.float32, [2], "x")
-        tf.math.bessel_i0e(tf.math.digamma(x, "first") + 1, "second")
+        tf.math.special.spence(tf.raw_ops.Dawsn(x=x, name="first") + 1, "second")
         tf.numpy_function(abs, [x], x.dtype, name="python")
         tf.negative(x, "fine")
     message = refusal(model, tmp_path / "m.onnx")
-    assert all(part in message for part in ("first (Digamma)", "BesselI0e", "[custom-code]", "fine:0"))
+    assert all(part in message for part in ("first (Dawsn)", "Spence", "[custom-code]", "fine:0"))
     assert inspect(model)["converts"] is False
     assert convert(model, tmp_path / "m.onnx", "--outputs", "fine").outputs == ["fine:0"]
     assert "Did you mean 'fine'" in refusal(model, tmp_path / "m.onnx", "--outputs", "Fien")
@@ -114,9 +114,12 @@ def test_all_unsupported_ops_are_listed_but_only_those_that_are_needed(tmp_path)
 
 def test_an_unsupported_op_is_named_from_inside_a_loop(tmp_path):
     def function(x):
-        return tf.while_loop(lambda i, _: i < 3, lambda i, y: (i + 1, tf.math.digamma(y) + x), (0, x))[1] * 2
+        return (
+            tf.while_loop(lambda i, _: i < 3, lambda i, y: (i + 1, tf.math.special.dawsn(y) + x), (0, x))[1]
+            * 2
+        )
 
-    assert "Digamma" in refusal(save(tmp_path / "model", function, spec("x", 2)), tmp_path / "m.onnx")
+    assert "Dawsn" in refusal(save(tmp_path / "model", function, spec("x", 2)), tmp_path / "m.onnx")
 
 
 def test_an_attribute_that_is_not_understood_is_no_guess(tmp_path):

@@ -29,7 +29,7 @@ def test_a_training_graph_needs_no_names(tmp_path):
 def test_inputs_cut_anywhere_and_take_shapes(tmp_path):
     with graph_file(model := tmp_path / "m.pb"):
         x = v1.placeholder(tf.float32, [None, None, 3], "x")
-        middle = tf.identity(tf.math.digamma(x), "middle")
+        middle = tf.identity(tf.math.special.dawsn(x), "middle")
         tf.add(middle, v1.placeholder(tf.float32, [3], "other"), "y")
     report = inspect(model, "--inputs", "middle[1, -1, 3],other:0")
     assert shapes(report["inputs"]) == {"middle:0": [1, "middle_dim1", 3], "other:0": [3]}

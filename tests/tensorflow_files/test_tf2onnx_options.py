@@ -107,17 +107,17 @@ def test_a_concrete_function_in_place_of_a_signature(tmp_path):
 @pytest.mark.parametrize(
     ("options", "domain", "version"),
     [
-        (["--custom-ops", "Digamma"], "ai.onnx.converters.tensorflow", 1),
+        (["--custom-ops", "Dawsn"], "ai.onnx.converters.tensorflow", 1),
         (["--continue_on_error"], "ai.onnx.converters.tensorflow", 1),
-        (["--custom-ops", "Digamma:my.ops", "--extra_opset", "my.ops:3"], "my.ops", 3),
+        (["--custom-ops", "Dawsn:my.ops", "--extra_opset", "my.ops:3"], "my.ops", 3),
     ],
 )
 def test_an_unknown_op_can_be_kept(options, domain, version, tmp_path):
-    model = save(tmp_path / "model", lambda x: -tf.math.digamma(x), spec("x", 2))
+    model = save(tmp_path / "model", lambda x: -tf.math.special.dawsn(x), spec("x", 2))
     result = unmoor("convert", model, "-o", tmp_path / "m.onnx", *options)
     assert result.returncode == 0 and "[custom-op]" in result.stderr
     proto = onnx.load(tmp_path / "m.onnx")
-    assert [(node.domain, node.op_type) for node in proto.graph.node] == [(domain, "Digamma"), ("", "Neg")]
+    assert [(node.domain, node.op_type) for node in proto.graph.node] == [(domain, "Dawsn"), ("", "Neg")]
     assert {entry.domain: entry.version for entry in proto.opset_import}[domain] == version
 
 

@@ -135,12 +135,13 @@ def test_the_bytecode_of_a_lambda_never_runs(k, form, tmp_path, capsys):
 
 
 def test_a_function_of_tensorflow_that_keras_lacks_can_be_supplied(tmp_path):
-    model = functional(tf_keras, lambda x: tf.math.lgamma(x), X)
+    model = functional(tf_keras, lambda x: tf.math.special.dawsn(x), X)
     path, name = save(model, tmp_path, "h5"), model.layers[1].name
-    with pytest.raises(unmoor.Error, match=r"unsupported-layer.*math.lgamma.*custom_objects"):
+    with pytest.raises(unmoor.Error, match=r"unsupported-layer.*math.special.dawsn.*custom_objects"):
         unmoor.load_model(path)
     assert_close(
-        outputs_of(unmoor.load_model(path, {name: lambda x: tf.math.lgamma(x)}), X), outputs_of(model, X)
+        outputs_of(unmoor.load_model(path, {name: lambda x: tf.math.special.dawsn(x)}), X),
+        outputs_of(model, X),
     )
 
 

@@ -96,6 +96,9 @@ fn apply<'b>(c: &Call<'_, 'b>) -> Result<Vec<Flow<'b>>> {
     let rounded = widen_types(&mut invocation);
     let outputs = invocation.evaluate(c.b, (c.version.0, c.version.1));
     let outputs = outputs.map_err(|fault| of_layer(c, fault))?;
+    if outputs.is_empty() {
+        return Err(c.unsupported("it gives no tensor"));
+    }
     let mut flows: Vec<Flow> = Vec::new();
     for data in outputs {
         flows.push(complex.value(c.b, data).into());

@@ -182,7 +182,10 @@ fn constant_type<'b>(f: &Arguments<'b>, input: Input, item: usize, value: &Argum
     if let Some(fixed) = type_named(input.dtype).and_then(part_type) {
         return fixed;
     }
-    let is_peer = |parameter: &Parameter| matches!(parameter.role, Role::Input(other) if other.dtype == input.dtype);
+    let is_peer = |parameter: &Parameter| match parameter.role {
+        Role::Input(other) => other.dtype == input.dtype,
+        _ => false,
+    };
     let peers = if input.count == Count::Types {
         vec![value]
     } else {

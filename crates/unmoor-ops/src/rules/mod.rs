@@ -9,11 +9,13 @@ mod cudnn;
 mod detection;
 mod diagonals;
 mod elementwise;
+mod gradients;
 mod identity;
 mod indexing;
 pub mod lists;
 mod matrices;
 mod normalisation;
+mod positions;
 mod ragged;
 mod random;
 mod recurrent;
@@ -23,9 +25,14 @@ mod segments;
 mod shapes;
 mod signal;
 mod slicing;
+mod solving;
 mod space_to_batch;
 mod sparse;
+mod special;
 mod strings;
+mod variants;
+mod warping;
+mod xla;
 
 use std::sync::LazyLock;
 
@@ -46,20 +53,27 @@ const FAMILIES: &[(&str, Table)] = &[
     ("Inputs and constants", identity::RULES),
     ("Lists", lists::RULES),
     ("Element by element", elementwise::RULES),
+    ("Special functions", special::RULES),
     ("Reductions and searches", reductions::RULES),
     ("Reductions and searches", counting::RULES),
     ("Shapes", shapes::RULES),
     ("Slices and padding", slicing::RULES),
+    ("Slices and padding", variants::OF_SLICING),
     ("Gathers, scatters and segments", indexing::RULES),
     ("Gathers, scatters and segments", segments::RULES),
+    ("Gathers, scatters and segments", positions::RULES),
     ("Matrices", matrices::RULES),
     ("Matrices", diagonals::RULES),
+    ("Matrices", solving::RULES),
+    ("Matrices", variants::OF_MATRICES),
     ("Convolution and pooling", convolution::RULES),
     ("Convolution and pooling", space_to_batch::RULES),
+    ("Convolution and pooling", variants::OF_CONVOLUTION),
     ("Normalisation and quantisation", normalisation::RULES),
     ("Recurrence", recurrent::RULES),
     ("Recurrence", cudnn::RULES),
     ("Resizing", resize::RULES),
+    ("Resizing", warping::RULES),
     ("Colour", colour::RULES),
     ("Detection", detection::RULES),
     ("Detection", ctc::RULES),
@@ -69,6 +83,8 @@ const FAMILIES: &[(&str, Table)] = &[
     ("Ragged tensors", ragged::RULES),
     ("Strings", strings::RULES),
     ("Random numbers", random::RULES),
+    ("Gradients", gradients::RULES),
+    ("XLA", xla::RULES),
 ];
 
 static BY_NAME: LazyLock<FxHashMap<&str, Rule>> = LazyLock::new(|| {

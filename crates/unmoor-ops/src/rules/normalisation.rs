@@ -110,7 +110,8 @@ fn batch_norm<'b>(call: &Call<'_, 'b>) -> Result<Outputs<'b>> {
             Err(finding) => call.builder().refuse(finding),
         }
     };
-    let [y, mean, variance] = if call.flag("is_training", true) {
+    let is_training = call.flag("is_training", true);
+    let [y, mean, variance] = if is_training {
         let [y, mean, variance] = norm.by_batch();
         [y, moving_average(3, mean), moving_average(4, variance)]
     } else {
@@ -118,11 +119,18 @@ fn batch_norm<'b>(call: &Call<'_, 'b>) -> Result<Outputs<'b>> {
         let variance = call.input(4)?;
         [norm.by_statistics(mean, variance), mean, variance]
     };
-    Ok(Outputs::named(&[
+    let mut outputs = vec![
         ("y", y.cast(input.dtype())),
         ("batch_mean", mean),
         ("batch_variance", variance),
-    ]))
+    ];
+    if !is_training {
+        // The gradient takes these as inputs, though it has no use for the last.
+        outputs.push(("reserve_space_1", mean));
+        outputs.push(("reserve_space_2", variance));
+        outputs.push(("reserve_space_3", call.builder().scalar(mean.dtype(), 0.0)));
+    }
+    Ok(Outputs::named(&outputs))
 }
 
 fn global_batch_norm<'b>(call: &Call<'_, 'b>) -> Result<Expr<'b>> {

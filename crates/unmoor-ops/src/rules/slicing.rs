@@ -28,7 +28,7 @@ pub const RULES: Table = &[
 ];
 
 /// The attributes of StridedSlice, each with one bit for each subscript.
-const MASKS: [&str; 5] = [
+pub(super) const MASKS: [&str; 5] = [
     "begin_mask",
     "end_mask",
     "ellipsis_mask",
