@@ -73,6 +73,10 @@ declare_options!(
         #[refused(Graph, Agent)]
         pub weights: Option<PathBuf>,
 
+        /// The Keras that wrote the model, where its file does not tell.
+        #[flag(Part, "--keras-version", placeholder = "VERSION")]
+        pub keras_version: Option<String>,
+
         /// For a pickle with several models, the one to take.
         #[flag(Part, "--select", placeholder = "NAME")]
         pub select: Option<String>,

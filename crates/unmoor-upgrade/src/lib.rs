@@ -103,6 +103,8 @@ pub fn upgrade(
     shape_inputs(&mut model, request);
     if !version.is_keras_3() {
         masks::keep(&upgrader, &mut model).map_err(here)?;
+    }
+    if version.keeps_recorded_mode() {
         modes::keep(&mut upgrader, &mut model);
     }
     let old_outputs = training::output_names(&model);

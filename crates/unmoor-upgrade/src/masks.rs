@@ -178,7 +178,8 @@ impl Tracer<'_> {
             Mask::OfSequence if layer.has_flag_within("return_sequences") => first(inputs),
             Mask::OfSequence | Mask::Drops | Mask::Consumes => None,
             // `through` has dealt with these, where they give a mask.
-            Mask::Makes | Mask::MasksZeros | Mask::OfInnerLayers | Mask::OfSteps => None,
+            Mask::Makes | Mask::MasksZeros => None,
+            Mask::OfInnerLayers | Mask::OfWrapped | Mask::OfSteps => None,
         }
     }
 
@@ -197,6 +198,11 @@ impl Tracer<'_> {
             && let [wrapped, ..] = &mut layer.inner[..]
         {
             return Ok(vec![self.through_steps(wrapped, first(inputs), new)?]);
+        }
+        if layer.mask_rule() == Some(Mask::OfWrapped)
+            && let [wrapped, ..] = &mut layer.inner[..]
+        {
+            return self.through(wrapped, inputs);
         }
         if self.makes_mask(layer) {
             return Ok(vec![new]);

@@ -44,9 +44,12 @@ impl Placer<'_> {
                 "Give its class to unmoor.load_model in custom_objects, and save the result.";
             return Err(Finding::new(Code::CustomCode, cause, advice));
         }
-        let group = if self.is_live { "@" } else { "vars" };
-        for (at, (_, array)) in list.iter().enumerate() {
-            let path = format!("{prefix}{group}/{at}");
+        for (at, (name, array)) in list.iter().enumerate() {
+            let path = if self.is_live {
+                format!("{prefix}@/{at} {}", name.replace('/', " "))
+            } else {
+                format!("{prefix}vars/{at}")
+            };
             self.arrays.push((path, array.clone()));
         }
         Ok(())
@@ -104,7 +107,8 @@ impl Placer<'_> {
 }
 
 /// The weights under the paths at which Keras looks for them. For the Python package, `@NAME` is a
-/// layer by its name, and `@/N` is a weight by its position among all that a layer holds.
+/// layer by its name, and `@/N SCOPE NAME` is one of all the weights that a layer holds, with its
+/// position and the steps of its stored name.
 pub fn place_arrays(
     upgrader: &Upgrader,
     model: &Layer,

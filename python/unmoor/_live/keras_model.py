@@ -101,10 +101,22 @@ def _check_needs_no_trace(model: KerasModel) -> None:
         )
 
 
+def _save_output_padding(layer: Any, stack: ExitStack) -> None:
+    """Before 3.15, Keras 3 leaves this option out of a config. It is put in until the stack closes."""
+    padding = getattr(layer, "output_padding", None)
+    if padding is None or not is_built_in(layer) or "output_padding" in layer.get_config():
+        return
+    config = {**layer.get_config(), "output_padding": padding}
+    vars(layer)["get_config"] = config.copy
+    stack.callback(vars(layer).pop, "get_config")
+
+
 def _save_as_keras_does(model: KerasModel, path: Path) -> Path:
     # Keras 2 wrote HDF5 all along, and its zip only in its last versions.
     file = path.with_suffix(".keras" if is_keras_3(model) else ".h5")
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), ExitStack() as stack:
+        for layer in layers_of(model):
+            _save_output_padding(layer, stack)
         warnings.filterwarnings("ignore", "You are saving your model as an HDF5")
         model.save(str(file))
     return file

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import io
 import json
+import re
 import zipfile
 from collections.abc import Mapping
 from os import PathLike
@@ -16,7 +17,7 @@ import numpy as np
 
 from .. import _core
 from .._extras import require
-from .._findings import Error, Finding, error, warn_of
+from .._findings import Error, Finding, error, warn, warn_of
 
 __all__ = ["load_bytes", "load_model"]
 
@@ -27,14 +28,15 @@ def load_model(
     *,
     weights: str | PathLike[str] | None = None,
     select: str | None = None,
+    keras_version: str | None = None,
 ) -> Any:
     """Gives a live Keras 3 model for a Keras file of any age, a pickle, or a SavedModel of Keras 2.
 
     No code from the file runs. `custom_objects` holds your own classes and functions under their names, and
     the function of a Lambda under the layer's name. `weights` goes with an architecture in JSON, and `select`
-    picks among the models of a pickle.
+    picks among the models of a pickle. `keras_version` says which Keras wrote a file that does not tell.
     """
-    options = {"weights": weights, "select": select}
+    options = {"weights": weights, "select": select, "keras_version": keras_version}
     return _load(
         path, None, custom_objects, {key: value for key, value in options.items() if value is not None}
     )
@@ -62,6 +64,7 @@ def _load(
     warn_of(Finding(**fields) for fields in json.loads(parts["warnings"]))
     try:
         if parts["members"]:
+            _warn_if_newer(path, json.loads(parts["members"]["metadata.json"]), keras.__version__)
             return _load_archive(parts["members"], supply)
         return _build(parts, supply)
     except (Error, Warning, MemoryError):
@@ -73,6 +76,18 @@ def _load(
         cause = f"Keras {keras.__version__} cannot build the model: {' '.join(str(root).split())[:600]}"
         advice = "Check that your custom objects are written for Keras 3, and that Keras is up to date."
         raise error("unsupported-layer", path, cause, advice) from failure
+
+
+def _release(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"[0-9]+", version)[:2]]
+
+
+def _warn_if_newer(path: str | PathLike[str], metadata: dict[str, str], installed: str) -> None:
+    written = metadata["keras_version"]
+    # unmoor's own files name the Keras that they are tested with.
+    if "unmoor_version" not in metadata and _release(written) > _release(installed):
+        cause = f"Keras {written} wrote this model, and Keras {installed} may compute something else"
+        warn("newer-keras", str(path), cause, "Run `pip install --upgrade keras`.")
 
 
 def _load_archive(members: dict[str, bytes], supply: Any) -> Any:

@@ -98,6 +98,16 @@ class _Recurrent:
         return super().call(sequences, initial_state=initial_state, mask=mask, training=training)  # type: ignore[misc]
 
 
+class _BatchNormalization:
+    """Before TensorFlow 2, it normalised by the batch under `training=True` even when frozen."""
+
+    def call(self: Any, inputs: Any, training: Any = None, mask: Any = None) -> Any:
+        if self.trainable or not self.keras_2.get("trains_when_frozen"):
+            return super().call(inputs, training=training, mask=mask)  # type: ignore[misc]
+        mean, variance = self._moments(inputs, mask)
+        return ops.batch_normalization(inputs, mean, variance, self.axis, self.beta, self.gamma, self.epsilon)
+
+
 class _UpSampling2D:
     """Bilinear, with TensorFlow 1's sampling."""
 
@@ -142,18 +152,20 @@ def _define(name: str, *behaviours: type) -> None:
     globals()[name] = keras.saving.register_keras_serializable("unmoor")(type(name, (parent,), members))
 
 
-_BEHAVIOURS: dict[str, list[type]] = {
-    "Add Average Concatenate Maximum Minimum Multiply Subtract": [_Merge],
-    "Identity Normalization Rescaling": [_DropsMask],
-    "Masking": [_Masking],
-    "MultiHeadAttention": [_MultiHeadAttention],
-    "RandomCrop": [_RandomCrop],
-    "Softmax": [_Softmax],
-    "UpSampling2D": [_UpSampling2D],
-    "AlphaDropout BatchNormalization Dropout GaussianDropout GaussianNoise": [],
-    "Bidirectional ConvLSTM1D ConvLSTM2D ConvLSTM3D GRU LSTM RNN SimpleRNN": [_Recurrent],
-    "SpatialDropout1D SpatialDropout2D SpatialDropout3D": [],
+_BEHAVIOURS: dict[tuple[str, ...], list[type]] = {
+    ("Add", "Average", "Concatenate", "Maximum", "Minimum", "Multiply", "Subtract"): [_Merge],
+    ("Identity", "Normalization", "Rescaling"): [_DropsMask],
+    ("BatchNormalization",): [_BatchNormalization],
+    ("Masking",): [_Masking],
+    ("MultiHeadAttention",): [_MultiHeadAttention],
+    ("RandomCrop",): [_RandomCrop],
+    ("Softmax",): [_Softmax],
+    ("UpSampling2D",): [_UpSampling2D],
+    ("Bidirectional", "GRU", "LSTM", "RNN", "SimpleRNN"): [_Recurrent],
+    ("ConvLSTM1D", "ConvLSTM2D", "ConvLSTM3D"): [_Recurrent],
+    ("AlphaDropout", "Dropout", "GaussianDropout", "GaussianNoise"): [],
+    ("SpatialDropout1D", "SpatialDropout2D", "SpatialDropout3D"): [],
 }
 for _names, _behaviours in _BEHAVIOURS.items():
-    for _name in _names.split():
+    for _name in _names:
         _define(_name, *_behaviours)

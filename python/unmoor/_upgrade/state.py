@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
@@ -71,12 +72,48 @@ def restore_weights(model: Any, arrays: dict[str, NDArray[Any]]) -> None:
             if kind == "vars":
                 layer.load_own_variables(store)
             else:
-                _assign(layer.trainable_weights + layer.non_trainable_weights, list(store.values()))
+                _assign(_in_stored_order(layer, list(store)), list(store.values()))
         except ValueError as failure:
             raise _misfit(path, str(failure).splitlines()[0].rstrip(". ")) from failure
-        count += sum(key.isdigit() for key in store)
+        count += sum(key[0].isdigit() for key in store)
     if count != len(model.weights):
         raise _misfit(model.name, f"it has {len(model.weights)} weights, and the file has {count}")
+
+
+def _stem_and_number(step: str) -> tuple[str, int]:
+    """`dense_7` as `dense` and 7. Keras numbers layers as they are made, so only the order recurs."""
+    match = re.fullmatch(r"(.*)_([0-9]+)", step)
+    return (match[1].lower(), int(match[2])) if match else (step.lower(), 0)
+
+
+def _sorted_by_name(names: list[list[str]], depth: int) -> tuple[list[int], list[list[str]]] | None:
+    """The positions of names in the order of their last steps, and those steps without numbers.
+
+    None if the last steps do not tell all names apart.
+    """
+    keys = []
+    for name in names:
+        steps = [_stem_and_number(step) for step in name[-depth:]]
+        keys.append(([stem for stem, _ in steps], [number for _, number in steps]))
+    if len({repr(key) for key in keys}) < len(keys):
+        return None
+    order = sorted(range(len(keys)), key=keys.__getitem__)
+    return order, [keys[at][0] for at in order]
+
+
+def _in_stored_order(layer: Any, keys: list[str]) -> list[Any]:
+    """A layer's weights in the order of the file's arrays, which depends on what was frozen then.
+
+    They are matched by name, or by position if the layer names its weights otherwise than it did.
+    """
+    weights: list[Any] = layer.trainable_weights + layer.non_trainable_weights
+    stored = [key.removesuffix(":0").split(" ")[1:] for key in keys]
+    own = [weight.path.split("/") for weight in weights]
+    for depth in range(1, max(map(len, stored)) + 1):
+        theirs, ours = _sorted_by_name(stored, depth), _sorted_by_name(own, depth)
+        if theirs and ours and theirs[1] == ours[1]:
+            return [weights[at] for _, at in sorted(zip(theirs[0], ours[0]))]
+    return weights
 
 
 def _assign(variables: list[Any], arrays: list[NDArray[Any]]) -> None:

@@ -23,22 +23,31 @@ def _makes_mask(given: Any) -> bool:
     return getattr(given, "compute_mask", default) is not default
 
 
-def _entries(config: Any, place: str) -> Iterator[tuple[dict[str, Any], str]]:
-    """Each serialised object inside a config, with the layer that it belongs to."""
-    if isinstance(config, dict):
-        if isinstance(config.get("class_name"), str) and "config" in config:
-            if isinstance(config["config"], dict) and "name" in config["config"]:
-                place = f"{config['config']['name']} ({config['class_name']})"
-            yield config, place
-        config = list(config.values())
+def _entries(config: Any, key: str, place: str) -> Iterator[tuple[dict[str, Any], str, str]]:
+    """Each serialised object inside a config, with the option and the layer that hold it."""
     if isinstance(config, list):
         for item in config:
             if isinstance(item, (dict, list)):
-                yield from _entries(item, place)
+                yield from _entries(item, key, place)
+    elif isinstance(config, dict):
+        if isinstance(config.get("class_name"), str) and "config" in config:
+            if isinstance(config["config"], dict) and "name" in config["config"]:
+                place = f"{config['config']['name']} ({config['class_name']})"
+            yield config, key, place
+        for inner_key, value in config.items():
+            yield from _entries(value, inner_key, place)
 
 
-def _wanted(entry: dict[str, Any]) -> str | None:
-    """The name of what an entry needs, unless Keras has it."""
+def _is_own_activation(entry: dict[str, Any]) -> bool:
+    """Keras gives its own activations as bare names. TensorFlow's softmaxes end in `_v2`."""
+    is_function = entry["class_name"] == "function" and entry.get("module") == "builtins"
+    return is_function and not str(entry["config"]).endswith("_v2")
+
+
+def _wanted(entry: dict[str, Any], key: str) -> str | None:
+    """The name of what an entry needs, unless Keras has it. `key` is the option that holds it."""
+    if key.endswith("activation") and _is_own_activation(entry):
+        return str(entry["config"])
     module = str(entry.get("module", "keras"))
     if entry["class_name"] == "function":
         name = str(entry["config"])
@@ -92,10 +101,10 @@ class Supply:
     def _missing(self, config: Any, place: str) -> list[tuple[str, str]]:
         """The names in a config that nothing supplies, each with its place."""
         missing = []
-        for entry, where in _entries(config, place):
+        for entry, option, where in _entries(config, "", place):
             if entry["class_name"] == "Lambda" and isinstance(entry["config"], dict):
                 _forget_bytecode(entry["config"], self.given)
-            name = _wanted(entry)
+            name = _wanted(entry, option)
             if name is not None and not self._find(name):
                 missing.append((name, where))
             elif name is not None and "inbound_nodes" in entry and "name" not in entry["config"]:

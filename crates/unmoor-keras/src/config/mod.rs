@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 
 pub use names::{Numbering, dtype_named, same_path, short_name, snake_case};
-pub use network::{Argument, CallId, Network, Node, Reference};
+pub use network::{Argument, CallId, Network, Node, Reference, Shape};
 pub use schedule::Schedule;
 use serde_json::{Map, Value};
 use unmoor_graph::Tensor;
@@ -178,6 +178,12 @@ impl Layer {
     pub fn is_quantised(&self) -> bool {
         self.option("dtype")
             .is_some_and(|dtype| dtype["config"].get("mode").is_some())
+    }
+
+    /// Whether it is a model that calls one of its own layers with `training=True`.
+    pub fn calls_in_training(&self) -> bool {
+        let layers = self.network.iter().flat_map(|network| &network.nodes);
+        layers.flatten().any(|call| call.training() == Some(true))
     }
 
     /// One of its own weights, if it was found.

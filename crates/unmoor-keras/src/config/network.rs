@@ -7,6 +7,9 @@ use serde_json::Value;
 /// A layer's position in its model, and one of its calls.
 pub type CallId = (usize, usize);
 
+/// The sizes of a tensor, where they are fixed.
+pub type Shape = Vec<Option<i64>>;
+
 /// One output of one call of a layer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Reference {
@@ -155,6 +158,8 @@ pub struct Network {
     pub input_nesting: Value,
     /// The same for `output_layers`.
     pub output_nesting: Value,
+    /// The shapes that Keras 3 records for the tensors that feed a layer.
+    pub shapes: HashMap<Reference, Shape>,
     /// For a layer that is called with a dict of tensors, by its name, the sorted keys.
     pub keys: HashMap<String, Vec<String>>,
 }

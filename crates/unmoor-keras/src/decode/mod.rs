@@ -1,6 +1,8 @@
 //! Turns an architecture of any generation into the description of its layers.
 
 mod keras_1;
+pub(crate) mod release;
+mod shapes;
 mod shared;
 mod wiring;
 
@@ -11,7 +13,7 @@ use unmoor_model::{Code, Finding};
 
 use crate::Result;
 use crate::config::{Layer, Provider, function_name, op_layers};
-use crate::layers::{self, BIDIRECTIONAL, FUNCTIONAL, Holds, SEQUENTIAL};
+use crate::layers::{self, BIDIRECTIONAL, FUNCTIONAL, Holds, Keras3, SEQUENTIAL};
 use crate::version::Version;
 
 /// The options that hold layers or their wiring.
@@ -31,15 +33,6 @@ fn malformed(cause: impl Display) -> Finding {
     Finding::new(Code::DamagedFile, cause, advice)
 }
 
-/// The version behind an architecture that states none: Keras 3's `to_json` does not.
-pub(crate) fn likely_version(architecture: &Value) -> Version {
-    if architecture["module"].is_string() {
-        Version(3, 15)
-    } else {
-        Version(2, 0)
-    }
-}
-
 /// Describes a whole model from its `{"class_name": …, "config": …}`.
 pub fn model(architecture: &Value, version: Version) -> Result<Layer> {
     let mut model = layer(architecture, version)?;
@@ -48,13 +41,16 @@ pub fn model(architecture: &Value, version: Version) -> Result<Layer> {
 }
 
 /// Whether the class is someone else's, as far as the file tells.
-fn is_custom(json: &Value, class: &str, options: &Map<String, Value>) -> bool {
+fn is_custom(json: &Value, class: &str, options: &Map<String, Value>, version: Version) -> bool {
     let module = json["module"].as_str().unwrap_or("keras");
     let package = module.split('.').next();
     if !matches!(package, Some("keras" | "tf_keras" | "tensorflow")) {
         return true;
     }
     let entry = layers::entry_named(class);
+    if !version.is_keras_3() && entry.is_some_and(|entry| entry.keras_3 == Keras3::New) {
+        return true;
+    }
     // Keras registers a few classes of its own, as a user would.
     if entry.is_some_and(|entry| entry.is_registered()) {
         return false;
@@ -75,7 +71,7 @@ fn is_keras_op(json: &Value, class: &str, options: &Map<String, Value>) -> bool 
         && op_layers::is_keras_op(class)
 }
 
-fn provider(json: &Value, class: &str, options: &Map<String, Value>) -> Provider {
+fn provider(json: &Value, class: &str, options: &Map<String, Value>, version: Version) -> Provider {
     let is_tensorflow = matches!(
         class,
         "TFOpLambda"
@@ -84,7 +80,7 @@ fn provider(json: &Value, class: &str, options: &Map<String, Value>) -> Provider
             | "InstanceMethod"
             | "InstanceProperty"
     );
-    if is_custom(json, class, options) {
+    if is_custom(json, class, options, version) {
         Provider::User
     } else if is_tensorflow {
         Provider::TensorFlow
@@ -108,7 +104,7 @@ fn layer(json: &Value, version: Version) -> Result<Layer> {
         }
     }
     let name = json["name"].as_str().or(config["name"].as_str());
-    let provider = provider(json, class, &options);
+    let provider = provider(json, class, &options, version);
     let mut layer = Layer {
         names_module: json["module"].is_string(),
         shared_id: json["shared_object_id"].as_u64(),
@@ -184,6 +180,9 @@ fn add_inner(outer: &mut Layer, json: &Value, version: Version) -> Result<()> {
         }
         Holds::Directions => complete_directions(outer),
         Holds::Wrapped | Holds::Cell | Holds::Cells => {}
+    }
+    if version.is_keras_3() {
+        shapes::record(outer, config);
     }
     Ok(())
 }

@@ -41,6 +41,7 @@ pub fn sequential(layers: &mut Vec<Layer>, built_for: Option<&Value>) -> Network
         outputs: vec![Reference::first_of(last)],
         input_nesting: Value::Null,
         output_nesting: Value::Null,
+        shapes: HashMap::new(),
         keys: HashMap::new(),
     }
 }
@@ -213,6 +214,7 @@ pub fn functional(config: &Value, layers: &[Layer]) -> Result<Network> {
         outputs: reader.ends(config, "output_layers")?,
         input_nesting: config["input_layers"].clone(),
         output_nesting: config["output_layers"].clone(),
+        shapes: HashMap::new(),
         keys,
     };
     renumber_calls(&mut network, layers, is_keras_3);

@@ -2,6 +2,7 @@
 
 mod inputs;
 mod outputs;
+mod shapes;
 mod walk;
 
 use itertools::Itertools;

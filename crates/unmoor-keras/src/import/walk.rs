@@ -7,6 +7,7 @@ use itertools::Itertools;
 use unmoor_graph::DType;
 use unmoor_model::{Builder, Code, Finding};
 
+use super::shapes;
 use crate::Result;
 use crate::config::{CallId, Layer, Network, Node, Reference, Schedule, dtype_named};
 use crate::layers::{self, Call, Context, Flow, PIPELINE, SEQUENTIAL, Walker};
@@ -37,6 +38,7 @@ impl<'b> Importer<'b> {
             states: RefCell::default(),
             unmasked: RefCell::default(),
             complex: layers::ComplexTensors::default(),
+            latest_mode: false.into(),
         };
         Self {
             context,
@@ -110,9 +112,13 @@ impl<'b> Importer<'b> {
             .rev()
             .map(Reference::call)
             .collect_vec();
-        // Which layers still see a mask then depends on the order in which they run.
-        let unmasks = |layer: &Layer| layers::takes_masks_away(layer, self.context.version);
-        if model.descendants().into_iter().any(unmasks) {
+        // Which layers still see a mask, and which train, can depend on the order in which they run.
+        let version = self.context.version;
+        let affects_later = |layer: &Layer| {
+            layers::takes_masks_away(layer, version)
+                || version.spreads_recorded_mode() && layer.calls_in_training()
+        };
+        if model.descendants().into_iter().any(affects_later) {
             let in_order = Schedule::of(network)?.as_keras_runs(network);
             calls.extend(in_order.into_iter().rev());
         }
@@ -187,7 +193,9 @@ impl<'b> Walker<'b> for Importer<'b> {
             needed.retain(|call| !done.contains_key(call));
             if needed.is_empty() {
                 let node = node.map(|tensor| self.flow(model, &done, tensor));
-                done.insert(next, self.call(layer, &path, &node, training));
+                let outputs = self.call(layer, &path, &node, training);
+                shapes::check(network, next, &node, &outputs, &path);
+                done.insert(next, outputs);
             } else if begun.insert(next) {
                 pending.push(next);
                 pending.extend(needed.into_iter().rev());

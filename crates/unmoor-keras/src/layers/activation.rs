@@ -1,23 +1,61 @@
 //! The functions that an option such as `activation` names.
 
+use serde_json::Value;
 use unmoor_model::Expr;
 use unmoor_model::ops::{Op, Reduction, Unary};
 
 use super::{Call, custom_code};
 use crate::Result;
-use crate::config::{self, Node};
+use crate::config::{Node, function_name};
 use crate::version::Version;
 
-/// The first Keras that has an activation. In older files, that name is the author's own function.
+/// The first Keras that may have an activation. In older files, that name is the author's own
+/// function.
 fn first_release(name: &str) -> Version {
     match name {
-        // Before, it is often the approximation that BERT used.
+        "swish" | "silu" | "leaky_relu" => Version::TENSORFLOW_2_2,
         "gelu" => Version(2, 4),
-        "celu" | "glu" | "hard_shrink" | "hard_silu" | "hard_swish" | "hard_tanh" => Version(3, 0),
-        "soft_shrink" | "sparse_plus" | "sparse_sigmoid" | "sparsemax" => Version(3, 0),
-        "squareplus" | "tanh_shrink" => Version(3, 0),
+        "mish" => Version(2, 13),
+        "hard_silu" | "hard_swish" => Version(3, 0),
+        "celu" | "glu" | "hard_shrink" | "hard_tanh" | "log_sigmoid" => Version(3, 7),
+        "soft_shrink" | "squareplus" | "tanh_shrink" => Version(3, 7),
+        "sparse_plus" | "sparsemax" => Version(3, 8),
+        "sparse_sigmoid" => Version(3, 10),
         _ => Version(0, 0),
     }
+}
+
+/// Whether a file that states this version may be from before Keras had the activation.
+pub fn may_be_custom(name: &str, version: Version) -> bool {
+    let surely_there = match name {
+        // TensorFlow 2.3 lacks it, and calls its Keras 2.4 too.
+        "gelu" => Version(2, 5),
+        "silu" | "leaky_relu" => Version(2, 6),
+        _ => return false,
+    };
+    (first_release(name)..surely_there).contains(&version)
+}
+
+/// Whether a file says that a function is not Keras's or TensorFlow's.
+fn is_foreign(json: &Value, version: Version) -> bool {
+    match json.get("module").map(Value::as_str) {
+        None => false,
+        // Keras 3 gives its own as bare names, and this as the module of any other. That includes
+        // TensorFlow's softmaxes, whose names end so.
+        Some(Some("builtins")) => {
+            version.is_keras_3() && !json["config"].as_str().unwrap_or("").ends_with("_v2")
+        }
+        Some(module) => {
+            let package = module.and_then(|module| module.split('.').next());
+            !matches!(package, Some("keras" | "tf_keras" | "tensorflow"))
+        }
+    }
+}
+
+/// The name of the activation that an option holds, if that is Keras's own in this release.
+pub fn built_in(json: &Value, version: Version) -> Option<&str> {
+    let name = function_name(json)?.trim_end_matches("_v2");
+    (!is_foreign(json, version) && named(name, version).is_some()).then_some(name)
 }
 
 /// The activations that are one op.
@@ -65,8 +103,8 @@ pub fn named<'b>(name: &str, version: Version) -> Option<Box<dyn Fn(Expr<'b>) ->
     }
     let formula: fn(Expr<'b>) -> Expr<'b> = match name {
         "linear" => |x| x,
-        "softmax" | "softmax_v2" => |x| x.softmax(-1),
-        "log_softmax" | "log_softmax_v2" => |x| log_softmax(x),
+        "softmax" => |x| x.softmax(-1),
+        "log_softmax" => |x| log_softmax(x),
         "silu" | "swish" => |x| x * x.sigmoid(),
         "mish" => |x| x * x.unary(Unary::Softplus).tanh(),
         "log_sigmoid" => |x| -(-x).unary(Unary::Softplus),
@@ -80,11 +118,6 @@ pub fn named<'b>(name: &str, version: Version) -> Option<Box<dyn Fn(Expr<'b>) ->
         _ => return None,
     };
     Some(Box::new(formula))
-}
-
-/// Whether this release of Keras has an activation of this name.
-pub fn is_built_in(name: &str, version: Version) -> bool {
-    named(name, version).is_some()
 }
 
 fn log_softmax(x: Expr) -> Expr {
@@ -114,22 +147,26 @@ fn sparsemax(x: Expr, version: Version) -> Expr {
     (x - (total(terms * support) - 1.0) / total(support)).relu()
 }
 
-/// The name of the function that an option holds, unless it holds a layer.
-pub fn function_name<'a>(c: &Call<'a, '_>, key: &str, default: &'a str) -> Option<&'a str> {
-    c.option(key).map_or(Some(default), config::function_name)
+/// The name of the activation under `key`, if that is Keras's own.
+pub fn built_in_option<'a>(c: &Call<'a, '_>, key: &str, default: &'a str) -> Option<&'a str> {
+    match c.option(key) {
+        Some(json) => built_in(json, c.version),
+        None => Some(default),
+    }
 }
 
 /// Applies the activation that an option holds.
 pub fn apply<'b>(c: &Call<'_, 'b>, key: &str, default: &str, x: Expr<'b>) -> Result<Expr<'b>> {
-    let Some(name) = function_name(c, key, default) else {
-        let layer = c.layer.activations.get(key).ok_or_else(|| c.invalid(key))?;
-        return Ok(c.delegate(layer, &Node::of(x.into()))[0].value);
-    };
-    let Some(formula) = named(name, c.version) else {
+    if let Some(formula) = built_in_option(c, key, default).and_then(|name| named(name, c.version))
+    {
+        return Ok(formula(x));
+    }
+    if let Some(name) = c.option(key).and_then(function_name) {
         let what = format!("the activation '{name:.60}' of '{}' is", c.layer.name);
         return Err(custom_code(what));
-    };
-    Ok(formula(x))
+    }
+    let layer = c.layer.activations.get(key).ok_or_else(|| c.invalid(key))?;
+    Ok(c.delegate(layer, &Node::of(x.into()))[0].value)
 }
 
 /// Applies the layer's `activation`.

@@ -88,15 +88,33 @@ pub fn pooled<'b>(
     }
 }
 
+/// The same for the layers that Keras 3 encodes itself, and not through TensorFlow. Before 3.4,
+/// their `one_hot` keeps a last axis of size one.
+fn encoded_by_keras<'b>(
+    c: &Call<'_, 'b>,
+    indices: Expr<'b>,
+    depth: i64,
+    default_mode: &str,
+    dtype: DType,
+) -> Result<Expr<'b>> {
+    let is_early = (Version(3, 0)..Version(3, 4)).contains(&c.version);
+    if is_early && c.text("output_mode", "")? == "one_hot" {
+        return Ok(indices.one_hot(c.b.int(depth)).cast(dtype));
+    }
+    encoded(c, indices, depth, default_mode, dtype)
+}
+
 fn category_encoding<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let dtype = c.layer.policy().and_then(dtype_named).unwrap_or(c.dtype);
     let indices = c.input()?.value.long();
-    encoded(c, indices, c.size("num_tokens")?, "multi_hot", dtype)
+    encoded_by_keras(c, indices, c.size("num_tokens")?, "multi_hot", dtype)
 }
 
 fn discretisation<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let mut x = c.input()?.value;
-    if x.dtype() != DType::F64 {
+    // Keras 3 always rounds to float32 first, and Keras 2 does if that is the layer's type.
+    let is_rounded = c.version.is_keras_3() || c.layer.policy() == Some("float32");
+    if is_rounded || x.dtype() != DType::F64 {
         x = x.cast(DType::F32);
     }
     let bounds = c.constant("bin_boundaries", DType::F32)?;
@@ -106,5 +124,5 @@ fn discretisation<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
         bins = bins.cast(DType::I32);
     }
     let depth = bounds.known_size(0).unwrap_or(0) + 1;
-    encoded(c, bins, depth, "int", DType::F32)
+    encoded_by_keras(c, bins, depth, "int", DType::F32)
 }

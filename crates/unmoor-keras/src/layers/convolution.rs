@@ -10,6 +10,8 @@ use super::layout::{Layout, densely, sliding};
 use super::slots::kernel_and_bias;
 use super::{Adjustment, Call, Entry, Keras3, Replacement, Slots};
 use crate::Result;
+use crate::config::json::{integer, leaves};
+use crate::config::{Layer, Shape};
 
 /// The options of every convolution.
 pub const WINDOW: &[&str] = &[
@@ -36,6 +38,7 @@ pub const ENTRIES: &[&Entry] = &[
         options: &[WINDOW, &["filters", "output_padding"]],
         unread_options: &["groups"],
         weights: kernel_and_bias,
+        restore_options: restore_output_padding,
         formula: One(transposed),
         ..Entry::PLAIN
     },
@@ -130,19 +133,6 @@ impl<'c, 'a, 'b> Convolution<'c, 'a, 'b> {
         let y = x.conv(swapped_first(kernel), groups, &self.sliding)?;
         Ok((y, channels))
     }
-
-    /// How far a transposed convolution's result goes past the stride times its input's size.
-    fn overhang(&self, axis: usize, output_padding: Option<i64>) -> Result<i64> {
-        let stride = self.sliding.strides[axis];
-        let reach = (self.size[axis] - 1) * self.sliding.dilations[axis] + 1;
-        Ok(match (&self.sliding.padding, output_padding) {
-            (Padding::Valid, None) => (reach - stride).max(0),
-            (Padding::Valid, Some(extra)) => reach + extra - stride,
-            (Padding::Same, None) => 0,
-            (Padding::Same, Some(extra)) => reach % 2 + extra - stride,
-            _ => return Err(self.c.invalid("padding")),
-        })
-    }
 }
 
 fn swapped_first(kernel: Expr) -> Expr {
@@ -182,6 +172,49 @@ fn separable<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
     })
 }
 
+/// How far a transposed convolution's result goes past the stride times its input's size.
+fn overhang(is_padded: bool, reach: i64, stride: i64, output_padding: Option<i64>) -> i64 {
+    match (is_padded, output_padding) {
+        (false, None) => (reach - stride).max(0),
+        (false, Some(extra)) => reach + extra - stride,
+        (true, None) => 0,
+        (true, Some(extra)) => reach % 2 + extra - stride,
+    }
+}
+
+/// The `output_padding` that takes an input of one shape to an output of the other, unless the
+/// layer does so without any.
+fn implied_output_padding(layer: &Layer, input: &Shape, output: &Shape) -> Option<Vec<i64>> {
+    let is_padded = layer.text("padding") == Some("same");
+    let first = 1 + usize::from(layer.is_channels_first());
+    let small = |size: i64| i32::try_from(size).ok().map(i64::from);
+    let mut paddings = Vec::new();
+    let mut is_needed = false;
+    for axis in 0..layer.spatial_axes()? {
+        let option = |key| small(integer(leaves(layer.option(key)?).get(axis)?)?);
+        let size = |shape: &Shape| small((*shape.get(first + axis)?)?);
+        let stride = option("strides")?;
+        let reach = (option("kernel_size")? - 1) * option("dilation_rate")? + 1;
+        let actual = size(output)? - size(input)? * stride;
+        let padding = actual.checked_sub(overhang(is_padded, reach, stride, Some(0)))?;
+        if !(0..stride).contains(&padding) {
+            return None;
+        }
+        is_needed |= actual != overhang(is_padded, reach, stride, None);
+        paddings.push(padding);
+    }
+    is_needed.then_some(paddings)
+}
+
+/// Before 3.15, Keras 3 does not save `output_padding`.
+fn restore_output_padding(layer: &mut Layer, input: &Shape, output: &Shape) {
+    if !layer.options.contains_key("output_padding")
+        && let Some(padding) = implied_output_padding(layer, input, output)
+    {
+        layer.set("output_padding", padding);
+    }
+}
+
 fn transposed<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let conv = Convolution::of(c)?;
     let axes = conv.layout.axes;
@@ -191,11 +224,18 @@ fn transposed<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
         Some(each) if each.len() == axes => each.iter().copied().map(Some).collect(),
         Some(_) => return Err(c.invalid("output_padding")),
     };
+    let is_padded = match conv.sliding.padding {
+        Padding::Valid => false,
+        Padding::Same => true,
+        _ => return Err(c.invalid("padding")),
+    };
     conv.around(|x| {
         let mut sizes = Vec::new();
         for (axis, extra) in output_padding.into_iter().enumerate() {
-            let overhang = conv.overhang(axis, extra)?;
-            sizes.push(x.size(axis as i64 + 2) * conv.sliding.strides[axis] + overhang);
+            let stride = conv.sliding.strides[axis];
+            let reach = (conv.size[axis] - 1) * conv.sliding.dilations[axis] + 1;
+            let overhang = overhang(is_padded, reach, stride, extra);
+            sizes.push(x.size(axis as i64 + 2) * stride + overhang);
         }
         let kernel = conv.kernel("kernel", [c.size("filters")?, size_or_any(x, 1)])?;
         x.conv_transpose(kernel, 1, &conv.sliding, &sizes)

@@ -4,7 +4,7 @@ use unmoor_model::Expr;
 
 use super::{Call, Flow, Slots};
 use crate::Result;
-use crate::config::{Layer, json};
+use crate::config::{Layer, Shape, json};
 use crate::version::Version;
 
 /// All that unmoor knows of one class, or of classes that differ only in their names.
@@ -23,6 +23,9 @@ pub struct Entry {
     pub unread_options: &'static [&'static str],
     /// Earlier names of options, each with today's.
     pub renamed_options: &'static [(&'static str, &'static str)],
+    /// Restores options that some releases of Keras 3 do not save, given the shapes that the file
+    /// records for its input and its output.
+    pub restore_options: fn(&mut Layer, &Shape, &Shape),
     /// What its option `dtype` means.
     pub dtype: DtypeOption,
     /// How it holds other layers, if it does.
@@ -36,7 +39,7 @@ pub struct Entry {
     /// What it does with masks.
     pub mask: Mask,
     /// Whether such a layer computes something else in training.
-    pub depends_on_mode: fn(&Layer) -> bool,
+    pub depends_on_mode: fn(&Layer, Version) -> bool,
     /// Whether unmoor's Python package has a subclass that trains even when its model predicts.
     pub can_always_train: bool,
     /// How it is spelt in Keras 3.
@@ -54,13 +57,14 @@ impl Entry {
         options: &[],
         unread_options: &[],
         renamed_options: &[],
+        restore_options: |_, _, _| {},
         dtype: DtypeOption::Policy,
         holds: Holds::Wrapped,
         weights: |_| {},
         extras: Extras::Nothing,
         formula: Formula::PythonCode,
         mask: Mask::Drops,
-        depends_on_mode: has_noise,
+        depends_on_mode: |layer, _| has_noise(layer),
         can_always_train: false,
         keras_3: Keras3::Same,
         module: "keras.layers",
@@ -134,6 +138,8 @@ pub enum Mask {
     MasksZeros,
     /// The layers inside it decide.
     OfInnerLayers,
+    /// It hands the mask to the layer that it wraps, and passes on what that gives.
+    OfWrapped,
     /// It wraps a layer that runs on each step.
     OfSteps,
     /// It skips the masked steps of its sequence, and passes the mask on with a sequence.
@@ -154,7 +160,7 @@ impl Mask {
         match self {
             Self::Drops | Self::Consumes => false,
             Self::Keeps | Self::LowersLogits | Self::WeighsInKeras2 => true,
-            Self::Makes | Self::MasksZeros | Self::OfInnerLayers => true,
+            Self::Makes | Self::MasksZeros | Self::OfInnerLayers | Self::OfWrapped => true,
             Self::KeepsInKeras3 => version.is_keras_3(),
             Self::OfSteps | Self::OfSequence => version < Version(3, 16),
             // Early Keras 3 loses the masks of a list of inputs.

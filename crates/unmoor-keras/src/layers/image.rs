@@ -12,14 +12,17 @@ use super::{Adjustment, Call, Entry, Keras3};
 use crate::Result;
 use crate::version::Version;
 
+/// `UpSampling` with any number of axes.
+pub const UP_SAMPLING: Entry = Entry {
+    classes: &["UpSampling1D", "UpSampling2D", "UpSampling3D"],
+    options: &[&["size", "data_format", "interpolation"]],
+    formula: One(up_sampling),
+    keras_3: Keras3::Adjusted(Adjustment::KeepSampling),
+    ..Entry::PLAIN
+};
+
 pub const ENTRIES: &[&Entry] = &[
-    &Entry {
-        classes: &["UpSampling1D", "UpSampling2D", "UpSampling3D"],
-        options: &[&["size", "data_format", "interpolation"]],
-        formula: One(up_sampling),
-        keras_3: Keras3::Adjusted(Adjustment::KeepSampling),
-        ..Entry::PLAIN
-    },
+    &UP_SAMPLING,
     &Entry {
         classes: &["Resizing"],
         options: &[&["height", "width", "interpolation", "crop_to_aspect_ratio"]],
@@ -38,7 +41,7 @@ pub const ENTRIES: &[&Entry] = &[
         classes: &["RandomCrop"],
         options: &[&["height", "width", "seed"]],
         formula: One(random_crop),
-        depends_on_mode: |_| true,
+        depends_on_mode: |_, _| true,
         keras_3: Keras3::Adjusted(Adjustment::KeepScaling),
         ..Entry::PLAIN
     },
@@ -98,7 +101,7 @@ fn on_images<'b>(
 
 /// Whether UpSampling2D samples as TensorFlow 1 does, from the corners of pixels.
 pub fn has_old_sampling(version: Version) -> bool {
-    version < Version(2, 3)
+    version < Version::TENSORFLOW_1_15
 }
 
 fn up_sampling<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {

@@ -30,7 +30,7 @@ use std::collections::HashMap;
 use std::fmt::Display;
 use std::sync::LazyLock;
 
-pub use activation::is_built_in as is_built_in_activation;
+pub use activation::{built_in as built_in_activation, may_be_custom as may_be_custom_activation};
 pub use activation_layers::{ACTIVATION, RELU};
 pub use attention::takes_masks_away;
 pub use basic::{DENSE, EINSUM_DENSE, EMBEDDING, IDENTITY, INPUT};
@@ -38,7 +38,7 @@ pub use call::{Call, Context, Flow, State, Walker};
 pub use entry::{
     Adjustment, Attribute, DtypeOption, Entry, Extras, Formula, Holds, Keras3, Mask, Replacement,
 };
-pub use image::has_old_sampling;
+pub use image::{UP_SAMPLING, has_old_sampling};
 pub use lookup::{INTEGER_LOOKUP, missing_from_file};
 pub use merging::{ADD, AVERAGE, CONCATENATE, DOT, MAXIMUM, MULTIPLY};
 pub use models::{FUNCTIONAL, PIPELINE, SEQUENTIAL};

@@ -2,7 +2,7 @@
 
 use unmoor_model::Expr;
 
-use super::Formula::{Many, One};
+use super::Formula::Many;
 use super::masks::{any_feature, mask_of_input, masked_inputs};
 use super::{Call, Entry, Extras, Flow, Holds, Keras3, Mask};
 use crate::Result;
@@ -24,7 +24,8 @@ pub const ENTRIES: &[&Entry] = &[
         unread_options: &["power_iterations"],
         weights: |slots| slots.add_fixed(&["vector_u"]),
         extras: Extras::Unread,
-        formula: One(|c| Ok(c.delegate(c.wrapped()?, c.node)[0].value)),
+        formula: Many(spectral_normalisation),
+        mask: Mask::OfWrapped,
         ..Entry::PLAIN
     },
 ];
@@ -64,6 +65,22 @@ fn model<'b>(c: &Call<'_, 'b>) -> Result<Vec<Flow<'b>>> {
     let inputs = masked_inputs(c, 2)?;
     let prefix = format!("{}/", c.path);
     c.walker.run(c.layer, &prefix, &inputs, c.training)
+}
+
+/// At inference the wrapped layer's kernel is normalised already.
+fn spectral_normalisation<'b>(c: &Call<'_, 'b>) -> Result<Vec<Flow<'b>>> {
+    if c.training {
+        return Err(
+            c.unsupported("it is called with training=True, so each call changes its kernel")
+        );
+    }
+    let output = c.delegate(c.wrapped()?, c.node)[0];
+    let dtype = c.x()?.dtype();
+    // Keras 3 casts the result to the input's type, and a new tensor has no mask.
+    if c.version.is_keras_3() && output.value.dtype() != dtype {
+        return Ok(vec![output.value.cast(dtype).into()]);
+    }
+    Ok(vec![output])
 }
 
 /// Runs a layer on all steps at once, as one longer batch.

@@ -16,7 +16,7 @@ const NOISE: Entry = Entry {
 
 const AUGMENTATION: Entry = Entry {
     formula: One(augmentation),
-    depends_on_mode: |_| true,
+    depends_on_mode: |_, _| true,
     ..Entry::PLAIN
 };
 

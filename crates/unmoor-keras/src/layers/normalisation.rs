@@ -8,6 +8,8 @@ use super::Formula::One;
 use super::basic::size_or_any;
 use super::{Adjustment, Call, Entry, Keras3, Mask, Slots};
 use crate::Result;
+use crate::config::Layer;
+use crate::version::Version;
 
 const AFFINE: &[&str] = &["axis", "epsilon", "center", "scale"];
 
@@ -25,7 +27,7 @@ pub const ENTRIES: &[&Entry] = &[
         weights: batch_weights,
         formula: One(batch),
         mask: Mask::Keeps,
-        depends_on_mode: |layer| layer.is_trainable(),
+        depends_on_mode: can_train,
         can_always_train: true,
         keras_3: Keras3::Adjusted(Adjustment::OneAxis),
         ..Entry::PLAIN
@@ -195,10 +197,20 @@ fn scaled<'b>(x: Expr<'b>, [gamma, beta]: [Option<Expr<'b>>; 2]) -> Expr<'b> {
     beta.map_or(x, |beta| x + beta)
 }
 
+/// Whether a batch norm obeys `training=True`. Since TensorFlow 2, a frozen one does not.
+fn can_train(layer: &Layer, version: Version) -> bool {
+    // Only TensorFlow 1 gives its initialisers a dtype.
+    let initialiser = layer.option("moving_mean_initializer");
+    let is_of_tensorflow_1 = initialiser.is_some_and(|json| json["config"].get("dtype").is_some());
+    layer.is_trainable()
+        || version < Version::TENSORFLOW_1_15
+        || version == Version::TENSORFLOW_1_15 && is_of_tensorflow_1
+}
+
 fn batch<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let along = Along::of(c)?;
     let [gamma, beta] = along.affine()?;
-    let (mean, variance) = if c.training && c.layer.is_trainable() {
+    let (mean, variance) = if c.training && can_train(c.layer, c.version) {
         along.batch_moments()?
     } else {
         let mean = along.weight("moving_mean")?;
@@ -265,7 +277,11 @@ pub fn unit_length<'b>(x: Expr<'b>, axes: &[i64], least: f64) -> Expr<'b> {
 
 fn unit<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let Along { x, axes, .. } = Along::of(c)?;
-    let least = if c.version.is_keras_3() { 1e-24 } else { 1e-12 };
+    let least = if c.version >= Version(3, 6) {
+        1e-24
+    } else {
+        1e-12
+    };
     Ok(unit_length(x, &axes, least))
 }
 

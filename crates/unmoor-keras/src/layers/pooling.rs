@@ -86,9 +86,17 @@ fn windowed<'b>(c: &Call<'_, 'b>, kind: Pooling) -> Result<Expr<'b>> {
     Ok(layout.restore(y))
 }
 
+/// The input of a global pool. Keras 3 averages integers as floats, and Keras 2 rounds their mean.
+fn operand<'b>(c: &Call<'_, 'b>, kind: Reduction) -> Result<Expr<'b>> {
+    if kind == Reduction::Mean && c.version.is_keras_3() {
+        return c.float();
+    }
+    c.x()
+}
+
 fn global<'b>(c: &Call<'_, 'b>, kind: Reduction) -> Result<Expr<'b>> {
     let layout = Layout::of(c)?;
-    let x = c.x()?.with_rank(layout.axes + 2);
+    let x = operand(c, kind)?.with_rank(layout.axes + 2);
     Ok(x.reduce(kind, &layout.spatial(), c.flag("keepdims", false)))
 }
 
@@ -98,7 +106,7 @@ fn average_of_steps<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
         return global(c, Reduction::Mean);
     };
     let layout = Layout::of(c)?;
-    let x = c.x()?.with_rank(3);
+    let x = operand(c, Reduction::Mean)?.with_rank(3);
     let features = if layout.is_first { 1 } else { 2 };
     let weights = mask.unsqueeze(&[features]).cast(x.dtype());
     let keeps_axes = c.flag("keepdims", false);

@@ -12,11 +12,12 @@ use unmoor_formats::Location;
 use unmoor_graph::Tensor;
 use unmoor_model::{Code, Declared, Finding, Imported, Summary};
 
+use crate::Result;
 use crate::config::{Layer, Named, short_name, size_of};
+use crate::decode::{self, release};
 use crate::import::{self, Request};
 use crate::version::Version;
 use crate::weights::{self, Store};
-use crate::{Result, decode};
 
 /// What holds the architecture.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -89,6 +90,17 @@ impl Source {
         finding.at(&self.files[0])
     }
 
+    /// Takes the model to be from this Keras, whatever its file says.
+    pub fn assume_version(&mut self, version: &str) -> Result<()> {
+        if Version::parse(version).is_none() {
+            let cause = format!("'{version:.40}' is no version of Keras");
+            let advice = "Give it as keras.__version__ does, as in 2.2.4 or 3.15.1.";
+            return Err(Finding::new(Code::InvalidOption, cause, advice).at("--keras-version"));
+        }
+        self.version = Some(version.to_owned());
+        Ok(())
+    }
+
     fn stated_version(&self) -> Option<Version> {
         Version::parse(self.version.as_deref()?)
     }
@@ -101,8 +113,7 @@ impl Source {
                 --weights, or build the model in Keras, load the weights and call model.save().";
             return Err(self.locate(Finding::new(Code::MissingGraph, cause, advice)));
         };
-        let version = self.stated_version();
-        let version = version.unwrap_or_else(|| decode::likely_version(architecture));
+        let version = release::of(architecture, self.version.as_deref());
         let model = decode::model(architecture, version).map_err(|fault| self.locate(fault))?;
         Ok((model, version))
     }
@@ -172,12 +183,13 @@ impl Source {
 
     /// Where the result may differ from that of the Keras which wrote the described model.
     pub fn warnings(&self, model: &Layer) -> Vec<Finding> {
-        let mut warnings = Vec::new();
+        let architecture = self.architecture.as_ref().unwrap_or(&Value::Null);
+        let mut warnings = release::warnings(model, architecture, self.version.as_deref());
         let convolves = |layer: &&Layer| layer.class.contains("Conv");
         if self.backend.as_deref() == Some("theano") && model.descendants().iter().any(convolves) {
-            warnings.push(self.locate(theano_warning()));
+            warnings.push(theano_warning());
         }
-        warnings
+        warnings.into_iter().map(|each| self.locate(each)).collect()
     }
 }
 

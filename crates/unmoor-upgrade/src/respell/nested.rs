@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use unmoor_keras::config::{Layer, function_name, short_name};
-use unmoor_keras::layers::{ACTIVATION, Entry, PIPELINE, RESCALING, is_built_in_activation};
+use unmoor_keras::layers::{ACTIVATION, Entry, PIPELINE, RESCALING, built_in_activation};
 
 use crate::objects::{built_in, function, instance, policy};
 use crate::upgrader::{Upgrader, inexpressible};
@@ -122,14 +122,10 @@ pub fn activation(
     if upgrader.is_supplied(short_name(name)) {
         return Ok(function(name));
     }
-    let is_keras = json["module"].as_str().is_none_or(|module| {
-        module == "builtins" || module.contains("keras") || module.starts_with("tensorflow")
-    });
-    let plain_name = name.trim_end_matches("_v2");
-    if !is_keras || !is_built_in_activation(plain_name, upgrader.version) {
+    let Some(plain_name) = built_in_activation(json, upgrader.version) else {
         upgrader.need(&layer.place(), name);
         return Ok(function(name));
-    }
+    };
     if plain_name == "hard_sigmoid" && !upgrader.version.is_keras_3() {
         return Ok(old_hard_sigmoid(policy(layer)));
     }

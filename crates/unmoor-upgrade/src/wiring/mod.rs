@@ -149,6 +149,7 @@ pub fn rewire(upgrader: &mut Upgrader, model: &mut Layer) -> Result<()> {
     }
     graph.allow_names(&mut network.keys);
     graph.layers.iter_mut().for_each(drop_options_of_calls);
+    network.shapes.clear();
     network.nodes = graph.nodes;
     model.inner = graph.layers;
     model.network = Some(network);

@@ -8,8 +8,13 @@ use super::{KerasModel, Opened};
 /// Opens a file, a folder or an unpacked archive, if it is a Keras model.
 pub(crate) fn open(place: &Location, request: &Request) -> Opened {
     let weights = request.weights().as_ref().map(Location::on_disk);
-    let source = unmoor_keras::Source::open(place, weights.as_ref())?;
-    Ok(source.map(|source| Box::new(source) as _))
+    let Some(mut source) = unmoor_keras::Source::open(place, weights.as_ref())? else {
+        return Ok(None);
+    };
+    if let Some(version) = request.keras_version() {
+        source.assume_version(version)?;
+    }
+    Ok(Some(Box::new(source)))
 }
 
 impl super::Source for unmoor_keras::Source {

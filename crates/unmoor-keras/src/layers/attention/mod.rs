@@ -13,6 +13,7 @@ use super::masks::masked_inputs;
 use super::noise::stays_random;
 use super::{Call, Entry, Flow, Mask, Slots};
 use crate::Result;
+use crate::version::Version;
 
 const SINGLE_HEAD: Entry = Entry {
     telltale: Some("use_scale"),
@@ -111,6 +112,9 @@ fn single_head<'b>(
     let causal = is_causal.then(|| distances(q.size(-2), k.size(-2)).greater_equal(0));
     let of_values = value.mask.map(|mask| mask.unsqueeze(&[-2]));
     let weights = match of_values.into_iter().chain(causal).reduce(|a, b| a & b) {
+        Some(mask) if c.version >= Version(3, 16) => {
+            mask.select(mask.select(scores, MASKED_LOGIT).softmax(-1), 0)
+        }
         Some(mask) => (scores + (!mask).cast(c.dtype) * MASKED_LOGIT).softmax(-1),
         None => scores.softmax(-1),
     };

@@ -5,7 +5,7 @@ mod arguments;
 mod options;
 mod weights;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashSet;
 use std::fmt::Display;
 
@@ -94,6 +94,25 @@ pub struct Context<'b> {
     /// The tensors that a layer has taken the mask off, for all that read them later.
     pub unmasked: RefCell<HashSet<Value>>,
     pub(crate) complex: super::ComplexTensors<'b>,
+    /// The latest `training` argument that any layer was called with.
+    pub latest_mode: Cell<bool>,
+}
+
+impl Context<'_> {
+    /// Whether a call trains even though its model predicts. `outer` is the same for the call that
+    /// holds it.
+    fn mode(&self, node: &Node<Flow>, outer: bool) -> bool {
+        if !self.version.keeps_recorded_mode() {
+            return outer;
+        }
+        if !self.version.spreads_recorded_mode() {
+            return node.training().unwrap_or(outer);
+        }
+        if let Some(recorded) = node.training() {
+            self.latest_mode.set(recorded);
+        }
+        self.latest_mode.get()
+    }
 }
 
 /// Calls layers, for the formulas of those that hold others.
@@ -169,19 +188,15 @@ impl<'a, 'b> Call<'a, 'b> {
         training: bool,
     ) -> Result<Self> {
         check_policy(layer)?;
-        let Context { b, version, .. } = *walker.context();
-        // Keras 3's `predict` overrides what the model was built with.
-        let training = match node.training() {
-            Some(recorded) if !version.is_keras_3() => recorded,
-            _ => training,
-        };
+        let context @ Context { b, version, .. } = walker.context();
+        let training = context.mode(node, training);
         Ok(Self {
             walker,
             b,
             layer,
             path,
             node,
-            version,
+            version: *version,
             dtype: compute_type(layer, node),
             training,
             read: RefCell::default(),

@@ -9,7 +9,7 @@ use unmoor_model::{Expr, Padding, Recurrence};
 use super::{CONVOLUTIONAL, CUDNN_GRU, CUDNN_LSTM, GRU, GRU_CELL, LSTM, LSTM_CELL};
 use super::{SIMPLE, SIMPLE_CELL};
 use crate::Result;
-use crate::layers::activation::{apply, function_name, unary};
+use crate::layers::activation::{apply, built_in_option, unary};
 use crate::layers::basic::size_or_any;
 use crate::layers::convolution::Convolution;
 use crate::layers::layout::densely;
@@ -155,7 +155,7 @@ impl<'c, 'a, 'b> Cell<'c, 'a, 'b> {
 
     /// An activation as the native ops take it, if they do. The inner `None` is the identity.
     fn native_activation(&self, Activation(key, default): Activation) -> Option<Option<Unary>> {
-        let name = function_name(self.c, key, default)?;
+        let name = built_in_option(self.c, key, default)?;
         if name == "linear" {
             return Some(None);
         }
@@ -164,8 +164,7 @@ impl<'c, 'a, 'b> Cell<'c, 'a, 'b> {
             kind,
             Unary::Tanh | Unary::Sigmoid | Unary::Relu | Unary::HardSigmoid { .. }
         );
-        let is_keras = crate::layers::is_built_in_activation(name, self.c.version);
-        (is_native && is_keras).then_some(Some(kind))
+        is_native.then_some(Some(kind))
     }
 
     /// A weight with its gates in the order of the native op.

@@ -46,11 +46,14 @@ impl Source {
                 "the model was saved without its architecture, because a layer has no get_config";
             return Err(Finding::new(Code::MissingGraph, cause, USE_THE_GRAPH).at(file));
         }
-        let version = root["keras_version"].as_str().unwrap_or(objects.release());
+        let version = match root["keras_version"].as_str() {
+            Some(version) => version.to_owned(),
+            None => format!("{}-tf", objects.release()),
+        };
         let source = Self {
             architecture: Some(architecture),
             store: Some(Store::Paths(Paths::of(arrays.iter()))),
-            version: Some(version.to_owned()),
+            version: Some(version),
             compiled: root.get("training_config").cloned(),
             optimiser: variables::of_optimiser(&objects).unwrap_or_default(),
             as_stored: arrays,

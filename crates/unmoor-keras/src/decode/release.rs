@@ -1,0 +1,158 @@
+//! Tells which release wrote a model, and warns where the file leaves that open and it matters.
+
+use serde_json::Value;
+use unmoor_model::{Code, Finding, list_names};
+
+use crate::config::{Layer, function_name};
+use crate::layers::{UP_SAMPLING, may_be_custom_activation};
+use crate::version::Version;
+
+/// What a config shows of the tf.keras that wrote it.
+#[derive(Default)]
+struct Signs {
+    /// Only TensorFlow 1 gives its initialisers a dtype.
+    initialiser_with_dtype: bool,
+    initialiser_without_dtype: bool,
+    /// TensorFlow 1.15 and 2.1 say whether an input is ragged, and 1.14 and 2.0 do not.
+    input_with_ragged: bool,
+    input_without_ragged: bool,
+}
+
+impl Signs {
+    fn gather(&mut self, json: &Value) {
+        match json {
+            Value::Array(items) => items.iter().for_each(|item| self.gather(item)),
+            Value::Object(entries) => {
+                if json["class_name"] == "InputLayer" {
+                    let has_ragged = json["config"].get("ragged").is_some();
+                    self.input_with_ragged |= has_ragged;
+                    self.input_without_ragged |= !has_ragged;
+                }
+                for (key, value) in entries {
+                    if key.ends_with("_initializer") && value["config"].is_object() {
+                        let has_dtype = value["config"].get("dtype").is_some();
+                        self.initialiser_with_dtype |= has_dtype;
+                        self.initialiser_without_dtype |= !has_dtype;
+                    }
+                    self.gather(value);
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+/// Which of the releases that share a name wrote an architecture, if that shows.
+fn by_signs(architecture: &Value) -> Option<Version> {
+    let mut signs = Signs::default();
+    signs.gather(architecture);
+    if signs.input_with_ragged || signs.initialiser_without_dtype {
+        return Some(Version::TENSORFLOW_1_15);
+    }
+    let is_early = signs.input_without_ragged && signs.initialiser_with_dtype;
+    is_early.then_some(Version::EARLY_KERAS_2)
+}
+
+/// The release whose behaviour a model has, given the version that its file states.
+pub fn of(architecture: &Value, stated: Option<&str>) -> Version {
+    if stated == Some(Version::SHARED_NAME) {
+        return by_signs(architecture).unwrap_or(Version::TENSORFLOW_1_15);
+    }
+    match stated.and_then(Version::parse) {
+        Some(version) => version,
+        // Keras 3's `to_json` states none.
+        None if architecture["module"].is_string() => Version(3, 15),
+        None => Version::EARLY_KERAS_2,
+    }
+}
+
+fn newer_warning(stated: &str) -> Finding {
+    let Version(major, minor) = Version::NEWEST;
+    let cause = format!(
+        "Keras {stated:.40} wrote this model, and unmoor knows the releases up to {major}.{minor}, \
+         whose behaviour it takes"
+    );
+    let advice = "Upgrade unmoor, or compare the results with Keras's.";
+    Finding::new(Code::NewerKeras, cause, advice)
+}
+
+fn sampling_warning(layers: &[&Layer]) -> Option<Finding> {
+    let mut affected = layers.to_vec();
+    affected
+        .retain(|layer| layer.is(&UP_SAMPLING) && layer.text("interpolation") == Some("bilinear"));
+    if affected.is_empty() {
+        return None;
+    }
+    let cause = "TensorFlow changed its bilinear sampling in 1.15, and the file does not show \
+        which side it is from; the later sampling is used";
+    let advice = "If TensorFlow 1.14 or older wrote it, pass --keras-version 2.2.4.";
+    let places = list_names(affected.into_iter().map(Layer::place));
+    Some(Finding::new(Code::UncertainRelease, cause, advice).at(places))
+}
+
+fn activation_warnings(layer: &Layer, version: Version) -> impl Iterator<Item = Finding> {
+    layer.options.iter().filter_map(move |(key, json)| {
+        let name = function_name(json)?;
+        if !key.ends_with("activation") || !may_be_custom_activation(name, version) {
+            return None;
+        }
+        let cause = format!(
+            "'{name}' is taken for Keras's activation, though the release that wrote the file may \
+             not have had it yet"
+        );
+        let advice = "If it is a function of your own, export a SavedModel and convert that.";
+        Some(Finding::new(Code::UncertainRelease, cause, advice).at(layer.place()))
+    })
+}
+
+/// Where the results may differ because unmoor cannot be sure what the release did.
+pub fn warnings(model: &Layer, architecture: &Value, stated: Option<&str>) -> Vec<Finding> {
+    let version = of(architecture, stated);
+    let layers = model.descendants();
+    let mut warnings = Vec::new();
+    if version > Version::NEWEST {
+        warnings.extend(stated.map(newer_warning));
+    }
+    if stated == Some(Version::SHARED_NAME) && by_signs(architecture).is_none() {
+        warnings.extend(sampling_warning(&layers));
+    }
+    for layer in layers.into_iter().filter(|layer| layer.entry().is_some()) {
+        warnings.extend(activation_warnings(layer, version));
+    }
+    Finding::merge(warnings)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn architecture(input: Value, initialiser: Value) -> Value {
+        json!([
+            {"class_name": "InputLayer", "config": input},
+            {"class_name": "Dense", "config": {"kernel_initializer": {"config": initialiser}}},
+        ])
+    }
+
+    #[test]
+    fn the_config_tells_the_releases_that_share_a_name() {
+        let release = |input, initialiser| by_signs(&architecture(input, initialiser));
+        let typed = json!({"dtype": "float32"});
+        let later = Some(Version::TENSORFLOW_1_15);
+        assert_eq!(
+            release(json!({}), typed.clone()),
+            Some(Version::EARLY_KERAS_2)
+        );
+        assert_eq!(release(json!({"ragged": false}), typed), later);
+        assert_eq!(release(json!({}), json!({})), later);
+        assert_eq!(release(json!({}), Value::Null), None);
+    }
+
+    #[test]
+    fn standalone_keras_is_early_whatever_its_number() {
+        assert_eq!(of(&Value::Null, Some("2.3.1")), Version::EARLY_KERAS_2);
+        assert_eq!(of(&Value::Null, Some("2.3.0-tf")), Version::TENSORFLOW_2_2);
+        assert_eq!(of(&Value::Null, Some("2.13.1")), Version(2, 13));
+    }
+}
