@@ -50,4 +50,6 @@ if __name__ == "__main__":
     # Before 3.12, Attention takes a mask only for a batch of one.
     batch_size = 1 if keras.__version__.startswith("3.3.") else 3
     outputs = model.predict(list(inputs.values()), batch_size, verbose=0)
-    np.savez_compressed(FOLDER / f"{keras.__version__}.npz", **inputs, **dict(zip(names, outputs)))
+    np.savez_compressed(
+        FOLDER / f"{keras.__version__}.npz", **inputs, **dict(zip(names, outputs, strict=True))
+    )

@@ -55,8 +55,9 @@ def test_sharded_weights(tmp_path):
     ("k", "name"), [(keras, "m.weights.h5"), (tf_keras, "m.weights.h5"), (tf_keras, "m.h5")]
 )
 def test_an_architecture_and_its_weights(k, name, tmp_path):
-    model, architecture, weights = small_model(k), tmp_path / "model.json", tmp_path / name
+    model, architecture, weights = small_model(k), tmp_path / "model.json", tmp_path / "elsewhere" / name
     architecture.write_text(model.to_json(indent=2), newline="\r\n")
+    weights.parent.mkdir()
     model.save_weights(weights)
     assert "--weights" in refusal(architecture, tmp_path / "model.onnx")
     assert "missing-graph" in refusal(weights, tmp_path / "model.onnx")

@@ -220,7 +220,7 @@ def test_a_result_of_another_shape_than_recorded(tmp_path):
     pool = keras.layers.MaxPooling2D(2, padding="same", name="pool")
     model = functional(keras, lambda x: keras.layers.ReLU()(pool(x)), IMAGES)
     path = save(model, tmp_path / "model.keras")
-    resized = convert(path, tmp_path / "model.onnx", "--inputs", f"{model.inputs[0].name}[1,8,8,2]")
+    resized = convert(path, tmp_path / "model.onnx", "--inputs", f"{model.layers[0].name}[1,8,8,2]")
     assert "unexpected-shape" not in resized.messages
     rewrite_zip(path, "config.json", lambda text: text.replace(b'"same"', b'"valid"'))
     messages = " ".join(convert(path, tmp_path / "model.onnx").messages.split())

@@ -52,9 +52,9 @@ def test_one_of_several_pickled_models_is_selected(model, tmp_path):
 def test_an_architecture_takes_weights_and_a_shape(model, tmp_path):
     architecture, weights = tmp_path / "model.json", tmp_path / "weights.h5"
     architecture.write_text(model.to_json())
-    model.save_weights(weights)
     with pytest.raises(unmoor.Error, match="missing-weights"):
         unmoor.load_model(architecture)
+    model.save_weights(weights)
     assert_close(outputs_of(unmoor.load_model(architecture, weights=weights), X), outputs_of(model, X))
     fixed = through_file(architecture, tmp_path, args=("--weights", weights, "--inputs", "x[5,4]"))
     assert fixed.input_shape == (5, 4)

@@ -56,6 +56,7 @@ codes! {
     NonFiniteWeights "non-finite-weights",
     NotAModel "not-a-model",
     OutputIsPlaceholder "output-is-placeholder",
+    PairedFiles "paired-files",
     Precision "precision",
     RandomOutput "random-output",
     RenamedOutput "renamed-output",

@@ -1,5 +1,6 @@
 //! From the path that a user gives to the model that it means. Formats are told by content.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use unmoor_formats::{Entry, Location, unpack};
@@ -47,6 +48,7 @@ fn open_one(start: &Location, request: &Request) -> Result<Box<dyn Source>, Find
         places_left: MAX_PLACES,
     };
     let mut found = search.at(start, 0)?;
+    drop_repeats(&mut found);
     if found.len() > 1 {
         let file = |candidate: &Candidate| match candidate {
             Candidate::Graph(found) => found.file.clone(),
@@ -60,6 +62,20 @@ fn open_one(start: &Location, request: &Request) -> Result<Box<dyn Source>, Find
         Candidate::Graph(found) => Ok(Box::new(unmoor_tensorflow::Source::open(found)?)),
         Candidate::Open(source) => Ok(source),
     }
+}
+
+/// An architecture and its weights are one model, though either file leads to it.
+fn drop_repeats(found: &mut Vec<Candidate>) {
+    let mut taken = HashSet::new();
+    found.retain(|candidate| {
+        let Candidate::Open(source) = candidate else {
+            return true;
+        };
+        let files: Vec<_> = source.files().iter().map(Location::to_string).collect();
+        let is_new = files.iter().any(|file| !taken.contains(file));
+        taken.extend(files);
+        is_new
+    });
 }
 
 struct Search<'a> {

@@ -15,6 +15,8 @@ class Variable(Protocol):
     shape: Sequence[int]
     # A name in Keras 3, and a `tf.DType` in TensorFlow.
     dtype: Any
+    # Keras 3
+    path: str
 
     def assign(self, value: object) -> object: ...
     def numpy(self) -> NDArray[Any]: ...

@@ -11,13 +11,16 @@ import re
 import zipfile
 from collections.abc import Mapping
 from os import PathLike
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .. import _core
 from .._extras import require
 from .._findings import Error, Finding, error, warn, warn_of
+
+if TYPE_CHECKING:
+    from .supply import Supply
 
 __all__ = ["load_bytes", "load_model"]
 
@@ -90,7 +93,7 @@ def _warn_if_newer(path: str | PathLike[str], metadata: dict[str, str], installe
         warn("newer-keras", str(path), cause, "Run `pip install --upgrade keras`.")
 
 
-def _load_archive(members: dict[str, bytes], supply: Any) -> Any:
+def _load_archive(members: dict[str, bytes], supply: Supply) -> Any:
     """What Keras 3 wrote, Keras 3 reads."""
     from keras.src.saving import saving_lib
 
@@ -104,7 +107,7 @@ def _load_archive(members: dict[str, bytes], supply: Any) -> Any:
     return saving_lib.load_model(archive, objects, safe_mode=True)
 
 
-def _build(parts: _core.upgrade.Parts, supply: Any) -> Any:
+def _build(parts: _core.upgrade.Parts, supply: Supply) -> Any:
     from keras.src.saving.serialization_lib import ObjectSharingScope, deserialize_keras_object
 
     from .state import restore_optimiser, restore_weights

@@ -5,12 +5,16 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import keras
 from numpy.typing import NDArray
 
 from .._findings import Error, error, warn
+from .._libraries import layers_of
+
+if TYPE_CHECKING:
+    from .._protocols.keras import KerasModel, Layer, Variable
 
 
 def _misfit(place: str, cause: str) -> Error:
@@ -24,7 +28,8 @@ def _members(holder: Any) -> dict[str, Any]:
     """What a model or a list holds: layers as `@NAME`, and items by their class, as in `conv2d1`."""
     if isinstance(holder, keras.layers.Layer):
         return {f"@{layer.name}": layer for layer in holder.layers}
-    members, counts = {}, defaultdict[str, int](int)
+    members = {}
+    counts = defaultdict[str, int](int)
     for item in holder.values() if isinstance(holder, dict) else holder:
         kind = "container" if isinstance(item, (list, tuple, dict)) else type(item).__name__.lower()
         members[f"{kind.replace('_', '')}{counts[kind] or ''}"] = item
@@ -35,7 +40,7 @@ def _members(holder: Any) -> dict[str, Any]:
 class _Paths:
     """Follows paths of attributes from a model."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: KerasModel) -> None:
         self.model = model
         self.members: dict[str, dict[str, Any]] = {}
 
@@ -57,12 +62,14 @@ class _Paths:
         return found
 
 
-def restore_weights(model: Any, arrays: dict[str, NDArray[Any]]) -> None:
+def restore_weights(model: KerasModel, arrays: dict[str, NDArray[Any]]) -> None:
     stores: dict[str, dict[str, NDArray[Any]]] = defaultdict(dict)
     for path, array in arrays.items():
         group, _, key = path.rpartition("/")
         stores[group][key] = array
-    paths, count = _Paths(model), 0
+    paths = _Paths(model)
+    count = 0
+    merged = set()
     for group, store in stores.items():
         path, _, kind = group.rpartition("/")
         layer = paths.follow(path)
@@ -71,13 +78,17 @@ def restore_weights(model: Any, arrays: dict[str, NDArray[Any]]) -> None:
         try:
             if kind == "vars":
                 layer.load_own_variables(store)
+                merged.add(id(layer))
             else:
                 _assign(_in_stored_order(layer, list(store)), list(store.values()))
         except ValueError as failure:
             raise _misfit(path, str(failure).splitlines()[0].rstrip(". ")) from failure
         count += sum(key[0].isdigit() for key in store)
-    if count != len(model.weights):
-        raise _misfit(model.name, f"it has {len(model.weights)} weights, and the file has {count}")
+    # Keras's own layers are given their LoRA factors as part of their kernels.
+    tuned = [layer for layer in layers_of(model) if getattr(layer, "lora_enabled", False)]
+    needed = len(model.weights) - 2 * sum(id(layer) in merged for layer in tuned)
+    if count != needed:
+        raise _misfit(model.name, f"it has {needed} weights, and the file has {count}")
 
 
 def _stem_and_number(step: str) -> tuple[str, int]:
@@ -101,12 +112,12 @@ def _sorted_by_name(names: list[list[str]], depth: int) -> tuple[list[int], list
     return order, [keys[at][0] for at in order]
 
 
-def _in_stored_order(layer: Any, keys: list[str]) -> list[Any]:
+def _in_stored_order(layer: Layer, keys: list[str]) -> list[Variable]:
     """A layer's weights in the order of the file's arrays, which depends on what was frozen then.
 
     They are matched by name, or by position if the layer names its weights otherwise than it did.
     """
-    weights: list[Any] = layer.trainable_weights + layer.non_trainable_weights
+    weights = layer.trainable_weights + layer.non_trainable_weights
     stored = [key.removesuffix(":0").split(" ")[1:] for key in keys]
     own = [weight.path.split("/") for weight in weights]
     for depth in range(1, max(map(len, stored)) + 1):
@@ -116,16 +127,17 @@ def _in_stored_order(layer: Any, keys: list[str]) -> list[Any]:
     return weights
 
 
-def _assign(variables: list[Any], arrays: list[NDArray[Any]]) -> None:
+def _assign(variables: list[Variable], arrays: list[NDArray[Any]]) -> None:
     """Assigns all or, if the shapes differ, none."""
-    needed, stored = [tuple(variable.shape) for variable in variables], [array.shape for array in arrays]
+    needed = [tuple(variable.shape) for variable in variables]
+    stored = [array.shape for array in arrays]
     if needed != stored:
         raise ValueError(f"it has weights of the shapes {needed}, and the file has {stored}")
     for variable, array in zip(variables, arrays):
         variable.assign(array)
 
 
-def _in_old_order(layer: Any, config: dict[str, Any]) -> Iterator[Any]:
+def _in_old_order(layer: Any, config: dict[str, Any]) -> Iterator[Variable]:
     """The trainable weights, with the layers in the order in which the old model listed them."""
     if config["class_name"] == "Functional":
         layers = {inner.name: inner for inner in layer.layers}

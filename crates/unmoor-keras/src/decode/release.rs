@@ -58,11 +58,17 @@ pub fn of(architecture: &Value, stated: Option<&str>) -> Version {
     if stated == Some(Version::SHARED_NAME) {
         return by_signs(architecture).unwrap_or(Version::TENSORFLOW_1_15);
     }
-    match stated.and_then(Version::parse) {
-        Some(version) => version,
-        // Keras 3's `to_json` states none.
-        None if architecture["module"].is_string() => Version(3, 15),
-        None => Version::EARLY_KERAS_2,
+    if let Some(version) = stated.and_then(Version::parse) {
+        return version;
+    }
+    // Keras 3's `to_json` states none, and nor does the config of a `.keras` file on its own.
+    let input = &architecture["config"]["layers"][0]["config"];
+    if !architecture["module"].is_string() {
+        Version::EARLY_KERAS_2
+    } else if input.get("batch_input_shape").is_some() {
+        Version(2, 15)
+    } else {
+        Version(3, 15)
     }
 }
 
@@ -147,6 +153,16 @@ mod tests {
         assert_eq!(release(json!({"ragged": false}), typed), later);
         assert_eq!(release(json!({}), json!({})), later);
         assert_eq!(release(json!({}), Value::Null), None);
+    }
+
+    #[test]
+    fn a_config_without_a_version_is_told_by_its_input() {
+        let config = |key: &str| {
+            let layers = json!([{"config": {key: []}}]);
+            json!({"module": "keras", "config": {"layers": layers}})
+        };
+        assert_eq!(of(&config("batch_input_shape"), None), Version(2, 15));
+        assert_eq!(of(&config("batch_shape"), None), Version(3, 15));
     }
 
     #[test]

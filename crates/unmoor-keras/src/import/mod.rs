@@ -46,8 +46,38 @@ fn state_warning(states: &[State]) -> Finding {
     Finding::new(Code::StateInputs, cause, advice).at(list_names(names))
 }
 
+fn first_misfit(imported: &Imported) -> Option<Finding> {
+    let mut refusals = imported.model.refusals().into_iter();
+    refusals.find(|fault| fault.code == Code::WeightsDoNotFit)
+}
+
 /// Builds a model whose layers have their weights.
 pub fn import(root: &Layer, version: Version, request: &Request) -> Result<Imported> {
+    let imported = build(root, version, request)?;
+    if request
+        .shaped_inputs()
+        .iter()
+        .all(|(_, shape)| shape.is_none())
+    {
+        return Ok(imported);
+    }
+    let Some(misfit) = first_misfit(&imported) else {
+        return Ok(imported);
+    };
+    // The weights are not at fault if they fit the shapes that the file gives, or it gives none.
+    let is_bound = root.descendants().iter().all(|layer| layer.weights.is_ok());
+    let as_saved = build(root, version, &Request::default());
+    if !is_bound || as_saved.is_ok_and(|as_saved| first_misfit(&as_saved).is_some()) {
+        return Ok(imported);
+    }
+    let Finding { place, cause, .. } = misfit;
+    let cause = format!("the shape given does not suit the weights of {place}: {cause}");
+    let advice = "Give the shape that the model was trained with. Only sizes that no weight \
+        depends on can change.";
+    Err(Finding::new(Code::InvalidOption, cause, advice).at("--inputs"))
+}
+
+fn build(root: &Layer, version: Version, request: &Request) -> Result<Imported> {
     layers::check_class(root)?;
     let (Some(network), [_, _, ..]) = (&root.network, &root.inner[..]) else {
         let cause = "this is no model with layers";

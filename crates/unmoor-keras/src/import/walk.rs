@@ -112,7 +112,7 @@ impl<'b> Importer<'b> {
             .rev()
             .map(Reference::call)
             .collect_vec();
-        // Which layers still see a mask, and which train, can depend on the order in which they run.
+        // The order of the layers can decide which of them still see a mask, and which train.
         let version = self.context.version;
         let affects_later = |layer: &Layer| {
             layers::takes_masks_away(layer, version)

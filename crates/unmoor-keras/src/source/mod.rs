@@ -2,8 +2,10 @@
 
 mod carried;
 mod open;
+mod partner;
 mod saved_model;
 mod stored;
+mod yaml;
 
 use std::collections::BTreeMap;
 
@@ -26,7 +28,7 @@ pub enum Format {
     Hdf5,
     /// A `.keras` zip or folder.
     Archive,
-    /// What `model.to_json()` gives.
+    /// What `model.to_json()` or `model.to_yaml()` gives.
     Json,
 }
 
@@ -49,6 +51,8 @@ pub struct Source {
     optimiser: Named,
     /// Without such files, the arrays under the paths that Keras would give them.
     as_stored: Named,
+    /// The notice that the architecture and the weights were paired by their folder.
+    pairing: Option<Finding>,
 }
 
 fn declared((key, array): (&String, &Tensor)) -> Declared {
@@ -72,6 +76,7 @@ impl Source {
             holders: Vec::new(),
             optimiser: Vec::new(),
             as_stored: Vec::new(),
+            pairing: None,
         }
     }
 
@@ -181,10 +186,19 @@ impl Source {
         Ok(imported)
     }
 
+    /// Checks the weights that were read so far, where opening has not.
+    pub fn verify(&self) -> Result<()> {
+        if let Some(Store::Objects(objects)) = &self.store {
+            objects.checkpoint.verify()?;
+        }
+        Ok(())
+    }
+
     /// Where the result may differ from that of the Keras which wrote the described model.
     pub fn warnings(&self, model: &Layer) -> Vec<Finding> {
         let architecture = self.architecture.as_ref().unwrap_or(&Value::Null);
         let mut warnings = release::warnings(model, architecture, self.version.as_deref());
+        warnings.extend(self.pairing.clone());
         let convolves = |layer: &&Layer| layer.class.contains("Conv");
         if self.backend.as_deref() == Some("theano") && model.descendants().iter().any(convolves) {
             warnings.push(theano_warning());

@@ -5,10 +5,10 @@ use unmoor_formats::hdf5::Hdf5;
 use unmoor_formats::{Error, Location, unpack};
 use unmoor_model::{Code, Finding};
 
-use super::{Format, Source, carried};
+use super::{Format, Source, carried, yaml};
 use crate::Result;
 use crate::config::json;
-use crate::weights::{self, Store};
+use crate::weights::{self, Objects, Store};
 
 /// The names that the weights have in a `.keras` file.
 const WEIGHTS_FILES: [&str; 3] = ["model.weights.h5", "variables.h5", "model.weights.json"];
@@ -23,7 +23,18 @@ fn is_architecture(json: &Value) -> bool {
 
 /// What starts as an architecture does is one, however it goes on.
 fn starts_as_architecture(bytes: &[u8]) -> bool {
-    bytes.starts_with(b"{\"class_name\"") || bytes.starts_with(b"{\"module\"")
+    const FIRST_KEYS: [&str; 4] = ["class_name", "module", "backend", "keras_version"];
+    let Some(members) = json::unmarked(bytes).trim_ascii_start().strip_prefix(b"{") else {
+        return false;
+    };
+    // A text that Python printed has single quotes.
+    let [b'"' | b'\'', key @ ..] = members.trim_ascii_start() else {
+        return false;
+    };
+    let after_key = FIRST_KEYS
+        .iter()
+        .find_map(|first| key.strip_prefix(first.as_bytes()));
+    matches!(after_key, Some([b'"' | b'\'', ..]))
 }
 
 fn read_json(place: &Location, text: &[u8]) -> Result<Value> {
@@ -33,11 +44,12 @@ fn read_json(place: &Location, text: &[u8]) -> Result<Value> {
 
 impl Source {
     /// Opens a file or a folder, if it is Keras's. Those in `weights` take the place of any
-    /// weights that it holds.
+    /// weights that it holds. Without them, half a model is completed from beside it.
     pub fn open(place: &Location, weights: Option<&Location>) -> Result<Option<Self>> {
         match (Self::at(place)?, weights) {
             (Some(source), Some(weights)) => Ok(Some(source.with_weights(Self::weights(weights)?))),
-            (opened, _) => Ok(opened),
+            (Some(source), None) => Ok(Some(source.with_partner())),
+            (None, _) => Ok(None),
         }
     }
 
@@ -51,6 +63,15 @@ impl Source {
 
     /// Opens what a user gives as weights.
     fn weights(place: &Location) -> Result<Self> {
+        // A file that only shares its name with a checkpoint is what it is.
+        let is_hdf5 = place.is_file() && weights::open_hdf5(place, place.read()?)?.is_some();
+        if !is_hdf5 && let Some(objects) = Objects::open(place)? {
+            return Ok(Self {
+                files: objects.checkpoint.files.clone(),
+                store: Some(Store::Objects(objects)),
+                ..Self::new(Format::Hdf5, place)
+            });
+        }
         let mut unpacked = None;
         if !place.is_folder() {
             unpacked = unpack(place, &place.read()?)?;
@@ -60,13 +81,13 @@ impl Source {
             _ => {
                 let cause = "this holds no Keras weights";
                 let advice =
-                    "Pass the HDF5 file that model.save_weights(\"model.weights.h5\") writes.";
+                    "Pass the HDF5 file or the checkpoint that model.save_weights() writes.";
                 Err(Finding::new(Code::MissingWeights, cause, advice).at(place))
             }
         }
     }
 
-    fn with_weights(mut self, weights: Self) -> Self {
+    pub(super) fn with_weights(mut self, weights: Self) -> Self {
         self.files.extend(weights.files);
         self.store = weights.store;
         self.holders = weights.holders;
@@ -75,7 +96,7 @@ impl Source {
         self
     }
 
-    fn in_file(place: &Location) -> Result<Option<Self>> {
+    pub(super) fn in_file(place: &Location) -> Result<Option<Self>> {
         let blob = place.read()?;
         if let Some(source) = carried::open(place, &blob)? {
             return Ok(Some(source));
@@ -88,6 +109,11 @@ impl Source {
         }
         if starts_as_architecture(&blob) {
             read_json(place, &blob)?;
+        }
+        if yaml::starts_as_architecture(&blob) {
+            let unreadable =
+                |cause| Error::damaged(place, format!("its YAML cannot be read: {cause}"));
+            return Self::in_json(place, yaml::parse(&blob).map_err(unreadable)?);
         }
         Ok(None)
     }

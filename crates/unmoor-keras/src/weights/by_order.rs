@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 
 use itertools::Itertools;
 
-use super::spoil;
+use super::{lora, spoil};
 use crate::Result;
 use crate::config::{CustomWeights, Layer, Named, Provider, misfit, snake_case};
 use crate::layers::NORMALIZATION;
@@ -34,13 +34,15 @@ impl Wanted {
 }
 
 fn wanted(layer: &Layer, route: &[usize], version: Version) -> Vec<Wanted> {
-    let own = layer.slots(version).into_iter().map(|slot| Wanted {
-        route: route.to_vec(),
-        shared_id: layer.shared_id,
-        layer: layer.name.clone(),
-        name: slot.name,
-        is_trainable: slot.is_trainable,
-    });
+    let own = lora::listed_slots(layer, version)
+        .into_iter()
+        .map(|slot| Wanted {
+            route: route.to_vec(),
+            shared_id: layer.shared_id,
+            layer: layer.name.clone(),
+            name: slot.name,
+            is_trainable: slot.is_trainable,
+        });
     let mut all = own.collect_vec();
     for (at, inner) in layer.inner.iter().enumerate() {
         all.extend(wanted(inner, &[route, &[at]].concat(), version));
@@ -222,6 +224,7 @@ pub fn bind(model: &mut Layer, lists: &[(String, Named)], version: Version) -> R
         if let Err(fault) = bind_layer(layer, stored, version) {
             spoil(layer, &fault.at(layer.place()));
         }
+        layer.for_each(&mut lora::merge);
     }
     Ok(())
 }

@@ -26,6 +26,7 @@ struct Binder<'a> {
     /// Those that no layer has taken yet.
     arrays: BTreeMap<String, Tensor>,
     assets: Option<&'a Location>,
+    counts_twice: bool,
     version: Version,
     /// A shared layer is stored only where it is met first.
     shared: HashMap<u64, Layer>,
@@ -111,13 +112,30 @@ impl Binder<'_> {
         }
     }
 
-    /// The name of a layer among the others of its list.
-    fn name_in_list(&self, layer: &Layer, numbering: &mut Numbering) -> String {
-        // Keras 2 does not count a layer that it has stored already.
-        if !self.version.is_keras_3() && self.earlier_copy(layer).is_some() {
-            return numbering.peek(&layer.class);
+    fn has_arrays_below(&self, path: &str) -> bool {
+        let prefix = format!("{path}/");
+        let mut later = self.arrays.range(prefix.clone()..);
+        later
+            .next()
+            .is_some_and(|(path, _)| path.starts_with(&prefix))
+    }
+
+    /// The path of the next layer in the list at `list`.
+    fn path_in_list(&self, layer: &Layer, list: &str, numbering: &mut Numbering) -> String {
+        let path = format!("{list}/{}", numbering.peek(&layer.class));
+        let is_stored_already = self.earlier_copy(layer).is_some();
+        let times = if self.counts_twice && list.ends_with("layers") {
+            let takes_weights = |layer: &Layer| !layer.slots(self.version).is_empty();
+            let has_weights = layer.descendants().into_iter().any(takes_weights);
+            1 + usize::from(has_weights || self.has_arrays_below(&path))
+        } else {
+            // Later releases of Keras 2 do not count a layer that they have stored already.
+            usize::from(self.version.is_keras_3() || !is_stored_already)
+        };
+        for _ in 0..times {
+            numbering.take(&layer.class);
         }
-        numbering.take(&layer.class)
+        path
     }
 
     fn bind_inner(&mut self, layer: &mut Layer, prefix: &str) {
@@ -130,8 +148,7 @@ impl Binder<'_> {
             let path = match holds.attribute(at) {
                 Attribute::Own(name) => format!("{prefix}{name}"),
                 Attribute::List(list) => {
-                    let name = self.name_in_list(inner, &mut numbering);
-                    format!("{prefix}{list}/{name}")
+                    self.path_in_list(inner, &format!("{prefix}{list}"), &mut numbering)
                 }
             };
             self.bind(inner, &path);
@@ -147,6 +164,7 @@ pub fn bind(model: &mut Layer, paths: &Paths, version: Version) -> Result<()> {
     let mut binder = Binder {
         arrays: paths.arrays.clone(),
         assets: paths.assets.as_ref(),
+        counts_twice: paths.counts_twice,
         version,
         shared: HashMap::new(),
     };

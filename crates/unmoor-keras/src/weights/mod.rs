@@ -2,9 +2,12 @@
 
 mod by_order;
 mod by_path;
+mod checkpoint;
 mod keras_1;
+mod lora;
 mod store;
 
+pub use checkpoint::{CheckpointGraph, Objects, stored};
 pub use store::{Paths, Store, name_list, open_hdf5};
 use unmoor_model::{Code, Finding};
 
@@ -31,6 +34,7 @@ pub fn bind(model: &mut Layer, store: Option<&Store>, version: Version) -> Resul
         }
         Some(Store::Ordered(lists)) => by_order::bind(model, lists, version)?,
         Some(Store::Paths(paths)) => by_path::bind(model, paths, version)?,
+        Some(Store::Objects(objects)) => objects.bind(model, version),
         None => {
             let cause = "the architecture comes without weights";
             let advice = "Pass the file that model.save_weights() wrote with --weights.";

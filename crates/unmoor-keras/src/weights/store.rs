@@ -9,8 +9,9 @@ use unmoor_formats::{Error, Location};
 use unmoor_graph::{Blob, Tensor};
 use unmoor_model::{Code, Finding};
 
+use super::Objects;
 use crate::Result;
-use crate::config::{Named, json, misfit, same_path};
+use crate::config::{Named, Numbering, json, misfit, same_path};
 
 /// The arrays of a file.
 pub enum Store {
@@ -18,6 +19,8 @@ pub enum Store {
     Ordered(Vec<(String, Named)>),
     /// The layout of `.keras` and `.weights.h5`.
     Paths(Paths),
+    /// A TensorFlow checkpoint.
+    Objects(Objects),
 }
 
 /// Arrays by the path of attributes that leads to each.
@@ -27,6 +30,9 @@ pub struct Paths {
     pub arrays: BTreeMap<String, Tensor>,
     /// The folder in which layers keep their vocabularies.
     pub assets: Option<Location>,
+    /// Keras 2.12 and 2.13 list each layer that has weights twice, and number both: `dense`,
+    /// `dense_2`, `dense_4`.
+    pub counts_twice: bool,
 }
 
 impl Paths {
@@ -47,6 +53,7 @@ impl Paths {
                 && path.contains("/vars/")
                 && let Some(array) = file.array(stored)?
             {
+                self.counts_twice |= stored.starts_with(Numbering::OLD_LAYERS);
                 self.arrays.insert(path, array);
             }
         }
@@ -155,6 +162,7 @@ impl Store {
                 named.map(|(name, array)| (name, array)).collect()
             }
             Self::Paths(paths) => paths.arrays.iter().collect(),
+            Self::Objects(objects) => objects.arrays(),
         }
     }
 }

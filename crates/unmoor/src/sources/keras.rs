@@ -30,6 +30,10 @@ impl super::Source for unmoor_keras::Source {
         self.files().to_vec()
     }
 
+    fn verify(&self) -> Result<(), Finding> {
+        self.verify()
+    }
+
     fn as_keras(&self, _: &Request) -> Result<KerasModel<'_>, Finding> {
         Ok(KerasModel::Own(self))
     }

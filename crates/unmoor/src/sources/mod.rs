@@ -61,7 +61,7 @@ impl KerasModel<'_> {
     /// Checks the weights that were read so far against their checksums.
     pub fn verify(&self) -> Result<(), Finding> {
         match self {
-            Self::Own(_) => Ok(()),
+            Self::Own(source) => source.verify(),
             Self::InSavedModel(_, checkpoint) => Ok(checkpoint.verify()?),
         }
     }

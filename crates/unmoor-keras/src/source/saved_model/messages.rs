@@ -2,7 +2,7 @@
 
 use prost::Message;
 use unmoor_formats::proto::tensorflow::{
-    ConcreteFunctionEntry, ObjectReference, SavedConstant, SavedFunction, SerializedTensor,
+    ConcreteFunctionEntry, ObjectReference, SavedConstant, SavedFunction,
 };
 
 #[derive(Clone, PartialEq, Message)]
@@ -67,17 +67,4 @@ pub struct Described {
     pub id: i32,
     #[prost(string, tag = "5")]
     pub metadata: String,
-}
-
-/// The checkpoint's own graph, which numbers the objects alike.
-#[derive(Clone, PartialEq, Message)]
-pub struct Keys {
-    #[prost(message, repeated, tag = "1")]
-    pub nodes: Vec<Keyed>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub struct Keyed {
-    #[prost(message, repeated, tag = "2")]
-    pub tensors: Vec<SerializedTensor>,
 }

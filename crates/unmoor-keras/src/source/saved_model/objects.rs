@@ -15,9 +15,10 @@ use unmoor_graph::{Blob, Tensor};
 use unmoor_model::{Code, Finding};
 
 use super::USE_THE_GRAPH;
-use super::messages::{Keys, Metadata, Object, ObjectGraph};
+use super::messages::{Metadata, Object, ObjectGraph};
 use crate::Result;
 use crate::config::json;
+use crate::weights::{CheckpointGraph, stored};
 
 /// An object's position in the graph.
 pub type Id = i32;
@@ -40,7 +41,8 @@ pub struct Objects {
     graph: ObjectGraph,
     /// What Keras says of its layers, models and metrics.
     metadata: HashMap<Id, Value>,
-    keys: Keys,
+    /// The checkpoint's own graph, which numbers the objects alike.
+    keys: CheckpointGraph,
     meta_graph: MetaGraphDef,
     blob: Blob,
     pub checkpoint: Checkpoint,
@@ -86,17 +88,6 @@ fn open_checkpoint(folder: &Location) -> Result<Checkpoint> {
     Err(Error::MissingShard { place }.into())
 }
 
-fn stored(checkpoint: &Checkpoint, key: &str) -> Option<Tensor> {
-    let variable = checkpoint.variables.get(key)?;
-    Some(variable.read(&variable.whole())?.tensor)
-}
-
-fn read_keys(checkpoint: &Checkpoint, folder: &Location) -> Result<Keys> {
-    let graph = stored(checkpoint, "_CHECKPOINTABLE_OBJECT_GRAPH");
-    let encoded = graph.and_then(|graph| graph.strings().first().cloned());
-    Keys::decode(encoded.unwrap_or_default()).map_err(|cause| corrupt(folder, cause))
-}
-
 impl Objects {
     /// Reads `saved_model.pb` and what lies beside it.
     pub fn open(file: &Location) -> Result<Self> {
@@ -112,7 +103,7 @@ impl Objects {
         Ok(Self {
             graph,
             metadata,
-            keys: read_keys(&checkpoint, &folder)?,
+            keys: CheckpointGraph::of(&checkpoint).map_err(|cause| corrupt(&folder, cause))?,
             meta_graph,
             blob,
             checkpoint,
