@@ -2,6 +2,7 @@
 
 import json
 
+import h5py
 import keras
 import numpy as np
 import pytest
@@ -65,3 +66,26 @@ def test_take_clipped_a_negative_index_in_early_keras_3(release, column, tmp_pat
     path = save(model, tmp_path / "model.keras")
     rewrite_zip(path, "metadata.json", lambda _: json.dumps({"keras_version": release}))
     assert_same(convert(path, tmp_path / "model.onnx")(X)[0], X[:, [column]])
+
+
+class Sort(keras.layers.Layer):
+    """Its config is that of the op `Sort` in the releases of Keras that leave out an op's name."""
+
+    def get_config(self):
+        return {}
+
+    def call(self, x):
+        return x
+
+
+class RMSNorm(Sort):
+    def build(self, shape):
+        self.scale = self.add_weight(shape=shape[-1:])
+
+
+@pytest.mark.parametrize(("layer", "release"), [(Sort, "3.11.0"), (RMSNorm, "3.4.1")])
+def test_a_layer_of_the_author_is_not_taken_for_the_op_of_its_name(layer, release, tmp_path):
+    path = save(functional(keras, layer(), X), tmp_path / "model.h5")
+    with h5py.File(path, "a") as file:
+        file.attrs["keras_version"] = file["model_weights"].attrs["keras_version"] = release
+    assert "[custom-code]" in refusal(path, tmp_path / "model.onnx")

@@ -8,6 +8,7 @@ use unmoor_ops::python::{Function, Invocation, Library, Value};
 
 use super::{Argument, Layer, Node, Provider, json};
 use crate::Result;
+use crate::version::Version;
 
 /// Options of any operation of Keras 3, which its function need not take.
 const OWN_OPTIONS: [&str; 2] = ["dtype", "trainable"];
@@ -29,6 +30,14 @@ pub fn function_name(layer: &Layer) -> &str {
 /// Whether `keras.ops` has an operation of this class that we know.
 pub fn is_keras_op(class: &str) -> bool {
     Function::find(Library::KerasOps, class).is_some()
+}
+
+/// HDF5 names no modules, so a layer of the model's author may have the class name of an op. From
+/// Keras 3.11 on, the config of every op has its name.
+pub fn check_provider(layer: &mut Layer, version: Version) {
+    if !layer.names_module && version >= Version(3, 11) && layer.option("name").is_none() {
+        layer.provider = Provider::User;
+    }
 }
 
 /// The function that a layer applies, if it is an op layer and we know the function.

@@ -122,7 +122,7 @@ fn layer(json: &Value, version: Version) -> Result<Layer> {
         }
         Provider::TensorFlow => op_layers::name_function(&mut layer),
         Provider::User => layer.rename_options(&[("batch_input_shape", "batch_shape")]),
-        Provider::KerasOps => {}
+        Provider::KerasOps => op_layers::check_provider(&mut layer, version),
     }
     Ok(layer)
 }

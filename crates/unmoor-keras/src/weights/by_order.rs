@@ -203,6 +203,12 @@ fn bind_layer(layer: &mut Layer, stored: &Named, version: Version) -> Result<()>
 /// Pairs the layers that have weights with the file's lists in order, as Keras does.
 pub fn bind(model: &mut Layer, lists: &[(String, Named)], version: Version) -> Result<()> {
     let listed: HashSet<&str> = lists.iter().map(|(name, _)| &**name).collect();
+    // No op has weights, so this is a layer of the model's author with the class name of one.
+    for layer in &mut model.inner {
+        if layer.provider == Provider::KerasOps && listed.contains(&*layer.name) {
+            layer.provider = Provider::User;
+        }
+    }
     let names: HashSet<&str> = model.inner.iter().map(|layer| &*layer.name).collect();
     let names_agree = listed.is_subset(&names);
     let has_weights = |layer: &&mut Layer| {
