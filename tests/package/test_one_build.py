@@ -18,6 +18,6 @@ def test_a_larger_build_uses_the_commands_crates_with_the_same_features(selectio
     assert built_for_the_command - crates_with_features(*selection) == set()
 
 
-def test_cargo_test_covers_every_crate_but_the_bindings():
+def test_cargo_test_covers_every_crate_but_the_bindings_and_the_test_helpers():
     left_out = crates_with_features("--workspace", "--depth=0") - crates_with_features("--depth=0")
-    assert [crate.split()[0] for crate in left_out] == ["unmoor-py"]
+    assert {crate.split()[0] for crate in left_out} == {"unmoor-py", "unmoor-testing"}
