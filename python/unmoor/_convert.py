@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from . import _core
-from ._findings import Finding, warn_of
+from ._findings import Finding, error, warn_of
 from ._live import ModelFile, as_file
 from ._options import Options, PathLike, normalise
 from ._results import Converted, Report, tensors_in
@@ -20,8 +20,17 @@ def convert(source: object, output: PathLike, **options: object) -> Converted:
 
     `source` is a path, a Keras model, a `tf.function`, a GraphDef or a `tf.Session`. A refusal raises `Error`
     and writes nothing; what you should know of a result comes as a `ModelWarning`.
+
+    For a Keras file with layers of your own, give them in `custom_objects`, or name a script, a notebook or
+    a module in `code`. That code runs, and none from the file.
     """
-    with as_file(source, _with_target(normalise(options), output)) as file:
+    given = _with_target(normalise(options), output)
+    with as_file(source, given) as file:
+        # The compiled part sees only the copy that was made with the user's code.
+        for path in (source, given.get("weights"), given.get("code")):
+            if file.label and _is_same_file(path, output):
+                cause = "the model is read from this file"
+                raise error("cannot-write", output, cause, "Choose another name for the output.")
         return convert_file(file, output)
 
 
@@ -76,6 +85,12 @@ class OpenModel:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _is_same_file(path: object, output: PathLike) -> bool:
+    if not isinstance(path, (str, os.PathLike)) or not (Path(path).exists() and Path(output).exists()):
+        return False
+    return Path(path).samefile(output)
 
 
 def _with_target(options: Options, output: PathLike) -> Options:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from operator import index
+from types import ModuleType
 from typing import Any, SupportsIndex, Union
 
 from . import _core
@@ -59,6 +61,19 @@ def _versions(value: str | Iterable[str | tuple[str, int]]) -> object:
     return [item if isinstance(item, str) else f"{item[0]}:{index(item[1])}" for item in value]
 
 
+def _literal(value: Any) -> str:
+    if isinstance(value, ModuleType):
+        return value.__name__
+    return json.dumps(value, default=lambda array: array.tolist() if hasattr(array, "tolist") else repr(array))
+
+
+def definitions(value: str | Iterable[str] | Mapping[str, object]) -> list[str]:
+    """What the names in a Lambda mean, each as NAME=VALUE."""
+    if isinstance(value, Mapping):
+        return [f"{name}={_literal(item)}" for name, item in value.items()]
+    return value.split(",") if isinstance(value, str) else list(value)
+
+
 _FORMS: dict[str, Callable[[Any], object]] = {
     "plain": _plain,
     "names": _names,
@@ -66,8 +81,9 @@ _FORMS: dict[str, Callable[[Any], object]] = {
     "versions": _versions,
 }
 _NORMALISERS = {keyword: _FORMS[form] for keyword, form in _core.files.option_forms()}
-# These two are Python's alone.
-_NORMALISERS |= {"input_signature": _plain, "progress": _plain}
+_NORMALISERS["define"] = definitions
+# These are Python's alone.
+_NORMALISERS |= dict.fromkeys(["code", "custom_objects", "input_signature", "progress"], _plain)
 
 
 def normalise(options: Mapping[str, object]) -> Options:

@@ -44,8 +44,14 @@ def op_layer_suite(library):
     return Suite(f"op_layers_{library}", script, library, [TESTS / "keras_files/op_layer_cases.py"])
 
 
+def lambda_suite(library):
+    script = TESTS / "lambdas/record_lambdas.py"
+    return Suite(f"lambdas_{library}", script, library, [TESTS / "lambdas/lambda_cases.py"])
+
+
 SUITES = [
     *map(op_suite, sorted(TESTS.glob("ops/cases_*.py"))),
     *map(layer_suite, ["keras2", "keras3"]),
     *map(op_layer_suite, ["keras2", "keras3"]),
+    *map(lambda_suite, ["keras2", "keras3"]),
 ]

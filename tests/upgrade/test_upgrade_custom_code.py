@@ -6,7 +6,7 @@ import pytest
 import support
 import tensorflow as tf
 import tf_keras
-from keras_models import Draw, functional
+from keras_models import Draw, both_libraries, functional
 from upgraded import assert_close, assert_upgrades, outputs_of, recording, save, through_file
 
 import unmoor
@@ -125,12 +125,21 @@ def test_the_bytecode_of_a_lambda_never_runs(k, form, tmp_path, capsys):
     )
     path = save(model, tmp_path, form)
     capsys.readouterr()
-    with pytest.raises(unmoor.Error, match=r"custom-code.*triple \(Lambda\).*custom_objects=\{.triple."):
-        unmoor.load_model(path)
-    upgraded = unmoor.load_model(path, {"triple": lambda x, by: x * by})
-    np.testing.assert_allclose(upgraded(X), X * 3)
+    np.testing.assert_allclose(unmoor.load_model(path)(X), X * 3)
+    np.testing.assert_allclose(unmoor.load_model(path, {"triple": lambda x, by: x + by})(X), X + 3)
     assert "ran" not in capsys.readouterr().out
-    if (k, form) != (keras, "keras"):
+
+
+@pytest.mark.parametrize(("k", "form"), [(tf_keras, "h5"), (keras, "h5"), (keras, "keras")])
+def test_a_lambda_that_cannot_be_read_can_be_supplied(k, form, tmp_path):
+    model = functional(k, k.layers.Lambda(lambda x: tf.map_fn(abs, x), X.shape[1:], name="each"), X)
+    path = save(model, tmp_path, form)
+    with pytest.raises(unmoor.Error, match=r"custom-code.*each \(Lambda\).*custom_objects=\{.each."):
+        unmoor.load_model(path)
+    np.testing.assert_allclose(unmoor.load_model(path, {"each": abs})(X), abs(X))
+    if form == "keras":
+        assert support.unmoor("convert", path, "-o", tmp_path / "new.keras").returncode == 0
+    else:
         assert "custom-code" in support.refusal(path, tmp_path / "new.keras")
 
 
@@ -163,3 +172,35 @@ def test_a_missing_loss_or_metric_is_no_reason_to_refuse(k, form, tmp_path):
     )
     whole, codes = recording(unmoor.load_model, path, {"cubic": cubic, "spread": spread})
     assert (set(whole.train_on_batch(X, X, return_dict=True)), codes) == ({"loss", "mae", "spread"}, set())
+
+
+def block_of(k):
+    class Block(k.layers.Layer):
+        def __init__(self, **options):
+            super().__init__(**options)
+            self.first, self.second = k.layers.Dense(3), k.layers.Dense(4)
+
+        def call(self, x):
+            return self.second(self.first(x))
+
+    return Block
+
+
+@both_libraries
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_a_block_that_holds_layers_loads_inside_a_sequential(k, is_nested, tmp_path):
+    block = block_of(k)
+    layers = [block(), k.layers.Dense(4), block()]
+    model = k.Sequential([k.Input(X.shape[1:]), *([k.Sequential(layers)] if is_nested else layers)])
+    loaded = unmoor.load_model(save(model, tmp_path, "h5"), {"Block": block_of(keras)})
+    assert_close(outputs_of(loaded, X), outputs_of(model, X))
+
+
+@both_libraries
+@pytest.mark.parametrize("form", ["h5", "keras"])
+def test_a_metric_that_cannot_be_built_is_left_out(k, form, tmp_path):
+    model = k.Sequential([k.Input(X.shape[1:]), k.layers.Dense(2)])
+    model.compile("sgd", "mse", metrics=[k.losses.MeanAbsoluteError(), "mse"])
+    loaded, _ = recording(unmoor.load_model, save(model, tmp_path, form))
+    assert_close(outputs_of(loaded, X), outputs_of(model, X))
+    assert "mse" in " ".join(loaded.evaluate(X, model.predict(X, verbose=0), verbose=0, return_dict=True))

@@ -98,6 +98,10 @@ pub struct Convert {
     /// Run the model and the result on random inputs and compare; needs the Python package
     #[arg(long)]
     pub verify: bool,
+    /// Take a Keras model's own layers from this script, notebook or module. That code runs, and
+    /// none from the model; needs the Python package
+    #[arg(long, value_name = "FILE.py|MODULE")]
+    pub code: Option<String>,
     /// Also say how long it took
     #[arg(short, long, alias = "debug", action = ArgAction::Count)]
     pub verbose: u8,

@@ -7,11 +7,11 @@
 mod args;
 mod failure;
 mod options;
+mod python;
 mod report;
 mod run;
 mod signals;
 mod terminal;
-mod verify;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -76,19 +76,32 @@ fn convert(
     if !refusals.is_empty() {
         return Err(Failure::Refused(refusals));
     }
+    let job = python::Job {
+        python,
+        model: args.source(),
+        code: args.code.as_deref(),
+    };
     let mut verified = Vec::new();
     if args.verify {
-        verified = terminal.watch("Verifying", &options, |options| {
-            verify::verify(args.source(), options, python)
-        })?;
+        verified = terminal.watch("Verifying", &options, |options| job.verify(options))?;
     }
-    let converted = terminal.watch("Converting", &options, |options| {
-        unmoor::convert(args.source(), &args.output, options)
-    })?;
-    terminal.tell(converted.warnings.iter().map(Message::from));
+    let summary = if job.code.is_some() {
+        let converted = terminal.watch("Converting", &options, |options| {
+            job.convert(&args.output, options)
+        })?;
+        let warnings = converted["warnings"].as_array().into_iter().flatten();
+        terminal.tell(warnings.map(python::to_message));
+        report::Summary::of_json(&converted)
+    } else {
+        let converted = terminal.watch("Converting", &options, |options| {
+            unmoor::convert(args.source(), &args.output, options)
+        })?;
+        terminal.tell(converted.warnings.iter().map(Message::from));
+        report::Summary::of(&converted)
+    };
     terminal.tell(args.tf2onnx.notice());
     if !terminal.quiet {
-        report::converted(&converted, out)?;
+        summary.show(out)?;
         for (output, error) in verified {
             writeln!(out, "Verified {}: largest error {error:.1e}", plain(output))?;
         }

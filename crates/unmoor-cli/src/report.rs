@@ -1,25 +1,60 @@
 //! What the commands print.
 
 use std::cmp::Reverse;
+use std::fmt::Display;
 use std::io::{Result, Write};
 
-use unmoor::{Bundle, Candidate, Converted, Dim, Layer, Report, TensorInfo};
+use serde_json::Value as Json;
+use unmoor::{Bundle, Candidate, Converted, Dim, Lambda, Layer, Report};
 
 use crate::terminal::{BOLD, Message, plain};
 
-pub fn converted(converted: &Converted, out: &mut impl Write) -> Result<()> {
-    let files: Vec<_> = converted
-        .files
-        .iter()
-        .map(|file| plain(file.display()))
-        .collect();
-    let opset = converted
-        .opset
-        .map_or_else(String::new, |opset| format!(" (opset {opset})"));
-    writeln!(out, "Wrote {}{opset}", files.join(" and "))?;
-    ends(&converted.inputs, &converted.outputs)
-        .iter()
-        .try_for_each(|line| writeln!(out, "  {line}"))
+/// What `convert` wrote.
+pub struct Summary {
+    files: Vec<String>,
+    opset: Option<u64>,
+    ends: Vec<String>,
+}
+
+impl Summary {
+    pub fn of(converted: &Converted) -> Self {
+        Self {
+            files: converted.files.iter().map(|file| plain(file.display())).collect(),
+            opset: converted.opset.map(u64::from),
+            ends: ends(&converted.inputs, &converted.outputs),
+        }
+    }
+
+    /// The same from the Python package.
+    pub fn of_json(converted: &Json) -> Self {
+        let list = |key: &str| converted[key].as_array().into_iter().flatten();
+        let [inputs, outputs] = ["inputs", "outputs"].map(|side| list(side).map(tensor).collect::<Vec<_>>());
+        Self {
+            files: list("files").map(word).map(plain).collect(),
+            opset: converted["opset"].as_u64(),
+            ends: ends(&inputs, &outputs),
+        }
+    }
+
+    pub fn show(&self, out: &mut impl Write) -> Result<()> {
+        let opset = self.opset.map_or_else(String::new, |opset| format!(" (opset {opset})"));
+        writeln!(out, "Wrote {}{opset}", self.files.join(" and "))?;
+        self.ends.iter().try_for_each(|line| writeln!(out, "  {line}"))
+    }
+}
+
+fn word(json: &Json) -> String {
+    match json {
+        Json::String(text) => text.clone(),
+        Json::Null => "?".into(),
+        other => other.to_string(),
+    }
+}
+
+fn tensor(json: &Json) -> String {
+    let shape = json["shape"].as_array().map(|sizes| sizes.iter().map(word).collect::<Vec<_>>());
+    let shape = shape.map_or("(any shape)".into(), |sizes| format!("[{}]", sizes.join(", ")));
+    format!("{}: {} {shape}", word(&json["name"]), word(&json["dtype"]))
 }
 
 /// A Markdown table, which `docs/ops.md` holds too.
@@ -30,7 +65,7 @@ pub fn ops(out: &mut impl Write) -> Result<()> {
         .try_for_each(|(family, ops)| writeln!(out, "| {family} | {} |", ops.join(", ")))
 }
 
-fn ends(inputs: &[TensorInfo], outputs: &[TensorInfo]) -> Vec<String> {
+fn ends<T: Display>(inputs: &[T], outputs: &[T]) -> Vec<String> {
     let inputs = inputs
         .iter()
         .map(|input| format!("input   {}", plain(input)));
@@ -209,6 +244,8 @@ impl<W: Write> Screen<'_, W> {
             "Layers, with their results and parameters",
             table(file.layers.iter().map(layer)),
         )?;
+        let lambda = |lambda: &Lambda| [lambda.name.clone(), lambda.function.clone()];
+        self.list("Lambdas", table(file.lambdas.iter().map(lambda)))?;
         if file.converts {
             self.list("Converts to ONNX", ends(&file.inputs, &file.outputs))?;
         } else {

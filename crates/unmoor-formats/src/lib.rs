@@ -7,6 +7,7 @@ pub mod checkpoint;
 pub mod hdf5;
 pub mod json;
 mod magic;
+pub mod marshal;
 pub mod npy;
 mod numpy_layout;
 mod output;

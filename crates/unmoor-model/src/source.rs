@@ -57,6 +57,8 @@ pub struct Summary {
     pub signatures: Vec<Signature>,
     /// How often each op, or each class of layer, stands in the model.
     pub op_counts: BTreeMap<String, usize>,
+    /// The name of each Lambda layer, and its function in Python.
+    pub lambdas: Vec<(String, String)>,
     /// The number of elements and of bytes in all stored float tensors.
     pub stored: (u64, u64),
     /// Every stored tensor, if the files hold weights and no model.

@@ -77,6 +77,10 @@ declare_options!(
         #[flag(Part, "--keras-version", placeholder = "VERSION")]
         pub keras_version: Option<String>,
 
+        /// What the global names in a Lambda mean: `latent_dim=2,mean=[0.5,0.4],F=tensorflow.nn`.
+        #[flag(Part, "--define", placeholder = "NAME=VALUE")]
+        pub define: Vec<String>,
+
         /// For a pickle with several models, the one to take.
         #[flag(Part, "--select", placeholder = "NAME")]
         pub select: Option<String>,

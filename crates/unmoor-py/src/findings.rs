@@ -4,7 +4,12 @@ use unmoor_options::in_keywords;
 
 /// Findings as Python's callers read them, with keywords in place of flags.
 pub fn to_json(findings: &[unmoor::Finding]) -> Value {
-    let respelt: Vec<_> = findings.iter().cloned().map(in_keywords).collect();
+    let mut respelt: Vec<_> = findings.iter().cloned().map(in_keywords).collect();
+    // The Rust library lacks this option, so it has no declaration.
+    for finding in &mut respelt {
+        let keywords = "code='FILE.py' or custom_objects={...}";
+        finding.advice = finding.advice.replace("--code FILE.py", keywords);
+    }
     json!(respelt)
 }
 

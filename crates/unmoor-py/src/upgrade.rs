@@ -7,11 +7,28 @@ pub mod upgrade {
     use std::path::PathBuf;
 
     use numpy::PyArray1;
+    use pyo3::exceptions::PyValueError;
     use pyo3::prelude::*;
     use pyo3::types::{PyBytes, PyDict};
+    use unmoor_keras::config::lambda;
+    use unmoor_ops::python::{Function, Library};
 
     use crate::findings::to_json;
     use crate::watch::watch;
+
+    /// The values of `--define`, as JSON.
+    #[pyfunction]
+    fn definitions(items: Vec<String>) -> PyResult<String> {
+        let values = lambda::definitions(&items);
+        let values = values.map_err(|fault| PyValueError::new_err(fault.cause))?;
+        Ok(serde_json::Value::from(values).to_string())
+    }
+
+    /// Whether the op table has this function of TensorFlow, which then only computes.
+    #[pyfunction]
+    fn is_stateless_function(name: &str) -> bool {
+        Function::find(Library::TensorFlow, name).is_some_and(|function| function.is_supported())
+    }
 
     #[pyfunction]
     fn read<'py>(
@@ -19,10 +36,11 @@ pub mod upgrade {
         data: Option<&[u8]>,
         options: &Bound<'py, PyDict>,
         supplied: BTreeMap<String, bool>,
+        rewrites: bool,
     ) -> PyResult<Bound<'py, PyDict>> {
         let py = options.py();
         let parts = watch(options, |options| {
-            unmoor::keras_parts(&path, data.map(Vec::from), options, supplied)
+            unmoor::keras_parts(&path, data.map(Vec::from), options, supplied, rewrites)
         })?;
         let members = parts
             .members

@@ -3,7 +3,7 @@
 
 use serde_json::{Map, Value};
 use unmoor_keras::config::{Layer, Provider, function_name};
-use unmoor_keras::layers::Keras3;
+use unmoor_keras::layers::{ADVICE_ON_FUNCTION, Keras3};
 use unmoor_model::{Code, Finding};
 
 use crate::Result;
@@ -65,15 +65,27 @@ pub fn supplied_function(
     if upgrader.is_supplied(name) {
         return Ok(lambda_options(name));
     }
-    let advice = format!(
+    Err(Finding::new(Code::CustomCode, cause, advice_to_supply(name)))
+}
+
+/// How to give the function of the layer that has this name.
+pub fn advice_to_supply(name: &str) -> String {
+    format!(
         "Write it with keras.ops and call unmoor.load_model(path, \
          custom_objects={{{name:?}: function}}). The result can be saved as .keras."
-    );
-    Err(Finding::new(Code::CustomCode, cause, advice))
+    )
+}
+
+/// The importer's refusal of a Lambda, with the way out that an upgrade has.
+pub fn with_advice_to_supply(mut refusal: Finding, name: &str) -> Finding {
+    if let Some(own) = refusal.advice.strip_suffix(ADVICE_ON_FUNCTION) {
+        refusal.advice = format!("{own}{}", advice_to_supply(name));
+    }
+    refusal
 }
 
 /// The name of a Lambda's function, if the file has that and not its bytecode.
-fn named_function(layer: &Layer) -> Option<&str> {
+pub fn named_function(layer: &Layer) -> Option<&str> {
     let kind = layer.option("function_type");
     if kind.is_some_and(|kind| kind != "function") {
         return None;
@@ -89,7 +101,7 @@ pub fn name_lambda(upgrader: &mut Upgrader, layer: &mut Layer) -> Result<()> {
             lambda_options(name)
         }
         _ => {
-            let cause = "its function is Python bytecode, which unmoor never runs";
+            let cause = "its function is Python bytecode, and here no ops can stand in its place";
             supplied_function(upgrader, &layer.name, cause)?
         }
     };

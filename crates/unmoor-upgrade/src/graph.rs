@@ -7,6 +7,7 @@ use serde_json::Value;
 use unmoor_graph::DType;
 use unmoor_keras::config::{Argument, Layer, Node, Provider, Reference, Schedule};
 use unmoor_keras::layers::{BIDIRECTIONAL, FUNCTIONAL, LAMBDA};
+use unmoor_model::Expr;
 
 use crate::Result;
 use crate::objects::allowed_name;
@@ -18,6 +19,21 @@ pub struct Known {
     /// Its sizes, where they are fixed.
     pub shape: Vec<Option<i64>>,
     pub dtype: DType,
+    /// A tensor of the new graph that has the same shape, even where that is open.
+    pub like: Option<Reference>,
+}
+
+impl Known {
+    pub fn of(x: Expr) -> Option<Self> {
+        if x.is_refused() {
+            return None;
+        }
+        Some(Self {
+            shape: x.dims()?.iter().map(|dim| dim.known()).collect(),
+            dtype: x.dtype(),
+            like: None,
+        })
+    }
 }
 
 /// The graph that is being built. The old layers keep their positions, and ops are added after
@@ -65,6 +81,13 @@ impl Graph {
         }
     }
 
+    /// Lets a new layer bear the name of the old one that it stands for.
+    pub fn swap_names(&mut self, old: usize, new: usize) {
+        if let Ok([old, new]) = self.layers.get_disjoint_mut([old, new]) {
+            std::mem::swap(&mut old.name, &mut new.name);
+        }
+    }
+
     /// Calls a layer, and gives its first output.
     pub fn call(&mut self, layer: usize, node: Node<Reference>) -> Reference {
         self.nodes[layer].push(node);
@@ -75,6 +98,21 @@ impl Graph {
         }
     }
 
+    /// Adds a layer under a name of its own, and calls it.
+    pub fn add(
+        &mut self,
+        class: &str,
+        provider: Provider,
+        options: Value,
+        node: Node<Reference>,
+    ) -> Reference {
+        let name = self.claim(&class.to_lowercase());
+        let options = options.as_object().cloned().unwrap_or_default();
+        self.layers.push(Layer::new(name, class, provider, options));
+        self.nodes.push(Vec::new());
+        self.call(self.layers.len() - 1, node)
+    }
+
     /// Applies an op of `keras.ops`.
     pub fn op(
         &mut self,
@@ -82,13 +120,8 @@ impl Graph {
         options: Value,
         arguments: impl IntoIterator<Item = Given>,
     ) -> Reference {
-        let name = self.claim(&class.to_lowercase());
-        let options = options.as_object().cloned().unwrap_or_default();
-        let op = Layer::new(name, class, Provider::KerasOps, options);
-        self.layers.push(op);
-        self.nodes.push(Vec::new());
         let node = Node::with(arguments.into_iter().collect());
-        self.call(self.layers.len() - 1, node)
+        self.add(class, Provider::KerasOps, options, node)
     }
 
     /// Applies an op to one tensor.

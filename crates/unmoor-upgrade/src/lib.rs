@@ -94,7 +94,12 @@ pub fn upgrade(
     purpose: &Purpose,
 ) -> Result<(Upgraded, Option<Model>), Vec<Finding>> {
     let here = |fault| vec![source.locate(fault)];
-    let (mut model, version) = source.describe().map_err(here)?;
+    let (mut model, version) = source.describe_for(request).map_err(here)?;
+    if import::is_cut(&model, request) {
+        let cause = "a model in Keras 3's format keeps its own inputs";
+        let advice = "Convert to ONNX or to a SavedModel, or name only the model's inputs.";
+        return Err(vec![Finding::new(Code::UnsupportedOption, cause, advice).at("--inputs")]);
+    }
     let mut upgrader = Upgrader::new(version, purpose);
     custom::mark(&upgrader, &mut model);
     upgrader.warnings = source.warnings(&model);

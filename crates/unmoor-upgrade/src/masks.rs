@@ -180,6 +180,8 @@ impl Tracer<'_> {
             // `through` has dealt with these, where they give a mask.
             Mask::Makes | Mask::MasksZeros => None,
             Mask::OfInnerLayers | Mask::OfWrapped | Mask::OfSteps => None,
+            // Its function may return the very tensor that it is given.
+            Mask::OfFunction => new,
         }
     }
 

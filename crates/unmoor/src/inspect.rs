@@ -35,6 +35,8 @@ pub struct Report {
     pub parameters: Parameters,
     /// The layers that the outputs need; in a graph, its top-level scopes.
     pub layers: Vec<Layer>,
+    /// The Lambda layers of a Keras model.
+    pub lambdas: Vec<Lambda>,
     /// Every stored tensor, if the files hold weights and no model.
     pub tensors: Vec<TensorInfo>,
     /// What the files keep for training, in words.
@@ -52,6 +54,16 @@ pub struct Report {
     pub converts: bool,
     /// Why it does not, or else the warnings.
     pub findings: Vec<Finding>,
+}
+
+/// A Lambda layer.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Lambda {
+    /// Its name.
+    pub name: String,
+    /// Its function as a Python expression, or else in a few words.
+    pub function: String,
 }
 
 /// A tensor that may be an input or an output.
@@ -189,6 +201,7 @@ pub(crate) fn examine(
         .map_or(&outline.ends, |plan| &plan.ends);
     let (count, bytes) = outline.parameters.unwrap_or(summary.stored);
     let [likely_inputs, likely_outputs] = summary.likely.map(candidates);
+    let lambda = |(name, function)| Lambda { name, function };
     let file = source.files().first().map(ToString::to_string);
     Ok(Report {
         schema: 1,
@@ -200,6 +213,7 @@ pub(crate) fn examine(
         outputs: ends.outputs.clone(),
         parameters: Parameters { count, bytes },
         layers: outline.layers.clone(),
+        lambdas: summary.lambdas.into_iter().map(lambda).collect(),
         tensors: declared(summary.tensors),
         training: summary.training,
         bundle: source.bundle(),

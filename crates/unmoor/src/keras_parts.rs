@@ -27,19 +27,21 @@ pub struct KerasParts {
 }
 
 /// Reads the model at a path, or the one in `bytes`, for which the path is only a name in messages.
+/// With `rewrites`, even a `.keras` file of Keras 3 is taken apart.
 #[doc(hidden)]
 pub fn keras_parts(
     path: &Path,
     bytes: Option<Vec<u8>>,
     options: &Options,
     supplied: BTreeMap<String, bool>,
+    rewrites: bool,
 ) -> Result<KerasParts, Error> {
     call::run(path, options, |request| {
         let model = match bytes {
             Some(bytes) => OpenModel::in_memory(path, bytes, request)?,
             None => OpenModel::on_disk(path, request)?,
         };
-        let mut parts = read_parts(&model, request, supplied)?;
+        let mut parts = read_parts(&model, request, supplied, rewrites)?;
         model.check_unchanged()?;
         let unread = request.unread(|_| true);
         parts
@@ -53,11 +55,14 @@ fn read_parts(
     model: &OpenModel,
     request: &Request,
     supplied: BTreeMap<String, bool>,
+    rewrites: bool,
 ) -> Result<KerasParts, Refusal> {
     let keras = model.source.as_keras(request)?;
     let source = keras.source();
     let mut parts = KerasParts::default();
-    if let Some(files) = source.keras_3_members()? {
+    if let Some(files) = source.keras_3_members(|name| supplied.contains_key(name))?
+        && !rewrites
+    {
         for (name, file) in files {
             parts.members.push((name, file.read()?));
         }

@@ -59,7 +59,7 @@ mod sources;
 mod tensor;
 
 pub use convert::{Converted, convert, to_onnx_bytes};
-pub use inspect::{Candidate, Parameters, Report, Signature, inspect};
+pub use inspect::{Candidate, Lambda, Parameters, Report, Signature, inspect};
 #[doc(hidden)]
 pub use keras_parts::{KerasParts, keras_parts};
 pub use layers::Layer;

@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from .. import _own_code
 from .._options import Options
 from . import keras_model, session, trace
 from .file import ModelFile
@@ -20,11 +21,17 @@ __all__ = ["ModelFile", "as_file"]
 def as_file(source: object, options: Options) -> Iterator[ModelFile]:
     options = dict(options)
     signature = options.pop("input_signature", None)
-    if signature is not None and not (trace.is_function(source) or keras_model.is_model(source)):
+    has_code = any(keyword in options for keyword in _own_code.KEYWORDS)
+    is_traced = has_code or trace.is_function(source) or keras_model.is_model(source)
+    if signature is not None and not is_traced:
         raise TypeError("input_signature is for a Keras model or a tf.function; give shapes with `inputs`")
     if isinstance(source, (str, os.PathLike)):
-        yield ModelFile(Path(source), options)
-        return
+        if not has_code:
+            yield ModelFile(Path(source), options)
+            return
+        source = keras_model.cut(_own_code.load(Path(source), options), options)
+    elif has_code:
+        raise TypeError("`code` and `custom_objects` are for a model in a file; a live one has its code")
     with ExitStack() as stack:
         path = Path(stack.enter_context(TemporaryDirectory(prefix="unmoor-"))) / "model"
         yield _save(source, path, signature, options, stack)

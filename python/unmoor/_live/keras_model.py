@@ -52,6 +52,29 @@ def pack_inputs(model: KerasModel, values: Sequence[object]) -> object:
     return fill(functional.input)
 
 
+def results_of_layers(model: KerasModel) -> dict[str, Any]:
+    """What each layer gives within this model. `layer.output` may be of a call in another."""
+    functional: Any = getattr(model, "_functional", None) or model
+    results = {}
+    for _, nodes in sorted(getattr(functional, "_nodes_by_depth", {}).items()):
+        for node in nodes:
+            layer = node.operation if hasattr(node, "operation") else node.outbound_layer
+            outputs = node.outputs
+            results[layer.name] = outputs[0] if isinstance(outputs, list) and len(outputs) == 1 else outputs
+    return results
+
+
+def cut(model: KerasModel, options: Options) -> KerasModel:
+    """The part that ends at the layers in `outputs`, which is then spent. A trace has no layers."""
+    names = options.get("outputs", [])
+    results = results_of_layers(model) if names else {}
+    if not (names and all(name in results for name in names)):
+        return model
+    del options["outputs"]
+    part: KerasModel = keras_of(model).Model(model.inputs, [results[name] for name in names])
+    return part
+
+
 def save(model: KerasModel, path: Path, signature: object, options: Options, stack: ExitStack) -> ModelFile:
     """Writes it at or beside `path`.
 

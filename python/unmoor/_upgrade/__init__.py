@@ -10,6 +10,7 @@ import json
 import re
 import zipfile
 from collections.abc import Mapping
+from contextlib import suppress
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
@@ -18,11 +19,12 @@ import numpy as np
 from .. import _core
 from .._extras import require
 from .._findings import Error, Finding, error, warn, warn_of
+from .._options import Options, normalise
 
 if TYPE_CHECKING:
     from .supply import Supply
 
-__all__ = ["load_bytes", "load_model"]
+__all__ = ["load_bytes", "load_model", "load_with"]
 
 
 def load_model(
@@ -32,44 +34,58 @@ def load_model(
     weights: str | PathLike[str] | None = None,
     select: str | None = None,
     keras_version: str | None = None,
+    define: Mapping[str, object] | None = None,
 ) -> Any:
     """Gives a live Keras 3 model for a Keras file of any age, a pickle, or a SavedModel of Keras 2.
 
-    No code from the file runs. `custom_objects` holds your own classes and functions under their names, and
-    the function of a Lambda under the layer's name. `weights` goes with an architecture in JSON, and `select`
-    picks among the models of a pickle. `keras_version` says which Keras wrote a file that does not tell.
+    No code from the file runs: a Lambda becomes ops, and `define` says what its global names mean.
+    `custom_objects` holds your own classes and functions under their names, and may hold the function of a
+    Lambda under the layer's name. `weights` goes with an architecture in JSON, and `select` picks among the
+    models of a pickle. `keras_version` says which Keras wrote a file that does not tell.
     """
-    options = {"weights": weights, "select": select, "keras_version": keras_version}
-    return _load(
-        path, None, custom_objects, {key: value for key, value in options.items() if value is not None}
-    )
+    options = {"weights": weights, "select": select, "keras_version": keras_version, "define": define}
+    return load_with(path, custom_objects, normalise(options))
 
 
 def load_bytes(data: bytes, custom_objects: Mapping[str, Any] | None = None) -> Any:
     """`load_model` for a file that is in memory."""
-    return _load("<memory>", bytes(data), custom_objects, {})
+    return load_with("<memory>", custom_objects, {}, bytes(data))
 
 
-def _load(
+def load_with(
     path: str | PathLike[str],
-    data: bytes | None,
     custom_objects: Mapping[str, Any] | None,
-    options: dict[str, object],
+    options: Options,
+    data: bytes | None = None,
+    compiles: bool = True,
 ) -> Any:
+    """Without `compiles`, what only training needs is passed over, and draws no warning."""
     keras = require("keras", None, "load_model")
     if int(keras.__version__.split(".")[0]) < 3:
         cause = f"load_model gives Keras 3 models, and this is Keras {keras.__version__}"
         raise error("no-runtime", path, cause, "Run `pip install --upgrade keras`.")
     from .supply import Supply
 
-    supply = Supply(custom_objects or {})
-    parts = _core.upgrade.read(path, data, options, supply.names())
-    warn_of(Finding(**fields) for fields in json.loads(parts["warnings"]))
+    supply = Supply(custom_objects or {}, compiles)
+
+    def read(rewrites: bool) -> _core.upgrade.Parts:
+        parts = _core.upgrade.read(path, data, options, supply.names(), rewrites)
+        warnings = [Finding(**fields) for fields in json.loads(parts["warnings"])]
+        warn_of(found for found in warnings if compiles or found.code != "training-state")
+        return parts
+
+    parts = read(rewrites=False)
     try:
-        if parts["members"]:
-            _warn_if_newer(path, json.loads(parts["members"]["metadata.json"]), keras.__version__)
+        if not parts["members"]:
+            return _build(parts, supply)
+        _warn_if_newer(path, json.loads(parts["members"]["metadata.json"]), keras.__version__)
+        try:
             return _load_archive(parts["members"], supply)
-        return _build(parts, supply)
+        except (TypeError, ValueError):
+            # Keras 3 cannot read all that its earlier releases wrote.
+            with suppress(Error):
+                return _build(read(rewrites=True), supply)
+            raise
     except (Error, Warning, MemoryError):
         raise
     except Exception as failure:

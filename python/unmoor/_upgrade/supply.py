@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from importlib import import_module
@@ -75,7 +76,8 @@ class _Named:
 class Supply:
     """What the user gives, and what is registered with Keras."""
 
-    def __init__(self, given: Mapping[str, Any]) -> None:
+    def __init__(self, given: Mapping[str, Any], compiles: bool) -> None:
+        self.compiles = compiles
         self.given = dict(given)
         self.found = dict(given)
 
@@ -112,27 +114,43 @@ class Supply:
                 self.found[key] = _Named(self.found[name], entry["name"])
         return missing
 
+    def _obstacle(self, metric: dict[str, Any]) -> tuple[str, str] | None:
+        """Why a metric cannot be had, and the way out."""
+        for name, _ in self._missing(metric, ""):
+            return f"{name!r} is your own code", f"Pass custom_objects={{{_short(name)!r}: ...}} to keep it."
+        try:
+            keras.saving.deserialize_keras_object(copy.deepcopy(metric), self.found)
+        except (TypeError, ValueError):
+            return f"Keras cannot build the metric {metric['class_name']!r}", "Compile the model again to add it."
+        return None
+
     def _available(self, metrics: Any) -> Any:
-        if isinstance(metrics, dict) and "class_name" not in metrics:
+        """The same lists and dicts, without the metrics that cannot be had."""
+        if isinstance(metrics, list):
+            each = [(metric, self._available(metric)) for metric in metrics]
+            return [kept for metric, kept in each if kept != [] or isinstance(metric, list)]
+        if not isinstance(metrics, dict):
+            return metrics
+        if "class_name" not in metrics:
             return {key: self._available(value) for key, value in metrics.items()}
-        if not isinstance(metrics, list):
-            return [] if self._missing(metrics, "") else metrics
-        kept = (metric for metric in metrics if not isinstance(metric, dict) or not self._missing(metric, ""))
-        return [self._available(metric) for metric in kept]
+        obstacle = self._obstacle(metrics)
+        if obstacle is None:
+            return metrics
+        warn("training-state", "compile", f"{obstacle[0]}, so it is left out", obstacle[1])
+        return []
 
     def _trim_compilation(self, config: dict[str, Any]) -> None:
         """A model predicts without its loss and trains without its metrics, so it loads without them."""
         settings = config["compile_config"]
         for key, value in settings.items():
-            is_metric = key.endswith("metrics")
+            if key.endswith("metrics"):
+                settings[key] = self._available(value)
+                continue
             for name, _ in self._missing(value, ""):
-                result = "it is left out" if is_metric else "the model is not compiled"
+                cause = f"{name!r} is your own code, so the model is not compiled"
                 advice = f"Pass custom_objects={{{_short(name)!r}: ...}} to keep it."
-                warn("training-state", "compile", f"{name!r} is your own code, so {result}", advice)
-                if is_metric:
-                    settings[key] = self._available(value)
-                else:
-                    config["compile_config"] = None
+                warn("training-state", "compile", cause, advice)
+                config["compile_config"] = None
 
     def objects_for(self, config: dict[str, Any]) -> dict[str, Any]:
         """The custom objects with which Keras builds a config. What cannot be built is taken out of it."""
@@ -140,6 +158,8 @@ class Supply:
         missing = dict(reversed(self._missing(model, "model")))
         if missing:
             raise Error(*(_refusal(name, place) for name, place in reversed(missing.items())))
+        if not self.compiles:
+            config["compile_config"] = None
         if isinstance(config.get("compile_config"), dict):
             self._trim_compilation(config)
         return self.found

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import os
 from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
 
+from .. import _own_code
 from .._convert import inspect_file
 from .._findings import Error, error
 from .._live import ModelFile, as_file, keras_model
@@ -47,6 +49,8 @@ def verify(
     """
     given, converted = normalise(options), OnnxFile(Path(onnx_file))
     of_result = {key: given.pop(key, []) for key in _OF_THE_RESULT}
+    if isinstance(source, (str, os.PathLike)) and any(keyword in given for keyword in _own_code.KEYWORDS):
+        source = keras_model.cut(_own_code.load(Path(source), given), given)
     with as_file(source, given) as file, ExitStack() as stack:
         report = inspect_file(file)
         _check_can_run(report)

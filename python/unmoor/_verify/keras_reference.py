@@ -12,6 +12,7 @@ from unittest import mock
 
 import numpy as np
 
+from .. import _own_code
 from .._extras import require
 from .._findings import error
 from .._libraries import keras_of, layers_of
@@ -28,15 +29,16 @@ def load_keras_file(file: ModelFile, report: Report) -> KerasModel:
     is_old = not (report.producer or "").startswith("Keras 3")
     if is_old and find_spec("tf_keras"):
         keras = import_module("tf_keras")
-    is_own = is_old != hasattr(keras, "ops")
+    # Keras would run the bytecode of a Lambda.
+    is_own = is_old != hasattr(keras, "ops") and not report.json["lambdas"]
     if is_own and report.format == "keras_json":
         model = keras.models.model_from_json(file.path.read_text(encoding="utf-8"))
         model.load_weights(str(file.options["weights"]))
         return cast(KerasModel, model)
     if is_own and file.path.suffix == f".{report.format}" and Path(report.file) == file.path:
         return cast(KerasModel, keras.models.load_model(str(file.path), compile=False))
-    part = {key: file.options[key] for key in ("weights", "select") if key in file.options}
-    return cast(KerasModel, import_module("unmoor._upgrade").load_model(file.path, **part))
+    part = {key: value for key, value in file.options.items() if key in _own_code.OF_THE_FILE}
+    return cast(KerasModel, import_module("unmoor._upgrade").load_with(file.path, None, part))
 
 
 def _leaves(nested: object) -> Iterator[object]:
@@ -53,17 +55,19 @@ class KerasReference:
     def __init__(self, model: KerasModel, report: Report, options: Options) -> None:
         self.keras = keras_of(model)
         self.signature = options.get("input_signature")
-        self.model = self._cut(model, report) if options.get("outputs") else model
+        inner = {layer.name for layer in model.layers if type(layer).__name__ != "InputLayer"}
+        starts_inside = options.get("inputs") and any(end.name in inner for end in report.inputs)
+        self.model = self._cut(model, report) if options.get("outputs") or starts_inside else model
 
     def _cut(self, model: KerasModel, report: Report) -> KerasModel:
-        """The part that `outputs` chose."""
-        ends = {layer.name: layer for layer in model.layers}
-        inputs = {keras_model.layer_name(tensor): tensor for tensor in keras_model.input_tensors(model)}
-        if not (inputs and all(end.name in ends for end in report.outputs)):
+        """The part that `inputs` and `outputs` chose."""
+        ends = keras_model.results_of_layers(model)
+        ends |= {keras_model.layer_name(tensor): tensor for tensor in keras_model.input_tensors(model)}
+        if not all(end.name in ends for end in (*report.inputs, *report.outputs)):
             advice = "Leave `outputs` out, or build that part as a model and verify it."
             raise error("cannot-verify", "outputs", "Keras can cut a model only at its own layers", advice)
-        outputs = [ends[end.name].output for end in report.outputs]
-        return cast(KerasModel, self.keras.Model([inputs[end.name] for end in report.inputs], outputs))
+        inputs, outputs = ([ends[end.name] for end in side] for side in (report.inputs, report.outputs))
+        return cast(KerasModel, self.keras.Model(inputs, outputs))
 
     def _as_array(self, tensor: object) -> Array:
         return np.asarray(self.keras.ops.convert_to_numpy(tensor) if hasattr(self.keras, "ops") else tensor)

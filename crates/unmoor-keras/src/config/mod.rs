@@ -1,6 +1,7 @@
 //! One description of layers for the configs of every generation, in Keras 3's words.
 
 pub mod json;
+pub mod lambda;
 mod names;
 mod network;
 pub mod op_layers;

@@ -87,7 +87,8 @@ pub fn decode<T: Copy>(layer: &Layer, node: &Node<T>) -> Result<Invocation<T>> {
     function.bind(positional, keywords)
 }
 
-fn argument<T: Copy>(given: &Argument<T>) -> Result<Value<T>> {
+/// An argument as a Python value.
+pub fn argument<T: Copy>(given: &Argument<T>) -> Result<Value<T>> {
     Ok(match given {
         Argument::Tensor(tensor) => Value::Tensor(*tensor),
         Argument::List(items) => Value::List(items.iter().map(argument).collect::<Result<_>>()?),

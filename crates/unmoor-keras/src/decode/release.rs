@@ -72,6 +72,23 @@ pub fn of(architecture: &Value, stated: Option<&str>) -> Version {
     }
 }
 
+/// The major release of the TensorFlow under a model's Keras, if that shows.
+pub fn of_tensorflow(architecture: &Value, stated: Option<&str>) -> Option<u32> {
+    let mut signs = Signs::default();
+    match stated {
+        _ if of(architecture, stated) >= Version::TENSORFLOW_2_2 => return Some(2),
+        Some(Version::SHARED_NAME) => signs.gather(architecture),
+        // Standalone Keras 2.3 runs on both.
+        Some(stated) if !stated.starts_with("2.3") => return Some(1),
+        _ => {}
+    }
+    match (signs.initialiser_with_dtype, signs.initialiser_without_dtype) {
+        (true, false) => Some(1),
+        (false, true) => Some(2),
+        _ => None,
+    }
+}
+
 fn newer_warning(stated: &str) -> Finding {
     let Version(major, minor) = Version::NEWEST;
     let cause = format!(
@@ -106,7 +123,7 @@ fn activation_warnings(layer: &Layer, version: Version) -> impl Iterator<Item = 
             "'{name}' is taken for Keras's activation, though the release that wrote the file may \
              not have had it yet"
         );
-        let advice = "If it is a function of your own, export a SavedModel and convert that.";
+        let advice = "If it is a function of your own, pass --code FILE.py with the script that defines it.";
         Some(Finding::new(Code::UncertainRelease, cause, advice).at(layer.place()))
     })
 }

@@ -4,7 +4,7 @@ use itertools::Itertools;
 use unmoor_graph::{DType, Dim, Fact};
 use unmoor_model::{Builder, Code, Expr, Finding};
 
-use super::{Request, asked_shape, meanings, unknown_name};
+use super::{Request, asked_shape};
 use crate::Result;
 use crate::config::{Layer, dtype_named};
 use crate::layers::Flow;
@@ -69,12 +69,6 @@ fn input<'b>(b: &'b Builder, layer: &Layer, request: &Request, batch: Dim) -> Re
 
 /// Makes an input of the model for each input layer. They share the size of their batch.
 pub fn declare<'b>(b: &'b Builder, layers: &[&Layer], request: &Request) -> Result<Vec<Flow<'b>>> {
-    let names = layers.iter().map(|layer| &*layer.name).collect_vec();
-    for (typed, _) in &request.shaped_inputs() {
-        if !meanings(typed).any(|name| names.contains(&name)) {
-            return Err(unknown_name("--inputs", "input", typed, &names));
-        }
-    }
     let batch = b.symbols().fresh();
     let mut inputs = Vec::new();
     for layer in layers {

@@ -1,18 +1,21 @@
 //! Builds a model from its layers.
 
+mod cuts;
 mod inputs;
 mod outputs;
 mod shapes;
 mod walk;
 
+use cuts::Cuts;
 use itertools::Itertools;
 use unmoor_model::{Builder, Code, Finding, Imported, Live, Model, Port, list_names, suggest};
 pub use unmoor_options::Request;
+pub use walk::Done;
 use walk::Importer;
 
 use crate::Result;
 use crate::config::{Layer, size_of};
-use crate::layers::{self, State, Walker};
+use crate::layers::{self, INPUT, State, Walker};
 use crate::version::Version;
 
 /// How many nodes of a graph a layer may stand for.
@@ -35,6 +38,24 @@ fn unknown_name(option: &str, what: &str, typed: &str, names: &[&str]) -> Findin
     let suggestion = suggest(typed, names.iter().copied());
     let advice = format!("{suggestion}It has: {}.", list_names(names));
     Finding::new(Code::UnknownName, cause, advice).at(option)
+}
+
+fn check_input_names(root: &Layer, request: &Request) -> Result<()> {
+    for (typed, _) in &request.shaped_inputs() {
+        let inputs = root.inner.iter().filter(|layer| layer.is(&INPUT));
+        let names = inputs.map(|layer| layer.name.clone()).chain(cuts::paths(root, ""));
+        let names = names.collect_vec();
+        let names = names.iter().map(String::as_str).collect_vec();
+        if !meanings(typed).any(|name| names.contains(&name)) {
+            return Err(unknown_name("--inputs", "input or layer", typed, &names));
+        }
+    }
+    Ok(())
+}
+
+/// Whether a request makes a model start after one of its layers.
+pub fn is_cut(root: &Layer, request: &Request) -> bool {
+    !Cuts::asked_of(root, request).is_empty()
 }
 
 fn state_warning(states: &[State]) -> Finding {
@@ -77,6 +98,16 @@ pub fn import(root: &Layer, version: Version, request: &Request) -> Result<Impor
     Err(Finding::new(Code::InvalidOption, cause, advice).at("--inputs"))
 }
 
+/// What each call in a model gives for the inputs that the model declares.
+pub fn outputs_of_calls<'b>(b: &'b Builder, model: &Layer, version: Version) -> Option<Done<'b>> {
+    let network = model.network.as_ref()?;
+    b.allow_for(model.descendants().len() * NODES_PER_LAYER);
+    let input_layers = network.inputs.iter().map(|&at| &model.inner[at]);
+    let fed = inputs::declare(b, &input_layers.collect_vec(), &Request::default()).ok()?;
+    let importer = Importer::new(b, version, Cuts::default());
+    importer.make_calls(model, network, "", &fed, false).ok()
+}
+
 fn build(root: &Layer, version: Version, request: &Request) -> Result<Imported> {
     layers::check_class(root)?;
     let (Some(network), [_, _, ..]) = (&root.network, &root.inner[..]) else {
@@ -88,7 +119,8 @@ fn build(root: &Layer, version: Version, request: &Request) -> Result<Imported> 
     let b = &builder;
     let layers = root.descendants();
     b.allow_for(layers.len() * NODES_PER_LAYER);
-    let importer = Importer::new(b, version);
+    check_input_names(root, request)?;
+    let importer = Importer::new(b, version, Cuts::asked_of(root, request));
 
     let input_layers = network.inputs.iter().map(|&at| &root.inner[at]);
     let input_layers = input_layers.collect_vec();
@@ -102,12 +134,15 @@ fn build(root: &Layer, version: Version, request: &Request) -> Result<Imported> 
     let mut outputs = outputs::picked(outputs, &importer.results(), request)?;
 
     let live = Live::of(outputs.iter().map(|port| b.expr(port.value)));
+    let is_whole = request.outputs().is_empty() && importer.cuts.is_empty();
     let mut inputs = Vec::new();
     for (layer, flow) in input_layers.iter().zip(&fed) {
-        if request.outputs().is_empty() || live.uses(flow.value.id()) > 0 {
+        if is_whole || live.uses(flow.value.id()) > 0 {
             inputs.push(Port::new(&layer.name, flow.value));
         }
     }
+    let after_cuts = importer.cuts.inputs().into_iter();
+    inputs.extend(after_cuts.filter(|port| live.uses(port.value) > 0));
     let mut states = importer.context().states.take();
     states.retain(|state| live.uses(state.input.id()) > 0);
     for state in &states {

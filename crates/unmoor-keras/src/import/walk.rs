@@ -7,6 +7,7 @@ use itertools::Itertools;
 use unmoor_graph::DType;
 use unmoor_model::{Builder, Code, Finding};
 
+use super::cuts::Cuts;
 use super::shapes;
 use crate::Result;
 use crate::config::{CallId, Layer, Network, Node, Reference, Schedule, dtype_named};
@@ -17,10 +18,11 @@ use crate::version::Version;
 const WORK_PER_CALL: usize = 16;
 
 /// The outputs of the calls that one run of a model has made.
-type Done<'b> = HashMap<CallId, Vec<Flow<'b>>>;
+pub type Done<'b> = HashMap<CallId, Vec<Flow<'b>>>;
 
 pub struct Importer<'b> {
     context: Context<'b>,
+    pub cuts: Cuts,
     results: RefCell<HashMap<String, Vec<Flow<'b>>>>,
 }
 
@@ -31,7 +33,7 @@ fn precision_warning() -> Finding {
 }
 
 impl<'b> Importer<'b> {
-    pub fn new(b: &'b Builder, version: Version) -> Self {
+    pub fn new(b: &'b Builder, version: Version, cuts: Cuts) -> Self {
         let context = Context {
             b,
             version,
@@ -42,6 +44,7 @@ impl<'b> Importer<'b> {
         };
         Self {
             context,
+            cuts,
             results: RefCell::default(),
         }
     }
@@ -124,51 +127,16 @@ impl<'b> Importer<'b> {
         }
         Ok(calls)
     }
-}
 
-impl<'b> Walker<'b> for Importer<'b> {
-    fn context(&self) -> &Context<'b> {
-        &self.context
-    }
-
-    fn call(
-        &self,
-        layer: &Layer,
-        path: &str,
-        node: &Node<Flow<'b>>,
-        training: bool,
-    ) -> Vec<Flow<'b>> {
-        let b = self.context.b;
-        let outer = b.origin();
-        b.enter(path, &layer.class);
-        let inputs = node.tensors().iter().map(|flow| flow.value).collect_vec();
-        let outputs = match self.apply(layer, path, node, training) {
-            Ok(Some(outputs)) => outputs,
-            failed => vec![b.refuse_after(failed.err(), &inputs).into()],
-        };
-        self.note_masks(&outputs);
-        let mut results = self.results.borrow_mut();
-        results
-            .entry(path.into())
-            .or_insert_with(|| outputs.clone());
-        b.set_origin(outer);
-        outputs
-    }
-
-    fn run(
+    /// Makes every call that the outputs of a model need.
+    pub fn make_calls(
         &self,
         model: &Layer,
+        network: &Network,
         prefix: &str,
         inputs: &[Flow<'b>],
         training: bool,
-    ) -> Result<Vec<Flow<'b>>> {
-        let network = match &model.network {
-            Some(network) if network.inputs.len() == inputs.len() => network,
-            _ => {
-                let cause = format!("the model is called with {} inputs", inputs.len());
-                return Err(Finding::invalid(cause));
-            }
-        };
+    ) -> Result<Done<'b>> {
         let mut done = Done::new();
         for (&at, &input) in network.inputs.iter().zip(inputs) {
             done.insert((at, 0), vec![adapted(input, model, &model.inner[at])]);
@@ -203,6 +171,55 @@ impl<'b> Walker<'b> for Importer<'b> {
                 return Err(miswired("this layer feeds itself"));
             }
         }
+        Ok(done)
+    }
+}
+
+impl<'b> Walker<'b> for Importer<'b> {
+    fn context(&self) -> &Context<'b> {
+        &self.context
+    }
+
+    fn call(
+        &self,
+        layer: &Layer,
+        path: &str,
+        node: &Node<Flow<'b>>,
+        training: bool,
+    ) -> Vec<Flow<'b>> {
+        let b = self.context.b;
+        let outer = b.origin();
+        b.enter(path, &layer.class);
+        let inputs = node.tensors().iter().map(|flow| flow.value).collect_vec();
+        let outputs = match self.apply(layer, path, node, training) {
+            Ok(Some(outputs)) => outputs,
+            failed => vec![b.refuse_after(failed.err(), &inputs).into()],
+        };
+        let outputs = self.cuts.after(b, path, outputs);
+        self.note_masks(&outputs);
+        let mut results = self.results.borrow_mut();
+        results
+            .entry(path.into())
+            .or_insert_with(|| outputs.clone());
+        b.set_origin(outer);
+        outputs
+    }
+
+    fn run(
+        &self,
+        model: &Layer,
+        prefix: &str,
+        inputs: &[Flow<'b>],
+        training: bool,
+    ) -> Result<Vec<Flow<'b>>> {
+        let network = match &model.network {
+            Some(network) if network.inputs.len() == inputs.len() => network,
+            _ => {
+                let cause = format!("the model is called with {} inputs", inputs.len());
+                return Err(Finding::invalid(cause));
+            }
+        };
+        let mut done = self.make_calls(model, network, prefix, inputs, training)?;
         // The last layer of a Sequential may have several outputs.
         if model.is(&SEQUENTIAL)
             && let [last] = &network.outputs[..]

@@ -163,7 +163,7 @@ pub fn apply<'b>(c: &Call<'_, 'b>, key: &str, default: &str, x: Expr<'b>) -> Res
     }
     if let Some(name) = c.option(key).and_then(function_name) {
         let what = format!("the activation '{name:.60}' of '{}' is", c.layer.name);
-        return Err(custom_code(what));
+        return Err(custom_code(what, name));
     }
     let layer = c.layer.activations.get(key).ok_or_else(|| c.invalid(key))?;
     Ok(c.delegate(layer, &Node::of(x.into()))[0].value)

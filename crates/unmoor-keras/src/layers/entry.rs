@@ -136,6 +136,8 @@ pub enum Mask {
     Makes,
     /// With `mask_zero`, it masks the token 0.
     MasksZeros,
+    /// Its own function for masks decides, if it has one.
+    OfFunction,
     /// The layers inside it decide.
     OfInnerLayers,
     /// It hands the mask to the layer that it wraps, and passes on what that gives.
@@ -161,6 +163,7 @@ impl Mask {
             Self::Drops | Self::Consumes => false,
             Self::Keeps | Self::LowersLogits | Self::WeighsInKeras2 => true,
             Self::Makes | Self::MasksZeros | Self::OfInnerLayers | Self::OfWrapped => true,
+            Self::OfFunction => true,
             Self::KeepsInKeras3 => version.is_keras_3(),
             Self::OfSteps | Self::OfSequence => version < Version(3, 16),
             // Early Keras 3 loses the masks of a list of inputs.
@@ -173,7 +176,10 @@ impl Mask {
 
     /// Whether the layer looks at the masks that it is given.
     pub fn is_read(self) -> bool {
-        !matches!(self, Self::Drops | Self::Keeps | Self::KeepsInKeras3)
+        !matches!(
+            self,
+            Self::Drops | Self::Keeps | Self::KeepsInKeras3 | Self::OfFunction
+        )
     }
 }
 

@@ -12,6 +12,7 @@ mod basic;
 mod categories;
 mod convolution;
 mod image;
+mod lambda;
 mod layout;
 mod lookup;
 mod masks;
@@ -39,18 +40,19 @@ pub use entry::{
     Adjustment, Attribute, DtypeOption, Entry, Extras, Formula, Holds, Keras3, Mask, Replacement,
 };
 pub use image::{UP_SAMPLING, has_old_sampling};
+pub use lambda::{ADVICE_ON_FUNCTION, LAMBDA, trace as trace_lambda};
 pub use lookup::{INTEGER_LOOKUP, missing_from_file};
 pub use merging::{ADD, AVERAGE, CONCATENATE, DOT, MAXIMUM, MULTIPLY};
 pub use models::{FUNCTIONAL, PIPELINE, SEQUENTIAL};
 pub use normalisation::{NORMALIZATION, RESCALING};
 pub(crate) use ops::ComplexTensors;
 pub use recurrent::{BIDIRECTIONAL, GRU, LSTM};
-pub use refused::{ADDED_TERM, LAMBDA, MERGE};
+pub use refused::{ADDED_TERM, MERGE};
 pub use slots::{Slot, Slots};
 use unmoor_model::{Code, Finding};
 
 use crate::Result;
-use crate::config::{Layer, Provider};
+use crate::config::{Layer, Provider, short_name};
 
 const FAMILIES: &[&[&Entry]] = &[
     activation_layers::ENTRIES,
@@ -60,6 +62,7 @@ const FAMILIES: &[&[&Entry]] = &[
     categories::ENTRIES,
     convolution::ENTRIES,
     image::ENTRIES,
+    lambda::ENTRIES,
     lookup::ENTRIES,
     merging::ENTRIES,
     models::ENTRIES,
@@ -146,9 +149,14 @@ fn unsupported(cause: impl Display) -> Finding {
 }
 
 /// The finding for something whose code is not in the file, or must not be run.
-fn custom_code(what: impl Display) -> Finding {
-    let cause = format!("{what} Python code, which unmoor never runs");
-    Finding::new(Code::CustomCode, cause, EXPORT_INSTEAD)
+fn custom_code(what: impl Display, name: &str) -> Finding {
+    let cause = format!("{what} Python code, which the file does not hold");
+    let advice = format!(
+        "Pass --code FILE.py, with the script, notebook or module that defines {:.60}. Or export a \
+         SavedModel where the model still loads, or cut this layer off with --inputs or --outputs.",
+        short_name(name)
+    );
+    Finding::new(Code::CustomCode, cause, advice)
 }
 
 fn formula(layer: &Layer) -> Result<Formula> {
@@ -176,7 +184,7 @@ fn refused_for(layer: &Layer, reason: &str) -> Finding {
 
 fn needs_code(layer: &Layer) -> Finding {
     let Layer { name, class, .. } = layer;
-    custom_code(format!("'{name}' is of the class {class}, and so needs"))
+    custom_code(format!("'{name}' is of the class {class}, and so needs"), class)
 }
 
 /// Refuses a layer that cannot be converted, whatever it is called with.

@@ -1,7 +1,7 @@
 //! The classes of Keras's that are not converted to ONNX.
 
 use super::Formula::{PythonCode, Refused};
-use super::{Adjustment, DtypeOption, Entry, Keras3};
+use super::{DtypeOption, Entry, Keras3};
 
 const HASHING: Entry = Entry {
     dtype: DtypeOption::Implied,
@@ -15,7 +15,6 @@ const GONE: Entry = Entry {
 };
 
 pub const ENTRIES: &[&Entry] = &[
-    &LAMBDA,
     &MERGE,
     &ADDED_TERM,
     &Entry {
@@ -76,15 +75,6 @@ pub const ENTRIES: &[&Entry] = &[
         ..GONE
     },
 ];
-
-/// `Lambda`.
-pub const LAMBDA: Entry = Entry {
-    classes: &["Lambda"],
-    options: &[&["function", "output_shape", "arguments"]],
-    formula: PythonCode,
-    keras_3: Keras3::Adjusted(Adjustment::NameFunction),
-    ..Entry::PLAIN
-};
 
 /// Keras 1's `Merge`, where no later layer does the same.
 pub const MERGE: Entry = Entry {

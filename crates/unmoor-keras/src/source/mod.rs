@@ -15,9 +15,10 @@ use unmoor_graph::Tensor;
 use unmoor_model::{Code, Declared, Finding, Imported, Summary};
 
 use crate::Result;
-use crate::config::{Layer, Named, short_name, size_of};
+use crate::config::{Layer, Named, lambda, short_name, size_of};
 use crate::decode::{self, release};
 use crate::import::{self, Request};
+use crate::layers::LAMBDA;
 use crate::version::Version;
 use crate::weights::{self, Store};
 
@@ -61,6 +62,23 @@ fn declared((key, array): (&String, &Tensor)) -> Declared {
         dtype: array.dtype().to_string(),
         shape: Some(array.shape().iter().map(|&size| size as i64).collect()),
     }
+}
+
+fn set_in_lambdas(model: &mut Layer, key: &str, value: Value) {
+    model.for_each(&mut |layer| {
+        if layer.is(&LAMBDA) {
+            layer.set(key, value.clone());
+        }
+    });
+}
+
+/// The name of a Lambda, and its function in Python.
+fn shown(layer: &Layer) -> (String, String) {
+    let function = match lambda::function(layer, "function") {
+        Ok(function) => function.show(),
+        Err(fault) => format!("a function that {}", fault.cause),
+    };
+    (layer.name.clone(), function)
 }
 
 impl Source {
@@ -119,7 +137,23 @@ impl Source {
             return Err(self.locate(Finding::new(Code::MissingGraph, cause, advice)));
         };
         let version = release::of(architecture, self.version.as_deref());
-        let model = decode::model(architecture, version).map_err(|fault| self.locate(fault))?;
+        let mut model = decode::model(architecture, version).map_err(|fault| self.locate(fault))?;
+        if model.contains(&LAMBDA) {
+            let tensorflow = release::of_tensorflow(architecture, self.version.as_deref());
+            let is_channels_first = model.descendants().into_iter().any(Layer::is_channels_first);
+            set_in_lambdas(&mut model, lambda::TENSORFLOW, tensorflow.into());
+            set_in_lambdas(&mut model, lambda::CHANNELS_FIRST, is_channels_first.into());
+        }
+        Ok((model, version))
+    }
+
+    /// The same, with what the user says of the names in its Lambdas.
+    pub fn describe_for(&self, request: &Request) -> Result<(Layer, Version)> {
+        let (mut model, version) = self.describe()?;
+        if model.contains(&LAMBDA) {
+            let definitions = lambda::definitions(request.define())?;
+            set_in_lambdas(&mut model, lambda::DEFINITIONS, definitions.into());
+        }
         Ok((model, version))
     }
 
@@ -151,8 +185,12 @@ impl Source {
     /// What the files say of the model.
     pub fn summary(&self) -> Summary {
         let mut op_counts = BTreeMap::new();
+        let mut lambdas = Vec::new();
         if let Ok((model, _)) = self.describe() {
             for layer in model.descendants().into_iter().skip(1) {
+                if layer.is(&LAMBDA) {
+                    lambdas.push(shown(layer));
+                }
                 *op_counts.entry(layer.class.clone()).or_default() += 1;
             }
         }
@@ -169,6 +207,7 @@ impl Source {
         Summary {
             producer: Some(producer),
             op_counts,
+            lambdas,
             stored,
             tensors,
             training: self.training(),
@@ -178,7 +217,7 @@ impl Source {
 
     /// Builds the model.
     pub fn import(&self, request: &Request) -> Result<Imported> {
-        let (mut model, version) = self.describe()?;
+        let (mut model, version) = self.describe_for(request)?;
         self.bind_weights(&mut model, version)?;
         let imported = import::import(&model, version, request);
         let mut imported = imported.map_err(|fault| self.locate(fault))?;

@@ -8,6 +8,8 @@ use unmoor_graph::Tensor;
 
 use super::{Format, Source};
 use crate::Result;
+use crate::config::{Layer, function_name};
+use crate::layers::LAMBDA;
 use crate::version::Version;
 use crate::weights::{Store, name_list, open_hdf5};
 
@@ -89,13 +91,24 @@ impl Source {
     }
 
     /// The members of a `.keras` archive that Keras 3 wrote, which need no change. `None` for any
-    /// other model.
-    pub fn keras_3_members(&self) -> Result<Option<Vec<(String, Location)>>> {
+    /// other model, and for one with a Lambda whose function `is_supplied` does not know by name.
+    pub fn keras_3_members(
+        &self,
+        is_supplied: impl Fn(&str) -> bool,
+    ) -> Result<Option<Vec<(String, Location)>>> {
         let [folder, config, metadata, weights] = &self.files[..] else {
             return Ok(None);
         };
         let is_keras_3 = self.stated_version().is_some_and(Version::is_keras_3);
         if self.format != Format::Archive || !is_keras_3 || weights.name() != "model.weights.h5" {
+            return Ok(None);
+        }
+        let must_be_read = |layer: &Layer| {
+            let is_named = layer.option("function").and_then(function_name).is_some();
+            layer.is(&LAMBDA) && !is_named && !is_supplied(&layer.name)
+        };
+        let described = self.describe();
+        if described.is_ok_and(|(model, _)| model.descendants().into_iter().any(must_be_read)) {
             return Ok(None);
         }
         // Keras does not find the weights under such names.

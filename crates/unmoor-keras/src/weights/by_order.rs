@@ -5,9 +5,9 @@ use std::collections::{HashMap, HashSet};
 
 use itertools::Itertools;
 
-use super::{lora, spoil};
+use super::{lora, spoil, unnamed};
 use crate::Result;
-use crate::config::{CustomWeights, Layer, Named, Provider, misfit, snake_case};
+use crate::config::{CustomWeights, Layer, Named, Provider, misfit};
 use crate::layers::NORMALIZATION;
 use crate::version::Version;
 
@@ -130,23 +130,13 @@ fn custom_layers(layer: &mut Layer) -> Vec<&mut Layer> {
     }
 }
 
-/// Whether one step of a stored name means this layer.
-fn means(step: &str, layer: &Layer) -> bool {
-    // A config may lack the layer's name, which Keras then makes from its class.
-    if layer.option("name").is_none() && layer.name == layer.class {
-        let stem = step.trim_end_matches(char::is_numeric);
-        return stem.trim_end_matches('_') == snake_case(&layer.class);
-    }
-    step == layer.name
-}
-
 /// Which of the author's layers a stored name belongs to.
 fn owner_of(name: &str, owners: &[&mut Layer]) -> Option<usize> {
     if owners.len() == 1 {
         return Some(0);
     }
     name.split('/').find_map(|step| {
-        let meant = owners.iter().positions(|owner| means(step, owner));
+        let meant = owners.iter().positions(|owner| owner.name == step);
         meant.exactly_one().ok()
     })
 }
@@ -154,6 +144,10 @@ fn owner_of(name: &str, owners: &[&mut Layer]) -> Option<usize> {
 /// Gives the arrays that no known layer takes to the author's layers, each to the one that its
 /// name mentions.
 fn hand_out(layer: &mut Layer, rest: Named) {
+    // The arrays of frozen layers come last.
+    let mut in_order = custom_layers(layer);
+    in_order.sort_by_key(|owner| !owner.is_trainable());
+    unnamed::name(in_order, rest.iter().flat_map(|(name, _)| name.split('/')));
     let mut owners = custom_layers(layer);
     for (name, array) in rest {
         let Some(at) = owner_of(&name, &owners) else {
@@ -202,6 +196,8 @@ fn bind_layer(layer: &mut Layer, stored: &Named, version: Version) -> Result<()>
 
 /// Pairs the layers that have weights with the file's lists in order, as Keras does.
 pub fn bind(model: &mut Layer, lists: &[(String, Named)], version: Version) -> Result<()> {
+    let layers = model.inner.iter_mut().collect();
+    unnamed::name(layers, lists.iter().map(|(name, _)| &**name));
     let listed: HashSet<&str> = lists.iter().map(|(name, _)| &**name).collect();
     // No op has weights, so this is a layer of the model's author with the class name of one.
     for layer in &mut model.inner {

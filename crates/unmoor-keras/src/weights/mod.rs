@@ -6,6 +6,7 @@ mod checkpoint;
 mod keras_1;
 mod lora;
 mod store;
+mod unnamed;
 
 pub use checkpoint::{CheckpointGraph, Objects, stored};
 pub use store::{Paths, Store, name_list, open_hdf5};

@@ -166,6 +166,19 @@ impl<T> Invocation<T> {
         }
     }
 
+    /// Whose function it is.
+    pub fn library(&self) -> Library {
+        self.function.library
+    }
+
+    /// Each argument that differs from its default and has not been read, with its parameter.
+    pub fn unread(&self) -> Vec<(Parameter, &Value<T>)> {
+        let parameters = self.function.parameters.iter().copied();
+        let arguments = parameters.zip(&self.values).enumerate();
+        let unread = arguments.filter(|&(position, _)| self.is_unread(position));
+        unread.map(|(_, argument)| argument).collect()
+    }
+
     /// Whether an argument differs from its default, and has not been read.
     pub(super) fn is_unread(&self, position: usize) -> bool {
         self.unread.get() >> position & 1 == 1

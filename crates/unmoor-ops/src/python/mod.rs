@@ -10,7 +10,7 @@ mod function;
 mod invocation;
 mod keras;
 mod raw;
-mod signature;
+pub mod signature;
 mod tensorflow;
 mod value;
 

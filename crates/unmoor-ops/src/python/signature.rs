@@ -19,12 +19,12 @@ use super::Value;
 pub struct Parameter {
     names: &'static str,
     default: Option<&'static str>,
-    pub role: Role,
+    pub(super) role: Role,
 }
 
 /// What a parameter is for.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Role {
+pub(super) enum Role {
     /// A function's argument.
     Argument,
     /// An argument that does not change the result.
@@ -39,7 +39,7 @@ pub enum Role {
 
 /// What an op takes as one input.
 #[derive(Clone, Copy, PartialEq)]
-pub struct Input {
+pub(super) struct Input {
     /// The name of a type, or of the attribute that holds it.
     pub dtype: &'static str,
     /// The name of that attribute's default.
@@ -49,7 +49,7 @@ pub struct Input {
 
 /// How many tensors an input is.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Count {
+pub(super) enum Count {
     One,
     /// As many as this attribute says.
     Number(&'static str),
@@ -58,10 +58,17 @@ pub enum Count {
 }
 
 impl Parameter {
+    /// Each of its names.
     pub fn names(&self) -> impl DoubleEndedIterator<Item = &'static str> + use<> {
         self.names.split('|')
     }
 
+    /// Whether it takes all the remaining arguments by position.
+    pub fn is_rest(&self) -> bool {
+        self.role == Role::Rest
+    }
+
+    /// Whether a caller may give it by this keyword.
     pub fn is_named(&self, name: &str) -> bool {
         self.names().any(|own| own == name)
     }
@@ -72,7 +79,7 @@ impl Parameter {
     }
 
     /// The name in a graph.
-    pub fn graph_name(&self) -> &'static str {
+    pub(super) fn graph_name(&self) -> &'static str {
         self.names().next_back().unwrap_or_default()
     }
 
@@ -82,7 +89,7 @@ impl Parameter {
     }
 
     /// Whether a string that it is given may name a type.
-    pub fn takes_type(&self) -> bool {
+    pub(super) fn takes_type(&self) -> bool {
         match self.role {
             Role::Attribute(kind) => kind == "type",
             _ => self.names().any(|name| name.ends_with("type")),
@@ -132,7 +139,7 @@ fn argument(entry: &'static str) -> Parameter {
 }
 
 /// The parameters of an op: its inputs, and then its attributes.
-pub fn of_op(line: &'static str) -> Vec<Parameter> {
+pub(super) fn of_op(line: &'static str) -> Vec<Parameter> {
     let all = enclosed(line).unwrap_or_default();
     let (inputs, attributes) = all.split_once("; ").unwrap_or((all, ""));
     let inputs = entries(inputs).map(input);

@@ -130,6 +130,23 @@ impl<T> Value<T> {
         }
     }
 
+    /// The same value, with something else in place of each tensor.
+    pub fn substitute<U>(&self, replace: &dyn Fn(&T) -> Value<U>) -> Value<U> {
+        let inner = |value: &Self| value.substitute(replace);
+        match self {
+            Self::None => Value::None,
+            Self::Bool(truth) => Value::Bool(*truth),
+            Self::Int(int) => Value::Int(*int),
+            Self::Float(float) => Value::Float(*float),
+            Self::Text(bytes) => Value::Text(bytes.clone()),
+            Self::Type(data_type) => Value::Type(*data_type),
+            Self::List(items) => Value::List(items.iter().map(inner).collect()),
+            Self::Slice(bounds) => Value::Slice(Box::new(bounds.each_ref().map(inner))),
+            Self::Ellipsis => Value::Ellipsis,
+            Self::Tensor(tensor) => replace(tensor),
+        }
+    }
+
     /// Whether the two are constants that mean the same as an argument.
     pub(super) fn means(&self, other: &Self) -> bool {
         match (self, other) {

@@ -113,6 +113,21 @@ pub fn spell(op: &mut Op) -> Option<Given> {
         "ArgMax" => position(op, "Argmax"),
         "ArgMin" => position(op, "Argmin"),
         "Cumsum" | "Cumprod" => op.unary(name, json!({"axis": op.int("axis")?})),
+        "v1.div" if op.known?.dtype.is_float() => Some(op.plain("Divide", op.first::<2>()?)),
+        "v1.div" => Some(op.plain("FloorDivide", op.first::<2>()?)),
+        "moments" => {
+            let options = json!({"axes": op.ints("axes")?, "keepdims": op.flag("keepdims")?});
+            op.unary("Moments", options)
+        }
+        "TopKV2" => op.unary("TopK", json!({"k": op.int("k")?, "sorted": op.flag("sorted")?})),
+        "tensordot" => {
+            let options = json!({"axes": op.fixed("axes")?});
+            Some(op.emit("Tensordot", options, op.first::<2>()?))
+        }
+        "einsum" | "Einsum" => einsum(op),
+        "image.rgb_to_grayscale" if op.known?.dtype.is_float() => {
+            op.unary("RGBToGrayscale", json!({"data_format": "channels_last"}))
+        }
         "l2_normalize" => l2_normalize(op),
         "norm" => norm(op),
         _ => None,
@@ -151,6 +166,13 @@ fn matmul(op: &mut Op) -> Option<Given> {
         }
     }
     Some(op.plain("Matmul", operands))
+}
+
+fn einsum(op: &mut Op) -> Option<Given> {
+    let options = json!({"subscripts": op.fixed("equation")?});
+    let operands = op.call.get("inputs").items().iter();
+    let operands: Option<Vec<_>> = operands.map(|item| op.as_operand(item)).collect();
+    Some(op.emit("Einsum", options, operands?))
 }
 
 fn position(op: &mut Op, class: &str) -> Option<Given> {

@@ -30,6 +30,9 @@ pub fn spell(op: &mut Op) -> Option<Given> {
         "Squeeze" => (name, json!({"axis": squeezed_axes(op)?})),
         "Transpose" | "transpose" => ("Transpose", json!({"axes": op.fixed("perm")?})),
         "ReverseV2" => ("Flip", json!({"axis": op.ints("axis")?})),
+        "image.flip_left_right" => ("Flip", json!({"axis": -2})),
+        "image.flip_up_down" => ("Flip", json!({"axis": -3})),
+        "image.grayscale_to_rgb" => ("Repeat", json!({"repeats": 3, "axis": -1})),
         "Tile" => (name, json!({"repeats": op.ints("multiples")?})),
         "repeat" => (
             "Repeat",

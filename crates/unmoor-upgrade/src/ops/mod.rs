@@ -1,19 +1,20 @@
-//! Spells the op layers of Keras 2 with `keras.ops`. A spelling is chosen by the name of the
+//! Spells the calls of op layers and Lambdas with `keras.ops`. A spelling is chosen by the name of the
 //! decoded call, and gives `None` for what it cannot spell exactly.
 
 mod arithmetic;
+mod classes;
+mod filling;
 mod layout;
-mod modules;
 mod slicing;
 
-pub use modules::module_of_op;
+pub use classes::module_of_op;
 use serde_json::{Value as Json, json};
 use unmoor_keras::config::{Argument, Layer, Node, Provider, Reference, op_layers};
-use unmoor_ops::python::{Invocation, Value};
+use unmoor_ops::python::{Invocation, Library, Value};
 
 use crate::graph::{Given, Graph, Known};
 
-/// One call of a TensorFlow function, and the graph that gets its spelling.
+/// One call of a function, and the graph that gets its spelling.
 struct Op<'a> {
     graph: &'a mut Graph,
     call: &'a Invocation<Reference>,
@@ -35,10 +36,21 @@ pub fn translate(
     node: &Node<Reference>,
     known: Option<&Known>,
 ) -> Option<Reference> {
-    let call = &op_layers::decode(layer, node).ok()?;
-    let spellings = [arithmetic::spell, layout::spell, slicing::spell];
+    spell(graph, &op_layers::decode(layer, node).ok()?, known)
+}
+
+/// The same for a call of any function of the op table.
+pub fn spell(
+    graph: &mut Graph,
+    call: &Invocation<Reference>,
+    known: Option<&Known>,
+) -> Option<Reference> {
     let op = &mut Op { graph, call, known };
-    let result = spellings.iter().find_map(|spell| spell(op))?;
+    let spellings = [arithmetic::spell, layout::spell, slicing::spell, filling::spell];
+    let result = match call.library() {
+        Library::TensorFlow => spellings.iter().find_map(|spell| spell(op))?,
+        Library::KerasOps => classes::spell(op)?,
+    };
     call.check_all_read().ok()?;
     result.tensors().pop()
 }

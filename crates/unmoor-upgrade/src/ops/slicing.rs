@@ -19,6 +19,10 @@ pub fn spell(op: &mut Op) -> Option<Given> {
         "Gather" | "GatherV2" | "gather" => return gather(op),
         _ => return None,
     };
+    subscript(op, &entries)
+}
+
+pub fn subscript(op: &mut Op, entries: &[Entry]) -> Option<Given> {
     let [x] = op.first()?;
     let key = entries.iter().map(fixed_entry).collect::<Option<_>>()?;
     Some(op.plain("GetItem", [x, Argument::List(key)]))

@@ -179,6 +179,8 @@ fn metric(upgrader: &mut Upgrader, json: &Value, outputs: &[String]) -> Value {
             }
             inner
         }
+        // A loss can serve as a metric, and some have a metric's name.
+        None if config.contains_key("reduction") => loss(upgrader, json),
         None if METRICS.contains(&class) => {
             config.retain(|key, value| key != "fn" && !value.is_null());
             built_in("keras.metrics", class, config)

@@ -4,15 +4,23 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 use unmoor_keras::config::json::{integer, leaves};
 use unmoor_keras::config::{Argument, Layer, Node, Provider, Reference};
-use unmoor_keras::layers::{Adjustment, INPUT, Keras3, LAMBDA, Replacement};
-use unmoor_model::Code;
+use unmoor_keras::layers::{Adjustment, Flow, INPUT, Keras3, LAMBDA, Replacement};
+use unmoor_model::{Builder, Code};
 
+use super::lambda;
 use crate::graph::{Graph, Known, leading_outputs};
 use crate::upgrader::{Upgrader, inexpressible};
 use crate::{Result, custom, ops};
 
 /// The option in which a locally connected layer is left the rows and columns of its output.
 pub const POSITIONS: &str = "positions";
+
+/// What the importer made of an old call, as far as it came.
+pub struct Imported<'b> {
+    pub b: &'b Builder,
+    pub inputs: Vec<Option<Flow<'b>>>,
+    pub outputs: Vec<Flow<'b>>,
+}
 
 /// What stands for the outputs of an old call.
 pub struct Outputs {
@@ -37,9 +45,10 @@ impl From<Reference> for Outputs {
     }
 }
 
-/// Whether the new call may need the shape or the type of the layer's output.
-pub fn needs_output(layer: &Layer) -> bool {
+/// Whether the new call may need the shapes or the types of the layer's tensors.
+pub fn needs_tensors(layer: &Layer) -> bool {
     match layer.keras_3() {
+        _ if layer.is(&LAMBDA) || lambda::is_distributed(layer) => true,
         Some(Keras3::Replaced(Replacement::Patches)) => true,
         Some(Keras3::Adjusted(Adjustment::SliceIfEmpty)) => true,
         _ => ops::needs_output(layer),
@@ -48,13 +57,23 @@ pub fn needs_output(layer: &Layer) -> bool {
 
 /// Adds what stands for one call of the layer at `at`.
 pub fn call_anew(
-    upgrader: &Upgrader,
+    upgrader: &mut Upgrader,
     graph: &mut Graph,
     at: usize,
     node: Node<Reference>,
-    known: Option<&Known>,
+    imported: &Imported,
 ) -> Result<Outputs> {
-    let layer = &graph.layers[at];
+    let layer = &mut graph.layers[at];
+    if lambda::is_read(upgrader, layer) {
+        let first = lambda::inline(upgrader, graph, at, &node, imported)?;
+        let own = first[0];
+        return Ok(Outputs { first, own });
+    }
+    if lambda::is_distributed(layer) && lambda::is_read(upgrader, &layer.inner[0]) {
+        lambda::wrap_in_model(&mut layer.inner[0], imported);
+    }
+    let known = imported.outputs.first().and_then(|flow| Known::of(flow.value));
+    let known = known.as_ref();
     if layer.provider == Provider::TensorFlow {
         return Ok(function(upgrader, graph, at, &node, known).into());
     }

@@ -1,21 +1,21 @@
 //! Rebuilds the graph of a model with the calls that Keras 3 needs.
 
 mod calls;
+mod lambda;
 
 use std::collections::HashMap;
 
 pub use calls::POSITIONS;
-use calls::{Outputs, call_anew, needs_output};
+use calls::{Imported, Outputs, call_anew, needs_tensors};
 use itertools::Itertools;
 use unmoor_keras::config::{Argument, CallId, Layer, Node, Provider, Reference, Schedule};
+use unmoor_keras::import::{self, Done};
 use unmoor_keras::layers::{ADDED_TERM, FUNCTIONAL, SEQUENTIAL};
-use unmoor_keras::version::Version;
-use unmoor_keras::{Request, import};
-use unmoor_model::Port;
-use unmoor_options::Options;
+use unmoor_model::Builder;
 
 use crate::Result;
-use crate::graph::{Graph, Known, rearrange};
+use crate::emulation::EMULATION;
+use crate::graph::{Graph, rearrange};
 use crate::upgrader::{Upgrader, inexpressible};
 
 /// Leaves a `shared_id` only on the layers that stand in several places.
@@ -29,28 +29,6 @@ pub fn forget_unshared(model: &mut Layer) {
             layer.shared_id = None;
         }
     });
-}
-
-/// The outputs that must be known now, by the names of their layers.
-fn known_outputs(model: &Layer, schedule: &Schedule, version: Version) -> HashMap<String, Known> {
-    let called = schedule.calls.iter().map(|&(at, _)| &model.inner[at]);
-    let needed = called.filter(|layer| needs_output(layer));
-    let mut options = Options::default();
-    options.outputs = needed.map(|layer| layer.name.clone()).collect();
-    if options.outputs.is_empty() {
-        return HashMap::new();
-    }
-    let request = Request::from(options);
-    let Ok(imported) = import::import(model, version, &request) else {
-        return HashMap::new();
-    };
-    let known = |port: &Port| {
-        let output = imported.model.builder.expr(port.value);
-        let shape = output.dims()?.iter().map(|dim| dim.known()).collect();
-        let dtype = output.dtype();
-        Some((port.name.clone(), Known { shape, dtype }))
-    };
-    imported.model.outputs.iter().filter_map(known).collect()
 }
 
 /// Keras 2 lists even a sole input, and has arguments that Keras 3 spells otherwise.
@@ -129,19 +107,32 @@ pub fn rewire(upgrader: &mut Upgrader, model: &mut Layer) -> Result<()> {
         return Ok(());
     };
     let schedule = Schedule::of(&network)?;
-    let known = known_outputs(model, &schedule, upgrader.version);
+    let b = &Builder::default();
+    let mut flows = Done::new();
+    if model.inner.iter().any(needs_tensors) {
+        // In its own release, an emulated layer is the plain one.
+        let mut plain = model.clone();
+        plain.for_each(&mut |layer| _ = layer.options.remove(EMULATION));
+        flows = import::outputs_of_calls(b, &plain, upgrader.version).unwrap_or_default();
+    }
+    let flow = |tensor: Reference| flows.get(&tensor.call())?.get(tensor.output).copied();
     let old_count = model.inner.len();
     let mut graph = Graph::of(std::mem::take(&mut model.inner));
     let mut outputs = HashMap::new();
     for call @ (at, position) in schedule.calls {
         let layer = &graph.layers[at];
-        let mut node = network.nodes[at][position].map(|tensor| renewed(&outputs, tensor));
+        let old_node = &network.nodes[at][position];
+        let mut node = old_node.map(|tensor| renewed(&outputs, tensor));
         if !upgrader.version.is_keras_3() {
             modernise_call(layer, &mut node);
         }
         let place = layer.place();
-        let known = known.get(&layer.name);
-        let new = call_anew(upgrader, &mut graph, at, node, known);
+        let imported = Imported {
+            b,
+            inputs: old_node.tensors().into_iter().map(flow).collect(),
+            outputs: flows.get(&call).cloned().unwrap_or_default(),
+        };
+        let new = call_anew(upgrader, &mut graph, at, node, &imported);
         outputs.insert(call, new.map_err(|fault| fault.at(place))?);
     }
     for output in &mut network.outputs {

@@ -22,17 +22,25 @@ pub(super) fn write(
 ) -> Result<Written, Refusal> {
     let keras = model.source.as_keras(request)?;
     let source = keras.source();
-    let (members, warnings, imported) = match source.keras_3_members()? {
-        Some(files) if request.inputs().is_empty() => {
-            let imported = source.import(request).ok().map(|imported| imported.model);
-            (copies_of(files)?, Vec::new(), imported)
-        }
-        _ => {
-            let (upgraded, imported) = upgrade(source, request, &Purpose::File).map_err(Refusal)?;
-            let at_output = |fault: Finding| fault.at(output.path().display());
-            let members = upgraded.members().map_err(at_output)?;
-            (members, upgraded.warnings, imported)
-        }
+    let as_they_are = |is_kept: bool| match request.inputs()[..] {
+        [] => source.keras_3_members(|_| is_kept),
+        _ => Ok(None),
+    };
+    let copied = |files| -> Result<_, Finding> {
+        let imported = source.import(request).ok().map(|imported| imported.model);
+        Ok((copies_of(files)?, Vec::new(), imported))
+    };
+    let (members, warnings, imported) = match as_they_are(false)? {
+        Some(files) => copied(files)?,
+        None => match upgrade(source, request, &Purpose::File) {
+            Ok((upgraded, imported)) => {
+                let at_output = |fault: Finding| fault.at(output.path().display());
+                let members = upgraded.members().map_err(at_output)?;
+                (members, upgraded.warnings, imported)
+            }
+            // A file of Keras 3 keeps the Lambdas that no ops can stand for.
+            Err(refusals) => copied(as_they_are(true)?.ok_or(Refusal(refusals))?)?,
+        },
     };
     let members: Vec<_> = members
         .iter()
