@@ -92,12 +92,17 @@ def test_a_lambda_that_is_shared_or_runs_on_each_step_is_upgraded(tmp_path):
     assert_upgrades(model, tmp_path / "model.h5", X)
 
 
-@pytest.mark.parametrize("function", [K.abs, tf_keras.applications.vgg16.preprocess_input])
-def test_a_function_of_a_library_is_known_by_its_name(function, tmp_path):
+@pytest.mark.parametrize(("k", "file"), [(tf_keras, "model.h5"), (keras, "model.keras")])
+def test_a_function_of_a_library_is_known_by_its_name(k, file, tmp_path):
     x = X.reshape(1, 2, 4, 3)
-    model = model_of(function, x=x)
-    assert_converts(model, tmp_path / "model.h5", x)
-    assert_upgrades(model, tmp_path / "model.h5", x)
+    model = model_of(k.applications.vgg16.preprocess_input, k, x)
+    assert_converts(model, tmp_path / file, x)
+    assert_upgrades(model, tmp_path / file, x)
+
+
+def test_a_function_that_was_saved_as_its_wrapper_is_refused_as_such(tmp_path):
+    path = save(model_of(K.abs), tmp_path / "model.h5")
+    assert "only TensorFlow's wrapper" in words(refusal(path, tmp_path / "model.onnx"))
 
 
 def test_the_sampling_of_an_autoencoder_stays_random(tmp_path):

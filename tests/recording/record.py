@@ -22,7 +22,7 @@ def without_owner_or_time(member):
 def record(suite, first_seed):
     with tempfile.TemporaryDirectory() as scratch:
         command = [sys.executable, suite.script, scratch, str(first_seed), suite.argument]
-        variables = os.environ | QUIET_AND_OFFLINE | {"KERAS_BACKEND": "tensorflow"}
+        variables = os.environ | QUIET_AND_OFFLINE | {"KERAS_BACKEND": "tensorflow"} | dict(suite.variables)
         # TensorFlow logs much that matters only when it fails.
         run = subprocess.run(command, env=variables, capture_output=True, text=True, check=False)
         if run.returncode != 0:

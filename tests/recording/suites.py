@@ -18,6 +18,8 @@ class Suite(NamedTuple):
     argument: str
     # The files that define its models. A change in one of them makes the recording stale.
     sources: list
+    # What the script needs in its environment.
+    variables: tuple = ()
 
     @property
     def archive(self):
@@ -49,9 +51,17 @@ def lambda_suite(library):
     return Suite(f"lambdas_{library}", script, library, [TESTS / "lambdas/lambda_cases.py"])
 
 
+def library_suite(library):
+    names = [f"library_cases_{library}.py", "library_packages.py"]
+    sources = [TESTS / "libraries" / name for name in names]
+    variables = (("TF_USE_LEGACY_KERAS", str(int(library == "keras2"))),)
+    return Suite(f"libraries_{library}", TESTS / "libraries/record_libraries.py", library, sources, variables)
+
+
 SUITES = [
     *map(op_suite, sorted(TESTS.glob("ops/cases_*.py"))),
     *map(layer_suite, ["keras2", "keras3"]),
     *map(op_layer_suite, ["keras2", "keras3"]),
     *map(lambda_suite, ["keras2", "keras3"]),
+    *map(library_suite, ["keras2", "keras3"]),
 ]

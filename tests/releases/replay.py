@@ -24,6 +24,7 @@ from unmoor._findings import warn_of
 ROUTES = ("onnx", "saved-model", "load_model")
 # These hold a graph, and no description of layers.
 ONLY_GRAPH = {"session", "signature", "export"}
+OPTIONS_OF_PROBES = {"dot_causal": "causal", "inverted": "invert"}
 # By the digest of what was written. Most ways of saving one model convert to the same bytes.
 ANSWERS = {}
 
@@ -42,21 +43,36 @@ def once(parts, compute):
 def through_onnx(recording, folder):
     path = folder / "model.onnx"
     unmoor.convert(recording.model, path, **options_of(recording))
-    return once([path.read_bytes()], lambda: Converted(path)(*recording.inputs))
+    return once([path.read_bytes()], lambda: fed(recording, Converted(path)))
+
+
+def fed(recording, run):
+    """Before 3.12, the attention of Keras 3 takes a mask only for a batch of one, and so does its graph."""
+    if (recording.case, recording.notes["way"]) != ("attention", "signature"):
+        return run(*recording.inputs)
+    rows = [run(*(x[at : at + 1] for x in recording.inputs)) for at in range(len(recording.inputs[0]))]
+    return [np.concatenate(parts) for parts in zip(*rows, strict=True)]
+
+
+def in_tensorflow(recording, path, inputs, outputs):
+    import tensorflow as tf
+
+    loaded = tf.saved_model.load(path)
+
+    def run(*arrays):
+        feed = {name: tf.constant(as_feed(x)) for name, x in zip(inputs, arrays, strict=True)}
+        results = loaded.signatures["serving_default"](**feed)
+        return [results[name].numpy() for name in outputs]
+
+    return fed(recording, run)
 
 
 def through_saved_model(recording, folder):
-    import tensorflow as tf
-
     path = folder / "model"
-    ends = unmoor.convert(recording.model, path, to="saved-model", **options_of(recording))
-
-    def run():
-        feed = {end.name: tf.constant(as_feed(x)) for end, x in zip(ends.inputs, recording.inputs, strict=True)}
-        results = tf.saved_model.load(path).signatures["serving_default"](**feed)
-        return [results[end.name].numpy() for end in ends.outputs]
-
-    return once([file.read_bytes() for file in sorted(path.rglob("*")) if file.is_file()], run)
+    converted = unmoor.convert(recording.model, path, to="saved-model", **options_of(recording))
+    ends = ([end.name for end in side] for side in (converted.inputs, converted.outputs))
+    files = [file.read_bytes() for file in sorted(path.rglob("*")) if file.is_file()]
+    return once(files, lambda: in_tensorflow(recording, path, *ends))
 
 
 def through_load_model(recording, _):
@@ -66,7 +82,7 @@ def through_load_model(recording, _):
         model = unmoor.load_model(recording.model, **options_of(recording))
         return outputs_of(model, *map(as_feed, recording.inputs))
 
-    parts = _core.upgrade.read(recording.model, None, options_of(recording), {}, False)
+    parts = _core.upgrade.read(recording.model, None, options_of(recording), {}, (3, 15), False)
     warn_of(unmoor.Finding(**fields) for fields in json.loads(parts["warnings"]))
     arrays = (path.encode() + data.tobytes() for path, _, _, data in parts["arrays"])
     return once([parts["config"].encode(), *arrays, *parts["members"].values()], run)
@@ -81,8 +97,21 @@ def difference(got, want):
     return None
 
 
+def faults_in(recording, outputs, wanted):
+    named = zip(recording.notes["names"], outputs, wanted, strict=True)
+    return {name: fault for name, got, want in named if (fault := difference(np.asarray(got), want))}
+
+
+def is_not_saved(recording, probe):
+    """Whether the file lacks an option that the probe was built with, so that Keras loads it wrongly too."""
+    if probe not in OPTIONS_OF_PROBES:
+        return False
+    config = recording.model.read_bytes()
+    return f'"{OPTIONS_OF_PROBES[probe]}": true'.encode() not in config
+
+
 def replay(recording, route):
-    """The outcome, which is `match`, `warned`, `refused` or `mismatch`, and what was said or is wrong."""
+    """The outcome, which is `match`, `warned`, `not-saved`, `refused` or `mismatch`, and what was said or is wrong."""
     run = {"onnx": through_onnx, "saved-model": through_saved_model, "load_model": through_load_model}[route]
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
@@ -90,12 +119,18 @@ def replay(recording, route):
             outputs = run(recording, Path(folder))
         except unmoor.Error as refusal:
             return "refused", "; ".join(f"{found.place}: {found.cause}" for found in refusal.findings)
-    named = zip(recording.notes["names"], outputs, recording.outputs, strict=True)
-    faults = {name: fault for name, got, want in named if (fault := difference(np.asarray(got), want))}
+    faults = faults_in(recording, outputs, recording.outputs)
+    if faults and recording.notes["way"] == "signature":
+        # Some layers do something else in a graph, and it is the graph that was saved.
+        sides = {"in": recording.inputs, "out": recording.outputs}
+        ends = ([f"{side}_{at:03}" for at in range(len(arrays))] for side, arrays in sides.items())
+        faults = faults_in(recording, outputs, in_tensorflow(recording, recording.model, *ends))
     if not faults:
         return "match", ""
+    if all(is_not_saved(recording, name.partition("[")[0]) for name in faults):
+        return "not-saved", json.dumps(faults)
     codes = {each.message.code for each in caught if isinstance(each.message, unmoor.ModelWarning)}
-    return "warned" if "uncertain-release" in codes else "mismatch", json.dumps(faults)
+    return "warned" if codes & {"uncertain-release", "changed-layer"} else "mismatch", json.dumps(faults)
 
 
 def routes_of(recording):

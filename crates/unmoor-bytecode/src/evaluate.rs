@@ -8,7 +8,7 @@ use unmoor_ops::Data;
 use unmoor_ops::python::Value;
 
 use crate::instruction::{Kind, Part};
-use crate::machine::{Arguments, Heap, Machine, Modules, Object};
+use crate::machine::{Arguments, Heap, MAX_WORK, Machine, Modules, Object};
 use crate::modules::{Libraries, defined};
 use crate::reading::{self, Program};
 use crate::{Bytecode, Function, Result, Setting, Trace, names, refusal};
@@ -144,7 +144,7 @@ impl<'b> Call<'_, 'b> {
             depth: 0,
         };
         let results = self.b.check_size().and_then(|()| self.run(&mut m));
-        self.b.count_work(m.heap.work() / 4);
+        self.b.count_work(m.heap.work().min(MAX_WORK) / 4);
         let depends = m.depends_on_tensorflow;
         let evaluated = results.and_then(|results| {
             let outputs = results.iter().map(|&position| m.real(Object::Tensor(position)));

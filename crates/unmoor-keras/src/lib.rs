@@ -9,6 +9,7 @@ pub mod config;
 pub mod decode;
 pub mod import;
 pub mod layers;
+mod libraries;
 mod source;
 pub mod version;
 mod weights;

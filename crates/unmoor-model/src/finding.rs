@@ -68,6 +68,8 @@ codes! {
     TrainingMode "training-mode",
     TrainingState "training-state",
     TrainingSwitch "training-switch",
+    AssumedLayer "assumed-layer",
+    ChangedLayer "changed-layer",
     UncertainRelease "uncertain-release",
     UnexpectedShape "unexpected-shape",
     UnfedInput "unfed-input",

@@ -36,11 +36,12 @@ pub mod upgrade {
         data: Option<&[u8]>,
         options: &Bound<'py, PyDict>,
         supplied: BTreeMap<String, bool>,
+        release: (u32, u32),
         rewrites: bool,
     ) -> PyResult<Bound<'py, PyDict>> {
         let py = options.py();
         let parts = watch(options, |options| {
-            unmoor::keras_parts(&path, data.map(Vec::from), options, supplied, rewrites)
+            unmoor::keras_parts(&path, data.map(Vec::from), options, supplied, release, rewrites)
         })?;
         let members = parts
             .members

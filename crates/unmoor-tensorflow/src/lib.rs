@@ -16,7 +16,7 @@ mod sniff;
 mod source;
 mod summary;
 
-pub use import::supported_ops;
+pub use import::{LayerCall, supported_ops};
 pub use locate::{Found, models_in, recognise};
 pub use sniff::Format;
 pub use source::Source;

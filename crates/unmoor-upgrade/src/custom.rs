@@ -16,7 +16,7 @@ fn is_custom(upgrader: &Upgrader, layer: &Layer) -> bool {
     match layer.keras_3() {
         _ if layer.network.is_some() => false,
         None => true,
-        Some(Keras3::Same | Keras3::Adjusted(_)) => is_supplied && !layer.names_module,
+        Some(Keras3::Same | Keras3::Adjusted(_)) => is_supplied && layer.module.is_none(),
         Some(Keras3::Replaced(_) | Keras3::Gone) => is_supplied,
         Some(Keras3::New) => is_supplied || !upgrader.version.is_keras_3() || !layer.is_supported(),
     }

@@ -65,7 +65,7 @@ fn check(
     version: Version,
     request: &Request,
 ) -> Result<Option<Model>, Vec<Finding>> {
-    let (imported, mut faults) = match import::import(model, version, request) {
+    let (imported, mut faults) = match import::import(model, version, request, None) {
         Ok(imported) => (Some(imported.model), Vec::new()),
         Err(fault) => (None, vec![fault]),
     };
@@ -102,8 +102,10 @@ pub fn upgrade(
     }
     let mut upgrader = Upgrader::new(version, purpose);
     custom::mark(&upgrader, &mut model);
-    upgrader.warnings = source.warnings(&model);
     source.bind_weights(&mut model, version).map_err(here)?;
+    upgrader.warnings = source.warnings(&model);
+    let changed = source.changed_since(&model, version, purpose.release());
+    upgrader.warnings.extend(changed);
     let ends = check(&model, version, request)?;
     shape_inputs(&mut model, request);
     if !version.is_keras_3() {
@@ -181,4 +183,14 @@ impl Upgraded {
             ("model.weights.h5".into(), weights),
         ])
     }
+}
+
+/// The warning for a `.keras` file of Keras 3 that is taken as it is, if its layers have changed.
+pub fn changes_for(source: &Source, purpose: &Purpose) -> Option<Finding> {
+    let (mut model, version) = source.describe().ok()?;
+    if version == purpose.release() {
+        return None;
+    }
+    source.bind_weights(&mut model, version).ok()?;
+    source.changed_since(&model, version, purpose.release())
 }

@@ -9,7 +9,7 @@ use unmoor_keras::config::op_layers::may_change_nothing;
 use unmoor_keras::config::{
     Argument, CallId, Layer, Network, Node, Provider, Reference, Schedule, short_name,
 };
-use unmoor_keras::layers::{FUNCTIONAL, Mask};
+use unmoor_keras::layers::{BIDIRECTIONAL, FUNCTIONAL, Mask, REPEATS_STATE, SOFTMAX_READS_MASKS};
 
 use crate::Result;
 use crate::emulation::{emulate, emulate_with};
@@ -54,7 +54,7 @@ impl Tracer<'_> {
     fn makes_mask(&self, layer: &Layer) -> bool {
         if layer.provider == Provider::User {
             return match self.upgrader.purpose {
-                Purpose::Live(supplied) => supplied.get(short_name(&layer.class)) == Some(&true),
+                Purpose::Live(supplied, _) => supplied.get(short_name(&layer.class)) == Some(&true),
                 Purpose::File => layer.options.keys().any(|key| key.contains("mask")),
             };
         }
@@ -62,6 +62,31 @@ impl Tracer<'_> {
             Some(Mask::Makes) => true,
             Some(Mask::MasksZeros) => layer.flag("mask_zero", false),
             _ => false,
+        }
+    }
+
+    /// Emulates what only early releases did in a call with a mask.
+    fn keep_early_ways(&self, layer: &mut Layer, is_given_states: bool, is_given_mask: bool) {
+        let version = self.upgrader.version;
+        if layer.mask_rule() == Some(Mask::LowersLogits) && !is_given_mask {
+            if version < SOFTMAX_READS_MASKS {
+                emulate_with(layer, "reads_masks", false);
+            } else if version == SOFTMAX_READS_MASKS {
+                emulate_with(layer, "reads_masks_of_steps", false);
+            }
+        }
+        let repeats = |half: &Layer| {
+            half.flag("return_sequences", false) && !half.flag("zero_output_for_mask", false)
+        };
+        if layer.is(&BIDIRECTIONAL) && layer.inner.iter().all(repeats) {
+            emulate_with(layer, "zeroes_masked_steps", false);
+        }
+        if is_given_states || layer.has_flag_within("stateful") {
+            layer.for_each(&mut |inner| {
+                if inner.flag(REPEATS_STATE, false) {
+                    emulate_with(inner, "repeats_state", true);
+                }
+            });
         }
     }
 
@@ -99,6 +124,9 @@ impl Tracer<'_> {
             let is_given_mask = node.is_given("mask");
             if is_given_mask && let [input, ..] = &mut inputs[..] {
                 *input = Some(self.calls + MAX_CALLS);
+            }
+            if first(&inputs).is_some() {
+                self.keep_early_ways(layer, inputs.len() > 1, is_given_mask);
             }
             let outputs = self.through(layer, &inputs)?;
             if rule == Some(Mask::MasksZeros)

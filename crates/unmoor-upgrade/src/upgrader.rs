@@ -12,8 +12,18 @@ pub enum Purpose {
     /// Keras's own loader, which finds a layer's weights by its class and its place in the graph.
     File,
     /// The Python package, which finds them by the layer's name. It has these custom objects, each
-    /// with whether it is a layer that makes a mask.
-    Live(BTreeMap<String, bool>),
+    /// with whether it is a layer that makes a mask, and this release of Keras.
+    Live(BTreeMap<String, bool>, Version),
+}
+
+impl Purpose {
+    /// The Keras that will run the model.
+    pub fn release(&self) -> Version {
+        match self {
+            Self::File => crate::KERAS_3,
+            Self::Live(_, release) => *release,
+        }
+    }
 }
 
 pub struct Upgrader<'a> {
@@ -52,7 +62,7 @@ impl<'a> Upgrader<'a> {
 
     /// Whether the user gives an object of this name.
     pub fn is_supplied(&self, name: &str) -> bool {
-        matches!(self.purpose, Purpose::Live(supplied) if supplied.contains_key(name))
+        matches!(self.purpose, Purpose::Live(supplied, _) if supplied.contains_key(name))
     }
 
     /// Notes that loading will need an object of this name.

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use unmoor_graph::{Blob, DType, Tensor};
+use unmoor_keras::version::Version;
 use unmoor_model::{Code, Finding};
 use unmoor_options::{Error, Options, Request, Severity, to_findings};
-use unmoor_upgrade::{Purpose, upgrade};
+use unmoor_upgrade::{Purpose, changes_for, upgrade};
 
 use crate::call::{self, Refusal};
 use crate::open_model::OpenModel;
@@ -27,13 +28,14 @@ pub struct KerasParts {
 }
 
 /// Reads the model at a path, or the one in `bytes`, for which the path is only a name in messages.
-/// With `rewrites`, even a `.keras` file of Keras 3 is taken apart.
+/// `release` is that of the installed Keras. With `rewrites`, even a `.keras` file of Keras 3 is taken apart.
 #[doc(hidden)]
 pub fn keras_parts(
     path: &Path,
     bytes: Option<Vec<u8>>,
     options: &Options,
     supplied: BTreeMap<String, bool>,
+    release: (u32, u32),
     rewrites: bool,
 ) -> Result<KerasParts, Error> {
     call::run(path, options, |request| {
@@ -41,7 +43,7 @@ pub fn keras_parts(
             Some(bytes) => OpenModel::in_memory(path, bytes, request)?,
             None => OpenModel::on_disk(path, request)?,
         };
-        let mut parts = read_parts(&model, request, supplied, rewrites)?;
+        let mut parts = read_parts(&model, request, supplied, release, rewrites)?;
         model.check_unchanged()?;
         let unread = request.unread(|_| true);
         parts
@@ -55,20 +57,23 @@ fn read_parts(
     model: &OpenModel,
     request: &Request,
     supplied: BTreeMap<String, bool>,
+    release: (u32, u32),
     rewrites: bool,
 ) -> Result<KerasParts, Refusal> {
     let keras = model.source.as_keras(request)?;
     let source = keras.source();
     let mut parts = KerasParts::default();
-    if let Some(files) = source.keras_3_members(|name| supplied.contains_key(name))?
+    let members = source.keras_3_members(|name| supplied.contains_key(name))?;
+    let purpose = Purpose::Live(supplied, Version(release.0, release.1));
+    if let Some(files) = members
         && !rewrites
     {
+        parts.warnings = to_findings(Severity::Warning, Vec::from_iter(changes_for(source, &purpose)));
         for (name, file) in files {
             parts.members.push((name, file.read()?));
         }
         return Ok(parts);
     }
-    let purpose = Purpose::Live(supplied);
     let (upgraded, _) = upgrade(source, request, &purpose).map_err(Refusal)?;
     for (path, array) in upgraded.arrays {
         parts.arrays.push(read_array(path, array)?);

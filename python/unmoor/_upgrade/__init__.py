@@ -69,7 +69,7 @@ def load_with(
     supply = Supply(custom_objects or {}, compiles)
 
     def read(rewrites: bool) -> _core.upgrade.Parts:
-        parts = _core.upgrade.read(path, data, options, supply.names(), rewrites)
+        parts = _core.upgrade.read(path, data, options, supply.names(), _release(keras.__version__), rewrites)
         warnings = [Finding(**fields) for fields in json.loads(parts["warnings"])]
         warn_of(found for found in warnings if compiles or found.code != "training-state")
         return parts
@@ -97,8 +97,9 @@ def load_with(
         raise error("unsupported-layer", path, cause, advice) from failure
 
 
-def _release(version: str) -> list[int]:
-    return [int(number) for number in re.findall(r"[0-9]+", version)[:2]]
+def _release(version: str) -> tuple[int, int]:
+    major, minor, *_ = [*re.findall(r"[0-9]+", version), 0, 0]
+    return int(major), int(minor)
 
 
 def _warn_if_newer(path: str | PathLike[str], metadata: dict[str, str], installed: str) -> None:

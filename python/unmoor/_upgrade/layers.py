@@ -58,8 +58,11 @@ class _DropsMask:
 class _Softmax:
     """Masked logits are lowered, and the results are not zeroed."""
 
-    def call(self, inputs: Any, mask: Any = None) -> Any:
-        if mask is not None:
+    def call(self: Any, inputs: Any, mask: Any = None) -> Any:
+        is_of_steps = mask is not None and len(mask.shape) < len(inputs.shape)
+        if is_of_steps and not self.keras_2.get("reads_masks_of_steps", True):
+            mask = None
+        if mask is not None and self.keras_2.get("reads_masks", True):
             lowest = -3e4 if keras.backend.standardize_dtype(inputs.dtype) == "float16" else -1e9
             inputs = inputs + (1 - ops.cast(mask, inputs.dtype)) * lowest
         return super().call(inputs)  # type: ignore[misc]
@@ -93,9 +96,33 @@ class _MultiHeadAttention:
 class _Recurrent:
     """It reads the mask of its sequence even when it is given states."""
 
-    def call(self, sequences: Any, initial_state: Any = None, mask: Any = None, training: Any = None) -> Any:
+    def call(self: Any, sequences: Any, initial_state: Any = None, mask: Any = None, training: Any = None) -> Any:
         mask = get_keras_mask(sequences) if mask is None else mask
-        return super().call(sequences, initial_state=initial_state, mask=mask, training=training)  # type: ignore[misc]
+        if not self.keras_2.get("zeroes_masked_steps", True):
+            self.forward_layer.zero_output_for_mask = self.backward_layer.zero_output_for_mask = False
+        first = None
+        if self.keras_2.get("repeats_state") and mask is not None:
+            state = keras.tree.flatten(self.states if initial_state is None else initial_state)[0]
+            # A stateful layer is about to change its own.
+            first = None if state is None else ops.copy(state)
+        results = super().call(sequences, initial_state=initial_state, mask=mask, training=training)  # type: ignore[misc]
+        if first is None:
+            return results
+        output, *others = results if self.return_state else [results]
+        output = _from_state(self, output, first, keras.tree.flatten(mask)[0])
+        return (output, *others) if self.return_state else output
+
+
+def _from_state(layer: Any, output: Any, state: Any, mask: Any) -> Any:
+    """Up to Keras 2.2.4, the masked steps before the first that counts gave the state, and not zeros."""
+    counted = ops.cumsum(ops.cast(ops.flip(mask, 1) if layer.go_backwards else mask, "int32"), 1)
+    if layer.return_sequences:
+        state = ops.expand_dims(state, 1)
+    else:
+        counted = counted[:, -1]
+    while len(counted.shape) < len(output.shape):
+        counted = ops.expand_dims(counted, -1)
+    return ops.where(counted > 0, output, state)
 
 
 class _BatchNormalization:
@@ -106,6 +133,13 @@ class _BatchNormalization:
             return super().call(inputs, training=training, mask=mask)  # type: ignore[misc]
         mean, variance = self._moments(inputs, mask)
         return ops.batch_normalization(inputs, mean, variance, self.axis, self.beta, self.gamma, self.epsilon)
+
+
+class _UnitNormalization:
+    """Before Keras 3.6, a vector counted as at least a millionth long."""
+
+    def call(self: Any, inputs: Any) -> Any:
+        return ops.normalize(inputs, self.axis, epsilon=1e-6)
 
 
 class _UpSampling2D:
@@ -154,12 +188,13 @@ def _define(name: str, *behaviours: type) -> None:
 
 _BEHAVIOURS: dict[tuple[str, ...], list[type]] = {
     ("Add", "Average", "Concatenate", "Maximum", "Minimum", "Multiply", "Subtract"): [_Merge],
-    ("Identity", "Normalization", "Rescaling"): [_DropsMask],
+    ("Identity", "Normalization", "ReLU", "Rescaling"): [_DropsMask],
     ("BatchNormalization",): [_BatchNormalization],
     ("Masking",): [_Masking],
     ("MultiHeadAttention",): [_MultiHeadAttention],
     ("RandomCrop",): [_RandomCrop],
     ("Softmax",): [_Softmax],
+    ("UnitNormalization",): [_UnitNormalization],
     ("UpSampling2D",): [_UpSampling2D],
     ("Bidirectional", "GRU", "LSTM", "RNN", "SimpleRNN"): [_Recurrent],
     ("ConvLSTM1D", "ConvLSTM2D", "ConvLSTM3D"): [_Recurrent],

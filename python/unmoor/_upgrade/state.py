@@ -87,6 +87,8 @@ def restore_weights(model: KerasModel, arrays: dict[str, NDArray[Any]]) -> None:
     # Keras's own layers are given their LoRA factors as part of their kernels.
     tuned = [layer for layer in layers_of(model) if getattr(layer, "lora_enabled", False)]
     needed = len(model.weights) - 2 * sum(id(layer) in merged for layer in tuned)
+    # Each of these has its layer's kernel as a weight of its own too.
+    needed += sum(isinstance(layer, keras.layers.SpectralNormalization) for layer in layers_of(model))
     if count != needed:
         raise _misfit(model.name, f"it has {needed} weights, and the file has {count}")
 

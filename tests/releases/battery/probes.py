@@ -5,7 +5,7 @@ Each class with weights comes at least twice in its pack, so that weights which 
 
 import numpy as np
 import tensorflow as tf
-from library import IS_KERAS_3, IS_STANDALONE, keras, layer
+from library import IS_KERAS_3, IS_STANDALONE, VERSION, keras, layer
 
 L = keras.layers
 FIRST = {"data_format": "channels_first"}
@@ -156,6 +156,11 @@ PACKS["recurrent"] = {
     ),
     "conv_lstm_1d": lambda images: L.ConvLSTM1D(1, 2)(images),
 }
+
+
+# Keras 2.0 saves no options for a cell, and so cannot load these.
+if VERSION == (2, 0) and IS_STANDALONE:
+    del PACKS["recurrent"]["cells"], PACKS["recurrent"]["cell_states"]
 
 
 def merged(name):

@@ -54,7 +54,7 @@ PACKS["plain"] = dict(
     repeat=lambda rows: L.RepeatVector(2)(rows),
     noise=lambda rows: chain(rows, L.Dropout(0.4), L.GaussianDropout(0.4), L.GaussianNoise(0.4)),
     spatial_dropout=lambda images: L.SpatialDropout2D(0.4)(images),
-    activity=lambda rows: L.ActivityRegularization(l1=0.1)(rows),
+    activity=lambda rows: L.ActivityRegularization(l1=0.1)(L.Dense(4)(rows)),
 )
 PACKS["windows"] = {
     "conv_1d": lambda steps: chain(steps, L.Convolution1D(4, 2), L.Convolution1D(4, 2, subsample_length=2)),

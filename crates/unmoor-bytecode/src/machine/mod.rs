@@ -10,7 +10,7 @@ mod operators;
 mod tensors;
 
 pub use calls::Arguments;
-pub use object::{Heap, Object};
+pub use object::{Heap, MAX_WORK, Object};
 use unmoor_model::{Builder, Finding};
 use unmoor_ops::Data;
 

@@ -13,7 +13,7 @@ use crate::instruction::Kind;
 use crate::{Result, refusal};
 
 /// How many instructions and items of lists one evaluation may go through.
-const MAX_WORK: usize = 1_000_000;
+pub const MAX_WORK: usize = 1_000_000;
 /// How deep lists and calls may nest.
 pub const MAX_DEPTH: usize = 32;
 

@@ -202,11 +202,35 @@ messages! {
     }
     SavedFunction {
         1 concrete_functions: Vec<String> [string, repeated],
+        2 function_spec: Option<FunctionSpec> [message, optional],
+    }
+    FunctionSpec {
+        1 fullargspec: Option<StructuredValue> [message, optional],
+    }
+    StructuredValue {
+        14 bool_value: Option<bool> [bool, optional],
+        51 list_value: Option<StructuredItems> [message, optional],
+        52 tuple_value: Option<StructuredItems> [message, optional],
+        53 dict_value: Option<StructuredDict> [message, optional],
+        54 named_tuple_value: Option<StructuredTuple> [message, optional],
+    }
+    StructuredItems {
+        1 values: Vec<StructuredValue> [message, repeated],
+    }
+    StructuredDict {
+        1 fields: Vec<StructuredPair> [message, repeated],
+    }
+    StructuredTuple {
+        2 values: Vec<StructuredPair> [message, repeated],
+    }
+    StructuredPair {
+        2 value: Option<StructuredValue> [message, optional],
     }
     SavedBareConcreteFunction {
         1 concrete_function_name: String [string],
     }
     SavedVariable {
+        3 trainable: bool [bool],
         6 name: String [string],
     }
     SavedConstant {
@@ -218,6 +242,7 @@ messages! {
     }
     SavedConcreteFunction {
         2 bound_inputs: Vec<i32> [int32, repeated],
+        3 canonicalized_input_signature: Option<StructuredValue> [message, optional],
     }
     TrackableObjectGraph {
         1 nodes: Vec<TrackableObject> [message, repeated],

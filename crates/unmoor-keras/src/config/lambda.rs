@@ -83,7 +83,15 @@ pub fn function(layer: &Layer, key: &str) -> Result<Function> {
     let Some(bytecode) = bytecode(json) else {
         return Err(Finding::new(Code::CustomCode, "is stored in a way that unmoor does not know", ""));
     };
-    Ok(library_function(&bytecode, module).map_or(Function::Code(bytecode), Function::Path))
+    if let Some(path) = library_function(&bytecode, module) {
+        return Ok(Function::Path(path));
+    }
+    let is_wrapper = |(name, file): (String, String)| WRAPPERS.contains(&&*name) && file.contains("tensorflow");
+    if bytecode.origin().is_some_and(is_wrapper) {
+        let cause = "is one of a library's, and the file holds only TensorFlow's wrapper of it";
+        return Err(Finding::new(Code::CustomCode, cause, ""));
+    }
+    Ok(Function::Code(bytecode))
 }
 
 /// The world in which a Lambda's function ran.

@@ -28,6 +28,8 @@ pub enum Provider {
     KerasOps,
     /// A function or a node of TensorFlow.
     TensorFlow,
+    /// A well-known library, once the layer has been recognised.
+    Library,
     /// The model's author, or another library.
     User,
 }
@@ -47,8 +49,8 @@ pub struct Layer {
     pub class: String,
     /// Whose class that is.
     pub provider: Provider,
-    /// Whether the file names the module of its class, so that `provider` is no guess.
-    pub names_module: bool,
+    /// The module of its class. Where the file names none, `provider` is a guess.
+    pub module: Option<String>,
     /// What its constructor takes, without the layers in `inner`.
     pub options: Map<String, Value>,
     /// The layers of a model, what a wrapper wraps, or the cells of a recurrent layer.
@@ -90,7 +92,7 @@ impl Layer {
             name: name.into(),
             class: class.to_owned(),
             provider,
-            names_module: false,
+            module: None,
             options,
             inner: Vec::new(),
             activations: BTreeMap::new(),

@@ -35,7 +35,7 @@ pub fn is_keras_op(class: &str) -> bool {
 /// HDF5 names no modules, so a layer of the model's author may have the class name of an op. From
 /// Keras 3.11 on, the config of every op has its name.
 pub fn check_provider(layer: &mut Layer, version: Version) {
-    if !layer.names_module && version >= Version(3, 11) && layer.option("name").is_none() {
+    if layer.module.is_none() && version >= Version(3, 11) && layer.option("name").is_none() {
         layer.provider = Provider::User;
     }
 }

@@ -1,10 +1,10 @@
 //! Keras 1's names of classes and options.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::config::Layer;
 use crate::layers::{
-    ADD, AVERAGE, CONCATENATE, DENSE, DOT, EMBEDDING, LAMBDA, MAXIMUM, MERGE, MULTIPLY,
+    ADD, AVERAGE, CONCATENATE, DENSE, DOT, EMBEDDING, JOINED_GATES, LAMBDA, MAXIMUM, MERGE, MULTIPLY,
 };
 
 const RENAMED: [(&str, &str); 14] = [
@@ -41,6 +41,10 @@ const TRAINING_ONLY: [&str; 6] = [
     "dropout_U",
 ];
 
+fn four_sides(padding: &Value) -> Option<[Value; 4]> {
+    padding.as_array()?.clone().try_into().ok()
+}
+
 /// Respells a layer as Keras 2 would.
 pub fn modernise(layer: &mut Layer) {
     let class = layer.class.trim_start_matches("Atrous");
@@ -61,6 +65,12 @@ pub fn modernise(layer: &mut Layer) {
         Some(ordering) if ordering == "th" => layer.set("data_format", "channels_first"),
         Some(_) => layer.set("data_format", "channels_last"),
         None => {}
+    }
+    if layer.text("consume_less") == Some("gpu") {
+        layer.set(JOINED_GATES, true);
+    }
+    if let Some([top, bottom, left, right]) = layer.option("padding").and_then(four_sides) {
+        layer.set("padding", json!([[top, bottom], [left, right]]));
     }
     for key in TRAINING_ONLY {
         layer.options.remove(key);

@@ -1,5 +1,6 @@
 //! Turns an architecture of any generation into the description of its layers.
 
+pub(crate) mod early;
 mod keras_1;
 pub(crate) mod release;
 mod shapes;
@@ -37,6 +38,9 @@ fn malformed(cause: impl Display) -> Finding {
 pub fn model(architecture: &Value, version: Version) -> Result<Layer> {
     let mut model = layer(architecture, version)?;
     shared::unite(&mut model);
+    if (Version(3, 2)..=Version(3, 3)).contains(&version) {
+        shared::check_each_call_is_used(&model)?;
+    }
     Ok(model)
 }
 
@@ -106,7 +110,7 @@ fn layer(json: &Value, version: Version) -> Result<Layer> {
     let name = json["name"].as_str().or(config["name"].as_str());
     let provider = provider(json, class, &options, version);
     let mut layer = Layer {
-        names_module: json["module"].is_string(),
+        module: json["module"].as_str().map(Into::into),
         shared_id: json["shared_object_id"].as_u64(),
         built_for: json["build_config"].clone(),
         ..Layer::new(name.unwrap_or(class), class, provider, options)
@@ -121,7 +125,7 @@ fn layer(json: &Value, version: Version) -> Result<Layer> {
             add_inner(&mut layer, json, version)?;
         }
         Provider::TensorFlow => op_layers::name_function(&mut layer),
-        Provider::User => layer.rename_options(&[("batch_input_shape", "batch_shape")]),
+        Provider::User | Provider::Library => layer.rename_options(&[("batch_input_shape", "batch_shape")]),
         Provider::KerasOps => op_layers::check_provider(&mut layer, version),
     }
     Ok(layer)

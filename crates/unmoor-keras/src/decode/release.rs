@@ -7,7 +7,7 @@ use crate::config::{Layer, function_name};
 use crate::layers::{UP_SAMPLING, may_be_custom_activation};
 use crate::version::Version;
 
-/// What a config shows of the tf.keras that wrote it.
+/// What a config shows of the Keras that wrote it.
 #[derive(Default)]
 struct Signs {
     /// Only TensorFlow 1 gives its initialisers a dtype.
@@ -16,6 +16,9 @@ struct Signs {
     /// TensorFlow 1.15 and 2.1 say whether an input is ragged, and 1.14 and 2.0 do not.
     input_with_ragged: bool,
     input_without_ragged: bool,
+    /// Since Keras 3.4, the dtype of a layer is an object.
+    policy_as_name: bool,
+    policy_as_object: bool,
 }
 
 impl Signs {
@@ -27,6 +30,10 @@ impl Signs {
                     let has_ragged = json["config"].get("ragged").is_some();
                     self.input_with_ragged |= has_ragged;
                     self.input_without_ragged |= !has_ragged;
+                }
+                if entries.contains_key("trainable") {
+                    self.policy_as_name |= json["dtype"].is_string();
+                    self.policy_as_object |= json["dtype"].is_object();
                 }
                 for (key, value) in entries {
                     if key.ends_with("_initializer") && value["config"].is_object() {
@@ -68,8 +75,19 @@ pub fn of(architecture: &Value, stated: Option<&str>) -> Version {
     } else if input.get("batch_input_shape").is_some() {
         Version(2, 15)
     } else {
-        Version(3, 15)
+        candidates(architecture)[0]
     }
+}
+
+/// The releases of Keras 3 that may have written a config, the likeliest first. Between them they
+/// have each behaviour that any of those has.
+pub fn candidates(architecture: &Value) -> &'static [Version] {
+    let mut signs = Signs::default();
+    signs.gather(architecture);
+    if signs.policy_as_name && !signs.policy_as_object {
+        return &[Version(3, 3), Version(3, 0)];
+    }
+    &[Version(3, 15), Version(3, 4), Version(3, 8), Version::NEWEST]
 }
 
 /// The major release of the TensorFlow under a model's Keras, if that shows.
@@ -113,6 +131,21 @@ fn sampling_warning(layers: &[&Layer]) -> Option<Finding> {
     Some(Finding::new(Code::UncertainRelease, cause, advice).at(places))
 }
 
+fn interpolation_warning(layers: &[&Layer]) -> Option<Finding> {
+    let mut affected = layers.to_vec();
+    affected.retain(|layer| layer.is(&UP_SAMPLING) && layer.spatial_axes() == Some(2));
+    affected.retain(|layer| layer.option("interpolation").is_none());
+    if affected.is_empty() {
+        return None;
+    }
+    let cause = "TensorFlow 1.13 and 1.14 do not save how this layer interpolates; it repeats \
+        pixels here, as it does when Keras loads the file";
+    let advice = "If it was built with interpolation='bilinear', export a SavedModel from the live \
+        model and convert that.";
+    let places = list_names(affected.into_iter().map(Layer::place));
+    Some(Finding::new(Code::UncertainRelease, cause, advice).at(places))
+}
+
 fn activation_warnings(layer: &Layer, version: Version) -> impl Iterator<Item = Finding> {
     layer.options.iter().filter_map(move |(key, json)| {
         let name = function_name(json)?;
@@ -138,6 +171,9 @@ pub fn warnings(model: &Layer, architecture: &Value, stated: Option<&str>) -> Ve
     }
     if stated == Some(Version::SHARED_NAME) && by_signs(architecture).is_none() {
         warnings.extend(sampling_warning(&layers));
+    }
+    if stated == Some(Version::SHARED_NAME) {
+        warnings.extend(interpolation_warning(&layers));
     }
     for layer in layers.into_iter().filter(|layer| layer.entry().is_some()) {
         warnings.extend(activation_warnings(layer, version));

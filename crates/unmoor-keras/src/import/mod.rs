@@ -3,6 +3,7 @@
 mod cuts;
 mod inputs;
 mod outputs;
+mod releases;
 mod shapes;
 mod walk;
 
@@ -10,12 +11,13 @@ use cuts::Cuts;
 use itertools::Itertools;
 use unmoor_model::{Builder, Code, Finding, Imported, Live, Model, Port, list_names, suggest};
 pub use unmoor_options::Request;
+pub use releases::differences;
 pub use walk::Done;
 use walk::Importer;
 
 use crate::Result;
 use crate::config::{Layer, size_of};
-use crate::layers::{self, INPUT, State, Walker};
+use crate::layers::{self, INPUT, SavedModels, State, Walker};
 use crate::version::Version;
 
 /// How many nodes of a graph a layer may stand for.
@@ -73,8 +75,13 @@ fn first_misfit(imported: &Imported) -> Option<Finding> {
 }
 
 /// Builds a model whose layers have their weights.
-pub fn import(root: &Layer, version: Version, request: &Request) -> Result<Imported> {
-    let imported = build(root, version, request)?;
+pub fn import(
+    root: &Layer,
+    version: Version,
+    request: &Request,
+    saved_models: Option<&dyn SavedModels>,
+) -> Result<Imported> {
+    let imported = build(root, version, request, saved_models)?;
     if request
         .shaped_inputs()
         .iter()
@@ -87,7 +94,7 @@ pub fn import(root: &Layer, version: Version, request: &Request) -> Result<Impor
     };
     // The weights are not at fault if they fit the shapes that the file gives, or it gives none.
     let is_bound = root.descendants().iter().all(|layer| layer.weights.is_ok());
-    let as_saved = build(root, version, &Request::default());
+    let as_saved = build(root, version, &Request::default(), saved_models);
     if !is_bound || as_saved.is_ok_and(|as_saved| first_misfit(&as_saved).is_some()) {
         return Ok(imported);
     }
@@ -104,11 +111,11 @@ pub fn outputs_of_calls<'b>(b: &'b Builder, model: &Layer, version: Version) -> 
     b.allow_for(model.descendants().len() * NODES_PER_LAYER);
     let input_layers = network.inputs.iter().map(|&at| &model.inner[at]);
     let fed = inputs::declare(b, &input_layers.collect_vec(), &Request::default()).ok()?;
-    let importer = Importer::new(b, version, Cuts::default());
+    let importer = Importer::new(b, version, Cuts::default(), None);
     importer.make_calls(model, network, "", &fed, false).ok()
 }
 
-fn build(root: &Layer, version: Version, request: &Request) -> Result<Imported> {
+fn build(root: &Layer, version: Version, request: &Request, saved_models: Option<&dyn SavedModels>) -> Result<Imported> {
     layers::check_class(root)?;
     let (Some(network), [_, _, ..]) = (&root.network, &root.inner[..]) else {
         let cause = "this is no model with layers";
@@ -120,7 +127,7 @@ fn build(root: &Layer, version: Version, request: &Request) -> Result<Imported> 
     let layers = root.descendants();
     b.allow_for(layers.len() * NODES_PER_LAYER);
     check_input_names(root, request)?;
-    let importer = Importer::new(b, version, Cuts::asked_of(root, request));
+    let importer = Importer::new(b, version, Cuts::asked_of(root, request), saved_models);
 
     let input_layers = network.inputs.iter().map(|&at| &root.inner[at]);
     let input_layers = input_layers.collect_vec();

@@ -11,7 +11,7 @@ use super::cuts::Cuts;
 use super::shapes;
 use crate::Result;
 use crate::config::{CallId, Layer, Network, Node, Reference, Schedule, dtype_named};
-use crate::layers::{self, Call, Context, Flow, PIPELINE, SEQUENTIAL, Walker};
+use crate::layers::{self, Call, Context, Flow, PIPELINE, SEQUENTIAL, SavedModels, Walker};
 use crate::version::Version;
 
 /// How many steps of the builder's budget it takes to call a layer.
@@ -33,13 +33,14 @@ fn precision_warning() -> Finding {
 }
 
 impl<'b> Importer<'b> {
-    pub fn new(b: &'b Builder, version: Version, cuts: Cuts) -> Self {
+    pub fn new(b: &'b Builder, version: Version, cuts: Cuts, saved_models: Option<&'b dyn SavedModels>) -> Self {
         let context = Context {
             b,
             version,
             states: RefCell::default(),
             unmasked: RefCell::default(),
             complex: layers::ComplexTensors::default(),
+            saved_models,
             latest_mode: false.into(),
         };
         Self {

@@ -4,7 +4,7 @@ use serde_json::Value;
 use unmoor_model::Expr;
 use unmoor_model::ops::{Op, Reduction, Unary};
 
-use super::{Call, custom_code};
+use super::{Call, custom_code, library};
 use crate::Result;
 use crate::config::{Node, function_name};
 use crate::version::Version;
@@ -132,7 +132,7 @@ fn gated_linear_unit(x: Expr) -> Expr {
     value * gate.sigmoid()
 }
 
-fn sparsemax(x: Expr, version: Version) -> Expr {
+pub fn sparsemax(x: Expr, version: Version) -> Expr {
     let [sorted, _] = x.top(x.size(-1), true);
     let sums = sorted.cumsum(-1, false);
     let thresholds = (sums - 1.0) / (x.positions(-1) + 1).cast(x.dtype());
@@ -162,6 +162,9 @@ pub fn apply<'b>(c: &Call<'_, 'b>, key: &str, default: &str, x: Expr<'b>) -> Res
         return Ok(formula(x));
     }
     if let Some(name) = c.option(key).and_then(function_name) {
+        if let Some(result) = library::activation(name, x) {
+            return Ok(result);
+        }
         let what = format!("the activation '{name:.60}' of '{}' is", c.layer.name);
         return Err(custom_code(what, name));
     }

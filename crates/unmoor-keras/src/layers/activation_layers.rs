@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 use unmoor_graph::DType;
-use unmoor_model::Expr;
+use unmoor_model::{Code, Expr, Finding};
 use unmoor_model::ops::{Reduction, Unary};
 
 use super::Formula::One;
@@ -67,10 +67,14 @@ pub const ACTIVATION: Entry = Entry {
     ..Entry::PLAIN
 };
 
+/// The option of a ReLU that drops its mask.
+pub const DROPS_MASK: &str = "drops_mask";
+
 /// `ReLU`.
 pub const RELU: Entry = Entry {
     classes: &["ReLU"],
     options: &[&["max_value", "negative_slope", "threshold"]],
+    unread_options: &[DROPS_MASK],
     formula: One(relu),
     mask: Mask::Keeps,
     ..Entry::PLAIN
@@ -180,8 +184,27 @@ pub fn masked_softmax<'b>(
     }
 }
 
+/// The first release in which a Softmax layer does more with a mask than pass it on.
+pub const SOFTMAX_READS_MASKS: Version = Version(2, 4);
+
+fn uncertain_mask() -> Finding {
+    let cause = "its mask is applied as in TensorFlow 2.4, but TensorFlow 2.3 states the same \
+        version of Keras and ignores the mask";
+    let advice = "If TensorFlow 2.3 wrote it, pass --keras-version 2.3.0-tf.";
+    Finding::new(Code::UncertainRelease, cause, advice)
+}
+
 fn softmax<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let x = c.float()?;
-    let mask = given_uncast(c, 1, "mask")?.or(c.input()?.mask);
+    let mut own = c.input()?.mask.filter(|_| c.version >= SOFTMAX_READS_MASKS);
+    // TensorFlow 2.3 calls its Keras 2.4 too. A mask of whole steps worked only there.
+    if let Some(mask) = own.filter(|_| c.version == SOFTMAX_READS_MASKS) {
+        if mask.rank() == x.rank() {
+            c.b.warn(mask, uncertain_mask());
+        } else {
+            own = None;
+        }
+    }
+    let mask = given_uncast(c, 1, "mask")?.or(own);
     Ok(masked_softmax(c, x, mask, &c.axes("axis", x)?))
 }

@@ -27,6 +27,7 @@ pub const ENTRIES: &[&Entry] = &[
             &["output_mode", "sparse"],
         ],
         unread_options: &["num_bins", "epsilon"],
+        renamed_options: &[("bins", "bin_boundaries")],
         dtype: DtypeOption::Implied,
         extras: Extras::Unread,
         formula: One(discretisation),

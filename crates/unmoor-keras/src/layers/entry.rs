@@ -229,6 +229,8 @@ pub enum Extras {
     Nothing,
     /// Arrays that inference does not read.
     Unread,
+    /// A copy of the kernel of the layer that it wraps, before its own weight.
+    WrappedKernel,
     /// A vocabulary and perhaps `idf_weights`.
     Vocabulary,
     /// The same, and a copy of both under this attribute.
@@ -280,6 +282,12 @@ pub enum Adjustment {
     KeepScaling,
     /// It becomes a slice if it leaves nothing, which Keras 3 refuses.
     SliceIfEmpty,
+    /// Its inputs are normalised before it, since Keras 3 takes another least length.
+    NormaliseFirst,
+    /// An op stands for it, for the same reason, unless it passes a mask on.
+    NormaliseInstead,
+    /// Its mean of integers is cast back to them.
+    KeepIntegers,
     /// Its boundaries must be in its config.
     NeedBoundaries,
     /// It gets the count of examples that old releases did not keep.

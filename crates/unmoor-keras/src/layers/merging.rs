@@ -8,7 +8,7 @@ use unmoor_model::{Expr, Finding};
 use super::Formula::{Many, One};
 use super::masks::{all_features, any_feature};
 use super::normalisation::unit_length;
-use super::{Call, Entry, Flow, Mask};
+use super::{Adjustment, Call, Entry, Flow, Keras3, Mask};
 use crate::Result;
 use crate::version::Version;
 
@@ -90,6 +90,7 @@ pub const DOT: Entry = Entry {
     classes: &["Dot"],
     options: &[&["axes", "normalize"]],
     formula: One(dot),
+    keras_3: Keras3::Adjusted(Adjustment::NormaliseFirst),
     ..Entry::PLAIN
 };
 

@@ -14,6 +14,7 @@ mod convolution;
 mod image;
 mod lambda;
 mod layout;
+pub(crate) mod library;
 mod lookup;
 mod masks;
 mod merging;
@@ -32,7 +33,7 @@ use std::fmt::Display;
 use std::sync::LazyLock;
 
 pub use activation::{built_in as built_in_activation, may_be_custom as may_be_custom_activation};
-pub use activation_layers::{ACTIVATION, RELU};
+pub use activation_layers::{ACTIVATION, DROPS_MASK, RELU, SOFTMAX_READS_MASKS};
 pub use attention::takes_masks_away;
 pub use basic::{DENSE, EINSUM_DENSE, EMBEDDING, IDENTITY, INPUT};
 pub use call::{Call, Context, Flow, State, Walker};
@@ -41,12 +42,13 @@ pub use entry::{
 };
 pub use image::{UP_SAMPLING, has_old_sampling};
 pub use lambda::{ADVICE_ON_FUNCTION, LAMBDA, trace as trace_lambda};
+pub use library::{Endpoint, ModuleCall, SavedModels};
 pub use lookup::{INTEGER_LOOKUP, missing_from_file};
 pub use merging::{ADD, AVERAGE, CONCATENATE, DOT, MAXIMUM, MULTIPLY};
 pub use models::{FUNCTIONAL, PIPELINE, SEQUENTIAL};
 pub use normalisation::{NORMALIZATION, RESCALING};
 pub(crate) use ops::ComplexTensors;
-pub use recurrent::{BIDIRECTIONAL, GRU, LSTM};
+pub use recurrent::{BIDIRECTIONAL, GRU, JOINED_GATES, LSTM, REPEATS_STATE};
 pub use refused::{ADDED_TERM, MERGE};
 pub use slots::{Slot, Slots};
 use unmoor_model::{Code, Finding};
@@ -94,6 +96,7 @@ impl Layer {
     pub fn entry(&self) -> Option<&'static Entry> {
         match self.provider {
             Provider::Layers => entry_named(&self.class),
+            Provider::Library => library::entry_named(&self.class),
             _ => None,
         }
     }
@@ -120,6 +123,9 @@ impl Layer {
 
     /// What it does with masks, if the table says.
     pub fn mask_rule(&self) -> Option<Mask> {
+        if self.flag(DROPS_MASK, false) {
+            return Some(Mask::KeepsInKeras3);
+        }
         self.entry().map(|entry| entry.mask)
     }
 
@@ -162,10 +168,10 @@ fn custom_code(what: impl Display, name: &str) -> Finding {
 fn formula(layer: &Layer) -> Result<Formula> {
     match (layer.provider, layer.entry()) {
         (_, Some(entry)) => Ok(entry.formula),
-        (Provider::Layers, None) if layer.names_module => {
+        (Provider::Layers, None) if layer.module.is_some() => {
             Ok(Formula::Refused("unmoor does not know this layer of Keras"))
         }
-        (Provider::Layers | Provider::User, None) => Ok(Formula::PythonCode),
+        (Provider::Layers | Provider::Library | Provider::User, None) => Ok(Formula::PythonCode),
         (Provider::KerasOps | Provider::TensorFlow, None) => ops::rule(layer).ok_or_else(|| {
             let name = &layer.name;
             let function = layer.text("function").unwrap_or(&layer.class);

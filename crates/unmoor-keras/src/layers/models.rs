@@ -23,7 +23,7 @@ pub const ENTRIES: &[&Entry] = &[
         options: &[&["power_iterations"]],
         unread_options: &["power_iterations"],
         weights: |slots| slots.add_fixed(&["vector_u"]),
-        extras: Extras::Unread,
+        extras: Extras::WrappedKernel,
         formula: Many(spectral_normalisation),
         mask: Mask::OfWrapped,
         ..Entry::PLAIN

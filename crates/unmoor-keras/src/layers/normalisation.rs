@@ -55,6 +55,7 @@ pub const ENTRIES: &[&Entry] = &[
         options: &[&["axis"]],
         formula: One(unit),
         mask: Mask::Keeps,
+        keras_3: Keras3::Adjusted(Adjustment::NormaliseInstead),
         ..Entry::PLAIN
     },
     &Entry {

@@ -7,7 +7,7 @@ use unmoor_model::ops::{Pooling, Reduction};
 use super::Formula::One;
 use super::layout::{Layout, sliding};
 use super::masks::mask_of_input;
-use super::{Call, Entry, Keras3, Mask};
+use super::{Adjustment, Call, Entry, Keras3, Mask};
 use crate::Result;
 
 /// The most windows along one axis of an adaptive pool.
@@ -44,12 +44,14 @@ pub const ENTRIES: &[&Entry] = &[
         options: &[GLOBAL],
         formula: One(average_of_steps),
         mask: Mask::Consumes,
+        keras_3: Keras3::Adjusted(Adjustment::KeepIntegers),
         ..Entry::PLAIN
     },
     &Entry {
         classes: &["GlobalAveragePooling2D", "GlobalAveragePooling3D"],
         options: &[GLOBAL],
         formula: One(|c| global(c, Reduction::Mean)),
+        keras_3: Keras3::Adjusted(Adjustment::KeepIntegers),
         ..Entry::PLAIN
     },
     &Entry {

@@ -9,16 +9,18 @@ mod yaml;
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use serde_json::Value;
 use unmoor_formats::Location;
 use unmoor_graph::Tensor;
-use unmoor_model::{Code, Declared, Finding, Imported, Summary};
+use unmoor_model::{Code, Declared, Finding, Imported, Summary, list_names};
 
 use crate::Result;
 use crate::config::{Layer, Named, lambda, short_name, size_of};
-use crate::decode::{self, release};
+use crate::decode::{self, early, release};
 use crate::import::{self, Request};
-use crate::layers::LAMBDA;
+use crate::layers::{LAMBDA, SavedModels};
+use crate::libraries;
 use crate::version::Version;
 use crate::weights::{self, Store};
 
@@ -138,8 +140,10 @@ impl Source {
         };
         let version = release::of(architecture, self.version.as_deref());
         let mut model = decode::model(architecture, version).map_err(|fault| self.locate(fault))?;
+        let stated = self.version.as_deref();
+        let tensorflow = release::of_tensorflow(architecture, stated);
+        early::mark(&mut model, version, stated, tensorflow);
         if model.contains(&LAMBDA) {
-            let tensorflow = release::of_tensorflow(architecture, self.version.as_deref());
             let is_channels_first = model.descendants().into_iter().any(Layer::is_channels_first);
             set_in_lambdas(&mut model, lambda::TENSORFLOW, tensorflow.into());
             set_in_lambdas(&mut model, lambda::CHANNELS_FIRST, is_channels_first.into());
@@ -216,11 +220,18 @@ impl Source {
     }
 
     /// Builds the model.
-    pub fn import(&self, request: &Request) -> Result<Imported> {
+    pub fn import(
+        &self,
+        request: &Request,
+        saved_models: Option<&dyn SavedModels>,
+    ) -> Result<Imported> {
         let (mut model, version) = self.describe_for(request)?;
+        libraries::set_aside(&mut model);
         self.bind_weights(&mut model, version)?;
-        let imported = import::import(&model, version, request);
+        let assumptions = libraries::recognise(&mut model, self.store.as_ref(), version);
+        let imported = import::import(&model, version, request, saved_models);
         let mut imported = imported.map_err(|fault| self.locate(fault))?;
+        imported.warnings.extend(assumptions);
         imported.warnings.extend(self.warnings(&model));
         Ok(imported)
     }
@@ -233,11 +244,45 @@ impl Source {
         Ok(())
     }
 
+    /// The warning for a config of Keras 3 that states no release, if that matters to its layers.
+    fn unstated_release(&self, model: &Layer, architecture: &Value) -> Option<Finding> {
+        let (&assumed, others) = release::candidates(architecture).split_first()?;
+        if self.version.is_some() || release::of(architecture, None) != assumed {
+            return None;
+        }
+        let differences = |&other| import::differences(model, [assumed, other]).unwrap_or_default();
+        let places = others.iter().flat_map(differences).unique().collect_vec();
+        places.first()?;
+        let Version(major, minor) = assumed;
+        let cause = format!(
+            "releases of Keras 3 differ in this layer, and the file does not say which wrote it; \
+             {major}.{minor} is taken"
+        );
+        let advice = "Say which it was, as in --keras-version 3.8.0.";
+        Some(Finding::new(Code::UncertainRelease, cause, advice).at(list_names(places)))
+    }
+
+    /// The warning for a model of Keras 3 that computes something else in the Keras that will run it.
+    pub fn changed_since(&self, model: &Layer, written: Version, running: Version) -> Option<Finding> {
+        if !written.is_keras_3() || written == running {
+            return None;
+        }
+        let places = import::differences(model, [written, running])?;
+        places.first()?;
+        let [written, running] = [written, running].map(|Version(major, minor)| format!("{major}.{minor}"));
+        let cause = format!(
+            "Keras {running} may compute something else here than Keras {written}, which wrote the model"
+        );
+        let advice = "Run the model in that release, or convert it to ONNX, which keeps its results.";
+        Some(Finding::new(Code::ChangedLayer, cause, advice).at(list_names(places)))
+    }
+
     /// Where the result may differ from that of the Keras which wrote the described model.
     pub fn warnings(&self, model: &Layer) -> Vec<Finding> {
         let architecture = self.architecture.as_ref().unwrap_or(&Value::Null);
         let mut warnings = release::warnings(model, architecture, self.version.as_deref());
         warnings.extend(self.pairing.clone());
+        warnings.extend(self.unstated_release(model, architecture));
         let convolves = |layer: &&Layer| layer.class.contains("Conv");
         if self.backend.as_deref() == Some("theano") && model.descendants().iter().any(convolves) {
             warnings.push(theano_warning());

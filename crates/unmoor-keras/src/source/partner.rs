@@ -37,7 +37,7 @@ fn fits(architecture: &Source, weights: &Source) -> bool {
         return false;
     }
     // Other faults are the model's own, and are told when it is converted.
-    let imported = import(&model, version, &Request::default());
+    let imported = import(&model, version, &Request::default(), None);
     let refusals = imported.map(|imported| imported.model.refusals());
     let mut faults = refusals.unwrap_or_default().into_iter();
     !faults.any(|fault| fault.code == Code::WeightsDoNotFit)

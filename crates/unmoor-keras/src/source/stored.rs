@@ -91,7 +91,8 @@ impl Source {
     }
 
     /// The members of a `.keras` archive that Keras 3 wrote, which need no change. `None` for any
-    /// other model, and for one with a Lambda whose function `is_supplied` does not know by name.
+    /// other model, and for one that must be rewritten: it has lost an option, or has a Lambda whose
+    /// function `is_supplied` does not know by name.
     pub fn keras_3_members(
         &self,
         is_supplied: impl Fn(&str) -> bool,
@@ -105,7 +106,9 @@ impl Source {
         }
         let must_be_read = |layer: &Layer| {
             let is_named = layer.option("function").and_then(function_name).is_some();
-            layer.is(&LAMBDA) && !is_named && !is_supplied(&layer.name)
+            // Keras would build such a layer without the option that it forgot to save.
+            let is_restored = layer.options.contains_key("output_padding") && layer.saved.get("output_padding").is_none();
+            is_restored || layer.is(&LAMBDA) && !is_named && !is_supplied(&layer.name)
         };
         let described = self.describe();
         if described.is_ok_and(|(model, _)| model.descendants().into_iter().any(must_be_read)) {

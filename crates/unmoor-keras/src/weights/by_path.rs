@@ -73,6 +73,10 @@ impl Binder<'_> {
         }
         match extras {
             Extras::Nothing => {}
+            Extras::WrappedKernel => {
+                let own = self.arrays.remove(&format!("{path}/vars/1"));
+                weights.values_mut().zip(own).for_each(|(weight, own)| *weight = own);
+            }
             Extras::Unread => _ = self.discard_below(&format!("{path}/vars")),
             Extras::Vocabulary | Extras::VocabularyAndCopy(_) => {
                 if let Some(idf) = self.arrays.remove(&format!("{path}/vars/idf_weights")) {
@@ -164,7 +168,8 @@ pub fn bind(model: &mut Layer, paths: &Paths, version: Version) -> Result<()> {
     let mut binder = Binder {
         arrays: paths.arrays.clone(),
         assets: paths.assets.as_ref(),
-        counts_twice: paths.counts_twice,
+        // Keras 2.14 has the same attribute, and counts once.
+        counts_twice: paths.counts_twice && version != Version(2, 14),
         version,
         shared: HashMap::new(),
     };

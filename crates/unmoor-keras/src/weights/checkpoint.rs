@@ -12,7 +12,7 @@ use unmoor_model::{Code, Finding};
 use super::spoil;
 use crate::Result;
 use crate::config::{Layer, Weights, misfit, same_path};
-use crate::layers::{Attribute, Holds, Slot};
+use crate::layers::{Attribute, Extras, Holds, Slot};
 use crate::version::Version;
 
 /// The graph of objects in a checkpoint.
@@ -81,6 +81,12 @@ fn locate(place: &Location) -> Result<Option<(Location, String)>> {
 fn takes_weights(layer: &Layer, version: Version) -> bool {
     let mut within = layer.descendants().into_iter();
     within.any(|layer| !layer.slots(version).is_empty())
+}
+
+/// Keras 2 counts a lookup table as a weight.
+fn has_table(layer: &Layer) -> bool {
+    let mut entries = layer.descendants().into_iter().filter_map(Layer::entry);
+    entries.any(|entry| matches!(entry.extras, Extras::Vocabulary | Extras::VocabularyAndCopy(_)))
 }
 
 fn cannot_fill_custom() -> Finding {
@@ -236,10 +242,10 @@ impl Objects {
     fn bind_model(&self, model: &mut Layer, object: &Object, version: Version) {
         let objects = self.weighted_layers(object);
         let has_custom_layers = !model.descendants().into_iter().all(Layer::is_supported);
-        let layers = model.inner.iter_mut();
-        let layers = layers
-            .filter(|layer| takes_weights(layer, version))
-            .collect_vec();
+        let weighted = model.inner.iter().filter(|layer| takes_weights(layer, version));
+        let counts_tables = weighted.count() < objects.len();
+        let is_listed = |layer: &&mut Layer| takes_weights(layer, version) || counts_tables && has_table(layer);
+        let layers = model.inner.iter_mut().filter(is_listed).collect_vec();
         if layers.len() < objects.len() && has_custom_layers {
             return spoil(model, &cannot_fill_custom());
         }

@@ -5,7 +5,7 @@ use unmoor_graph::Tensor;
 
 use crate::config::json::integer;
 use crate::config::{Layer, Weights};
-use crate::layers::LSTM;
+use crate::layers::GRU;
 
 /// Joins the weights of these gates, in this order.
 fn join_gates(weights: &mut Weights, gates: &[&str]) {
@@ -38,14 +38,18 @@ fn reordered_kernel(layer: &Layer) -> Option<Tensor> {
 
 /// Lays a layer's weights out as later versions do. What has an odd shape is left to be refused.
 pub fn modernise(layer: &mut Layer) {
-    let gates: &[&str] = if layer.is(&LSTM) {
-        &["i", "f", "c", "o"]
-    } else {
+    let gates: &[&str] = if layer.is(&GRU) {
         &["z", "r", "h"]
+    } else {
+        &["i", "f", "c", "o"]
     };
     let kernel = reordered_kernel(layer);
+    // The kernels of such a ConvLSTM are left apart, and so are refused.
+    let is_channels_first = layer.is_channels_first();
     if let Ok(weights) = &mut layer.weights {
         weights.extend(kernel.map(|kernel| ("kernel".into(), kernel)));
-        join_gates(weights, gates);
+        if !is_channels_first {
+            join_gates(weights, gates);
+        }
     }
 }

@@ -12,15 +12,15 @@ use crate::objects::{Callable, Capture, Objects};
 const SAVE_WITH_SIGNATURE: &str = "Save the model with a signature, and convert that.";
 
 /// An argument that the caller of a concrete function gives.
-struct Argument {
+pub(super) struct Argument {
     name: String,
-    data_type: DataType,
-    shape: Option<Vec<i64>>,
+    pub data_type: DataType,
+    pub shape: Option<Vec<i64>>,
 }
 
 impl Argument {
     /// The arguments of a function, without those that it captures.
-    fn all_of(function: &FunctionDef, objects: &Objects) -> Vec<Self> {
+    pub fn all_of(function: &FunctionDef, objects: &Objects) -> Vec<Self> {
         let captured = objects.captures(&function.signature.name).len();
         let count = function.signature.input_arg.len().saturating_sub(captured);
         (0..count)
@@ -186,7 +186,7 @@ impl<'b> Importer<'_, 'b> {
         Ok(ends)
     }
 
-    fn captured(&self, capture: Capture) -> Item<'b> {
+    pub(super) fn captured(&self, capture: Capture) -> Item<'b> {
         let item = match capture {
             Capture::Variable { name, key } => Some(self.saved_variable(name, key)),
             Capture::Constant(node) => self.constant_node(node),

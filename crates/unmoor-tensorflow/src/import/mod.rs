@@ -1,6 +1,7 @@
 //! Runs a TensorFlow graph on symbols: first its restore and init ops, as TensorFlow's loader does,
 //! and then whatever the outputs need.
 
+mod as_layer;
 mod call;
 mod concrete;
 mod constants;
@@ -21,6 +22,7 @@ use std::rc::Rc;
 
 use item::{Handle, Item, Outputs};
 use itertools::Itertools;
+pub use as_layer::LayerCall;
 pub use rules::supported_ops;
 use rustc_hash::FxHashMap;
 use unmoor_formats::proto::tensorflow::MetaGraphDef;
@@ -83,22 +85,7 @@ impl Source {
         let library = Library::new(&meta_graph.graph_def);
         let builder = Builder::default();
         builder.allow_for(graph.nodes.len());
-        let importer = Importer {
-            b: &builder,
-            source: self,
-            request,
-            meta_graph,
-            library: &library,
-            graph: &graph,
-            functions: Default::default(),
-            calls: Default::default(),
-            nesting: Default::default(),
-            constants: Default::default(),
-            changed_in_loops: Default::default(),
-            feeds: Default::default(),
-            state: Default::default(),
-            spaced_inputs: Default::default(),
-        };
+        let importer = Importer::new(&builder, self, request, meta_graph, &library, &graph);
         importer.load()?;
         let ports = if importer.takes_saved_function() {
             importer.import_saved_function()?
@@ -129,7 +116,33 @@ impl Source {
     }
 }
 
-impl<'b> Importer<'_, 'b> {
+impl<'s, 'b> Importer<'s, 'b> {
+    fn new(
+        b: &'b Builder,
+        source: &'s Source,
+        request: &'s Request,
+        meta_graph: &'s MetaGraphDef,
+        library: &'s Library<'s>,
+        graph: &'s Body<'s>,
+    ) -> Self {
+        Self {
+            b,
+            source,
+            request,
+            meta_graph,
+            library,
+            graph,
+            functions: Default::default(),
+            calls: Default::default(),
+            nesting: Default::default(),
+            constants: Default::default(),
+            changed_in_loops: Default::default(),
+            feeds: Default::default(),
+            state: Default::default(),
+            spaced_inputs: Default::default(),
+        }
+    }
+
     /// Whether to convert a function of the saved object. Without a signature, the graph of
     /// TensorFlow 2 only saves and restores.
     fn takes_saved_function(&self) -> bool {

@@ -103,6 +103,11 @@ impl<'b> Importer<'_, 'b> {
 
     /// A variable that holds what the checkpoint has under a key.
     pub fn saved_variable(&self, name: &str, key: &str) -> Item<'b> {
+        self.variable_holding(name, key, self.saved(key))
+    }
+
+    /// The variable of that key, with this content.
+    pub fn variable_holding(&self, name: &str, key: &str, content: Option<Constant>) -> Item<'b> {
         let mut state = self.state.borrow_mut();
         let mut handle = Handle {
             name: name.into(),
@@ -115,7 +120,7 @@ impl<'b> Importer<'_, 'b> {
             handle.name = key.into();
         }
         state.read.insert(handle.clone());
-        if let Some(constant) = self.saved(key) {
+        if let Some(constant) = content {
             state.loaded.insert(handle.clone(), Item::Saved(constant));
         }
         Item::Handle(handle)

@@ -46,6 +46,11 @@ pub fn spell(op: &mut Op) -> Option<Given> {
         "ZerosLike" | "zeros_like" => ("ZerosLike", json!({"dtype": op.fixed("dtype")?})),
         "OnesLike" | "ones_like" => ("OnesLike", json!({"dtype": op.fixed("dtype")?})),
         "one_hot" => ("OneHot", one_hot_options(op)?),
+        "OneHot" if op.fixed("on_value")? == 1.0 && op.fixed("off_value")? == 0.0 => {
+            let mut options = one_hot_options(op)?;
+            options["dtype"] = op.known?.dtype.to_string().into();
+            (name, options)
+        }
         "DepthToSpace" | "SpaceToDepth" => {
             op.channels_last()?;
             let size = op.int("block_size")?;

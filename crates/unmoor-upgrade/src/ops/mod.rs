@@ -24,7 +24,7 @@ struct Op<'a> {
 
 /// Whether the layer's spelling may need the shape or the type of its output.
 pub fn needs_output(layer: &Layer) -> bool {
-    const NEEDING: [&str; 6] = ["Reshape", "Shape", "Mean", "reduce_mean", "Range", "range"];
+    const NEEDING: [&str; 7] = ["OneHot", "Reshape", "Shape", "Mean", "reduce_mean", "Range", "range"];
     layer.provider == Provider::TensorFlow
         && op_layers::function(layer).is_some_and(|function| NEEDING.contains(&function.name()))
 }
@@ -74,7 +74,7 @@ fn to_json(value: &Value<Reference>) -> Option<Json> {
 }
 
 /// Nested lists of numbers as a NumPy array.
-fn array(list: &Value<Reference>) -> Option<Given> {
+pub fn array(list: &Value<Reference>) -> Option<Given> {
     let leaves = list.leaves();
     let dtype = if leaves.iter().all(|leaf| matches!(leaf, Value::Int(_))) {
         let is_small = |int: &i64| i32::try_from(*int).is_ok();

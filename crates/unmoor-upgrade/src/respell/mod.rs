@@ -28,7 +28,7 @@ pub fn everything(upgrader: &mut Upgrader, layer: &mut Layer) {
     let done = match layer.provider {
         _ if layer.network.is_some() => wiring::rewire(upgrader, layer),
         Provider::KerasOps => Ok(()),
-        Provider::User => custom::keep(upgrader, layer),
+        Provider::User | Provider::Library => custom::keep(upgrader, layer),
         Provider::Layers | Provider::TensorFlow => built_in(upgrader, layer),
     };
     if let Err(fault) = done {
@@ -98,7 +98,10 @@ fn adjust(
             name_text_functions(upgrader, layer);
         }
         // These change the layer's calls, which `wiring` has done.
-        Adjustment::CastInput | Adjustment::SliceIfEmpty => {}
+        Adjustment::CastInput | Adjustment::SliceIfEmpty | Adjustment::KeepIntegers => {}
+        Adjustment::NormaliseInstead => {}
+        Adjustment::NormaliseFirst if upgrader.version.is_keras_3() => {}
+        Adjustment::NormaliseFirst => layer.set("normalize", false),
     }
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 use unmoor_keras::config::{Layer, is_off};
-use unmoor_keras::layers::{DtypeOption, EMBEDDING};
+use unmoor_keras::layers::{DROPS_MASK, DtypeOption, EMBEDDING, JOINED_GATES, REPEATS_STATE};
 
 use super::nested::{self, CONSTRAINTS, REGULARISERS};
 use crate::Result;
@@ -12,6 +12,9 @@ use crate::upgrader::{Upgrader, inexpressible};
 
 /// Options of Keras 2 that change no result, or whose effect is carried in another way.
 const DROPPED: &[&str] = &[
+    DROPS_MASK,
+    JOINED_GATES,
+    REPEATS_STATE,
     "autocast",
     "batch_shape",
     "enable_caching_device",
@@ -73,6 +76,8 @@ fn is_kept(upgrader: &mut Upgrader, layer: &Layer, key: &str, value: &Value) -> 
     match key {
         "name" | "dtype" => return Ok(false),
         "optional" | "ragged" | "quantization_config" if is_off(value) => return Ok(false),
+        // Up to Keras 3.5, the layers that only move pixels saved one too.
+        "value_range" if layer.entry().is_some_and(|entry| entry.takes("fill_mode")) => return Ok(false),
         EMULATION => return Ok(true),
         _ => {}
     }

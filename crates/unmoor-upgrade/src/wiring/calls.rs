@@ -3,11 +3,13 @@
 use itertools::Itertools;
 use serde_json::{Value, json};
 use unmoor_keras::config::json::{integer, leaves};
-use unmoor_keras::config::{Argument, Layer, Node, Provider, Reference};
+use unmoor_keras::config::{Argument, Layer, Node, Provider, Reference, op_layers};
+use unmoor_keras::version::Version;
 use unmoor_keras::layers::{Adjustment, Flow, INPUT, Keras3, LAMBDA, Replacement};
 use unmoor_model::{Builder, Code};
 
 use super::lambda;
+use crate::emulation::emulate;
 use crate::graph::{Graph, Known, leading_outputs};
 use crate::upgrader::{Upgrader, inexpressible};
 use crate::{Result, custom, ops};
@@ -50,7 +52,8 @@ pub fn needs_tensors(layer: &Layer) -> bool {
     match layer.keras_3() {
         _ if layer.is(&LAMBDA) || lambda::is_distributed(layer) => true,
         Some(Keras3::Replaced(Replacement::Patches)) => true,
-        Some(Keras3::Adjusted(Adjustment::SliceIfEmpty)) => true,
+        Some(Keras3::Adjusted(Adjustment::SliceIfEmpty | Adjustment::KeepIntegers)) => true,
+        Some(Keras3::Adjusted(Adjustment::NormaliseInstead)) => true,
         _ => ops::needs_output(layer),
     }
 }
@@ -77,7 +80,12 @@ pub fn call_anew(
     if layer.provider == Provider::TensorFlow {
         return Ok(function(upgrader, graph, at, &node, known).into());
     }
+    let normalises = layer.keras_3() == Some(Keras3::Adjusted(Adjustment::NormaliseInstead));
+    if normalises && upgrader.version < Version(3, 6) {
+        return Ok(unit_vectors(graph, at, node, imported).into());
+    }
     if upgrader.version.is_keras_3() {
+        let node = with_arrays(layer, node);
         return Ok(graph.call(at, node).into());
     }
     if layer.is_recurrent() {
@@ -93,6 +101,8 @@ pub fn call_anew(
         (Some(Keras3::Adjusted(Adjustment::KeepSampling)), _) if interpolates => {
             on_floats(graph, at, node)
         }
+        (Some(Keras3::Adjusted(Adjustment::NormaliseFirst)), _) => on_unit_vectors(graph, at, node),
+        (Some(Keras3::Adjusted(Adjustment::KeepIntegers)), _) => in_type(graph, at, node, known),
         (Some(Keras3::Replaced(Replacement::Patches)), _) => on_patches(graph, at, &node, known)?,
         _ => graph.call(at, node),
     };
@@ -205,6 +215,59 @@ fn on_floats(graph: &mut Graph, at: usize, mut node: Node<Reference>) -> Referen
         node = Node::of(graph.on(x, "Cast", json!({"dtype": "float32"})));
     }
     graph.call(at, node)
+}
+
+/// HDF5 has the constant operand of an op as a plain list, which Keras does not take back.
+fn with_arrays(layer: &Layer, mut node: Node<Reference>) -> Node<Reference> {
+    if op_layers::function(layer).is_some_and(|function| function.takes("x2")) {
+        for given in &mut node.positional {
+            if let Argument::Plain(Value::Array(_)) = given
+                && let Some(array) = op_layers::argument(given).ok().as_ref().and_then(ops::array)
+            {
+                *given = array;
+            }
+        }
+    }
+    node
+}
+
+/// Stands for a UnitNormalization whose vectors count as at least a millionth long.
+fn unit_vectors(graph: &mut Graph, at: usize, node: Node<Reference>, imported: &Imported) -> Reference {
+    let layer = &mut graph.layers[at];
+    let has_mask = imported.outputs.iter().any(|flow| flow.mask.is_some());
+    if has_mask {
+        emulate(layer);
+    }
+    let is_known = imported.outputs.first().is_some_and(|flow| !flow.value.is_refused());
+    let (Some(x), true) = (node.tensors().pop(), is_known && !has_mask) else {
+        return graph.call(at, node);
+    };
+    let options = json!({"axis": layer.option("axis").unwrap_or(&json!(-1)), "epsilon": 1e-6});
+    let result = graph.on(x, "Normalize", options);
+    graph.swap_names(at, result.layer);
+    result
+}
+
+/// Calls a Dot on inputs that are normalised as in Keras 2, if it would normalise them.
+fn on_unit_vectors(graph: &mut Graph, at: usize, node: Node<Reference>) -> Reference {
+    let layer = &graph.layers[at];
+    if !layer.flag("normalize", false) {
+        return graph.call(at, node);
+    }
+    let axes = layer.option("axes").into_iter().flat_map(leaves).cloned().collect_vec();
+    let operands = node.tensors().into_iter().zip(axes.into_iter().cycle());
+    let unit = |(x, axis)| graph.on(x, "Normalize", json!({"axis": axis, "epsilon": 1e-6}));
+    let operands = Argument::list(operands.map(unit).collect_vec());
+    graph.call(at, Node::with(vec![operands]))
+}
+
+/// Calls a layer, and casts its result back if that was of integers.
+fn in_type(graph: &mut Graph, at: usize, node: Node<Reference>, known: Option<&Known>) -> Reference {
+    let result = graph.call(at, node);
+    match known.filter(|known| known.dtype.is_integer()) {
+        Some(known) => graph.on(result, "Cast", json!({"dtype": known.dtype.to_string()})),
+        None => result,
+    }
 }
 
 /// The rows and columns of a locally connected layer's output.

@@ -3,6 +3,7 @@ use unmoor_keras::Format;
 use unmoor_model::{Finding, Imported, Summary};
 use unmoor_options::{Request, Situation};
 
+use super::modules::WithModules;
 use super::{KerasModel, Opened};
 
 /// Opens a file, a folder or an unpacked archive, if it is a Keras model.
@@ -14,7 +15,7 @@ pub(crate) fn open(place: &Location, request: &Request) -> Opened {
     if let Some(version) = request.keras_version() {
         source.assume_version(version)?;
     }
-    Ok(Some(Box::new(source)))
+    Ok(Some(Box::new(WithModules::of(source))))
 }
 
 impl super::Source for unmoor_keras::Source {
@@ -44,6 +45,6 @@ impl super::Source for unmoor_keras::Source {
 
     fn import(&self, request: &Request) -> Result<Imported, Finding> {
         request.refuse_for(Situation::KerasModel)?;
-        self.import(request)
+        self.import(request, None)
     }
 }

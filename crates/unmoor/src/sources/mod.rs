@@ -3,6 +3,7 @@
 pub(crate) mod baselines;
 pub(crate) mod bundle;
 pub(crate) mod keras;
+mod modules;
 pub(crate) mod pickled;
 mod tensorflow;
 

@@ -94,6 +94,8 @@ pub struct Context<'b> {
     /// The tensors that a layer has taken the mask off, for all that read them later.
     pub unmasked: RefCell<HashSet<Value>>,
     pub(crate) complex: super::ComplexTensors<'b>,
+    /// Reads the SavedModels that layers call, if that can be done.
+    pub saved_models: Option<&'b dyn super::SavedModels>,
     /// The latest `training` argument that any layer was called with.
     pub latest_mode: Cell<bool>,
 }

@@ -7,6 +7,7 @@ use unmoor_model::Expr;
 use super::Call;
 use crate::Result;
 use crate::config::misfit;
+use crate::layers::library;
 
 impl<'a, 'b> Call<'a, 'b> {
     /// A weight as the file has it, if it does.
@@ -45,7 +46,7 @@ impl<'a, 'b> Call<'a, 'b> {
         self.b.enter(format!("{}/{name}", self.path), "variable");
         let weight = self.b.constant(tensor.cast(self.dtype));
         self.b.set_origin(origin);
-        Ok(weight)
+        library::as_trained(self, name, weight)
     }
 
     /// A weight that the layer has only if a flag, on by default, says so.

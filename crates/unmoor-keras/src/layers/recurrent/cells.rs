@@ -36,6 +36,15 @@ pub struct Cell<'c, 'a, 'b> {
     convolution: Option<Convolution<'c, 'a, 'b>>,
 }
 
+/// What a masked step gives.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Masked {
+    Zeros,
+    /// That is zeros too, until a step has counted.
+    LastOutput,
+    State,
+}
+
 pub struct Run<'b> {
     /// Time-major.
     pub outputs: Expr<'b>,
@@ -238,7 +247,7 @@ impl<'c, 'a, 'b> Cell<'c, 'a, 'b> {
         })
     }
 
-    fn looped(&self, initial: &[Expr<'b>], mask: Option<Expr<'b>>, zeroes: bool) -> Run<'b> {
+    fn looped(&self, initial: &[Expr<'b>], mask: Option<Expr<'b>>, masked: Masked) -> Run<'b> {
         let b = self.c.b;
         let count = initial.len();
         let x = match self.convolution {
@@ -263,10 +272,10 @@ impl<'c, 'a, 'b> Cell<'c, 'a, 'b> {
             for (new, &old) in next.iter_mut().zip(before) {
                 *new = is_kept.select(*new, old);
             }
-            next.push(if zeroes {
-                is_kept.select(output, 0)
-            } else {
-                next[count]
+            next.push(match masked {
+                Masked::Zeros => is_kept.select(output, 0),
+                Masked::LastOutput => next[count],
+                Masked::State => next[0],
             });
             next
         });
@@ -277,15 +286,15 @@ impl<'c, 'a, 'b> Cell<'c, 'a, 'b> {
         }
     }
 
-    /// Runs over the sequence. A step that the \[time, batch\] mask leaves out keeps the states,
-    /// and gives zeros or else the last output.
-    pub fn run(&self, initial: &[Expr<'b>], mask: Option<Expr<'b>>, zeroes: bool) -> Run<'b> {
+    /// Runs over the sequence. A step that the \[time, batch\] mask leaves out keeps the states.
+    pub fn run(&self, initial: &[Expr<'b>], mask: Option<Expr<'b>>, masked: Masked) -> Run<'b> {
         let Some(native) = self.native() else {
-            return self.looped(initial, mask, zeroes);
+            return self.looped(initial, mask, masked);
         };
         let unrolled = native.run(self.x, initial, mask);
-        let outputs = match mask {
-            Some(mask) if zeroes => unrolled.zeroed(mask),
+        let outputs = match (mask, masked) {
+            (Some(mask), Masked::Zeros) => unrolled.zeroed(mask),
+            (_, Masked::State) if !initial[0].is_all(0.0) => unrolled.holding(initial[0]),
             _ => unrolled.holding(self.c.b.scalar(self.c.dtype, 0.0)),
         };
         Run {

@@ -9,6 +9,13 @@ use super::Formula::{Many, One};
 use super::convolution::WINDOW;
 use super::{Adjustment, Entry, Holds, Keras3, Mask, Replacement, Slots};
 
+/// The option of a layer whose masked steps give its state. Others give their last output, which
+/// is zeros until a step has counted.
+pub const REPEATS_STATE: &str = "masked_steps_repeat_state";
+
+/// The option of a layer of Keras 1 that keeps the weights of all gates together.
+pub const JOINED_GATES: &str = "joined_gates";
+
 const SEQUENCE: &[&str] = &[
     "return_sequences",
     "return_state",
@@ -29,6 +36,7 @@ const GRU_OPTIONS: &[&str] = &["units", "recurrent_activation", "reset_after"];
 const LSTM_OPTIONS: &[&str] = &["recurrent_activation", "unit_forget_bias"];
 
 const LAYER: Entry = Entry {
+    unread_options: &[JOINED_GATES],
     formula: Many(layer),
     mask: Mask::OfSequence,
     ..Entry::PLAIN
@@ -109,7 +117,7 @@ const CUDNN_LSTM: Entry = Entry {
 const CONVOLUTIONAL: Entry = Entry {
     classes: &["ConvLSTM1D", "ConvLSTM2D", "ConvLSTM3D"],
     options: &[SEQUENCE, ANY_CELL, LSTM_OPTIONS, WINDOW, &["filters"]],
-    weights: layer_weights,
+    weights: |slots| gated_weights(slots, &["i", "c", "f", "o"]),
     ..LAYER
 };
 
@@ -155,7 +163,7 @@ fn layer_weights(slots: &mut Slots) {
 
 /// Keras 1 kept each gate's weights apart, in this order.
 fn gated_weights(slots: &mut Slots, gates: &[&str]) {
-    if !slots.version.is_keras_1() {
+    if !slots.version.is_keras_1() || slots.layer.flag(JOINED_GATES, false) {
         return layer_weights(slots);
     }
     for gate in gates {

@@ -3,7 +3,8 @@
 use unmoor_graph::Fact;
 use unmoor_model::Expr;
 
-use super::cells::Cell;
+use super::REPEATS_STATE;
+use super::cells::{Cell, Masked};
 use crate::Result;
 use crate::config::{Argument, Layer, Node};
 use crate::layers::noise::stays_random;
@@ -105,12 +106,22 @@ impl<'b> Stack<'b> {
                 None => cell.zeros(),
             });
         }
-        let zeroes = c.flag("zero_output_for_mask", false);
-        let run = cell.run(&initial, self.steps, zeroes);
+        let masked = if c.flag("zero_output_for_mask", false) {
+            Masked::Zeros
+        } else if c.flag(REPEATS_STATE, false) {
+            Masked::State
+        } else {
+            Masked::LastOutput
+        };
+        let run = cell.run(&initial, self.steps, masked);
         for (at, &state) in kept.into_iter().zip(&run.states) {
             c.context().states.borrow_mut()[at].latest = state;
         }
-        let ends_with_state = self.steps.is_none() || !zeroes && initial[0].is_all(0.0);
+        let ends_with_state = match masked {
+            Masked::Zeros => self.steps.is_none(),
+            Masked::LastOutput => self.steps.is_none() || initial[0].is_all(0.0),
+            Masked::State => true,
+        };
         self.last = if ends_with_state {
             run.states[0]
         } else {
