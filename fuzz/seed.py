@@ -1,9 +1,11 @@
 """Fills fuzz/corpus with the small files under the folders that are its arguments."""
 
+import base64
 import gzip
 import hashlib
 import io
 import pickle
+import re
 import struct
 import sys
 import tarfile
@@ -57,6 +59,8 @@ def seeds_of(file: Path) -> Iterator[tuple[str, bytes]]:
             if config := opened.attrs.get("model_config"):
                 text = config.encode() if isinstance(config, str) else bytes(config)
                 yield "convert", bundle({"m.json": text, "weights.h5": data})
+                codes = re.findall(rb'"function": \["([^"]+)"', text)
+                yield from (("bytecode", base64.b64decode(code.replace(b"\\n", b""))) for code in codes)
     elif zipfile.is_zipfile(io.BytesIO(data)) and data.startswith(b"PK"):
         archive = zipfile.ZipFile(io.BytesIO(data))
         if file.suffix != ".npz":
@@ -88,7 +92,7 @@ def made_up() -> Iterator[tuple[str, bytes]]:
 
 def main() -> None:
     files = (file for folder in sys.argv[1:] for file in Path(folder).rglob("*") if file.is_file())
-    found = (seed for file in files if file.stat().st_size <= MAX_BYTES for seed in seeds_of(file))
+    found = (seed for file in files if file.stat().st_size <= 4 * MAX_BYTES for seed in seeds_of(file))
     for target, data in (*found, *made_up()):
         if len(data) <= MAX_BYTES:
             (CORPUS / target).mkdir(parents=True, exist_ok=True)

@@ -18,7 +18,9 @@ from ._verify import verify
 
 def _verify(source: str, tolerance: dict[str, float], options: dict[str, Any]) -> dict[str, object]:
     """The trial is thrown away, so a mismatch leaves no file."""
-    whole = {key: value for key, value in options.items() if key not in ("output_frozen_graph", "large_model")}
+    whole = {
+        key: value for key, value in options.items() if key not in ("output_frozen_graph", "large_model")
+    }
     with TemporaryDirectory(prefix="unmoor-") as folder:
         trial = Path(folder, "trial.onnx")
         convert(source, trial, **whole)

@@ -64,7 +64,9 @@ def _versions(value: str | Iterable[str | tuple[str, int]]) -> object:
 def _literal(value: Any) -> str:
     if isinstance(value, ModuleType):
         return value.__name__
-    return json.dumps(value, default=lambda array: array.tolist() if hasattr(array, "tolist") else repr(array))
+    return json.dumps(
+        value, default=lambda array: array.tolist() if hasattr(array, "tolist") else repr(array)
+    )
 
 
 def definitions(value: str | Iterable[str] | Mapping[str, object]) -> list[str]:

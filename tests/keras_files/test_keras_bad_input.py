@@ -31,7 +31,7 @@ def test_all_custom_code_is_listed_and_the_part_before_it_converts(k, suffix, tm
 
     first = k.layers.Dense(3, name="first")
     nested = k.Sequential([k.layers.Dense(3), Attention(name="mine")], name="block")
-    lambdas = [k.layers.Lambda(lambda x: x * 2, name=name) for name in ("twice", "again")]
+    lambdas = [k.layers.Lambda(lambda x: x * X[0, 0], name=name) for name in ("twice", "again")]
     path = save(
         k.Sequential([k.Input((4,)), first, lambdas[0], nested, lambdas[1]]), tmp_path / f"model{suffix}"
     )

@@ -11,11 +11,10 @@ from keras_models import LIBRARIES, Draw, assert_converts, both_libraries, funct
 from recordings import recorded
 from support import ROOT, assert_same, convert, refusal
 
-HAVE_OWN_TESTS = {"TextVectorization"}
+HAVE_OWN_TESTS = {"Lambda", "TextVectorization"}
 NOT_LAYERS = {"Layer", "Wrapper", "InputLayer"}
 REFUSED = {
     "TernaryDense": "does not know this layer",
-    "Lambda": "Python code",
     "FlaxLayer": "Python code",
     "JaxLayer": "Python code",
     "TorchModuleWrapper": "Python code",

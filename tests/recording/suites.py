@@ -64,4 +64,5 @@ SUITES = [
     *map(op_layer_suite, ["keras2", "keras3"]),
     *map(lambda_suite, ["keras2", "keras3"]),
     *map(library_suite, ["keras2", "keras3"]),
+    Suite("releases", TESTS / "releases/slice_of_matrix.py", "", sorted(TESTS.glob("releases/battery/*.py"))),
 ]

@@ -13,9 +13,11 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
+import tensorflow as tf
 from recordings import Recording
 from releases import RECORDINGS
 from support import Converted, as_feed
+from upgraded import outputs_of
 
 import unmoor
 from unmoor import _core
@@ -55,8 +57,6 @@ def fed(recording, run):
 
 
 def in_tensorflow(recording, path, inputs, outputs):
-    import tensorflow as tf
-
     loaded = tf.saved_model.load(path)
 
     def run(*arrays):
@@ -76,8 +76,6 @@ def through_saved_model(recording, folder):
 
 
 def through_load_model(recording, _):
-    from upgraded import outputs_of
-
     def run():
         model = unmoor.load_model(recording.model, **options_of(recording))
         return outputs_of(model, *map(as_feed, recording.inputs))
@@ -111,7 +109,7 @@ def is_not_saved(recording, probe):
 
 
 def replay(recording, route):
-    """The outcome, which is `match`, `warned`, `not-saved`, `refused` or `mismatch`, and what was said or is wrong."""
+    """The outcome (match, warned, not-saved, refused or mismatch), and what was said or is wrong."""
     run = {"onnx": through_onnx, "saved-model": through_saved_model, "load_model": through_load_model}[route]
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
@@ -119,6 +117,8 @@ def replay(recording, route):
             outputs = run(recording, Path(folder))
         except unmoor.Error as refusal:
             return "refused", "; ".join(f"{found.place}: {found.cause}" for found in refusal.findings)
+        except tf.errors.UnimplementedError:
+            return "refused", "TensorFlow has no kernel for it on a CPU"
     faults = faults_in(recording, outputs, recording.outputs)
     if faults and recording.notes["way"] == "signature":
         # Some layers do something else in a graph, and it is the graph that was saved.

@@ -88,16 +88,21 @@ fn flatten(m: &Machine, result: Object, depth: usize, tensors: &mut Vec<usize>) 
         }
         other => return Err(refusal(format!("returns {}", other.description()))),
     }
-    items.into_iter().try_for_each(|item| flatten(m, item, depth, tensors))
+    items
+        .into_iter()
+        .try_for_each(|item| flatten(m, item, depth, tensors))
 }
 
 fn needs_definitions(names: &[&str]) -> Finding {
     let quoted = names.iter().map(|name| format!("'{name}'"));
     let cause = format!("uses {}, which the file does not hold", list_names(quoted));
-    let definitions = names.iter().take(20).map(|name| format!("{name}=…")).join(",");
-    let advice = format!(
-        "If each is a number, a list or a module, give it with --define '{definitions}'."
-    );
+    let definitions = names
+        .iter()
+        .take(20)
+        .map(|name| format!("{name}=…"))
+        .join(",");
+    let advice =
+        format!("If each is a number, a list or a module, give it with --define '{definitions}'.");
     Finding::new(Code::CustomCode, cause, advice)
 }
 
@@ -147,7 +152,9 @@ impl<'b> Call<'_, 'b> {
         self.b.count_work(m.heap.work().min(MAX_WORK) / 4);
         let depends = m.depends_on_tensorflow;
         let evaluated = results.and_then(|results| {
-            let outputs = results.iter().map(|&position| m.real(Object::Tensor(position)));
+            let outputs = results
+                .iter()
+                .map(|&position| m.real(Object::Tensor(position)));
             Ok(Evaluated {
                 outputs: outputs.try_collect()?,
                 trace: Trace {
@@ -197,7 +204,9 @@ impl<'b> Call<'_, 'b> {
                     ));
                 }
                 (Ok(_), Some(_)) => {
-                    return Err(refusal("means different things in different releases of Python"));
+                    return Err(refusal(
+                        "means different things in different releases of Python",
+                    ));
                 }
                 (Err(failure), _) => _ = fault.get_or_insert((failure, program)),
             }

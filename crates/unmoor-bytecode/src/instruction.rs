@@ -129,13 +129,19 @@ pub enum Instruction {
     /// Pops a tuple of keys, and then so many values.
     BuildWithKeys(usize),
     /// Pops so many values, and appends them to the container that is then at this depth.
-    Append { count: usize, depth: usize },
+    Append {
+        count: usize,
+        depth: usize,
+    },
     /// Pops a container, and appends its items to the one that is then at this depth.
     Extend(usize),
     /// Pops so many pieces of a formatted string.
     Format(usize),
     /// Spreads a sequence. With `after`, a list of the middle items lies between the two groups.
-    Unpack { before: usize, after: Option<usize> },
+    Unpack {
+        before: usize,
+        after: Option<usize>,
+    },
     MakeFunction,
     /// Gives the function on top the value below it.
     SetPart(Part),

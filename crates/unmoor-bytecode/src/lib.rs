@@ -100,7 +100,8 @@ impl Function {
 
     /// Whether it may compute something else in training.
     pub fn reads_mode(&self) -> bool {
-        let is_of_phase = |code: &marshal::Code| code.names.iter().any(|name| name.ends_with("_phase"));
+        let is_of_phase =
+            |code: &marshal::Code| code.names.iter().any(|name| name.ends_with("_phase"));
         self.takes("training") || self.codes().iter().any(is_of_phase)
     }
 

@@ -20,11 +20,17 @@ pub fn dangerous(codes: &[Code], programs: &[Program]) -> Vec<String> {
         let package = name.split('.').next().unwrap_or(name);
         DANGEROUS.split_whitespace().any(|own| own == package)
     };
-    let names = codes.iter().flat_map(|code| &code.names).map(|name| &**name);
+    let names = codes
+        .iter()
+        .flat_map(|code| &code.names)
+        .map(|name| &**name);
     let mut found = names.unique().filter(is_dangerous).collect_vec();
     // As attributes these are Keras's K.eval and model.compile.
     for code_runner in ["eval", "compile"] {
-        let is_named = codes.iter().flat_map(|code| &code.names).any(|name| &**name == code_runner);
+        let is_named = codes
+            .iter()
+            .flat_map(|code| &code.names)
+            .any(|name| &**name == code_runner);
         let is_global = |program| globals(program).any(|name| name == code_runner);
         if is_named && (programs.is_empty() || programs.iter().any(is_global)) {
             found.push(code_runner);
@@ -44,5 +50,7 @@ fn globals(program: &Program) -> impl Iterator<Item = &str> {
 /// The global names whose meaning nothing tells.
 pub fn unknown_globals<'a>(program: &'a Program, setting: &Setting) -> Vec<&'a str> {
     let names = globals(program).unique();
-    names.filter(|name| !is_known_global(setting, name)).collect()
+    names
+        .filter(|name| !is_known_global(setting, name))
+        .collect()
 }

@@ -43,7 +43,13 @@ impl Term {
     }
 
     fn group(kind: Kind, items: Vec<String>) -> Self {
-        let bound = |item: &String| if item == "None" { String::new() } else { item.clone() };
+        let bound = |item: &String| {
+            if item == "None" {
+                String::new()
+            } else {
+                item.clone()
+            }
+        };
         let pair = |(key, value)| format!("{key}: {value}");
         let text = match (kind, &items[..]) {
             (Kind::Slice, [start, stop, step]) if step == "None" => {
@@ -55,7 +61,11 @@ impl Term {
             (Kind::Tuple, _) => format!("({})", items.join(", ")),
             _ => format!("[{}]", items.join(", ")),
         };
-        let items = if kind == Kind::Tuple && items.len() <= 64 { items } else { Vec::new() };
+        let items = if kind == Kind::Tuple && items.len() <= 64 {
+            items
+        } else {
+            Vec::new()
+        };
         Self {
             items,
             ..Self::atom(text)
@@ -84,7 +94,12 @@ impl State {
     }
 
     fn pop_texts(&mut self, count: usize) -> Option<Vec<String>> {
-        Some(self.pop_many(count)?.into_iter().map(|term| term.text).collect())
+        Some(
+            self.pop_many(count)?
+                .into_iter()
+                .map(|term| term.text)
+                .collect(),
+        )
     }
 
     fn position(&self, depth: usize) -> Option<usize> {
@@ -105,11 +120,16 @@ impl Writer<'_> {
             Constant::Slice(bounds) => (Kind::Slice, bounds),
             Constant::Code(position) => {
                 let code = Some(*position);
-                return Some(Term { code, ..Term::default() });
+                return Some(Term {
+                    code,
+                    ..Term::default()
+                });
             }
             Constant::None => return Some(Term::atom("None")),
             Constant::Ellipsis | Constant::Other => return Some(Term::atom("...")),
-            Constant::Bool(truth) => return Some(Term::atom(if *truth { "True" } else { "False" })),
+            Constant::Bool(truth) => {
+                return Some(Term::atom(if *truth { "True" } else { "False" }));
+            }
             Constant::Int(int) => return Some(Term::atom(int.to_string())),
             Constant::Float(float) => return Some(Term::atom(format!("{float:?}"))),
             Constant::Text(bytes) => {
@@ -129,11 +149,19 @@ impl Writer<'_> {
         };
         let body = self.follow(position, 0, state, depth + 1)?;
         let parameters = code.locals.iter().take(code.positional_count).join(", ");
-        Some(Term::compound(format!("lambda {parameters}: {}", body.text).replace("lambda :", "lambda:")))
+        Some(Term::compound(
+            format!("lambda {parameters}: {}", body.text).replace("lambda :", "lambda:"),
+        ))
     }
 
     /// What some code returns, from one instruction on. `None` if no expression says that.
-    fn follow(&mut self, code: usize, start: usize, mut state: State, depth: usize) -> Option<Term> {
+    fn follow(
+        &mut self,
+        code: usize,
+        start: usize,
+        mut state: State,
+        depth: usize,
+    ) -> Option<Term> {
         let program = self.program;
         let mut next = start;
         loop {
@@ -146,7 +174,11 @@ impl Writer<'_> {
                 Instruction::Jump(target) => next = target,
                 Instruction::JumpIf(truth, target) => {
                     let condition = state.stack.pop()?;
-                    let starts = if truth { [target, next] } else { [next, target] };
+                    let starts = if truth {
+                        [target, next]
+                    } else {
+                        [next, target]
+                    };
                     let then = self.follow(code, starts[0], state.clone(), depth + 1)?;
                     let otherwise = self.follow(code, starts[1], state, depth + 1)?;
                     return Some(choice(then, &condition, otherwise));
@@ -156,7 +188,13 @@ impl Writer<'_> {
         }
     }
 
-    fn step(&mut self, code: usize, instruction: &Instruction, state: &mut State, depth: usize) -> Option<()> {
+    fn step(
+        &mut self,
+        code: usize,
+        instruction: &Instruction,
+        state: &mut State,
+        depth: usize,
+    ) -> Option<()> {
         use Instruction::*;
         let own = &self.program.codes[code];
         let result = match *instruction {
@@ -176,7 +214,10 @@ impl Writer<'_> {
                 state.assigned[local] = Some(state.stack.pop()?);
                 return Some(());
             }
-            Unpack { before, after: None } if before <= 64 => {
+            Unpack {
+                before,
+                after: None,
+            } if before <= 64 => {
                 let whole = state.stack.pop()?;
                 for at in (0..before).rev() {
                     let item = whole.items.get(at).cloned();
@@ -197,7 +238,9 @@ impl Writer<'_> {
                 assigned.unwrap_or_else(|| Term::atom(&*own.locals[local]))
             }
             Attribute(ref name) => Term::atom(format!("{}.{name}", state.stack.pop()?.operand())),
-            Import(ref path) if state.pop_texts(2)?[1] == "None" => Term::atom(path.split('.').next()?),
+            Import(ref path) if state.pop_texts(2)?[1] == "None" => {
+                Term::atom(path.split('.').next()?)
+            }
             Import(ref path) => Term::atom(&**path),
             Prefix(prefix) => prefixed(prefix, &state.stack.pop()?),
             Binary(operator) => infix(operator.symbol(), &state.pop_many(2)?),
@@ -237,7 +280,11 @@ fn prefixed(prefix: Prefix, term: &Term) -> Term {
 }
 
 fn infix(symbol: &str, terms: &[Term]) -> Term {
-    Term::compound(format!("{} {symbol} {}", terms[0].operand(), terms[1].operand()))
+    Term::compound(format!(
+        "{} {symbol} {}",
+        terms[0].operand(),
+        terms[1].operand()
+    ))
 }
 
 fn subscript(terms: &[Term]) -> Term {
@@ -264,7 +311,10 @@ fn call(state: &mut State, layout: CallLayout) -> Option<Term> {
     let mut pairs = state.pop_texts(2 * layout.pairs)?;
     let named_values = state.pop_texts(names.len())?;
     let count = layout.values.checked_sub(names.len())? + 1 + usize::from(layout.has_neighbour);
-    let mut given = state.pop_many(count)?.into_iter().filter(|term| !term.text.is_empty());
+    let mut given = state
+        .pop_many(count)?
+        .into_iter()
+        .filter(|term| !term.text.is_empty());
     let function = given.next()?.operand();
     let mut arguments = given.map(|term| term.text).collect_vec();
     arguments.extend(sequence.iter().map(|term| format!("*{}", term.operand())));

@@ -34,7 +34,9 @@ impl Step {
         let keywords = self.keywords.iter();
         self.function.bind(
             positional.map(|value| value.substitute(replace)).collect(),
-            keywords.map(|(key, value)| (&**key, value.substitute(replace))).collect(),
+            keywords
+                .map(|(key, value)| (&**key, value.substitute(replace)))
+                .collect(),
         )
     }
 }

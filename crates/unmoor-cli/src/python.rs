@@ -45,7 +45,8 @@ impl Job<'_> {
         }
         let answer = self.ask("--verify", &request)?;
         let errors = answer["errors"].as_object().into_iter().flatten();
-        let error = |(name, error): (&String, &Json)| (name.clone(), error.as_f64().unwrap_or(f64::NAN));
+        let error =
+            |(name, error): (&String, &Json)| (name.clone(), error.as_f64().unwrap_or(f64::NAN));
         Ok(errors.map(error).collect())
     }
 
@@ -100,7 +101,8 @@ impl Job<'_> {
         };
         let last_line = said.lines().last().unwrap_or_default();
         let cause = format!("Python could not do this: {last_line}");
-        let advice = "Run `pip install 'unmoor[verify]'` where the model's own library is installed.";
+        let advice =
+            "Run `pip install 'unmoor[verify]'` where the model's own library is installed.";
         Err(Message::error("no-runtime", flag, &cause, advice).into())
     }
 }

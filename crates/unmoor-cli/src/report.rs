@@ -19,7 +19,11 @@ pub struct Summary {
 impl Summary {
     pub fn of(converted: &Converted) -> Self {
         Self {
-            files: converted.files.iter().map(|file| plain(file.display())).collect(),
+            files: converted
+                .files
+                .iter()
+                .map(|file| plain(file.display()))
+                .collect(),
             opset: converted.opset.map(u64::from),
             ends: ends(&converted.inputs, &converted.outputs),
         }
@@ -28,7 +32,8 @@ impl Summary {
     /// The same from the Python package.
     pub fn of_json(converted: &Json) -> Self {
         let list = |key: &str| converted[key].as_array().into_iter().flatten();
-        let [inputs, outputs] = ["inputs", "outputs"].map(|side| list(side).map(tensor).collect::<Vec<_>>());
+        let [inputs, outputs] =
+            ["inputs", "outputs"].map(|side| list(side).map(tensor).collect::<Vec<_>>());
         Self {
             files: list("files").map(word).map(plain).collect(),
             opset: converted["opset"].as_u64(),
@@ -37,9 +42,13 @@ impl Summary {
     }
 
     pub fn show(&self, out: &mut impl Write) -> Result<()> {
-        let opset = self.opset.map_or_else(String::new, |opset| format!(" (opset {opset})"));
+        let opset = self
+            .opset
+            .map_or_else(String::new, |opset| format!(" (opset {opset})"));
         writeln!(out, "Wrote {}{opset}", self.files.join(" and "))?;
-        self.ends.iter().try_for_each(|line| writeln!(out, "  {line}"))
+        self.ends
+            .iter()
+            .try_for_each(|line| writeln!(out, "  {line}"))
     }
 }
 
@@ -52,8 +61,12 @@ fn word(json: &Json) -> String {
 }
 
 fn tensor(json: &Json) -> String {
-    let shape = json["shape"].as_array().map(|sizes| sizes.iter().map(word).collect::<Vec<_>>());
-    let shape = shape.map_or("(any shape)".into(), |sizes| format!("[{}]", sizes.join(", ")));
+    let shape = json["shape"]
+        .as_array()
+        .map(|sizes| sizes.iter().map(word).collect::<Vec<_>>());
+    let shape = shape.map_or("(any shape)".into(), |sizes| {
+        format!("[{}]", sizes.join(", "))
+    });
     format!("{}: {} {shape}", word(&json["name"]), word(&json["dtype"]))
 }
 

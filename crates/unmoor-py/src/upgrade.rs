@@ -41,7 +41,14 @@ pub mod upgrade {
     ) -> PyResult<Bound<'py, PyDict>> {
         let py = options.py();
         let parts = watch(options, |options| {
-            unmoor::keras_parts(&path, data.map(Vec::from), options, supplied, release, rewrites)
+            unmoor::keras_parts(
+                &path,
+                data.map(Vec::from),
+                options,
+                supplied,
+                release,
+                rewrites,
+            )
         })?;
         let members = parts
             .members

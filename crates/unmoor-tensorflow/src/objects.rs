@@ -60,21 +60,37 @@ fn traces(object: &SavedObject) -> &[String] {
 fn truths(value: &StructuredValue) -> Vec<bool> {
     let items = value.list_value.iter().chain(&value.tuple_value);
     let in_dict = value.dict_value.iter().flat_map(|dict| &dict.fields);
-    let in_tuple = value.named_tuple_value.iter().flat_map(|tuple| &tuple.values);
+    let in_tuple = value
+        .named_tuple_value
+        .iter()
+        .flat_map(|tuple| &tuple.values);
     let named = in_dict.chain(in_tuple).flat_map(|pair| &pair.value);
     let inner = items.flat_map(|items| &items.values).chain(named);
-    value.bool_value.into_iter().chain(inner.flat_map(truths)).collect()
+    value
+        .bool_value
+        .into_iter()
+        .chain(inner.flat_map(truths))
+        .collect()
 }
 
 impl Objects {
     fn position_of(&self, holder: usize, attribute: &str) -> Option<usize> {
         let mut children = self.saved.nodes.get(holder)?.children.iter();
-        Some(children.find(|child| child.local_name == attribute)?.node_id as usize)
+        Some(
+            children
+                .find(|child| child.local_name == attribute)?
+                .node_id as usize,
+        )
     }
 
     /// The saved object's function of this name, or else its signature.
     pub fn endpoint(&self, name: &str) -> Option<&SavedObject> {
-        let is_function = |&id: &usize| self.saved.nodes.get(id).is_some_and(|object| !traces(object).is_empty());
+        let is_function = |&id: &usize| {
+            self.saved
+                .nodes
+                .get(id)
+                .is_some_and(|object| !traces(object).is_empty())
+        };
         let root = (name == "__call__").then_some(0).filter(is_function);
         let own = self.position_of(0, name).filter(is_function);
         let signature = || self.position_of(self.position_of(0, "signatures")?, name);
@@ -83,17 +99,32 @@ impl Objects {
 
     /// The traces of a function for which each flag, such as `training`, was off.
     pub fn traces_that_predict<'a>(&self, function: &'a SavedObject) -> Vec<&'a str> {
-        let spec = function.function.iter().flat_map(|function| &function.function_spec);
+        let spec = function
+            .function
+            .iter()
+            .flat_map(|function| &function.function_spec);
         let mut defaults = spec.flat_map(|spec| &spec.fullargspec).flat_map(truths);
         // With one flag, that is taken for `training`, which a layer always passes.
-        let most_flags = if defaults.any(|is_on| is_on) { 1 } else { usize::MAX };
+        let most_flags = if defaults.any(|is_on| is_on) {
+            1
+        } else {
+            usize::MAX
+        };
         let predicts = |name: &&str| {
-            let entries = self.saved.concrete_functions.iter().filter(|entry| entry.key == *name);
+            let entries = self
+                .saved
+                .concrete_functions
+                .iter()
+                .filter(|entry| entry.key == *name);
             let signatures = entries.flat_map(|entry| &entry.value.canonicalized_input_signature);
             let flags: Vec<bool> = signatures.flat_map(truths).collect();
             !flags.contains(&true) && flags.len() <= most_flags
         };
-        traces(function).iter().map(String::as_str).filter(predicts).collect()
+        traces(function)
+            .iter()
+            .map(String::as_str)
+            .filter(predicts)
+            .collect()
     }
 
     fn keys(&self, ids: impl Iterator<Item = usize>) -> Vec<&str> {
@@ -108,13 +139,23 @@ impl Objects {
     pub fn listed_variables(&self) -> Vec<&str> {
         let lists = ["trainable_variables", "variables"].into_iter();
         let lists = lists.filter_map(|list| self.saved.nodes.get(self.position_of(0, list)?));
-        self.keys(lists.flat_map(|list| &list.children).map(|child| child.node_id as usize))
+        self.keys(
+            lists
+                .flat_map(|list| &list.children)
+                .map(|child| child.node_id as usize),
+        )
     }
 
     /// The same for the variables that a concrete function captures.
     pub fn captured_variables(&self, function: &str) -> Vec<&str> {
-        let entries = self.saved.concrete_functions.iter().filter(|entry| entry.key == function);
-        let ids = entries.flat_map(|entry| &entry.value.bound_inputs).map(|&id| id as usize);
+        let entries = self
+            .saved
+            .concrete_functions
+            .iter()
+            .filter(|entry| entry.key == function);
+        let ids = entries
+            .flat_map(|entry| &entry.value.bound_inputs)
+            .map(|&id| id as usize);
         let variable = |id: usize| self.saved.nodes.get(id)?.variable.as_ref();
         self.keys(ids.sorted_by_key(|&id| variable(id).is_some_and(|variable| !variable.trainable)))
     }

@@ -65,7 +65,11 @@ pub fn supplied_function(
     if upgrader.is_supplied(name) {
         return Ok(lambda_options(name));
     }
-    Err(Finding::new(Code::CustomCode, cause, advice_to_supply(name)))
+    Err(Finding::new(
+        Code::CustomCode,
+        cause,
+        advice_to_supply(name),
+    ))
 }
 
 /// How to give the function of the layer that has this name.

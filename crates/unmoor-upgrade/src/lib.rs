@@ -98,7 +98,9 @@ pub fn upgrade(
     if import::is_cut(&model, request) {
         let cause = "a model in Keras 3's format keeps its own inputs";
         let advice = "Convert to ONNX or to a SavedModel, or name only the model's inputs.";
-        return Err(vec![Finding::new(Code::UnsupportedOption, cause, advice).at("--inputs")]);
+        return Err(vec![
+            Finding::new(Code::UnsupportedOption, cause, advice).at("--inputs"),
+        ]);
     }
     let mut upgrader = Upgrader::new(version, purpose);
     custom::mark(&upgrader, &mut model);

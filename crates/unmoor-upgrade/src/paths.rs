@@ -66,9 +66,20 @@ impl Placer<'_> {
         let mut add = |path: &str, array: &Tensor| {
             self.arrays.push((format!("{prefix}{path}"), array.clone()));
         };
-        if layer.entry().is_some_and(|entry| entry.extras == Extras::WrappedKernel) {
-            let kernel = |inner: &'_ Layer| inner.weight("kernel").or(inner.weight("embeddings")).cloned();
-            let own = layer.weights.iter().flat_map(|weights| weights.values().cloned());
+        if layer
+            .entry()
+            .is_some_and(|entry| entry.extras == Extras::WrappedKernel)
+        {
+            let kernel = |inner: &'_ Layer| {
+                inner
+                    .weight("kernel")
+                    .or(inner.weight("embeddings"))
+                    .cloned()
+            };
+            let own = layer
+                .weights
+                .iter()
+                .flat_map(|weights| weights.values().cloned());
             for (at, array) in layer.inner.iter().filter_map(kernel).chain(own).enumerate() {
                 add(&format!("vars/{at}"), &array);
             }

@@ -68,7 +68,10 @@ fn read_parts(
     if let Some(files) = members
         && !rewrites
     {
-        parts.warnings = to_findings(Severity::Warning, Vec::from_iter(changes_for(source, &purpose)));
+        parts.warnings = to_findings(
+            Severity::Warning,
+            Vec::from_iter(changes_for(source, &purpose)),
+        );
         for (name, file) in files {
             parts.members.push((name, file.read()?));
         }

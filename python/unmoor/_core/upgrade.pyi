@@ -12,7 +12,12 @@ class Parts(TypedDict):
     warnings: str
 
 def read(
-    path: str | PathLike[str], data: bytes | None, options: dict[str, object], supplied: dict[str, bool], release: tuple[int, int], rewrites: bool
+    path: str | PathLike[str],
+    data: bytes | None,
+    options: dict[str, object],
+    supplied: dict[str, bool],
+    release: tuple[int, int],
+    rewrites: bool,
 ) -> Parts: ...
 def definitions(items: list[str]) -> str: ...
 def is_stateless_function(name: str) -> bool: ...

@@ -70,7 +70,9 @@ def _guards(keras: Any, objects: dict[str, Any]) -> dict[str, type]:
 def load(keras: ModuleType, path: Path, objects: dict[str, Any], options: Options) -> KerasModel:
     if path.suffix.lower() not in (".h5", ".hdf5", ".json"):
         cause = "your classes are written for Keras 2, and unmoor gives it only .h5 and .json files"
-        advice = "Derive them from Keras 3's layers, or load the model yourself and pass it to unmoor.convert."
+        advice = (
+            "Derive them from Keras 3's layers, or load the model yourself and pass it to unmoor.convert."
+        )
         raise error("unsupported-option", path, cause, advice)
     guarded = objects | _guards(keras, objects)
     model: KerasModel

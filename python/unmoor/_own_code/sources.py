@@ -72,7 +72,9 @@ class Script:
         needed = needed_for(self.statements, names, self.defined)
         for statement in needed:
             if statement.trains:
-                cause = f"the model needs {', '.join(sorted(statement.binds))}, which this line gets by training"
+                cause = (
+                    f"the model needs {', '.join(sorted(statement.binds))}, which this line gets by training"
+                )
                 advice = "Give the value with --define NAME=VALUE, or copy the code into a file of its own."
                 raise error("custom-code", f"{self.path}:{statement.node.lineno}", cause, advice)
         with self._as_if_started():
@@ -127,5 +129,7 @@ def code_named(name: str, defined: Mapping[str, object]) -> Module | Script:
     if path.is_file():
         return Script(path.absolute(), defined)
     if path.suffix.lower() in (".py", ".ipynb") or not all(map(str.isidentifier, name.split("."))):
-        raise error("not-found", name, "there is no such file", "Name a Python file, a notebook or a module.")
+        raise error(
+            "cannot-read", name, "there is no such file", "Name a Python file, a notebook or a module."
+        )
     return Module(name)

@@ -96,7 +96,9 @@ class _MultiHeadAttention:
 class _Recurrent:
     """It reads the mask of its sequence even when it is given states."""
 
-    def call(self: Any, sequences: Any, initial_state: Any = None, mask: Any = None, training: Any = None) -> Any:
+    def call(
+        self: Any, sequences: Any, initial_state: Any = None, mask: Any = None, training: Any = None
+    ) -> Any:
         mask = get_keras_mask(sequences) if mask is None else mask
         if not self.keras_2.get("zeroes_masked_steps", True):
             self.forward_layer.zero_output_for_mask = self.backward_layer.zero_output_for_mask = False

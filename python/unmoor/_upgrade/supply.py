@@ -121,7 +121,10 @@ class Supply:
         try:
             keras.saving.deserialize_keras_object(copy.deepcopy(metric), self.found)
         except (TypeError, ValueError):
-            return f"Keras cannot build the metric {metric['class_name']!r}", "Compile the model again to add it."
+            return (
+                f"Keras cannot build the metric {metric['class_name']!r}",
+                "Compile the model again to add it.",
+            )
         return None
 
     def _available(self, metrics: Any) -> Any:

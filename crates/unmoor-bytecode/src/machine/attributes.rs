@@ -9,7 +9,9 @@ use crate::{Result, refusal};
 
 fn unknown(owner: Object, name: &str) -> Finding {
     let owner = owner.description();
-    refusal(format!("uses .{name} of {owner}, which unmoor does not know"))
+    refusal(format!(
+        "uses .{name} of {owner}, which unmoor does not know"
+    ))
 }
 
 impl Machine<'_, '_> {
@@ -27,7 +29,9 @@ impl Machine<'_, '_> {
             (Object::Tensor(_), "shape" | "_keras_shape") => self.shape(owner),
             (Object::Tensor(_), "dtype") => self.dtype_name(owner),
             (Object::Tensor(_), "ndim") => Ok(Object::Int(self.rank(owner)?)),
-            (Object::Group(Kind::Shape, _), "ndims" | "rank") => Ok(Object::Int(items.len() as i64)),
+            (Object::Group(Kind::Shape, _), "ndims" | "rank") => {
+                Ok(Object::Int(items.len() as i64))
+            }
             (Object::Group(Kind::Shape, _), "dims") => Ok(self.heap.list(items)),
             // In TensorFlow 1 a size is an object with a value.
             (Object::Int(_) | Object::None, "value") => Ok(owner),
@@ -70,7 +74,8 @@ impl Machine<'_, '_> {
             arguments.positional = vec![self.heap.list(arguments.positional)];
         }
         arguments.positional.insert(0, owner);
-        self.modules.call(self, &format!("{module}.{name}"), arguments)
+        self.modules
+            .call(self, &format!("{module}.{name}"), arguments)
     }
 
     fn call_plain_method(&mut self, owner: Object, name: &str, given: &[Object]) -> Result<Object> {

@@ -77,7 +77,9 @@ impl Machine<'_, '_> {
 
     /// The values of the parameters. One that is not given is null.
     fn bind(&mut self, code: &Code, arguments: Arguments) -> Result<Vec<Object>> {
-        let parameters = code.locals.get(..code.positional_count + code.keyword_count);
+        let parameters = code
+            .locals
+            .get(..code.positional_count + code.keyword_count);
         let parameters = parameters.ok_or_else(malformed)?;
         let mut values = arguments.positional;
         let surplus = values.split_off(values.len().min(code.positional_count));

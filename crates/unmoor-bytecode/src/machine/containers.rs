@@ -10,7 +10,11 @@ use crate::{Result, refusal};
 /// The position that an index means in a sequence of some length.
 pub fn position(index: Object, length: usize) -> Result<usize> {
     let index = index.int()?;
-    let from_start = if index < 0 { index + length as i64 } else { index };
+    let from_start = if index < 0 {
+        index + length as i64
+    } else {
+        index
+    };
     match usize::try_from(from_start) {
         Ok(position) if position < length => Ok(position),
         _ => Err(refusal(format!("takes item {index} of a list of {length}"))),
@@ -54,7 +58,8 @@ impl Machine<'_, '_> {
             }
             Object::Tensor(_) => {
                 let rows = 0..self.length(iterable)?;
-                rows.map(|row| self.subscript(iterable, Object::Int(row))).collect()
+                rows.map(|row| self.subscript(iterable, Object::Int(row)))
+                    .collect()
             }
             other => Err(other.misused("a list")),
         }
@@ -168,12 +173,19 @@ impl Machine<'_, '_> {
     }
 
     /// `container[key] = value`
-    pub(super) fn store_item(&mut self, container: Object, key: Object, value: Object) -> Result<()> {
+    pub(super) fn store_item(
+        &mut self,
+        container: Object,
+        key: Object,
+        value: Object,
+    ) -> Result<()> {
         if container.kind() == Some(Kind::Dict) {
             if self.look_up(container, key)?.is_some() {
                 return Err(refusal("replaces a value in a dict"));
             }
-            self.heap.items_mut(container, Kind::Dict)?.extend([key, value]);
+            self.heap
+                .items_mut(container, Kind::Dict)?
+                .extend([key, value]);
             return Ok(());
         }
         let items = self.heap.items_mut(container, Kind::List)?;

@@ -33,7 +33,11 @@ impl Frame {
     }
 
     fn pop_if(&mut self, is_there: bool) -> Result<Object> {
-        if is_there { self.pop() } else { Ok(Object::Null) }
+        if is_there {
+            self.pop()
+        } else {
+            Ok(Object::Null)
+        }
     }
 
     /// The position in the stack of the value at a depth.
@@ -105,7 +109,8 @@ impl Machine<'_, '_> {
                 // `import a.b` gives `a`, and `from a.b import c` needs `a.b`.
                 let takes_names = frame.pop_many(2)?[1] != Object::None;
                 let package = path.split('.').next().unwrap_or(path);
-                self.modules.member(self, if takes_names { path } else { package })?
+                self.modules
+                    .member(self, if takes_names { path } else { package })?
             }
             Prefix(prefix) => self.prefix(prefix, frame.pop()?)?,
             Binary(operator) => {
@@ -249,7 +254,8 @@ impl Machine<'_, '_> {
         let named_values = frame.pop_many(names.len())?;
         let unnamed_count = layout.values.checked_sub(names.len());
         let function_count = 1 + usize::from(layout.has_neighbour);
-        let mut positional = frame.pop_many(unnamed_count.ok_or_else(malformed)? + function_count)?;
+        let mut positional =
+            frame.pop_many(unnamed_count.ok_or_else(malformed)? + function_count)?;
         positional.retain(|&value| value != Object::Null);
         if positional.is_empty() {
             return Err(malformed());
@@ -266,6 +272,12 @@ impl Machine<'_, '_> {
         for (key, value) in pairs.into_iter().tuples() {
             keywords.push((self.heap.string(key)?, value));
         }
-        Ok((function, Arguments { positional, keywords }))
+        Ok((
+            function,
+            Arguments {
+                positional,
+                keywords,
+            },
+        ))
     }
 }

@@ -146,7 +146,10 @@ impl Heap {
 
     fn intern(&mut self, text: &str) -> Text {
         self.count(text.len() / 8);
-        let position = *self.positions.entry(text.into()).or_insert(self.texts.len());
+        let position = *self
+            .positions
+            .entry(text.into())
+            .or_insert(self.texts.len());
         if position == self.texts.len() {
             self.texts.push(text.into());
         }

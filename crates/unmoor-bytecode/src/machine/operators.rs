@@ -131,7 +131,9 @@ impl Machine<'_, '_> {
         match (prefix, x) {
             (Prefix::Not, _) => Ok(Object::Bool(!self.truth(x)?)),
             (Prefix::Minus, Object::Tensor(_)) => self.tf("negative", &[x]),
-            (Prefix::Minus, _) => self.binary(Operator::Multiply, self.as_array(x), Object::Int(-1)),
+            (Prefix::Minus, _) => {
+                self.binary(Operator::Multiply, self.as_array(x), Object::Int(-1))
+            }
             (Prefix::Invert, Object::Tensor(_)) => match self.real(x)?.dtype() {
                 DType::Bool => self.tf("logical_not", &[x]),
                 _ => self.tf("bitwise.invert", &[x]),
@@ -164,7 +166,10 @@ impl Machine<'_, '_> {
         };
         result.ok_or_else(|| {
             let [left, right] = [left, right].map(Object::description);
-            refusal(format!("applies {} to {left} and {right}", operator.symbol()))
+            refusal(format!(
+                "applies {} to {left} and {right}",
+                operator.symbol()
+            ))
         })
     }
 
@@ -219,7 +224,11 @@ impl Machine<'_, '_> {
         right: Object,
     ) -> Result<Option<Object>> {
         let has_array = [left, right].iter().any(|x| x.kind() == Some(Kind::Array));
-        let (sequence, other) = if left.is_sequence() { (left, right) } else { (right, left) };
+        let (sequence, other) = if left.is_sequence() {
+            (left, right)
+        } else {
+            (right, left)
+        };
         let kind = sequence.kind().unwrap_or(Kind::List);
         match (operator, other.as_int()) {
             (Operator::Add, _) if !has_array && other.is_sequence() => {
@@ -243,7 +252,9 @@ impl Machine<'_, '_> {
             }
         }
         let result = self.on_tensors(operator, operands[0], operands[1])?;
-        result.map(|result| self.tensor_as_array(result)).transpose()
+        result
+            .map(|result| self.tensor_as_array(result))
+            .transpose()
     }
 
     /// A stored list as the array that it must have been.

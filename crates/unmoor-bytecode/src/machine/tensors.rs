@@ -32,7 +32,11 @@ fn fault_of(mut value: Expr) -> Finding {
         if let Some(Op::Refused(Some(finding))) = value.op() {
             return Finding::clone(&finding);
         }
-        match applied.inputs().into_iter().find(|input| input.is_refused()) {
+        match applied
+            .inputs()
+            .into_iter()
+            .find(|input| input.is_refused())
+        {
             Some(earlier) => value = earlier,
             None => break,
         }
@@ -159,7 +163,9 @@ impl<'b> Machine<'_, 'b> {
                 Library::TensorFlow => "tf",
                 Library::KerasOps => "keras.ops",
             };
-            return Err(refusal(format!("uses {module}.{name}, which unmoor does not know")));
+            return Err(refusal(format!(
+                "uses {module}.{name}, which unmoor does not know"
+            )));
         };
         let mut step = Step {
             function,
@@ -172,7 +178,8 @@ impl<'b> Machine<'_, 'b> {
             step.positional.push(self.value(given, 0)?);
         }
         for (keyword, given) in arguments.keywords {
-            step.keywords.push((keyword.to_string(), self.value(given, 0)?));
+            step.keywords
+                .push((keyword.to_string(), self.value(given, 0)?));
         }
         let invocation = step.bind(&|&position| Value::Tensor(self.tensors[position]));
         let outputs = invocation.and_then(|call| call.evaluate(self.b, self.setting.keras));
@@ -218,7 +225,9 @@ impl<'b> Machine<'_, 'b> {
     /// A constant as an array, or as a number if it has no axes.
     pub fn tensor_as_array(&mut self, tensor: Object) -> Result<Object> {
         let Some(constant) = self.real(tensor)?.constant() else {
-            return Err(refusal("computes an array that is too large, or of open size"));
+            return Err(refusal(
+                "computes an array that is too large, or of open size",
+            ));
         };
         self.heap.spend(constant.len())?;
         match literal(&constant) {

@@ -14,9 +14,15 @@ pub const MODULE: (&str, Table) = ("K", FUNCTIONS);
 
 const FUNCTIONS: Table = &[
     ("abs cos exp log round sign sin square tanh(x)", SAME),
-    ("identity shape sigmoid softplus softsign transpose(x)", SAME),
+    (
+        "identity shape sigmoid softplus softsign transpose(x)",
+        SAME,
+    ),
     ("stop_gradient(variables)", SAME),
-    ("equal greater greater_equal less less_equal not_equal(x, y)", SAME),
+    (
+        "equal greater greater_equal less less_equal not_equal(x, y)",
+        SAME,
+    ),
     ("maximum minimum(x, y)", SAME),
     ("pow(x, a)", SAME),
     ("cast(x, dtype)", SAME),
@@ -46,7 +52,10 @@ const FUNCTIONS: Table = &[
         "all any logsumexp max mean min prod std sum var(x, axis=None, keepdims=False)",
         Own(reduced),
     ),
-    ("arange(start, stop=None, step=1, dtype='int32')", Own(arange)),
+    (
+        "arange(start, stop=None, step=1, dtype='int32')",
+        Own(arange),
+    ),
     ("batch_dot(x, y, axes=None)", Own(batch_dot)),
     ("batch_flatten(x)", Own(batch_flatten)),
     ("cast_to_floatx(x, dtype='float32')", Tf("cast")),
@@ -60,7 +69,10 @@ const FUNCTIONS: Table = &[
     ("eye(size)", SAME),
     ("flatten(x)", Own(flatten)),
     ("hard_sigmoid(x)", Own(hard_sigmoid)),
-    ("in_train_phase in_test_phase(x, alt, training=None)", Own(in_phase)),
+    (
+        "in_train_phase in_test_phase(x, alt, training=None)",
+        Own(in_phase),
+    ),
     (
         "pool2d(x, pool_size, strides=None, padding='valid', data_format=None, pool_mode='max')",
         Own(pool),
@@ -82,7 +94,10 @@ const FUNCTIONS: Table = &[
         Own(spatial_padding),
     ),
     ("sqrt(x)", Own(sqrt)),
-    ("switch(condition, then_expression, else_expression)", Own(switch)),
+    (
+        "switch(condition, then_expression, else_expression)",
+        Own(switch),
+    ),
     ("temporal_padding(x, padding)", Own(temporal_padding)),
     ("tile(x, n)", Own(tile)),
     ("backend()", Own(|m, _| Ok(m.heap.text("tensorflow")))),
@@ -91,7 +106,10 @@ const FUNCTIONS: Table = &[
     ("floatx()", Own(|m, _| Ok(m.heap.text("float32")))),
     ("image_data_format image_dim_ordering()", Own(data_format)),
     ("int_shape(x)", Own(int_shape)),
-    ("learning_phase()", Own(|m, _| Ok(Object::Bool(m.setting.training)))),
+    (
+        "learning_phase()",
+        Own(|m, _| Ok(Object::Bool(m.setting.training))),
+    ),
     ("ndim(x)", Own(|m, a| m.rank(a["x"]).map(Object::Int))),
 ];
 
@@ -166,7 +184,9 @@ fn batch_dot(m: &mut Machine, a: &Bound) -> Result<Object> {
     let ranks = [m.rank(a["x"])?, m.rank(a["y"])?];
     let most = if m.setting.keras < (2, 2) { 3 } else { 8 };
     if ranks.iter().any(|rank| !(2..=most).contains(rank)) {
-        return Err(refusal("uses K.batch_dot on ranks for which releases of Keras differ"));
+        return Err(refusal(
+            "uses K.batch_dot on ranks for which releases of Keras differ",
+        ));
     }
     let axes = match (a["axes"], m.heap.view(a["axes"])) {
         (Object::None, _) => [ranks[0] - 1, (ranks[1] - 2).max(1)],
@@ -177,7 +197,13 @@ fn batch_dot(m: &mut Machine, a: &Bound) -> Result<Object> {
     let mut free = 'a'..'s';
     let mut terms = Vec::new();
     for (rank, summed) in ranks.into_iter().zip(axes) {
-        let label = |axis| if axis == summed.rem_euclid(rank) { Some('s') } else { free.next() };
+        let label = |axis| {
+            if axis == summed.rem_euclid(rank) {
+                Some('s')
+            } else {
+                free.next()
+            }
+        };
         terms.push(format!("z{}", (1..rank).filter_map(label).join("")));
     }
     let kept = terms.concat().replace(['z', 's'], "");
@@ -268,7 +294,14 @@ fn in_phase(m: &mut Machine, a: &Bound) -> Result<Object> {
 fn switch(m: &mut Machine, a: &Bound) -> Result<Object> {
     if !a["condition"].is_tensor() {
         let is_met = m.truth(a["condition"])?;
-        return result_of(m, a[if is_met { "then_expression" } else { "else_expression" }]);
+        return result_of(
+            m,
+            a[if is_met {
+                "then_expression"
+            } else {
+                "else_expression"
+            }],
+        );
     }
     let mut condition = cast(m, a["condition"], DType::Bool)?;
     let then = result_of(m, a["then_expression"])?;
@@ -322,7 +355,9 @@ fn pool(m: &mut Machine, a: &Bound) -> Result<Object> {
     let padding = m.heap.string(a["padding"])?.to_uppercase();
     let padding = m.heap.text(&padding);
     let strides = a.given("strides").unwrap_or(Object::Int(1));
-    on_channels_last(m, a, |m, x| m.tf(&function, &[x, a["pool_size"], strides, padding]))
+    on_channels_last(m, a, |m, x| {
+        m.tf(&function, &[x, a["pool_size"], strides, padding])
+    })
 }
 
 fn resize_images(m: &mut Machine, a: &Bound) -> Result<Object> {

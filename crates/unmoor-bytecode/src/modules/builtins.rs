@@ -19,7 +19,10 @@ const FUNCTIONS: Table = &[
     ("list tuple reversed sorted(items=None)", Own(listed)),
     ("map(function, items)", Own(map)),
     ("max min(*items)", Own(extreme)),
-    ("pow(x, y)", Own(|m, a| m.binary(Operator::Power, a["x"], a["y"]))),
+    (
+        "pow(x, y)",
+        Own(|m, a| m.binary(Operator::Power, a["x"], a["y"])),
+    ),
     ("print(*items)", Own(|_, _| Ok(Object::None))),
     ("range xrange(start, stop=None, step=1)", Own(range)),
     ("round(x)", Own(round)),
@@ -75,7 +78,11 @@ fn enumerate(m: &mut Machine, a: &Bound) -> Result<Object> {
 }
 
 fn float(m: &mut Machine, a: &Bound) -> Result<Object> {
-    let parsed = m.heap.string(a["x"]).ok().and_then(|text| text.parse().ok());
+    let parsed = m
+        .heap
+        .string(a["x"])
+        .ok()
+        .and_then(|text| text.parse().ok());
     parsed.map_or(a["x"].number(), Ok).map(Object::Float)
 }
 
@@ -110,7 +117,8 @@ fn is_instance(m: &mut Machine, a: &Bound) -> Result<Object> {
         return Ok(Object::Bool(true));
     }
     for class in classes {
-        let is_known = matches!(class, Object::Name(path) if m.heap.read(path).starts_with("builtins."));
+        let is_known =
+            matches!(class, Object::Name(path) if m.heap.read(path).starts_with("builtins."));
         if !is_known && a["x"].is_tensor() {
             return Err(refusal("asks for a class that unmoor does not know"));
         }
@@ -192,7 +200,9 @@ fn sum(m: &mut Machine, a: &Bound) -> Result<Object> {
         return Err(a["items"].misused("a list"));
     }
     let mut terms = m.iterate(a["items"])?.into_iter();
-    terms.try_fold(a["start"], |total, term| m.binary(Operator::Add, total, term))
+    terms.try_fold(a["start"], |total, term| {
+        m.binary(Operator::Add, total, term)
+    })
 }
 
 fn zip(m: &mut Machine, a: &Bound) -> Result<Object> {

@@ -75,7 +75,9 @@ pub fn call(m: &mut Machine, path: &str, arguments: Arguments) -> Result<Object>
         (_, "preprocess_input") if module.starts_with("applications.") => {
             preprocess_for(m, &module["applications.".len()..], arguments)
         }
-        _ => Err(refusal(format!("uses keras.{path}, which unmoor does not know"))),
+        _ => Err(refusal(format!(
+            "uses keras.{path}, which unmoor does not know"
+        ))),
     }
 }
 
@@ -108,17 +110,31 @@ fn preprocess_for(m: &mut Machine, network: &str, mut arguments: Arguments) -> R
         "imagenet_utils" => None,
         "resnet" | "resnet50" | "vgg16" | "vgg19" => Some("caffe"),
         "densenet" => Some("torch"),
-        "inception_resnet_v2" | "inception_v3" | "mobilenet" | "mobilenet_v2" | "nasnet"
-        | "resnet_v2" | "xception" => Some("tf"),
+        "inception_resnet_v2"
+        | "inception_v3"
+        | "mobilenet"
+        | "mobilenet_v2"
+        | "nasnet"
+        | "resnet_v2"
+        | "xception" => Some("tf"),
         // These networks scale their images themselves.
         "convnext" | "efficientnet" | "efficientnet_v2" | "mobilenet_v3" | "regnet"
         | "resnet_rs" => Some("none"),
-        _ => return Err(refusal(format!("prepares images for {network}, which unmoor does not know"))),
+        _ => {
+            return Err(refusal(format!(
+                "prepares images for {network}, which unmoor does not know"
+            )));
+        }
     };
     if let Some(mode) = mode {
         arguments = arguments.with("mode", m.heap.text(mode));
     }
-    native::call(m, ("imagenet_utils", IMAGENET), "preprocess_input", arguments)
+    native::call(
+        m,
+        ("imagenet_utils", IMAGENET),
+        "preprocess_input",
+        arguments,
+    )
 }
 
 fn preprocess(m: &mut Machine, a: &Bound) -> Result<Object> {
@@ -144,7 +160,8 @@ fn preprocess(m: &mut Machine, a: &Bound) -> Result<Object> {
             m.tf("subtract", &[scaled, Object::Float(1.0)])
         }
         "torch" => {
-            let [means, deviations] = [TORCH_MEANS, TORCH_DEVIATIONS].map(|own| per_channel(m, own));
+            let [means, deviations] =
+                [TORCH_MEANS, TORCH_DEVIATIONS].map(|own| per_channel(m, own));
             let scaled = m.tf("truediv", &[x, Object::Float(255.0)])?;
             let centred = m.tf("subtract", &[scaled, means])?;
             m.tf("truediv", &[centred, deviations])
@@ -155,6 +172,8 @@ fn preprocess(m: &mut Machine, a: &Bound) -> Result<Object> {
             let means = per_channel(m, CAFFE_MEANS);
             m.tf("subtract", &[reversed, means])
         }
-        _ => Err(refusal("prepares images in a mode that unmoor does not know")),
+        _ => Err(refusal(
+            "prepares images in a mode that unmoor does not know",
+        )),
     }
 }

@@ -48,7 +48,9 @@ fn default_of(m: &mut Machine, parameter: &Parameter) -> Option<Object> {
         Value::Bool(truth) => Object::Bool(truth),
         Value::Int(int) => Object::Int(int as i64),
         Value::Float(float) => Object::Float(float),
-        other => other.as_text().map_or(Object::None, |text| m.heap.text(text)),
+        other => other
+            .as_text()
+            .map_or(Object::None, |text| m.heap.text(text)),
     })
 }
 
@@ -70,7 +72,9 @@ fn bind(m: &mut Machine, name: &str, declaration: &'static str, given: Arguments
         values.push(value.ok_or_else(lacking)?);
     }
     if positional.next().is_some() || !keywords.is_empty() {
-        return Err(refusal(format!("gives {name} an argument that unmoor does not know")));
+        return Err(refusal(format!(
+            "gives {name} an argument that unmoor does not know"
+        )));
     }
     Ok(Bound {
         name: name.into(),
@@ -96,7 +100,9 @@ pub fn call(
     arguments: Arguments,
 ) -> Result<Object> {
     let Some((declaration, body)) = entry(table, name) else {
-        return Err(refusal(format!("uses {module}.{name}, which unmoor does not know")));
+        return Err(refusal(format!(
+            "uses {module}.{name}, which unmoor does not know"
+        )));
     };
     m.heap.spend(table.len())?;
     let bound = bind(m, name, declaration, arguments)?;

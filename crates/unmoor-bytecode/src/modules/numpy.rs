@@ -16,7 +16,10 @@ const OF_FLOATS: &str = "arccos arcsin arctan ceil cos cosh deg2rad exp floor lo
 
 const FUNCTIONS: Table = &[
     ("array asarray astype(object|a, dtype=None)", Own(array)),
-    ("float16 float32 float64 int32 int64 uint8(object)", Own(array)),
+    (
+        "float16 float32 float64 int32 int64 uint8(object)",
+        Own(array),
+    ),
     ("arange(start, stop=None, step=1, dtype=None)", Own(arange)),
     ("concatenate stack(arrays, axis=0)", Own(joined)),
     ("dot matmul power(a, b)", Own(of_two)),

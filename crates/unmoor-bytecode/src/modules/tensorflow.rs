@@ -31,10 +31,16 @@ const RENAMED: [(&str, &str); 16] = [
 const METHODS: [&str; 4] = ["BILINEAR", "NEAREST_NEIGHBOR", "BICUBIC", "AREA"];
 
 const FUNCTIONS: Table = &[
-    ("constant(value, dtype=None, shape=None)", Own(make_constant)),
+    (
+        "constant(value, dtype=None, shape=None)",
+        Own(make_constant),
+    ),
     ("cond(pred, true_fn|fn1, false_fn|fn2)", Own(cond)),
     ("TensorShape(dims)", Own(tensor_shape)),
-    ("is_tensor(x)", Own(|_, a| Ok(Object::Bool(a["x"].is_tensor())))),
+    (
+        "is_tensor(x)",
+        Own(|_, a| Ok(Object::Bool(a["x"].is_tensor()))),
+    ),
 ];
 
 /// The constant that a member of one of TensorFlow's modules is, if it is one.
@@ -47,7 +53,10 @@ pub fn constant(m: &mut Machine, module: &str, name: &str) -> Option<Object> {
         return Some(Object::None);
     }
     let dtype = Value::<()>::text(name).as_type()?;
-    Some(m.heap.text(&dtype.plain().map_or(name.into(), |plain| plain.to_string())))
+    Some(
+        m.heap
+            .text(&dtype.plain().map_or(name.into(), |plain| plain.to_string())),
+    )
 }
 
 /// The public path of a function that lies in this file of TensorFlow's source.
@@ -59,7 +68,10 @@ pub fn path_of_function(file: &str, name: &str) -> String {
     match name.strip_suffix("_v2") {
         Some("resize_images") => "tensorflow.compat.v2.image.resize".into(),
         Some(name) => format!("tensorflow.compat.v2.{module}{name}"),
-        None => format!("tensorflow.compat.v1.{module}{}", name.trim_end_matches("_v1")),
+        None => format!(
+            "tensorflow.compat.v1.{module}{}",
+            name.trim_end_matches("_v1")
+        ),
     }
 }
 
@@ -68,7 +80,10 @@ fn is_known(name: &str) -> bool {
 }
 
 pub fn call(m: &mut Machine, path: &str, mut arguments: Arguments) -> Result<Object> {
-    let (is_old, name) = match (path.strip_prefix("compat.v1."), path.strip_prefix("compat.v2.")) {
+    let (is_old, name) = match (
+        path.strip_prefix("compat.v1."),
+        path.strip_prefix("compat.v2."),
+    ) {
         (Some(name), _) => (Some(true), name),
         (_, Some(name)) => (Some(false), name),
         _ => (None, path),
@@ -78,12 +93,14 @@ pub fn call(m: &mut Machine, path: &str, mut arguments: Arguments) -> Result<Obj
     }
     let renamed = RENAMED.iter().find(|(old, _)| *old == name);
     let name = renamed.map_or(name, |(_, new)| new);
-    let name = name.replace("contrib.signal.", "signal.").replace("spectral.", "signal.");
+    let name = name
+        .replace("contrib.signal.", "signal.")
+        .replace("spectral.", "signal.");
     let name = name.trim_start_matches("math.").trim_start_matches("nn.");
     let old_name = format!("v1.{name}");
     let has_old_meaning = is_known(&old_name) || name == "dropout";
-    let means_old = has_old_meaning
-        && (!is_known(name) || is_old.unwrap_or_else(|| m.asks_if_tensorflow_1()));
+    let means_old =
+        has_old_meaning && (!is_known(name) || is_old.unwrap_or_else(|| m.asks_if_tensorflow_1()));
     if !means_old {
         return m.apply(Library::TensorFlow, name, arguments);
     }
@@ -144,7 +161,11 @@ pub fn result_of(m: &mut Machine, value: Object) -> Result<Object> {
 }
 
 fn cond(m: &mut Machine, a: &Bound) -> Result<Object> {
-    let branch = if m.truth(a["pred"])? { "true_fn" } else { "false_fn" };
+    let branch = if m.truth(a["pred"])? {
+        "true_fn"
+    } else {
+        "false_fn"
+    };
     result_of(m, a[branch])
 }
 

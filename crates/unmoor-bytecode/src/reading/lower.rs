@@ -64,7 +64,9 @@ const FUNCTION_PARTS: [(usize, Part); 5] = [
 const NOT: Instruction = Prefix(instruction::Prefix::Not);
 
 fn named_operator(name: &str) -> Option<Operator> {
-    let name = name.strip_prefix("BINARY_").or(name.strip_prefix("INPLACE_"))?;
+    let name = name
+        .strip_prefix("BINARY_")
+        .or(name.strip_prefix("INPLACE_"))?;
     Some(match name {
         "ADD" => Operator::Add,
         "SUBTRACT" => Operator::Subtract,
@@ -107,7 +109,9 @@ impl Context<'_> {
                 Self::container,
                 Self::function,
             ];
-            families.iter().find_map(|lower| lower(self, name, argument))
+            families
+                .iter()
+                .find_map(|lower| lower(self, name, argument))
         };
         self.has_keyword_names |= name == "KW_NAMES";
         self.instructions.extend(lowered?);
@@ -163,7 +167,13 @@ impl Context<'_> {
             "LOAD_SMALL_INT" => vec![PushInt(argument as i64)],
             "LOAD_ASSERTION_ERROR" => vec![PushBuiltIn("AssertionError")],
             "LOAD_COMMON_CONSTANT" => {
-                let names = ["AssertionError", "NotImplementedError", "tuple", "all", "any"];
+                let names = [
+                    "AssertionError",
+                    "NotImplementedError",
+                    "tuple",
+                    "all",
+                    "any",
+                ];
                 vec![PushBuiltIn(names.get(argument)?)]
             }
             "LOAD_FAST" | "LOAD_FAST_CHECK" | "LOAD_FAST_BORROW" => {
@@ -330,17 +340,19 @@ impl Context<'_> {
             distance
         };
         let is_none = |truth| vec![PushNone, Binary(Operator::Is), JumpIf(truth, target)];
-        Some(match name.split_once("_IF_").map(|(_, condition)| condition) {
-            None if name == "FOR_ITER" => vec![Next(target)],
-            None if name == "SETUP_LOOP" => vec![EnterLoop(target)],
-            None => vec![Jump(target)],
-            Some("TRUE") => vec![JumpIf(true, target)],
-            Some("FALSE") => vec![JumpIf(false, target)],
-            Some("TRUE_OR_POP") => vec![Copy(1), JumpIf(true, target), Pop],
-            Some("FALSE_OR_POP") => vec![Copy(1), JumpIf(false, target), Pop],
-            Some("NONE") => is_none(true),
-            Some(_) => is_none(false),
-        })
+        Some(
+            match name.split_once("_IF_").map(|(_, condition)| condition) {
+                None if name == "FOR_ITER" => vec![Next(target)],
+                None if name == "SETUP_LOOP" => vec![EnterLoop(target)],
+                None => vec![Jump(target)],
+                Some("TRUE") => vec![JumpIf(true, target)],
+                Some("FALSE") => vec![JumpIf(false, target)],
+                Some("TRUE_OR_POP") => vec![Copy(1), JumpIf(true, target), Pop],
+                Some("FALSE_OR_POP") => vec![Copy(1), JumpIf(false, target), Pop],
+                Some("NONE") => is_none(true),
+                Some(_) => is_none(false),
+            },
+        )
     }
 }
 

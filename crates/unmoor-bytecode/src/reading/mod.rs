@@ -51,9 +51,7 @@ impl Program {
             Constant::Tuple(items) => items,
             other => std::slice::from_ref(other),
         });
-        let is_typed = |constant: &&Constant| {
-            matches!(constant, Constant::Float(float) if format!("{float:e}").len() < 13)
-        };
+        let is_typed = |constant: &&Constant| matches!(constant, Constant::Float(float) if format!("{float:e}").len() < 13);
         leaves.take(MAX_BYTECODE).filter(is_typed).count()
     }
 }
@@ -74,7 +72,9 @@ fn programs(codes: &[Code], layout: Layout) -> Vec<Program> {
     for &release in Release::candidates(layout, main) {
         let decoded = codes.iter().map(|code| decode::decode(code, release));
         if let Some(instructions) = decoded.collect::<Option<Vec<_>>>()
-            && programs.iter().all(|other| other.instructions != instructions)
+            && programs
+                .iter()
+                .all(|other| other.instructions != instructions)
         {
             programs.push(Program {
                 codes: codes.to_vec(),

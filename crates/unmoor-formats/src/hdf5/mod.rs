@@ -244,6 +244,12 @@ fn element_type(dataset: &Dataset) -> Option<(DType, ByteOrder)> {
             };
             Some((of_width(&types, size as usize)?, byte_order))
         }
+        // This is how h5py stores truths.
+        Datatype::Enum { ref base, .. }
+            if matches!(**base, Datatype::FixedPoint { size: 1, .. }) =>
+        {
+            Some((I8, ByteOrder::LittleEndian))
+        }
         // HDF5 has no bfloat16, so h5py stores it as raw bytes.
         Datatype::Opaque { size: 2, .. } => Some((BF16, ByteOrder::LittleEndian)),
         _ => None,

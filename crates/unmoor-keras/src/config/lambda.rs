@@ -18,7 +18,12 @@ pub const CHANNELS_FIRST: &str = "is_channels_first";
 pub const DEFINITIONS: &str = "definitions";
 
 /// The names of functions that only hand on to the one in their closure.
-const WRAPPERS: [&str; 4] = ["error_handler", "new_func", "op_dispatch_handler", "wrapper"];
+const WRAPPERS: [&str; 4] = [
+    "error_handler",
+    "new_func",
+    "op_dispatch_handler",
+    "wrapper",
+];
 
 fn code_bytes(text: &str) -> Option<Vec<u8>> {
     let compact: String = text.split_ascii_whitespace().collect();
@@ -26,7 +31,9 @@ fn code_bytes(text: &str) -> Option<Vec<u8>> {
         return Some(bytes);
     }
     // Up to Keras 2.0, each byte is a character.
-    text.chars().map(|character| u8::try_from(character).ok()).collect()
+    text.chars()
+        .map(|character| u8::try_from(character).ok())
+        .collect()
 }
 
 fn bytecode(json: &Value) -> Option<Bytecode> {
@@ -46,7 +53,11 @@ fn bytecode(json: &Value) -> Option<Bytecode> {
 fn module_of_file(file: &str) -> Option<String> {
     let (_, inside) = file.rsplit_once("-packages/")?;
     let module = inside.strip_suffix(".py")?.trim_end_matches("/__init__");
-    Some(module.replace('/', ".").replace("tensorflow_core.", "tensorflow."))
+    Some(
+        module
+            .replace('/', ".")
+            .replace("tensorflow_core.", "tensorflow."),
+    )
 }
 
 /// The path of the library's function that some code is. Such code needs the library's globals, so
@@ -54,8 +65,15 @@ fn module_of_file(file: &str) -> Option<String> {
 fn library_function(bytecode: &Bytecode, module: Option<&str>) -> Option<String> {
     let (mut name, file) = bytecode.origin()?;
     if WRAPPERS.contains(&&*name) {
-        let names = bytecode.closure.as_array()?.iter().filter_map(Value::as_str);
-        name = names.rev().find(|inner| !WRAPPERS.contains(inner))?.to_owned();
+        let names = bytecode
+            .closure
+            .as_array()?
+            .iter()
+            .filter_map(Value::as_str);
+        name = names
+            .rev()
+            .find(|inner| !WRAPPERS.contains(inner))?
+            .to_owned();
         return path_of_function(module?, &name);
     }
     // A library's own `lambda`, such as that of Inception-ResNet, is read like any other.
@@ -68,7 +86,11 @@ fn library_function(bytecode: &Bytecode, module: Option<&str>) -> Option<String>
 /// The function that a Lambda holds under `function` or `mask`.
 pub fn function(layer: &Layer, key: &str) -> Result<Function> {
     let json = layer.option(key).unwrap_or(&Value::Null);
-    let module_key = if key == "function" { "module" } else { "mask_module" };
+    let module_key = if key == "function" {
+        "module"
+    } else {
+        "mask_module"
+    };
     let module = json["module"].as_str().or(layer.text(module_key));
     let name = match layer.text(&format!("{key}_type")) {
         Some("function") => json.as_str(),
@@ -81,12 +103,17 @@ pub fn function(layer: &Layer, key: &str) -> Result<Function> {
         return function.ok_or_else(|| Finding::new(Code::CustomCode, cause, ""));
     }
     let Some(bytecode) = bytecode(json) else {
-        return Err(Finding::new(Code::CustomCode, "is stored in a way that unmoor does not know", ""));
+        return Err(Finding::new(
+            Code::CustomCode,
+            "is stored in a way that unmoor does not know",
+            "",
+        ));
     };
     if let Some(path) = library_function(&bytecode, module) {
         return Ok(Function::Path(path));
     }
-    let is_wrapper = |(name, file): (String, String)| WRAPPERS.contains(&&*name) && file.contains("tensorflow");
+    let is_wrapper =
+        |(name, file): (String, String)| WRAPPERS.contains(&&*name) && file.contains("tensorflow");
     if bytecode.origin().is_some_and(is_wrapper) {
         let cause = "is one of a library's, and the file holds only TensorFlow's wrapper of it";
         return Err(Finding::new(Code::CustomCode, cause, ""));
@@ -112,7 +139,10 @@ fn literal(text: &str) -> Value {
     let spellings = [("True", "true"), ("False", "false"), ("None", "null")];
     let brackets = [("(", "["), (")", "]"), (",]", "]"), ("'", "\"")];
     let replace = |text: String, (old, new)| text.replace(old, new);
-    let as_json = spellings.into_iter().chain(brackets).fold(text.to_owned(), replace);
+    let as_json = spellings
+        .into_iter()
+        .chain(brackets)
+        .fold(text.to_owned(), replace);
     match (json::parse(as_json.as_bytes()), text.parse::<f64>()) {
         (Ok(value), _) => value,
         // JSON lacks "255." and ".5".
@@ -135,7 +165,10 @@ pub fn definitions(items: &[String]) -> Result<Map<String, Value>> {
             }
         }
     }
-    Ok(texts.into_iter().map(|(name, text)| (name.into(), literal(&text))).collect())
+    Ok(texts
+        .into_iter()
+        .map(|(name, text)| (name.into(), literal(&text)))
+        .collect())
 }
 
 #[cfg(test)]

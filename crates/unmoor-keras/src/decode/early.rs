@@ -10,8 +10,13 @@ use crate::version::Version;
 /// Whether a file states standalone Keras, or the tf.keras that was a copy of it, before this
 /// release.
 fn is_before(stated: Option<&str>, release: [u32; 3]) -> bool {
-    let numbers = stated.unwrap_or_default().split(|c: char| !c.is_ascii_digit());
-    let numbers = numbers.map_while(|number| number.parse().ok()).take(3).collect_vec();
+    let numbers = stated
+        .unwrap_or_default()
+        .split(|c: char| !c.is_ascii_digit());
+    let numbers = numbers
+        .map_while(|number| number.parse().ok())
+        .take(3)
+        .collect_vec();
     stated != Some(Version::SHARED_NAME) && numbers.len() == 3 && numbers[..] < release[..]
 }
 

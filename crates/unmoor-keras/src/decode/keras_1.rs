@@ -4,7 +4,8 @@ use serde_json::{Value, json};
 
 use crate::config::Layer;
 use crate::layers::{
-    ADD, AVERAGE, CONCATENATE, DENSE, DOT, EMBEDDING, JOINED_GATES, LAMBDA, MAXIMUM, MERGE, MULTIPLY,
+    ADD, AVERAGE, CONCATENATE, DENSE, DOT, EMBEDDING, JOINED_GATES, LAMBDA, MAXIMUM, MERGE,
+    MULTIPLY,
 };
 
 const RENAMED: [(&str, &str); 14] = [
@@ -53,7 +54,9 @@ pub fn modernise(layer: &mut Layer) {
         layer.become_a(&DENSE);
     }
     layer.rename_options(&RENAMED);
-    if !layer.is(&EMBEDDING) {
+    if layer.is(&EMBEDDING) {
+        layer.options.remove("dropout");
+    } else {
         layer.rename_options(&[("output_dim", "units")]);
         layer.options.remove("input_dim");
     }

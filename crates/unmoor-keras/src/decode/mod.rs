@@ -125,7 +125,9 @@ fn layer(json: &Value, version: Version) -> Result<Layer> {
             add_inner(&mut layer, json, version)?;
         }
         Provider::TensorFlow => op_layers::name_function(&mut layer),
-        Provider::User | Provider::Library => layer.rename_options(&[("batch_input_shape", "batch_shape")]),
+        Provider::User | Provider::Library => {
+            layer.rename_options(&[("batch_input_shape", "batch_shape")])
+        }
         Provider::KerasOps => op_layers::check_provider(&mut layer, version),
     }
     Ok(layer)

@@ -87,7 +87,12 @@ pub fn candidates(architecture: &Value) -> &'static [Version] {
     if signs.policy_as_name && !signs.policy_as_object {
         return &[Version(3, 3), Version(3, 0)];
     }
-    &[Version(3, 15), Version(3, 4), Version(3, 8), Version::NEWEST]
+    &[
+        Version(3, 15),
+        Version(3, 4),
+        Version(3, 8),
+        Version::NEWEST,
+    ]
 }
 
 /// The major release of the TensorFlow under a model's Keras, if that shows.
@@ -100,7 +105,10 @@ pub fn of_tensorflow(architecture: &Value, stated: Option<&str>) -> Option<u32> 
         Some(stated) if !stated.starts_with("2.3") => return Some(1),
         _ => {}
     }
-    match (signs.initialiser_with_dtype, signs.initialiser_without_dtype) {
+    match (
+        signs.initialiser_with_dtype,
+        signs.initialiser_without_dtype,
+    ) {
         (true, false) => Some(1),
         (false, true) => Some(2),
         _ => None,
@@ -156,7 +164,8 @@ fn activation_warnings(layer: &Layer, version: Version) -> impl Iterator<Item = 
             "'{name}' is taken for Keras's activation, though the release that wrote the file may \
              not have had it yet"
         );
-        let advice = "If it is a function of your own, pass --code FILE.py with the script that defines it.";
+        let advice =
+            "If it is a function of your own, pass --code FILE.py with the script that defines it.";
         Some(Finding::new(Code::UncertainRelease, cause, advice).at(layer.place()))
     })
 }

@@ -46,7 +46,10 @@ pub fn check_each_call_is_used(model: &Layer) -> Result<()> {
         return Ok(());
     };
     let fed = network.nodes.iter().flatten().flat_map(Node::tensors);
-    let used: HashSet<_> = fed.chain(network.outputs.iter().copied()).map(|tensor| tensor.call()).collect();
+    let used: HashSet<_> = fed
+        .chain(network.outputs.iter().copied())
+        .map(|tensor| tensor.call())
+        .collect();
     for (at, layer) in model.inner.iter().enumerate() {
         let mut later_calls = 1..network.nodes[at].len();
         if layer.shared_id.is_none() && later_calls.any(|call| !used.contains(&(at, call))) {

@@ -64,7 +64,10 @@ impl Cuts {
         };
         match self.input(b, path, shape.as_deref(), &outputs) {
             // A mask is still computed from the inputs before the cut.
-            Ok(value) => vec![Flow { value, ..outputs[0] }],
+            Ok(value) => vec![Flow {
+                value,
+                ..outputs[0]
+            }],
             Err(fault) => vec![b.refuse(fault.at(path)).into()],
         }
     }
@@ -92,7 +95,10 @@ impl Cuts {
             let advice = format!("Give it, as in --inputs '{path}[-1,28,28,1]'.");
             return Err(wrong_cut(cause, &advice));
         };
-        let input = b.input_like(Fact::new(known.map_or(DType::F32, |value| value.dtype()), dims));
+        let input = b.input_like(Fact::new(
+            known.map_or(DType::F32, |value| value.dtype()),
+            dims,
+        ));
         self.made.borrow_mut().push(Port::new(path, input));
         Ok(input)
     }

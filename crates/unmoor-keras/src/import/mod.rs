@@ -9,9 +9,9 @@ mod walk;
 
 use cuts::Cuts;
 use itertools::Itertools;
+pub use releases::differences;
 use unmoor_model::{Builder, Code, Finding, Imported, Live, Model, Port, list_names, suggest};
 pub use unmoor_options::Request;
-pub use releases::differences;
 pub use walk::Done;
 use walk::Importer;
 
@@ -45,7 +45,9 @@ fn unknown_name(option: &str, what: &str, typed: &str, names: &[&str]) -> Findin
 fn check_input_names(root: &Layer, request: &Request) -> Result<()> {
     for (typed, _) in &request.shaped_inputs() {
         let inputs = root.inner.iter().filter(|layer| layer.is(&INPUT));
-        let names = inputs.map(|layer| layer.name.clone()).chain(cuts::paths(root, ""));
+        let names = inputs
+            .map(|layer| layer.name.clone())
+            .chain(cuts::paths(root, ""));
         let names = names.collect_vec();
         let names = names.iter().map(String::as_str).collect_vec();
         if !meanings(typed).any(|name| names.contains(&name)) {
@@ -115,7 +117,12 @@ pub fn outputs_of_calls<'b>(b: &'b Builder, model: &Layer, version: Version) -> 
     importer.make_calls(model, network, "", &fed, false).ok()
 }
 
-fn build(root: &Layer, version: Version, request: &Request, saved_models: Option<&dyn SavedModels>) -> Result<Imported> {
+fn build(
+    root: &Layer,
+    version: Version,
+    request: &Request,
+    saved_models: Option<&dyn SavedModels>,
+) -> Result<Imported> {
     layers::check_class(root)?;
     let (Some(network), [_, _, ..]) = (&root.network, &root.inner[..]) else {
         let cause = "this is no model with layers";

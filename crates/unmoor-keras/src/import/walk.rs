@@ -33,7 +33,12 @@ fn precision_warning() -> Finding {
 }
 
 impl<'b> Importer<'b> {
-    pub fn new(b: &'b Builder, version: Version, cuts: Cuts, saved_models: Option<&'b dyn SavedModels>) -> Self {
+    pub fn new(
+        b: &'b Builder,
+        version: Version,
+        cuts: Cuts,
+        saved_models: Option<&'b dyn SavedModels>,
+    ) -> Self {
         let context = Context {
             b,
             version,

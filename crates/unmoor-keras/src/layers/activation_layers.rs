@@ -2,8 +2,8 @@
 
 use itertools::Itertools;
 use unmoor_graph::DType;
-use unmoor_model::{Code, Expr, Finding};
 use unmoor_model::ops::{Reduction, Unary};
+use unmoor_model::{Code, Expr, Finding};
 
 use super::Formula::One;
 use super::activation::activated;

@@ -33,7 +33,9 @@ pub const LAMBDA: Entry = Entry {
     ],
     formula: Formula::Many(apply),
     mask: Mask::OfFunction,
-    depends_on_mode: |layer, _| lambda::function(layer, "function").is_ok_and(|own| own.reads_mode()),
+    depends_on_mode: |layer, _| {
+        lambda::function(layer, "function").is_ok_and(|own| own.reads_mode())
+    },
     keras_3: Keras3::Adjusted(Adjustment::NameFunction),
     ..Entry::PLAIN
 };
@@ -118,7 +120,13 @@ fn apply<'b>(c: &Call<'_, 'b>) -> Result<Vec<Flow<'b>>> {
     c.ignore(&["inputs"]);
     let flows = first_argument(c.node, c.version)?;
     // Standalone Keras casts nothing.
-    let cast = |x| if c.version >= Version::TENSORFLOW_1_15 { c.autocast(x) } else { x };
+    let cast = |x| {
+        if c.version >= Version::TENSORFLOW_1_15 {
+            c.autocast(x)
+        } else {
+            x
+        }
+    };
     let inputs = flows.substitute(&|flow| Value::Tensor(cast(flow.value)));
     let mut masks = Value::None;
     if flows.tensors().iter().any(|flow| flow.mask.is_some()) {
@@ -127,7 +135,12 @@ fn apply<'b>(c: &Call<'_, 'b>) -> Result<Vec<Flow<'b>>> {
     let mut setting = lambda::setting(c.layer, c.version);
     setting.training = c.training;
     let evaluated = call_function(c.b, c.layer, [inputs.clone(), masks.clone()], &setting)?;
-    let mut outputs = evaluated.outputs.iter().copied().map(Flow::from).collect_vec();
+    let mut outputs = evaluated
+        .outputs
+        .iter()
+        .copied()
+        .map(Flow::from)
+        .collect_vec();
     let Some(first) = outputs.first().map(|flow| flow.value) else {
         let fault = Finding::new(Code::CustomCode, "returns no tensor", "");
         return Err(of_layer(c.layer, fault));
@@ -168,7 +181,11 @@ fn doubt() -> Finding {
 /// often give the batch too.
 fn check_declared_shape(c: &Call, result: Expr) -> Option<Finding> {
     let declared = c.option("output_shape")?.as_array()?;
-    if declared.is_empty() || !declared.iter().all(|size| size.is_null() || size.is_number()) {
+    if declared.is_empty()
+        || !declared
+            .iter()
+            .all(|size| size.is_null() || size.is_number())
+    {
         return None;
     }
     let dims = result.dims()?;
@@ -176,7 +193,10 @@ fn check_declared_shape(c: &Call, result: Expr) -> Option<Finding> {
         let sizes = dim.known().zip(json::integer(size));
         sizes.is_none_or(|(actual, declared)| actual == declared || declared < 0)
     };
-    let skipped = dims.len().checked_sub(declared.len()).filter(|&axes| axes <= 1);
+    let skipped = dims
+        .len()
+        .checked_sub(declared.len())
+        .filter(|&axes| axes <= 1);
     if skipped.is_some_and(|axes| dims[axes..].iter().zip(declared).all(fits)) {
         return None;
     }

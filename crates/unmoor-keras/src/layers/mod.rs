@@ -190,7 +190,10 @@ fn refused_for(layer: &Layer, reason: &str) -> Finding {
 
 fn needs_code(layer: &Layer) -> Finding {
     let Layer { name, class, .. } = layer;
-    custom_code(format!("'{name}' is of the class {class}, and so needs"), class)
+    custom_code(
+        format!("'{name}' is of the class {class}, and so needs"),
+        class,
+    )
 }
 
 /// Refuses a layer that cannot be converted, whatever it is called with.

@@ -66,7 +66,9 @@ pub const ENTRIES: &[&Entry] = &[
     },
     &Entry {
         classes: &["TFSMLayer"],
-        formula: Refused("it only points to a SavedModel, which is not in this file"),
+        formula: Refused(
+            "it points to a SavedModel, and its options or weights are not as Keras saves them",
+        ),
         ..GONE
     },
     &Entry {

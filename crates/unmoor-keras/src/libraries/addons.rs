@@ -21,7 +21,10 @@ pub const ADDONS: Library = Library {
             options: GROUPED,
             more_options: "",
             adopt: |layer, arrays| {
-                arrays.filled(part("", "GroupNormalization", options_of(layer, GROUPED)), "")
+                arrays.filled(
+                    part("", "GroupNormalization", options_of(layer, GROUPED)),
+                    "",
+                )
             },
         },
         Class {
@@ -37,7 +40,9 @@ pub const ADDONS: Library = Library {
             names: "TLU",
             options: "affine",
             more_options: "",
-            adopt: |layer, arrays| arrays.filled(own(&THRESHOLDED, options_of(layer, "affine")), ""),
+            adopt: |layer, arrays| {
+                arrays.filled(own(&THRESHOLDED, options_of(layer, "affine")), "")
+            },
         },
         Class {
             names: "GELU",
@@ -85,7 +90,9 @@ pub const CONTRIB: Library = Library {
         names: "InstanceNormalization",
         options: NORMALISING,
         more_options: "",
-        adopt: |layer, arrays| arrays.filled(own(&DEVIATION_NORM, options_of(layer, NORMALISING)), ""),
+        adopt: |layer, arrays| {
+            arrays.filled(own(&DEVIATION_NORM, options_of(layer, NORMALISING)), "")
+        },
     }],
 };
 
@@ -101,7 +108,11 @@ pub const EFFICIENTNET: Library = Library {
 };
 
 fn gelu(layer: &Layer, _: &mut Arrays) -> Option<Layer> {
-    let name = if layer.flag("approximate", true) { "Addons>gelu" } else { "Addons>exact_gelu" };
+    let name = if layer.flag("approximate", true) {
+        "Addons>gelu"
+    } else {
+        "Addons>exact_gelu"
+    };
     Some(part("", "Activation", json!({"activation": name})))
 }
 
@@ -136,7 +147,9 @@ fn weight_normalisation(layer: &Layer, arrays: &mut Arrays) -> Option<Layer> {
     let lengths = arrays.next("g")?;
     let kernel = with_lengths(&arrays.next("kernel")?, &lengths)?;
     // Otherwise its first call would set the lengths from the data.
-    arrays.next("initialized").filter(|flag| flag.len() == 1 && flag.ints() == [1])?;
+    arrays
+        .next("initialized")
+        .filter(|flag| flag.len() == 1 && flag.ints() == [1])?;
     arrays.drop_below("naked_clone_layer/");
     let taken = Weights::from([("kernel".into(), kernel)]);
     arrays.fill_around(&mut inner, &["layer/".into()], taken)?;

@@ -46,7 +46,10 @@ impl Arrays {
     }
 
     fn take_first(&mut self, is_it: impl Fn(&str) -> bool) -> Option<Tensor> {
-        let at = self.remaining.iter().position(|(stored, _)| is_it(stored))?;
+        let at = self
+            .remaining
+            .iter()
+            .position(|(stored, _)| is_it(stored))?;
         Some(self.remaining.remove(at).1)
     }
 
@@ -67,7 +70,11 @@ impl Arrays {
     /// The positions of the layer's own variables that a `.keras` file still has, in order.
     fn own_positions(&self) -> Vec<usize> {
         let position = |(path, _): &(String, Tensor)| path.strip_prefix("vars/")?.parse().ok();
-        self.remaining.iter().filter_map(position).sorted().collect()
+        self.remaining
+            .iter()
+            .filter_map(position)
+            .sorted()
+            .collect()
     }
 
     /// The next of the layer's own variables.
@@ -116,7 +123,9 @@ impl Arrays {
             let (group, _) = slot.path.rsplit_once('/')?;
             let position = groups.iter().filter(|&earlier| earlier == group).count();
             groups.push(group.to_owned());
-            let mut paths = prefixes.iter().map(|prefix| format!("{prefix}{group}/{position}"));
+            let mut paths = prefixes
+                .iter()
+                .map(|prefix| format!("{prefix}{group}/{position}"));
             let array = paths.find_map(|path| self.take(own_name(&slot.name), &path))?;
             weights.insert(slot.name, array);
         }
@@ -126,7 +135,9 @@ impl Arrays {
             let Attribute::Own(attribute) = holds.attribute(at) else {
                 return None;
             };
-            let below = prefixes.iter().map(|prefix| format!("{prefix}{attribute}/"));
+            let below = prefixes
+                .iter()
+                .map(|prefix| format!("{prefix}{attribute}/"));
             self.fill(inner, &below.collect_vec())?;
         }
         Some(())

@@ -19,7 +19,10 @@ pub const KERAS_HUB: Library = Library {
             options: "input_dim output_dim tie_weights",
             more_options: "mask_zero logit_soft_cap reverse_dtype",
             adopt: |layer, arrays| {
-                arrays.filled(part("", "ReversibleEmbedding", options_of(layer, TOKENS)), "")
+                arrays.filled(
+                    part("", "ReversibleEmbedding", options_of(layer, TOKENS)),
+                    "",
+                )
             },
         },
         Class {
@@ -72,17 +75,32 @@ fn tokens_and_positions(layer: &Layer, arrays: &mut Arrays) -> Option<Layer> {
 }
 
 /// Gives a block an attention and a norm for each of `attentions`, and then its feed-forward layers.
-fn block(layer: &Layer, arrays: &mut Arrays, mut block: Layer, attentions: &[&str]) -> Option<Layer> {
+fn block(
+    layer: &Layer,
+    arrays: &mut Arrays,
+    mut block: Layer,
+    attentions: &[&str],
+) -> Option<Layer> {
     let mut add = |name: &str, class: &str, options| {
-        block.inner.push(arrays.filled(part(name, class, options), name)?);
+        block
+            .inner
+            .push(arrays.filled(part(name, class, options), name)?);
         Some(())
     };
     let heads = integer(layer.option("num_heads")?).filter(|&heads| heads > 0)?;
     let norm = json!({"epsilon": layer.option("layer_norm_epsilon")?});
     for attention in attentions {
         let options = json!({"num_heads": heads, "dropout": layer.option("dropout")});
-        add(&format!("{attention}_attention_layer"), "MultiHeadAttention", options)?;
-        add(&format!("{attention}_attention_layer_norm"), "LayerNormalization", norm.clone())?;
+        add(
+            &format!("{attention}_attention_layer"),
+            "MultiHeadAttention",
+            options,
+        )?;
+        add(
+            &format!("{attention}_attention_layer_norm"),
+            "LayerNormalization",
+            norm.clone(),
+        )?;
     }
     let options = json!({
         "units": layer.option("intermediate_dim")?,

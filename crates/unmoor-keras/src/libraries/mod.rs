@@ -57,7 +57,10 @@ fn has(words: &str, word: &str) -> bool {
 
 /// The package that the file names for a layer's class. `Custom` is that of any registered class.
 fn package(layer: &Layer) -> Option<&str> {
-    let module = layer.module.as_deref().and_then(|module| module.split('.').next());
+    let module = layer
+        .module
+        .as_deref()
+        .and_then(|module| module.split('.').next());
     let registered = layer.class.split_once('>').map(|(package, _)| package);
     module.or(registered.filter(|&package| package != "Custom"))
 }
@@ -65,13 +68,22 @@ fn package(layer: &Layer) -> Option<&str> {
 impl Class {
     fn fits(&self, layer: &Layer) -> bool {
         let is_known = |key: &str| {
-            let is_of_training = ["initializer", "regularizer", "constraint"].map(|end| key.ends_with(end));
-            [COMMON, self.options, self.more_options].iter().any(|words| has(words, key))
+            let is_of_training =
+                ["initializer", "regularizer", "constraint"].map(|end| key.ends_with(end));
+            [COMMON, self.options, self.more_options]
+                .iter()
+                .any(|words| has(words, key))
                 || is_of_training.contains(&true)
         };
         has(self.names, short_name(&layer.class))
-            && self.options.split_whitespace().all(|key| layer.saved.get(key).is_some())
-            && layer.options.iter().all(|(key, value)| is_known(key) || is_off(value))
+            && self
+                .options
+                .split_whitespace()
+                .all(|key| layer.saved.get(key).is_some())
+            && layer
+                .options
+                .iter()
+                .all(|(key, value)| is_known(key) || is_off(value))
     }
 }
 

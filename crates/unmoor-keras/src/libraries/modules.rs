@@ -45,7 +45,9 @@ pub const KERAS: Library = Library {
 fn calling(options: Value, arrays: &mut Arrays) -> Layer {
     let variables = arrays.all().into_iter().enumerate();
     Layer {
-        weights: Ok(variables.map(|(at, array)| (variable_name(at), array)).collect()),
+        weights: Ok(variables
+            .map(|(at, array)| (variable_name(at), array))
+            .collect()),
         ..own(&SAVED_MODEL, options)
     }
 }

@@ -41,12 +41,22 @@ pub const TOOLKIT: Library = Library {
 };
 
 /// The weights that are pruned or clustered, in the order of their layers.
-const KERNELS: [&str; 4] = ["kernel", "pointwise_kernel", "recurrent_kernel", "embeddings"];
+const KERNELS: [&str; 4] = [
+    "kernel",
+    "pointwise_kernel",
+    "recurrent_kernel",
+    "embeddings",
+];
 
 /// The names of those that a layer has. The toolkit leaves a depthwise convolution alone.
 fn kernels_of(layer: &Layer, arrays: &Arrays) -> Vec<String> {
-    let names = layer.slots(arrays.version).into_iter().map(|slot| slot.name);
-    let mut names = names.filter(|name| KERNELS.contains(&&**name)).collect_vec();
+    let names = layer
+        .slots(arrays.version)
+        .into_iter()
+        .map(|slot| slot.name);
+    let mut names = names
+        .filter(|name| KERNELS.contains(&&**name))
+        .collect_vec();
     if layer.class.starts_with("Depthwise") {
         names.clear();
     }
@@ -56,7 +66,10 @@ fn kernels_of(layer: &Layer, arrays: &Arrays) -> Vec<String> {
 /// An array with this shape and type, of elements that are computed from its own.
 fn changed(array: &Tensor, change: impl Fn(usize, f64) -> f64) -> Option<Tensor> {
     let values = array.dtype().is_float().then(|| array.floats())?;
-    let values = values.into_iter().enumerate().map(|(at, value)| change(at, value));
+    let values = values
+        .into_iter()
+        .enumerate()
+        .map(|(at, value)| change(at, value));
     Some(Tensor::from_floats(array.dtype(), &values.collect_vec()).reshape(array.shape()))
 }
 
@@ -87,7 +100,9 @@ fn clustered(layer: &Layer, arrays: &mut Arrays) -> Option<Layer> {
         let centroids = is_usable.then(|| centroids.floats())?;
         let nearest = |_, value: f64| {
             let distance = |centroid: &f64| (value as f32 - *centroid as f32).abs();
-            let closest = centroids.iter().min_by(|a, b| distance(a).total_cmp(&distance(b)));
+            let closest = centroids
+                .iter()
+                .min_by(|a, b| distance(a).total_cmp(&distance(b)));
             closest.copied().unwrap_or(value)
         };
         taken.insert(name, changed(&kernel, nearest)?);
@@ -100,7 +115,10 @@ fn clustered(layer: &Layer, arrays: &mut Arrays) -> Option<Layer> {
 fn last_range(arrays: &mut Arrays, stored: &str, name: &str) -> Option<Weights> {
     let mut range = Weights::new();
     for end in RANGE_ENDS.into_iter().rev() {
-        range.insert(format!("{name}{end}"), arrays.last(&format!("{stored}{end}"))?);
+        range.insert(
+            format!("{name}{end}"),
+            arrays.last(&format!("{stored}{end}"))?,
+        );
     }
     Some(range)
 }
@@ -113,7 +131,10 @@ fn quantised_input(layer: &Layer, arrays: &mut Arrays) -> Option<Layer> {
     }
     let class = quantiser["class_name"].as_str()?;
     let config = &quantiser["config"];
-    if !matches!(class, "AllValuesQuantizer" | "LastValueQuantizer" | "MovingAverageQuantizer") {
+    if !matches!(
+        class,
+        "AllValuesQuantizer" | "LastValueQuantizer" | "MovingAverageQuantizer"
+    ) {
         return None;
     }
     let options = json!({"num_bits": config["num_bits"], "narrow_range": config["narrow_range"]});
@@ -125,7 +146,8 @@ fn quantised_input(layer: &Layer, arrays: &mut Arrays) -> Option<Layer> {
 /// Puts the quantisers around a layer's activation. Which it has depends on the function.
 fn quantise_activation(layer: &mut Layer, arrays: &mut Arrays) -> Option<()> {
     let wrapper = layer.option("activation")?;
-    let function = (wrapper["class_name"] == "QuantizeAwareActivation").then_some(&wrapper["config"]["activation"])?;
+    let function = (wrapper["class_name"] == "QuantizeAwareActivation")
+        .then_some(&wrapper["config"]["activation"])?;
     let (name, sides): (&str, &[&str]) = match function_name(function) {
         None if function["class_name"] == "NoOpActivation" => ("linear", &[]),
         Some(name @ ("softmax" | "sigmoid" | "tanh")) => (name, &["pre_activation"]),
@@ -135,7 +157,11 @@ fn quantise_activation(layer: &mut Layer, arrays: &mut Arrays) -> Option<()> {
     };
     let mut activation = own(&QUANTISED_ACTIVATION, json!({"activation": name}));
     for side in sides {
-        activation.weights.as_mut().ok()?.extend(last_range(arrays, side, side)?);
+        activation
+            .weights
+            .as_mut()
+            .ok()?
+            .extend(last_range(arrays, side, side)?);
     }
     layer.activations.insert("activation".into(), activation);
     Some(())

@@ -55,15 +55,25 @@ fn block(
         };
         let mut norm = part(&format!("norm_{step}"), class, json!({}));
         let item = numbering.take(class);
-        let places = [format!("{listed}/layers/{item}/"), format!("{name}/{list}/{item}/")];
+        let places = [
+            format!("{listed}/layers/{item}/"),
+            format!("{name}/{list}/{item}/"),
+        ];
         arrays.fill(&mut norm, &places)?;
         block.inner.push(norm);
     }
     let channels = *block.inner[0].weight("kernel")?.shape().get(1)?;
     let mut shortcut = part("matching_identity", "Identity", json!({}));
     if channels as i64 != filters {
-        shortcut = part("matching_conv1D", "Conv1D", json!({"filters": filters, "kernel_size": 1}));
-        let places = [format!("{listed}/shape_match_conv/"), format!("{name}/matching_conv1D/")];
+        shortcut = part(
+            "matching_conv1D",
+            "Conv1D",
+            json!({"filters": filters, "kernel_size": 1}),
+        );
+        let places = [
+            format!("{listed}/shape_match_conv/"),
+            format!("{name}/matching_conv1D/"),
+        ];
         arrays.fill(&mut shortcut, &places)?;
     }
     block.inner.push(shortcut);
@@ -73,16 +83,29 @@ fn block(
 
 fn network(layer: &Layer, arrays: &mut Arrays) -> Option<Layer> {
     // Releases before these options had another formula.
-    layer.saved.get("use_weight_norm").or(layer.saved.get("go_backwards"))?;
-    let ints = |key| leaves(layer.option(key)?).into_iter().map(integer).collect::<Option<Vec<_>>>();
+    layer
+        .saved
+        .get("use_weight_norm")
+        .or(layer.saved.get("go_backwards"))?;
+    let ints = |key| {
+        leaves(layer.option(key)?)
+            .into_iter()
+            .map(integer)
+            .collect::<Option<Vec<_>>>()
+    };
     let filters = ints("nb_filters")?;
     let dilations = ints("dilations").filter(|dilations| !dilations.is_empty())?;
-    let options = options_of(layer, "padding use_skip_connections return_sequences go_backwards");
+    let options = options_of(
+        layer,
+        "padding use_skip_connections return_sequences go_backwards",
+    );
     let mut network = own(&TEMPORAL_NETWORK, options);
     for _ in 0..integer(layer.option("nb_stacks")?)? {
         for (&filters, &dilation) in filters.iter().cycle().zip(&dilations) {
             let position = network.inner.len();
-            network.inner.push(block(layer, arrays, position, [filters, dilation])?);
+            network
+                .inner
+                .push(block(layer, arrays, position, [filters, dilation])?);
         }
         network.inner.first()?;
     }

@@ -144,7 +144,10 @@ impl Source {
         let tensorflow = release::of_tensorflow(architecture, stated);
         early::mark(&mut model, version, stated, tensorflow);
         if model.contains(&LAMBDA) {
-            let is_channels_first = model.descendants().into_iter().any(Layer::is_channels_first);
+            let is_channels_first = model
+                .descendants()
+                .into_iter()
+                .any(Layer::is_channels_first);
             set_in_lambdas(&mut model, lambda::TENSORFLOW, tensorflow.into());
             set_in_lambdas(&mut model, lambda::CHANNELS_FIRST, is_channels_first.into());
         }
@@ -263,17 +266,24 @@ impl Source {
     }
 
     /// The warning for a model of Keras 3 that computes something else in the Keras that will run it.
-    pub fn changed_since(&self, model: &Layer, written: Version, running: Version) -> Option<Finding> {
+    pub fn changed_since(
+        &self,
+        model: &Layer,
+        written: Version,
+        running: Version,
+    ) -> Option<Finding> {
         if !written.is_keras_3() || written == running {
             return None;
         }
         let places = import::differences(model, [written, running])?;
         places.first()?;
-        let [written, running] = [written, running].map(|Version(major, minor)| format!("{major}.{minor}"));
+        let [written, running] =
+            [written, running].map(|Version(major, minor)| format!("{major}.{minor}"));
         let cause = format!(
             "Keras {running} may compute something else here than Keras {written}, which wrote the model"
         );
-        let advice = "Run the model in that release, or convert it to ONNX, which keeps its results.";
+        let advice =
+            "Run the model in that release, or convert it to ONNX, which keeps its results.";
         Some(Finding::new(Code::ChangedLayer, cause, advice).at(list_names(places)))
     }
 

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use unmoor_formats::Location;
 use unmoor_formats::hdf5::Hdf5;
 use unmoor_graph::Tensor;
+use unmoor_model::Code;
 
 use super::{Format, Source};
 use crate::Result;
@@ -107,12 +108,15 @@ impl Source {
         let must_be_read = |layer: &Layer| {
             let is_named = layer.option("function").and_then(function_name).is_some();
             // Keras would build such a layer without the option that it forgot to save.
-            let is_restored = layer.options.contains_key("output_padding") && layer.saved.get("output_padding").is_none();
+            let is_restored = layer.options.contains_key("output_padding")
+                && layer.saved.get("output_padding").is_none();
             is_restored || layer.is(&LAMBDA) && !is_named && !is_supplied(&layer.name)
         };
-        let described = self.describe();
-        if described.is_ok_and(|(model, _)| model.descendants().into_iter().any(must_be_read)) {
-            return Ok(None);
+        match self.describe() {
+            Ok((model, _)) if model.descendants().into_iter().any(must_be_read) => return Ok(None),
+            // Keras would build another model than was saved.
+            Err(fault) if fault.code == Code::InvalidGraph => return Err(fault),
+            _ => {}
         }
         // Keras does not find the weights under such names.
         if open_hdf5(weights, weights.read()?)?.is_some_and(|file| file.has_backslashes()) {

@@ -75,7 +75,10 @@ impl Binder<'_> {
             Extras::Nothing => {}
             Extras::WrappedKernel => {
                 let own = self.arrays.remove(&format!("{path}/vars/1"));
-                weights.values_mut().zip(own).for_each(|(weight, own)| *weight = own);
+                weights
+                    .values_mut()
+                    .zip(own)
+                    .for_each(|(weight, own)| *weight = own);
             }
             Extras::Unread => _ = self.discard_below(&format!("{path}/vars")),
             Extras::Vocabulary | Extras::VocabularyAndCopy(_) => {

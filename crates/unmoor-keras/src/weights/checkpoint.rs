@@ -86,7 +86,12 @@ fn takes_weights(layer: &Layer, version: Version) -> bool {
 /// Keras 2 counts a lookup table as a weight.
 fn has_table(layer: &Layer) -> bool {
     let mut entries = layer.descendants().into_iter().filter_map(Layer::entry);
-    entries.any(|entry| matches!(entry.extras, Extras::Vocabulary | Extras::VocabularyAndCopy(_)))
+    entries.any(|entry| {
+        matches!(
+            entry.extras,
+            Extras::Vocabulary | Extras::VocabularyAndCopy(_)
+        )
+    })
 }
 
 fn cannot_fill_custom() -> Finding {
@@ -242,9 +247,13 @@ impl Objects {
     fn bind_model(&self, model: &mut Layer, object: &Object, version: Version) {
         let objects = self.weighted_layers(object);
         let has_custom_layers = !model.descendants().into_iter().all(Layer::is_supported);
-        let weighted = model.inner.iter().filter(|layer| takes_weights(layer, version));
+        let weighted = model
+            .inner
+            .iter()
+            .filter(|layer| takes_weights(layer, version));
         let counts_tables = weighted.count() < objects.len();
-        let is_listed = |layer: &&mut Layer| takes_weights(layer, version) || counts_tables && has_table(layer);
+        let is_listed =
+            |layer: &&mut Layer| takes_weights(layer, version) || counts_tables && has_table(layer);
         let layers = model.inner.iter_mut().filter(is_listed).collect_vec();
         if layers.len() < objects.len() && has_custom_layers {
             return spoil(model, &cannot_fill_custom());

@@ -43,6 +43,11 @@ pub fn modernise(layer: &mut Layer) {
     } else {
         &["i", "f", "c", "o"]
     };
+    // A PReLU did not save the axes that share its slopes.
+    if let Some(slopes) = layer.weight("alpha") {
+        let shared = slopes.shape().iter().positions(|&size| size == 1);
+        layer.set("shared_axes", shared.map(|axis| axis + 1).collect_vec());
+    }
     let kernel = reordered_kernel(layer);
     // The kernels of such a ConvLSTM are left apart, and so are refused.
     let is_channels_first = layer.is_channels_first();

@@ -45,15 +45,22 @@ impl<'b> Importer<'_, 'b> {
     /// The first trace of the endpoint that predicts from these inputs, and how many arguments it has.
     fn trace_for<'o>(&self, objects: &'o Objects, call: &LayerCall) -> Result<(&'o str, usize)> {
         let endpoint = objects.endpoint(call.endpoint);
-        for name in endpoint.iter().flat_map(|function| objects.traces_that_predict(function)) {
+        for name in endpoint
+            .iter()
+            .flat_map(|function| objects.traces_that_predict(function))
+        {
             let arguments = Argument::all_of(self.library.get(name)?, objects);
             let mut pairs = arguments.iter().zip(call.inputs);
-            if arguments.len() >= call.inputs.len() && pairs.all(|(argument, &x)| takes(argument, x)) {
+            if arguments.len() >= call.inputs.len()
+                && pairs.all(|(argument, &x)| takes(argument, x))
+            {
                 return Ok((name, arguments.len()));
             }
         }
         let name = call.endpoint;
-        Err(misfit(format!("its SavedModel has no '{name}' that predicts from these inputs")))
+        Err(misfit(format!(
+            "its SavedModel has no '{name}' that predicts from these inputs"
+        )))
     }
 
     /// Gives the variables under these keys the layer's values.
@@ -63,17 +70,26 @@ impl<'b> Importer<'_, 'b> {
             false => objects.captured_variables(trace),
         };
         let is_alike = |(key, value): (&&str, &Tensor)| {
-            self.saved(key).is_some_and(|saved| saved.tensor.shape() == value.shape())
+            self.saved(key)
+                .is_some_and(|saved| saved.tensor.shape() == value.shape())
         };
         if keys.len() != call.variables.len() || !keys.iter().zip(call.variables).all(is_alike) {
-            return Err(misfit("its weights are not the variables of its SavedModel".into()));
+            return Err(misfit(
+                "its weights are not the variables of its SavedModel".into(),
+            ));
         }
         let item = |capture| {
             let Capture::Variable { name, key } = capture else {
                 return self.captured(capture);
             };
-            let tensor = keys.iter().position(|&own| own == key).map(|at| call.variables[at].clone());
-            let given = tensor.map(|tensor| Constant { tensor, complex: false });
+            let tensor = keys
+                .iter()
+                .position(|&own| own == key)
+                .map(|at| call.variables[at].clone());
+            let given = tensor.map(|tensor| Constant {
+                tensor,
+                complex: false,
+            });
             self.variable_holding(name, key, given.or_else(|| self.saved(key)))
         };
         Ok(objects.captures(trace).into_iter().map(item).collect())
@@ -84,7 +100,8 @@ impl<'b> Importer<'_, 'b> {
         let (trace, count) = self.trace_for(&objects, call)?;
         let mut items = call.inputs.iter().map(|&x| Item::Value(x)).collect_vec();
         // Such as the momentum of batch norms, which only training reads.
-        let unfed = Finding::unsupported("its SavedModel reads an argument that the layer leaves out");
+        let unfed =
+            Finding::unsupported("its SavedModel reads an argument that the layer leaves out");
         items.resize(count, self.b.refuse(unfed).into());
         items.extend(self.assign(trace, &objects, call)?);
         let ports = self.with_state(&|| {
@@ -92,7 +109,9 @@ impl<'b> Importer<'_, 'b> {
             Ok(results.map(|item| self.output("", item)).collect())
         })?;
         if !ports.inputs.is_empty() {
-            return Err(Finding::unsupported("its SavedModel changes variables as it predicts"));
+            return Err(Finding::unsupported(
+                "its SavedModel changes variables as it predicts",
+            ));
         }
         // A signature gives a dict, which is flattened in the order of its keys.
         let signatures = public_signatures(self.meta_graph).into_iter();
@@ -100,7 +119,9 @@ impl<'b> Importer<'_, 'b> {
         let outputs = named.flat_map(|signature| &signature.value.outputs);
         let keys = outputs.map(|output| output.key.clone()).sorted();
         let names = keys.chain(std::iter::repeat(String::new()));
-        Ok(names.zip(ports.outputs.iter().map(|port| self.b.expr(port.value))).collect())
+        Ok(names
+            .zip(ports.outputs.iter().map(|port| self.b.expr(port.value)))
+            .collect())
     }
 }
 

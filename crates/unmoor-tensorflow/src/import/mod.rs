@@ -20,9 +20,9 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
+pub use as_layer::LayerCall;
 use item::{Handle, Item, Outputs};
 use itertools::Itertools;
-pub use as_layer::LayerCall;
 pub use rules::supported_ops;
 use rustc_hash::FxHashMap;
 use unmoor_formats::proto::tensorflow::MetaGraphDef;

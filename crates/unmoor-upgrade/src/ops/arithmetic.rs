@@ -119,7 +119,10 @@ pub fn spell(op: &mut Op) -> Option<Given> {
             let options = json!({"axes": op.ints("axes")?, "keepdims": op.flag("keepdims")?});
             op.unary("Moments", options)
         }
-        "TopKV2" => op.unary("TopK", json!({"k": op.int("k")?, "sorted": op.flag("sorted")?})),
+        "TopKV2" => op.unary(
+            "TopK",
+            json!({"k": op.int("k")?, "sorted": op.flag("sorted")?}),
+        ),
         "tensordot" => {
             let options = json!({"axes": op.fixed("axes")?});
             Some(op.emit("Tensordot", options, op.first::<2>()?))

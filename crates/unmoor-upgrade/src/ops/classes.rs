@@ -33,7 +33,10 @@ const MODULES: [(&str, &str); 6] = [
         "keras.src.ops.image",
         "CropImages ExtractPatches HSVToRGB PadImages RGBToGrayscale RGBToHSV Resize",
     ),
-    ("keras.src.ops.linalg", "Cholesky Det Inv Norm Solve SolveTriangular"),
+    (
+        "keras.src.ops.linalg",
+        "Cholesky Det Inv Norm Solve SolveTriangular",
+    ),
     (NUMPY, "SearchSorted"),
 ];
 
@@ -45,7 +48,10 @@ const OPERANDS: &str = "a array b bins condition constant_values data depthwise_
 /// The module in which Keras 3 has an op.
 pub fn module_of_op(class: &str) -> &'static str {
     let has_it = |(_, classes): &&(&str, &str)| classes.split(' ').any(|own| own == class);
-    MODULES.iter().find(has_it).map_or(NUMPY, |(module, _)| module)
+    MODULES
+        .iter()
+        .find(has_it)
+        .map_or(NUMPY, |(module, _)| module)
 }
 
 fn class_of(function: &str) -> String {

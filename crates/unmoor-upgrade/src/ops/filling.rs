@@ -23,7 +23,8 @@ pub fn spell(op: &mut Op) -> Option<Given> {
             Some(op.plain("Add", [scaled, op.operand("mean")?]))
         }
         "dropout" => {
-            let options = json!({"rate": op.fixed("rate")?, "noise_shape": op.fixed("noise_shape")?});
+            let options =
+                json!({"rate": op.fixed("rate")?, "noise_shape": op.fixed("noise_shape")?});
             Some(always_training(op, "Dropout", options, op.operand("x")?))
         }
         _ => None,
@@ -40,7 +41,9 @@ fn filled(op: &mut Op, class: &str, shape: &str) -> Option<Given> {
 }
 
 fn always_training(op: &mut Op, class: &str, options: Json, x: Given) -> Given {
-    let result = op.graph.add(class, Provider::Layers, options, Node::with(vec![x]));
+    let result = op
+        .graph
+        .add(class, Provider::Layers, options, Node::with(vec![x]));
     emulate_with(&mut op.graph.layers[result.layer], "always_trains", true);
     Argument::Tensor(result)
 }

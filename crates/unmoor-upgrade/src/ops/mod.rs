@@ -24,7 +24,15 @@ struct Op<'a> {
 
 /// Whether the layer's spelling may need the shape or the type of its output.
 pub fn needs_output(layer: &Layer) -> bool {
-    const NEEDING: [&str; 7] = ["OneHot", "Reshape", "Shape", "Mean", "reduce_mean", "Range", "range"];
+    const NEEDING: [&str; 7] = [
+        "OneHot",
+        "Reshape",
+        "Shape",
+        "Mean",
+        "reduce_mean",
+        "Range",
+        "range",
+    ];
     layer.provider == Provider::TensorFlow
         && op_layers::function(layer).is_some_and(|function| NEEDING.contains(&function.name()))
 }
@@ -46,7 +54,12 @@ pub fn spell(
     known: Option<&Known>,
 ) -> Option<Reference> {
     let op = &mut Op { graph, call, known };
-    let spellings = [arithmetic::spell, layout::spell, slicing::spell, filling::spell];
+    let spellings = [
+        arithmetic::spell,
+        layout::spell,
+        slicing::spell,
+        filling::spell,
+    ];
     let result = match call.library() {
         Library::TensorFlow => spellings.iter().find_map(|spell| spell(op))?,
         Library::KerasOps => classes::spell(op)?,

@@ -77,7 +77,9 @@ fn is_kept(upgrader: &mut Upgrader, layer: &Layer, key: &str, value: &Value) -> 
         "name" | "dtype" => return Ok(false),
         "optional" | "ragged" | "quantization_config" if is_off(value) => return Ok(false),
         // Up to Keras 3.5, the layers that only move pixels saved one too.
-        "value_range" if layer.entry().is_some_and(|entry| entry.takes("fill_mode")) => return Ok(false),
+        "value_range" if layer.entry().is_some_and(|entry| entry.takes("fill_mode")) => {
+            return Ok(false);
+        }
         EMULATION => return Ok(true),
         _ => {}
     }

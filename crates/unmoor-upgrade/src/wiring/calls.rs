@@ -4,8 +4,8 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 use unmoor_keras::config::json::{integer, leaves};
 use unmoor_keras::config::{Argument, Layer, Node, Provider, Reference, op_layers};
-use unmoor_keras::version::Version;
 use unmoor_keras::layers::{Adjustment, Flow, INPUT, Keras3, LAMBDA, Replacement};
+use unmoor_keras::version::Version;
 use unmoor_model::{Builder, Code};
 
 use super::lambda;
@@ -75,7 +75,10 @@ pub fn call_anew(
     if lambda::is_distributed(layer) && lambda::is_read(upgrader, &layer.inner[0]) {
         lambda::wrap_in_model(&mut layer.inner[0], imported);
     }
-    let known = imported.outputs.first().and_then(|flow| Known::of(flow.value));
+    let known = imported
+        .outputs
+        .first()
+        .and_then(|flow| Known::of(flow.value));
     let known = known.as_ref();
     if layer.provider == Provider::TensorFlow {
         return Ok(function(upgrader, graph, at, &node, known).into());
@@ -222,7 +225,10 @@ fn with_arrays(layer: &Layer, mut node: Node<Reference>) -> Node<Reference> {
     if op_layers::function(layer).is_some_and(|function| function.takes("x2")) {
         for given in &mut node.positional {
             if let Argument::Plain(Value::Array(_)) = given
-                && let Some(array) = op_layers::argument(given).ok().as_ref().and_then(ops::array)
+                && let Some(array) = op_layers::argument(given)
+                    .ok()
+                    .as_ref()
+                    .and_then(ops::array)
             {
                 *given = array;
             }
@@ -232,13 +238,21 @@ fn with_arrays(layer: &Layer, mut node: Node<Reference>) -> Node<Reference> {
 }
 
 /// Stands for a UnitNormalization whose vectors count as at least a millionth long.
-fn unit_vectors(graph: &mut Graph, at: usize, node: Node<Reference>, imported: &Imported) -> Reference {
+fn unit_vectors(
+    graph: &mut Graph,
+    at: usize,
+    node: Node<Reference>,
+    imported: &Imported,
+) -> Reference {
     let layer = &mut graph.layers[at];
     let has_mask = imported.outputs.iter().any(|flow| flow.mask.is_some());
     if has_mask {
         emulate(layer);
     }
-    let is_known = imported.outputs.first().is_some_and(|flow| !flow.value.is_refused());
+    let is_known = imported
+        .outputs
+        .first()
+        .is_some_and(|flow| !flow.value.is_refused());
     let (Some(x), true) = (node.tensors().pop(), is_known && !has_mask) else {
         return graph.call(at, node);
     };
@@ -254,7 +268,12 @@ fn on_unit_vectors(graph: &mut Graph, at: usize, node: Node<Reference>) -> Refer
     if !layer.flag("normalize", false) {
         return graph.call(at, node);
     }
-    let axes = layer.option("axes").into_iter().flat_map(leaves).cloned().collect_vec();
+    let axes = layer
+        .option("axes")
+        .into_iter()
+        .flat_map(leaves)
+        .cloned()
+        .collect_vec();
     let operands = node.tensors().into_iter().zip(axes.into_iter().cycle());
     let unit = |(x, axis)| graph.on(x, "Normalize", json!({"axis": axis, "epsilon": 1e-6}));
     let operands = Argument::list(operands.map(unit).collect_vec());
@@ -262,7 +281,12 @@ fn on_unit_vectors(graph: &mut Graph, at: usize, node: Node<Reference>) -> Refer
 }
 
 /// Calls a layer, and casts its result back if that was of integers.
-fn in_type(graph: &mut Graph, at: usize, node: Node<Reference>, known: Option<&Known>) -> Reference {
+fn in_type(
+    graph: &mut Graph,
+    at: usize,
+    node: Node<Reference>,
+    known: Option<&Known>,
+) -> Reference {
     let result = graph.call(at, node);
     match known.filter(|known| known.dtype.is_integer()) {
         Some(known) => graph.on(result, "Cast", json!({"dtype": known.dtype.to_string()})),

@@ -45,7 +45,12 @@ pub fn wrap_in_model(function: &mut Layer, imported: &Imported) {
     let sizes = [None].into_iter().chain(known.shape.into_iter().skip(2));
     input.set("batch_shape", sizes.collect_vec());
     input.set("dtype", known.dtype.to_string());
-    let mut model = Layer::new(&function.name, FUNCTIONAL.class(), Provider::Layers, Map::new());
+    let mut model = Layer::new(
+        &function.name,
+        FUNCTIONAL.class(),
+        Provider::Layers,
+        Map::new(),
+    );
     model.network = Some(Network {
         nodes: vec![Vec::new(), vec![Node::of(Reference::first_of(0))]],
         inputs: vec![0],
@@ -61,7 +66,11 @@ pub fn wrap_in_model(function: &mut Layer, imported: &Imported) {
 
 fn refusal(layer: &Layer, what: &str) -> Finding {
     let cause = format!("the function of '{}' {what}", layer.name);
-    Finding::new(Code::CustomCode, cause, custom::advice_to_supply(&layer.name))
+    Finding::new(
+        Code::CustomCode,
+        cause,
+        custom::advice_to_supply(&layer.name),
+    )
 }
 
 /// Ops pass no mask on, and are given none.
@@ -69,7 +78,10 @@ fn check_masks(layer: &Layer, imported: &Imported) -> Result<()> {
     let has_mask = |flow: &Flow| flow.mask.is_some();
     let takes_mask = lambda::function(layer, "function").is_ok_and(|own| own.takes("mask"));
     if takes_mask && imported.inputs.iter().flatten().any(has_mask) {
-        return Err(refusal(layer, "reads a mask, which no op of Keras 3 is given"));
+        return Err(refusal(
+            layer,
+            "reads a mask, which no op of Keras 3 is given",
+        ));
     }
     let may_give_mask = imported.outputs.is_empty() || imported.outputs.iter().any(has_mask);
     if layer.option("mask").is_some() && may_give_mask {
@@ -130,14 +142,28 @@ impl<'b> Inliner<'_, 'b> {
         let known = self.known(step.first_output);
         let result = ops::spell(self.graph, &call, known.as_ref())?;
         // An op of constants alone would not be part of the model.
-        self.graph.nodes[result.layer][0].tensors().pop().and(Some(result))
+        self.graph.nodes[result.layer][0]
+            .tensors()
+            .pop()
+            .and(Some(result))
     }
 
     /// Stands for a step that has no spelling. It is refused only if an output needs it.
     fn placeholder(&mut self, step: &Step) -> Reference {
-        let what = format!("applies {} in a way that unmoor cannot spell with keras.ops", step.name);
-        let node = Node::with(self.values[0].tensors().into_iter().map(|&x| Argument::Tensor(x)).collect());
-        let result = self.graph.add(LAMBDA.class(), Provider::TensorFlow, Json::Null, node);
+        let what = format!(
+            "applies {} in a way that unmoor cannot spell with keras.ops",
+            step.name
+        );
+        let node = Node::with(
+            self.values[0]
+                .tensors()
+                .into_iter()
+                .map(|&x| Argument::Tensor(x))
+                .collect(),
+        );
+        let result = self
+            .graph
+            .add(LAMBDA.class(), Provider::TensorFlow, Json::Null, node);
         let fault = refusal(self.layer, &what).at(self.layer.place());
         self.graph.layers[result.layer].weights = Err(fault);
         result
@@ -161,7 +187,8 @@ impl<'b> Inliner<'_, 'b> {
         if position >= input_count {
             x
         } else if keeps_mask {
-            self.graph.add(IDENTITY.class(), Provider::Layers, Json::Null, Node::of(x))
+            self.graph
+                .add(IDENTITY.class(), Provider::Layers, Json::Null, Node::of(x))
         } else {
             self.graph.on(x, "Copy", Json::Null)
         }
@@ -192,8 +219,13 @@ pub fn inline(
         values.push(Value::Tensor(new));
     }
     let traced = trace_lambda(imported.b, layer, &node.map(|old| symbols[&old]), version);
-    let trace = &traced.map_err(|fault| custom::with_advice_to_supply(fault, &layer.name))?.trace;
-    let input_count = trace.steps.first().map_or(trace.tensors.len(), |step| step.first_output);
+    let trace = &traced
+        .map_err(|fault| custom::with_advice_to_supply(fault, &layer.name))?
+        .trace;
+    let input_count = trace
+        .steps
+        .first()
+        .map_or(trace.tensors.len(), |step| step.first_output);
     if trace.results.is_empty() || input_count != values.len() {
         return Err(refusal(layer, "does not take and give tensors"));
     }
@@ -213,8 +245,13 @@ pub fn inline(
     let results = results.collect_vec();
     graph.swap_names(at, results[0].layer);
     if (LAMBDA.depends_on_mode)(layer, version) {
-        let cause = "its function may do something else in training, and only its prediction is kept";
-        upgrader.warn_of_training(&layer.place(), cause, &custom::advice_to_supply(&layer.name));
+        let cause =
+            "its function may do something else in training, and only its prediction is kept";
+        upgrader.warn_of_training(
+            &layer.place(),
+            cause,
+            &custom::advice_to_supply(&layer.name),
+        );
     }
     Ok(results)
 }

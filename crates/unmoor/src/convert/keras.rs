@@ -27,7 +27,10 @@ pub(super) fn write(
         _ => Ok(None),
     };
     let copied = |files| -> Result<_, Finding> {
-        let imported = source.import(request, None).ok().map(|imported| imported.model);
+        let imported = source
+            .import(request, None)
+            .ok()
+            .map(|imported| imported.model);
         Ok((copies_of(files)?, Vec::new(), imported))
     };
     let (members, warnings, imported) = match as_they_are(false)? {

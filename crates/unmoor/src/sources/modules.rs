@@ -39,17 +39,27 @@ impl WithModules {
 
     /// The graph of the SavedModel at a path, or at as much of its end as is here.
     fn find(&self, path: &str) -> Option<Location> {
-        let steps: Vec<&str> = path.split(['/', '\\']).filter(|step| !step.is_empty()).collect();
+        let steps: Vec<&str> = path
+            .split(['/', '\\'])
+            .filter(|step| !step.is_empty())
+            .collect();
         // The last step of an address is a version, which alone names no module.
         let is_telling = |end: &&[&str]| end.iter().any(|step| step.parse::<u64>().is_err());
-        let mut ends = (0..steps.len().min(64)).map(|first| &steps[first..]).filter(is_telling);
+        let mut ends = (0..steps.len().min(64))
+            .map(|first| &steps[first..])
+            .filter(is_telling);
         ends.find_map(|end| self.folder.child(&end.join("/"))?.child("saved_model.pb"))
     }
 }
 
 impl SavedModels for WithModules {
     fn call<'b>(&self, call: &ModuleCall<'_, 'b>) -> Result<Vec<(String, Expr<'b>)>, Finding> {
-        let Some(found) = self.find(call.path).map(|file| recognise(&file)).transpose()?.flatten() else {
+        let Some(found) = self
+            .find(call.path)
+            .map(|file| recognise(&file))
+            .transpose()?
+            .flatten()
+        else {
             let cause = format!(
                 "it calls the SavedModel '{:.200}', which is not in the model's folder",
                 call.path

@@ -97,7 +97,9 @@ fn filter_response<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
 
 fn thresholded<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let x = c.float()?;
-    let shape = (1..x.known_rank()? as i64).map(|axis| size_or_any(x, axis)).collect_vec();
+    let shape = (1..x.known_rank()? as i64)
+        .map(|axis| size_or_any(x, axis))
+        .collect_vec();
     let mut threshold = c.weight("tau", &shape)?;
     if let Some(slope) = c.weight_if("affine", "alpha", &shape)? {
         threshold = threshold + slope * x;
@@ -114,7 +116,12 @@ fn maxout<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let x = c.x()?;
     let axis = c.axis("axis", x)?;
     let units = c.b.int(c.size("num_units")?);
-    let sizes = [x.sizes(0, axis), x.size(axis) / units, units, x.sizes(axis + 1, i64::MAX)];
+    let sizes = [
+        x.sizes(0, axis),
+        x.size(axis) / units,
+        units,
+        x.sizes(axis + 1, i64::MAX),
+    ];
     Ok(x.reshape_as(&sizes).reduce(Reduction::Max, &[axis], false))
 }
 

@@ -7,7 +7,9 @@ mod saved_model;
 mod temporal;
 mod transformer;
 
-pub use addons::{DEVIATION_NORM, FILTER_RESPONSE, MAXOUT, SNAKE, SPARSEMAX, THRESHOLDED, activation};
+pub use addons::{
+    DEVIATION_NORM, FILTER_RESPONSE, MAXOUT, SNAKE, SPARSEMAX, THRESHOLDED, activation,
+};
 pub use quantised::{QUANTISED_ACTIVATION, QUANTISER, RANGE_ENDS, WRAPPER, as_trained};
 pub use saved_model::{Endpoint, ModuleCall, SAVED_MODEL, SavedModels, variable_name};
 pub use temporal::{RESIDUAL_BLOCK, TEMPORAL_NETWORK};

@@ -70,8 +70,16 @@ fn wrapper<'b>(c: &Call<'_, 'b>) -> Result<Vec<Flow<'b>>> {
     }
     let mut outputs = c.delegate(c.wrapped()?, c.node);
     // Each wrapper has its own way with masks, and releases differ.
-    if c.training || c.node.tensors().iter().chain(&outputs).any(|flow| flow.mask.is_some()) {
-        return Err(c.unsupported("it wraps a layer that has a mask, or is called with training=True"));
+    if c.training
+        || c.node
+            .tensors()
+            .iter()
+            .chain(&outputs)
+            .any(|flow| flow.mask.is_some())
+    {
+        return Err(
+            c.unsupported("it wraps a layer that has a mask, or is called with training=True")
+        );
     }
     for output in &mut outputs {
         output.value = rounded(c, "output", output.value, 8, false)?;

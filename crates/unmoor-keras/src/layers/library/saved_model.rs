@@ -55,7 +55,11 @@ fn call<'b>(c: &Call<'_, 'b>) -> Result<Vec<Flow<'b>>> {
         path: c.text("path", "")?,
         endpoint: text("endpoint").map_or(Endpoint::OfHub(text("signature")), Endpoint::OfKeras),
         variables: weights.values().cloned().collect(),
-        inputs: c.inputs()?.iter().map(|flow| c.autocast(flow.value)).collect(),
+        inputs: c
+            .inputs()?
+            .iter()
+            .map(|flow| c.autocast(flow.value))
+            .collect(),
     })?;
     if let Some(key) = text("output_key") {
         outputs.retain(|(name, _)| name == key);

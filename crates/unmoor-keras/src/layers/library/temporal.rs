@@ -53,7 +53,10 @@ fn network<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
         skipped.push(outputs[outputs.len() - 1].value);
     }
     if c.flag("use_skip_connections", false) {
-        x = skipped.into_iter().reduce(|sum, term| sum + term).unwrap_or(x);
+        x = skipped
+            .into_iter()
+            .reduce(|sum, term| sum + term)
+            .unwrap_or(x);
     }
     let is_centred = c.text("padding", "causal")? == "same";
     Ok(match c.flag("return_sequences", false) {

@@ -58,8 +58,13 @@ fn positions<'b>(c: &Call<'_, 'b>, x: Expr<'b>) -> Result<Expr<'b>> {
 
 fn learnt_positions<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let x = c.x()?;
-    let table = c.weight("embeddings", &[c.size("sequence_length")?, size_or_any(x, -1)])?;
-    Ok(table.gather(positions(c, x)?.flatten(), 0).broadcast(x.shape()))
+    let table = c.weight(
+        "embeddings",
+        &[c.size("sequence_length")?, size_or_any(x, -1)],
+    )?;
+    Ok(table
+        .gather(positions(c, x)?.flatten(), 0)
+        .broadcast(x.shape()))
 }
 
 fn sines<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
@@ -99,7 +104,10 @@ fn attention_mask<'b>(
         Ok(mask.map(|mask| mask.value.cast(DType::I32).cast(DType::Bool)))
     };
     let padding = given(position, "padding")?.or(keys.mask);
-    let masks = [padding.map(|mask| mask.unsqueeze(&[1])), given(position + 1, "attention")?];
+    let masks = [
+        padding.map(|mask| mask.unsqueeze(&[1])),
+        given(position + 1, "attention")?,
+    ];
     Ok(masks.into_iter().flatten().reduce(|one, other| one & other))
 }
 
@@ -111,7 +119,8 @@ fn attend<'b>(
 ) -> Expr<'b> {
     let mut node = Node::with(vec![Argument::Tensor(query), Argument::Tensor(value)]);
     if let Some(mask) = mask {
-        node.named.insert("attention_mask".into(), Argument::Tensor(mask.into()));
+        node.named
+            .insert("attention_mask".into(), Argument::Tensor(mask.into()));
     }
     c.delegate(attention, &node)[0].value
 }
@@ -165,7 +174,9 @@ fn encoder<'b>(c: &Call<'_, 'b>) -> Result<Vec<Flow<'b>>> {
 }
 
 fn decoder<'b>(c: &Call<'_, 'b>) -> Result<Vec<Flow<'b>>> {
-    let input = c.tensor(0, "decoder_sequence")?.ok_or_else(|| c.invalid("input"))?;
+    let input = c
+        .tensor(0, "decoder_sequence")?
+        .ok_or_else(|| c.invalid("input"))?;
     let [attention, norm, others @ ..] = &c.layer.inner[..] else {
         return Err(c.invalid("layers"));
     };
@@ -177,12 +188,16 @@ fn decoder<'b>(c: &Call<'_, 'b>) -> Result<Vec<Flow<'b>>> {
         let causal = steps.unsqueeze(&[1]).greater_equal(steps).unsqueeze(&[0]);
         mask = Some(mask.map_or(causal, |mask| mask & causal));
     }
-    x = residual(c, norm, x, |x| attend_in_decoder(c, attention, [x, x], mask));
+    x = residual(c, norm, x, |x| {
+        attend_in_decoder(c, attention, [x, x], mask)
+    });
     if let [attention, norm, _, _, _] = others {
         let encoded = c.tensor(1, "encoder_sequence")?;
         let encoded = encoded.ok_or_else(|| c.invalid("encoder_sequence"))?;
         let mask = attention_mask(c, encoded, 4, "encoder_")?;
-        x = residual(c, norm, x, |x| attend_in_decoder(c, attention, [x, encoded.value], mask));
+        x = residual(c, norm, x, |x| {
+            attend_in_decoder(c, attention, [x, encoded.value], mask)
+        });
     }
     feed_forward(c, x, input)
 }
