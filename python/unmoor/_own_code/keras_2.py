@@ -6,7 +6,7 @@ import os
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, cast
 
 from .. import _core
 from .._extras import require
@@ -33,7 +33,8 @@ def _class_named(base: type, name: str) -> Any:
     """Keras does not export the classes of its op layers."""
     if base.__name__ == name and is_built_in(base):
         return base
-    return next(filter(None, (_class_named(derived, name) for derived in base.__subclasses__())), None)
+    derived: list[type] = base.__subclasses__()
+    return next(filter(None, (_class_named(own, name) for own in derived)), None)
 
 
 def _guards(keras: Any, objects: dict[str, Any]) -> dict[str, type]:
@@ -47,9 +48,8 @@ def _guards(keras: Any, objects: dict[str, Any]) -> dict[str, type]:
                 cause = "Keras 2 would run its bytecode, and your classes are written for Keras 2"
                 advice = f"Add its function to your code, under the name {name!r}."
                 raise error("custom-code", f"{name} (Lambda)", cause, advice)
-            kept = {key: config[key] for key in ("name", "dtype", "arguments") if key in config}
-            if "batch_input_shape" in config:
-                kept["batch_input_shape"] = config["batch_input_shape"]
+            keys = ("name", "dtype", "arguments", "batch_input_shape")
+            kept = {key: config[key] for key in keys if key in config}
             return keras.layers.Lambda(objects[name], **kept)
 
     def checked(name: str) -> type:
@@ -75,7 +75,6 @@ def load(keras: ModuleType, path: Path, objects: dict[str, Any], options: Option
         )
         raise error("unsupported-option", path, cause, advice)
     guarded = objects | _guards(keras, objects)
-    model: KerasModel
     try:
         if "weights" in options:
             model = keras.models.model_from_json(path.read_text("utf-8"), guarded)
@@ -88,4 +87,4 @@ def load(keras: ModuleType, path: Path, objects: dict[str, Any], options: Option
         cause = f"Keras {keras.__version__} cannot build the model: {' '.join(str(failure).split())[:600]}"
         advice = "Check that your code has each class and function that the model was saved with."
         raise error("custom-code", path, cause, advice) from failure
-    return model
+    return cast(KerasModel, model)

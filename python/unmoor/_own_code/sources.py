@@ -50,7 +50,7 @@ class Module:
 
     def objects(self, names: set[str]) -> dict[str, Any]:
         homes = [getattr(self.module, part, None) for part in ("activations", "models", "layers")]
-        found = {}
+        found: dict[str, Any] = {}
         for home in filter(None, [*homes, self.module]):
             found |= {name: getattr(home, name) for name in names if hasattr(home, name)}
         return {name: value for name, value in found.items() if _is_own(value)}

@@ -85,7 +85,9 @@ def _is_training(node: ast.AST) -> bool:
 def _flattened(body: list[ast.stmt]) -> Iterator[ast.stmt]:
     """The main block and `with` blocks hold definitions beside the training, so they are opened."""
     for node in body:
-        if (isinstance(node, ast.With) and not any(item.optional_vars for item in node.items)) or (isinstance(node, ast.If) and "__name__" in _read_by(node.test)):
+        is_plain_with = isinstance(node, ast.With) and not any(item.optional_vars for item in node.items)
+        is_main_block = isinstance(node, ast.If) and "__name__" in _read_by(node.test)
+        if isinstance(node, (ast.If, ast.With)) and (is_plain_with or is_main_block):
             yield from _flattened(node.body)
         else:
             yield node
