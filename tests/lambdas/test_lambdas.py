@@ -92,12 +92,20 @@ def test_a_lambda_that_is_shared_or_runs_on_each_step_is_upgraded(tmp_path):
     assert_upgrades(model, tmp_path / "model.h5", X)
 
 
-@pytest.mark.parametrize(("k", "file"), [(tf_keras, "model.h5"), (keras, "model.keras")])
-def test_a_function_of_a_library_is_known_by_its_name(k, file, tmp_path):
+def test_a_function_of_a_library_is_known_by_its_name(tmp_path):
     x = X.reshape(1, 2, 4, 3)
-    model = model_of(k.applications.vgg16.preprocess_input, k, x)
-    assert_converts(model, tmp_path / file, x)
-    assert_upgrades(model, tmp_path / file, x)
+    model = model_of(tf_keras.applications.vgg16.preprocess_input, tf_keras, x)
+    assert_converts(model, tmp_path / "model.h5", x)
+    assert_upgrades(model, tmp_path / "model.h5", x)
+
+
+def test_keras_3_stores_no_module_of_a_function_so_the_user_names_it(tmp_path):
+    x = X.reshape(1, 2, 4, 3)
+    model = model_of(keras.applications.densenet.preprocess_input, keras, x)
+    path = save(model, tmp_path / "model.keras")
+    assert "--define preprocess_input=" in refusal(path, tmp_path / "model.onnx")
+    definition = "preprocess_input=tf.keras.applications.densenet.preprocess_input"
+    assert_same(convert(path, tmp_path / "model.onnx", "--define", definition)(x)[0], model(x))
 
 
 def test_a_function_that_was_saved_as_its_wrapper_is_refused_as_such(tmp_path):

@@ -243,6 +243,36 @@ fn check_harmless(bytecode: &Bytecode, programs: &[Program]) -> Result<()> {
     Err(Finding::new(Code::CustomCode, cause, advice))
 }
 
+/// Each way to read some code that is within the limits and reaches nothing outside.
+fn read(b: &Builder, bytecode: &Bytecode) -> Result<Vec<Program>> {
+    if bytecode.bytes.len() > MAX_BYTES {
+        let cause = format!("takes over {} kB", MAX_BYTES >> 10);
+        return Err(Finding::new(Code::TooLarge, cause, ""));
+    }
+    b.count_work(bytecode.bytes.len());
+    b.check_size()?;
+    let programs = reading::readings(&bytecode.bytes);
+    check_harmless(bytecode, programs.as_deref().unwrap_or_default())?;
+    let too_many = "may have been saved on Windows, where Keras writes the byte 92 as 47, and has \
+        too many such bytes to try them all";
+    programs.ok_or_else(|| refusal(too_many))
+}
+
+/// Refuses a function for what shows without its arguments: the names that it uses.
+pub fn check_names(b: &Builder, function: &Function, setting: &Setting) -> Result<()> {
+    let Function::Code(bytecode) = function else {
+        return Ok(());
+    };
+    let programs = read(b, bytecode)?;
+    let unknown = programs
+        .iter()
+        .map(|program| names::unknown_globals(program, setting));
+    match unknown.min_by_key(Vec::len) {
+        Some(names) if !names.is_empty() => Err(needs_definitions(&names)),
+        _ => Ok(()),
+    }
+}
+
 /// Builds what a function gives. The cause of a refusal continues "its function …".
 pub fn evaluate<'b>(
     b: &'b Builder,
@@ -259,15 +289,5 @@ pub fn evaluate<'b>(
     let Function::Code(bytecode) = function else {
         return call.in_any_tensorflow(&Program::default());
     };
-    if bytecode.bytes.len() > MAX_BYTES {
-        let cause = format!("takes over {} kB", MAX_BYTES >> 10);
-        return Err(Finding::new(Code::TooLarge, cause, ""));
-    }
-    b.count_work(bytecode.bytes.len());
-    b.check_size()?;
-    let programs = reading::readings(&bytecode.bytes);
-    check_harmless(bytecode, programs.as_deref().unwrap_or_default())?;
-    let too_many = "may have been saved on Windows, where Keras writes the byte 92 as 47, and has \
-        too many such bytes to try them all";
-    call.in_any_reading(&programs.ok_or_else(|| refusal(too_many))?)
+    call.in_any_reading(&read(b, bytecode)?)
 }

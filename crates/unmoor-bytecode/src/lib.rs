@@ -15,7 +15,7 @@ mod trace;
 
 use std::fmt::Display;
 
-pub use evaluate::{Evaluated, Given, evaluate};
+pub use evaluate::{Evaluated, Given, check_names, evaluate};
 use itertools::Itertools;
 pub use modules::path_of_function;
 use serde_json::Value as Json;

@@ -83,6 +83,23 @@ fn library_function(bytecode: &Bytecode, module: Option<&str>) -> Option<String>
     path_of_function(&module_of_file(&file)?, &name)
 }
 
+/// The library's function that the user, or else the file, says a name stands for.
+fn named_function(layer: &Layer, module: Option<&str>, name: &str) -> Result<Function> {
+    let definition = layer.option(DEFINITIONS).and_then(|all| all[name].as_str());
+    let path = match definition {
+        Some(path) => Some(path.to_owned()),
+        None => module.and_then(|module| path_of_function(module, name)),
+    };
+    path.map(Function::Path).ok_or_else(|| {
+        let cause = format!("is {name:.80}, of which the file holds only the name");
+        let advice = format!(
+            "If it is a function of Keras or TensorFlow, give its whole path, as in --define \
+             {name:.80}=keras.applications.vgg16.preprocess_input."
+        );
+        Finding::new(Code::CustomCode, cause, advice)
+    })
+}
+
 /// The function that a Lambda holds under `function` or `mask`.
 pub fn function(layer: &Layer, key: &str) -> Result<Function> {
     let json = layer.option(key).unwrap_or(&Value::Null);
@@ -97,10 +114,7 @@ pub fn function(layer: &Layer, key: &str) -> Result<Function> {
         _ => json["config"].as_str(),
     };
     if let Some(name) = name {
-        let path = module.and_then(|module| path_of_function(module, name));
-        let cause = format!("is {name:.80}, of which the file holds only the name");
-        let function = path.map(Function::Path);
-        return function.ok_or_else(|| Finding::new(Code::CustomCode, cause, ""));
+        return named_function(layer, module, name);
     }
     let Some(bytecode) = bytecode(json) else {
         return Err(Finding::new(

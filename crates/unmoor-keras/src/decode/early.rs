@@ -21,7 +21,7 @@ fn is_before(stated: Option<&str>, release: [u32; 3]) -> bool {
 }
 
 /// Whether TensorFlow 2 runs it by a function of its own, which cuDNN can stand for.
-fn is_fused(layer: &Layer) -> bool {
+pub fn is_fused(layer: &Layer) -> bool {
     let activation = |key| layer.option(key).and_then(function_name);
     (layer.is(&LSTM) || layer.is(&GRU) && layer.flag("reset_after", false))
         && activation("activation") == Some("tanh")

@@ -3,6 +3,7 @@
 use serde_json::Value;
 use unmoor_model::{Code, Finding, list_names};
 
+use super::early::is_fused;
 use crate::config::{Layer, function_name};
 use crate::layers::{UP_SAMPLING, may_be_custom_activation};
 use crate::version::Version;
@@ -154,6 +155,22 @@ fn interpolation_warning(layers: &[&Layer]) -> Option<Finding> {
     Some(Finding::new(Code::UncertainRelease, cause, advice).at(places))
 }
 
+/// TensorFlow 2.1.1 to 2.1.4 write the same files as 2.2, but do not zero these masked steps.
+fn masked_steps_warning(layers: &[&Layer]) -> Option<Finding> {
+    let makes_mask =
+        |layer: &&Layer| layer.flag("mask_zero", false) || layer.option("mask_value").is_some();
+    let mut affected = layers.to_vec();
+    affected.retain(|layer| is_fused(layer) && layer.flag("zero_output_for_mask", false));
+    if affected.is_empty() || !layers.iter().any(makes_mask) {
+        return None;
+    }
+    let cause = "TensorFlow 2.1 repeats this layer's last output at a masked step, and 2.2 gives \
+        zeros there; the file does not show which wrote it, so zeros are given";
+    let advice = "If TensorFlow 2.1 wrote it, pass --keras-version 2.2.4-tf.";
+    let places = list_names(affected.into_iter().map(Layer::place));
+    Some(Finding::new(Code::UncertainRelease, cause, advice).at(places))
+}
+
 fn activation_warnings(layer: &Layer, version: Version) -> impl Iterator<Item = Finding> {
     layer.options.iter().filter_map(move |(key, json)| {
         let name = function_name(json)?;
@@ -183,6 +200,9 @@ pub fn warnings(model: &Layer, architecture: &Value, stated: Option<&str>) -> Ve
     }
     if stated == Some(Version::SHARED_NAME) {
         warnings.extend(interpolation_warning(&layers));
+    }
+    if version == Version::TENSORFLOW_2_2 {
+        warnings.extend(masked_steps_warning(&layers));
     }
     for layer in layers.into_iter().filter(|layer| layer.entry().is_some()) {
         warnings.extend(activation_warnings(layer, version));

@@ -81,7 +81,7 @@ impl<'b> Importer<'b> {
         let is_usable = |flow: &Flow<'b>| self.context.complex.is_usable(layer, flow.value);
         if layer.network.is_none() && !node.tensors().iter().all(is_usable) {
             for inner in layer.descendants() {
-                layers::check_class(inner)?;
+                layers::check_without_inputs(b, inner, self.context.version)?;
             }
             return Ok(None);
         }

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 use serde_json::Value as Json;
-use unmoor_bytecode::{Evaluated, Given, Setting, evaluate};
+use unmoor_bytecode::{Evaluated, Given, Setting, check_names, evaluate};
 use unmoor_graph::DType;
 use unmoor_model::{Builder, Code, Expr, Finding};
 use unmoor_ops::python::Value;
@@ -58,6 +58,14 @@ fn of_layer(layer: &Layer, mut finding: Finding) -> Finding {
         finding.advice += &format!(" There is another way too. {ADVICE_ON_FUNCTION}");
     }
     finding
+}
+
+/// Refuses a Lambda for what shows without its inputs, which a refused layer before it leaves open.
+pub(crate) fn check_function(b: &Builder, layer: &Layer, version: Version) -> Result<()> {
+    let setting = lambda::setting(layer, version);
+    let checked =
+        lambda::function(layer, "function").and_then(|own| check_names(b, &own, &setting));
+    checked.map_err(|finding| of_layer(layer, finding))
 }
 
 /// What a Lambda hands its function as the first argument.

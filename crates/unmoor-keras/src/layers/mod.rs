@@ -51,10 +51,11 @@ pub(crate) use ops::ComplexTensors;
 pub use recurrent::{BIDIRECTIONAL, GRU, JOINED_GATES, LSTM, REPEATS_STATE};
 pub use refused::{ADDED_TERM, MERGE};
 pub use slots::{Slot, Slots};
-use unmoor_model::{Code, Finding};
+use unmoor_model::{Builder, Code, Finding};
 
 use crate::Result;
 use crate::config::{Layer, Provider, short_name};
+use crate::version::Version;
 
 const FAMILIES: &[&[&Entry]] = &[
     activation_layers::ENTRIES,
@@ -203,6 +204,15 @@ pub(crate) fn check_class(layer: &Layer) -> Result<()> {
         Formula::Refused(reason) => Err(refused_for(layer, reason)),
         Formula::PythonCode => Err(needs_code(layer)),
     }
+}
+
+/// Refuses a layer for all that shows while its inputs are not known.
+pub(crate) fn check_without_inputs(b: &Builder, layer: &Layer, version: Version) -> Result<()> {
+    check_class(layer)?;
+    if layer.is(&LAMBDA) {
+        lambda::check_function(b, layer, version)?;
+    }
+    Ok(())
 }
 
 /// Builds the outputs of a call, with the masks that the layer's mask rule leaves them.

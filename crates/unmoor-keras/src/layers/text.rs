@@ -31,14 +31,9 @@ pub const ENTRIES: &[&Entry] = &[&Entry {
 /// How Keras is to take a step, or "" if it is left out.
 fn step<'a>(c: &Call<'a, '_>, key: &str) -> Result<&'a str> {
     c.text(key, "").map_err(|_| {
-        let function = c
-            .option(key)
-            .and_then(crate::config::function_name)
-            .unwrap_or("it");
-        custom_code(
-            format_args!("the {key} '{function:.60}' of '{}' is", c.layer.name),
-            function,
-        )
+        let function = c.option(key).and_then(crate::config::function_name);
+        let what = format!("the {key} of '{}' is", c.layer.name);
+        custom_code(what, function.unwrap_or("it"))
     })
 }
 
