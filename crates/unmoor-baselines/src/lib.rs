@@ -84,6 +84,7 @@ impl Agent {
             warnings.extend(normalise::unused_beside(&self.file));
         }
         Ok(Imported {
+            metadata: Vec::new(),
             model: Model {
                 builder,
                 inputs,

@@ -81,8 +81,9 @@ impl Inspect {
 
 /// One of these must name the model.
 fn ways_to_name_the_model() -> ArgGroup {
-    let arguments = ["model", "named_model", "tflite", "tfjs"];
-    ArgGroup::new("source").required(true).args(arguments)
+    ArgGroup::new("source")
+        .required(true)
+        .args(["model", "named_model"])
 }
 
 #[derive(Args)]
@@ -118,7 +119,7 @@ pub struct Convert {
 pub struct Tf2onnx {
     /// The same as MODEL: the format is told by content
     #[arg(long = "saved-model", alias = "saved_model", value_name = "MODEL")]
-    #[arg(visible_aliases = ["graphdef", "input", "checkpoint", "keras"])]
+    #[arg(visible_aliases = ["graphdef", "input", "checkpoint", "keras", "tflite", "tfjs"])]
     named_model: Option<PathBuf>,
     #[command(flatten)]
     flags: Tf2onnxFlags,
@@ -126,43 +127,24 @@ pub struct Tf2onnx {
     #[arg(long, value_delimiter = ',', ignore_case = true)]
     #[arg(value_parser = ["rs4", "rs5", "rs6", "caffe2", "tensorrt", "nhwc"])]
     target: Vec<String>,
-    #[arg(long, hide = true)]
-    tflite: Option<PathBuf>,
-    #[arg(long, hide = true)]
-    tfjs: Option<PathBuf>,
     #[arg(long = "load_op_libraries", alias = "load-op-libraries", hide = true)]
     load_op_libraries: Option<String>,
-    #[arg(long, hide = true)]
-    dequantize: bool,
 }
 
 impl Tf2onnx {
     /// The options that were given and that we cannot honour.
     fn refusals(&self) -> Vec<Message> {
-        const FROM_SOURCE: &str =
-            "Convert the SavedModel that it was made from, or use tf2onnx for this file.";
-        let mut refusals = Vec::new();
-        let mut refuse = |flag, cause, advice| {
-            refusals.push(Message::error("unsupported-option", flag, cause, advice));
-        };
-        if self.tflite.is_some() {
-            let cause = "unmoor does not read TensorFlow Lite files";
-            refuse("--tflite", cause, FROM_SOURCE);
+        if self.load_op_libraries.is_none() {
+            return Vec::new();
         }
-        if self.dequantize {
-            let cause = "this applies to TensorFlow Lite files, which unmoor does not read";
-            refuse("--dequantize", cause, FROM_SOURCE);
-        }
-        if self.tfjs.is_some() {
-            let cause = "unmoor does not read TensorFlow.js files";
-            refuse("--tfjs", cause, FROM_SOURCE);
-        }
-        if self.load_op_libraries.is_some() {
-            let cause = "unmoor runs no TensorFlow, so it loads no library";
-            let advice = "Leave it out, and name the ops with --custom-ops.";
-            refuse("--load_op_libraries", cause, advice);
-        }
-        refusals
+        let cause = "unmoor runs no TensorFlow, so it loads no library";
+        let advice = "Leave it out, and name the ops with --custom-ops.";
+        vec![Message::error(
+            "unsupported-option",
+            "--load_op_libraries",
+            cause,
+            advice,
+        )]
     }
 
     pub fn notice(&self) -> Option<Message> {

@@ -144,6 +144,15 @@ fn layer(layer: &Layer) -> [String; 4] {
     ]
 }
 
+/// A text on one line. Of a long one, such as a list of labels, only the start is shown.
+fn shortened(text: &str, is_whole: bool) -> String {
+    let line = Vec::from_iter(text.lines()).join(", ");
+    match line.char_indices().nth(70) {
+        Some((end, _)) if !is_whole => format!("{}…", &line[..end]),
+        _ => line,
+    }
+}
+
 /// What `unmoor inspect` shows: one screen, or with `all` everything.
 pub struct Screen<'a, W> {
     pub out: &'a mut W,
@@ -234,15 +243,14 @@ impl<W: Write> Screen<'_, W> {
             .chunk_by(|a, b| (&a.tags, &a.inputs, &a.outputs) == (&b.tags, &b.inputs, &b.outputs))
         {
             let names: Vec<_> = alike.iter().map(|signature| &*signature.name).collect();
-            self.list(
-                &format!(
-                    "Signature {} (tags: {})",
-                    names.join(", "),
-                    alike[0].tags.join(",")
-                ),
-                ends(&alike[0].inputs, &alike[0].outputs),
-            )?;
+            let mut title = format!("Signature {}", names.join(", "));
+            if !alike[0].tags.is_empty() {
+                title += &format!(" (tags: {})", alike[0].tags.join(","));
+            }
+            self.list(&title, ends(&alike[0].inputs, &alike[0].outputs))?;
         }
+        let said = |(key, text): (&String, &String)| [key.clone(), shortened(text, self.all)];
+        self.list("Metadata", table(file.metadata.iter().map(said)))?;
         let candidate = |candidate: &Candidate| [candidate.name.clone(), candidate.reason.clone()];
         self.list(
             "Likely inputs",

@@ -6,6 +6,7 @@ pub mod carried;
 pub mod checkpoint;
 pub mod hdf5;
 pub mod json;
+pub mod lite;
 mod magic;
 pub mod marshal;
 pub mod npy;
@@ -15,6 +16,7 @@ pub mod pickle;
 pub mod proto;
 mod spool;
 mod stamp;
+pub mod tfjs;
 mod tree;
 
 pub use archive::unpack;
@@ -50,7 +52,7 @@ pub enum Error {
         place: String,
     },
     /// A file that holds part of the weights is not there.
-    #[error("this shard of the checkpoint is missing")]
+    #[error("this shard of the weights is missing")]
     MissingShard {
         /// The file.
         place: String,

@@ -8,6 +8,8 @@ pub fn has_pickle_header(bytes: &[u8]) -> bool {
 }
 
 pub fn is_zip(bytes: &[u8]) -> bool {
+    // MediaPipe's bundles begin with two zeros, which align their members.
+    let bytes = bytes.strip_prefix(&[0, 0]).unwrap_or(bytes);
     matches!(bytes, [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..])
 }
 

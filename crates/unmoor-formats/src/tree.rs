@@ -114,6 +114,10 @@ impl Location {
         self.members.is_none().then_some(&self.path)
     }
 
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
     /// The last part of the path.
     pub fn name(&self) -> String {
         self.path

@@ -42,6 +42,7 @@ codes! {
     EncodedInput "encoded-input",
     ExampleInputs "example-inputs",
     ExternalData "external-data",
+    FreshState "fresh-state",
     InternalError "internal-error",
     InvalidGraph "invalid-graph",
     InvalidOption "invalid-option",
@@ -198,7 +199,7 @@ impl From<unmoor_formats::Error> for Finding {
             ),
             MissingShard { .. } => (
                 Code::MissingWeights,
-                "Copy all files of the checkpoint, under their own names.",
+                "Copy all files of the model, under their own names.",
             ),
             TooLarge { .. } => (
                 Code::TooLarge,

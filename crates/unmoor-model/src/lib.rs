@@ -18,7 +18,8 @@ mod source;
 
 pub use builder::Builder;
 pub use builder::expr::{
-    Applied, Expr, Operand, Padding, Recurrence, Resizing, Sliding, Subscript, Tokens, Unrolled,
+    Applied, Expr, Operand, Padding, Quantisation, Recurrence, Resizing, Sliding, Subscript,
+    Tokens, Unrolled,
 };
 pub use builder::live::Live;
 pub use diagnose::Weights;

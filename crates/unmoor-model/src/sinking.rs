@@ -60,6 +60,7 @@ fn move_axes(op: &mut Op, x: &mut [Expr], order: &[usize]) -> Option<Vec<i64>> {
     let mut dropped = Vec::new();
     match op {
         Op::Unary(_) | Op::Cast(_) => {}
+        Op::Quantise(grid) | Op::Dequantise(grid) => grid.axis = grid.axis.map(|axis| order[axis]),
         Op::CumSum { axis, .. } | Op::Split { axis, .. } => *axis = moved(*axis),
         // Along any other axis, runtimes transpose twice more.
         Op::Softmax { axis, .. } if moved(*axis) == rank - 1 => *axis = rank - 1,

@@ -14,6 +14,8 @@ pub struct Imported {
     pub hint: Option<Finding>,
     /// The number of elements and of bytes in the variables that it reads, if it reads any.
     pub parameters: Option<(u64, u64)>,
+    /// What its author says of it, as keys and texts.
+    pub metadata: Vec<(String, String)>,
 }
 
 /// A tensor of a signature.
@@ -59,6 +61,8 @@ pub struct Summary {
     pub op_counts: BTreeMap<String, usize>,
     /// The name of each Lambda layer, and its function in Python.
     pub lambdas: Vec<(String, String)>,
+    /// What its author says of it, as keys and texts.
+    pub metadata: Vec<(String, String)>,
     /// The number of elements and of bytes in all stored float tensors.
     pub stored: (u64, u64),
     /// Every stored tensor, if the files hold weights and no model.

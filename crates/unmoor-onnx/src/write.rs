@@ -1,9 +1,13 @@
 //! Lays an ONNX file out as pieces, so that each weight is computed straight into its place.
 
+use std::collections::HashMap;
+
 use prost::Message;
 use unmoor_formats::Piece;
 use unmoor_formats::proto::onnx::*;
 use unmoor_graph::{DType, Tensor};
+
+use crate::lower::Packed;
 
 /// Smaller tensors stay in the model's file, where shape inference can read them.
 const MIN_EXTERNAL: usize = 1024;
@@ -14,7 +18,10 @@ const PAGE: usize = 4096;
 pub struct Onnx {
     pub(crate) graph: GraphProto,
     pub(crate) initializers: Vec<(String, Tensor)>,
+    pub(crate) packed: HashMap<String, Packed>,
     pub(crate) opsets: Vec<(String, i64)>,
+    /// What the file is to say of the model, as keys and texts.
+    pub metadata: Vec<(String, String)>,
 }
 
 impl Onnx {
@@ -38,9 +45,13 @@ impl Onnx {
         let mut data = Vec::new();
         let mut end = 0usize;
         for (name, tensor) in &self.initializers {
+            let (data_type, shape) = match self.packed.get(name) {
+                Some(packed) => (packed.data_type, &packed.shape[..]),
+                None => (data_type(tensor.dtype()), tensor.shape()),
+            };
             let mut proto = TensorProto {
-                dims: tensor.shape().iter().map(|&size| size as i64).collect(),
-                data_type: data_type(tensor.dtype()),
+                dims: shape.iter().map(|&size| size as i64).collect(),
+                data_type,
                 string_data: tensor.strings().to_vec(),
                 name: name.clone(),
                 ..TensorProto::default()
@@ -86,6 +97,12 @@ impl Onnx {
             },
             producer_name: "unmoor".into(),
             producer_version: env!("CARGO_PKG_VERSION").into(),
+            metadata_props: self
+                .metadata
+                .iter()
+                .cloned()
+                .map(|(key, value)| StringStringEntryProto { key, value })
+                .collect(),
             opset_import: self
                 .opsets
                 .iter()

@@ -1,4 +1,4 @@
-//! A NodeDef in protobuf's JSON, as Keras's TensorFlowOpLayer stores it.
+//! A NodeDef in protobuf's JSON, as Keras's TensorFlowOpLayer and TensorFlow.js store it.
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -6,14 +6,13 @@ use bytes::Bytes;
 use serde_json::Value;
 use unmoor_formats::proto::DataType;
 use unmoor_formats::proto::tensorflow::{
-    AttrEntry, AttrValue, ListValue, NodeDef, TensorShapeProto,
+    AttrEntry, AttrValue, ListValue, NameAttrList, NodeDef, TensorShapeProto,
 };
 use unmoor_model::Finding;
 
 use crate::Result;
 
-/// The name, op, inputs and attributes of a node. Attributes that hold a tensor or a function are
-/// refused, since no stateless op has one.
+/// The name, op, inputs and attributes of a node. An attribute that holds a tensor is refused.
 pub fn node_from_json(node_def: &Value) -> Result<NodeDef> {
     let Some(op) = node_def["op"].as_str() else {
         return Err(Finding::invalid("the node does not name its op"));
@@ -54,6 +53,7 @@ fn attribute(json: &Value) -> Option<AttrValue> {
         "b" => value.as_bool()?.into(),
         "type" => DataType(data_type(value)?).into(),
         "shape" => shape(value)?.into(),
+        "func" => function(value)?.into(),
         "list" => AttrValue {
             list: Some(list(value)?.into()),
             ..AttrValue::default()
@@ -73,6 +73,7 @@ fn list(json: &Value) -> Option<ListValue> {
                 "b" => list.b.push(value.as_bool()?),
                 "type" => list.r#type.push(data_type(value)?),
                 "shape" => list.shape.push(shape(value)?),
+                "func" => list.func.push(function(value)?),
                 _ => return None,
             }
         }
@@ -80,7 +81,17 @@ fn list(json: &Value) -> Option<ListValue> {
     Some(list)
 }
 
+fn function(json: &Value) -> Option<NameAttrList> {
+    let name = json["name"].as_str()?.to_owned();
+    Some(NameAttrList { name })
+}
+
 fn bytes(json: &Value) -> Option<Bytes> {
+    // Early TensorFlow.js lists the bytes.
+    if let Some(numbers) = json.as_array() {
+        let byte = |number: &Value| u8::try_from(number.as_u64()?).ok();
+        return numbers.iter().map(byte).collect();
+    }
     BASE64_STANDARD.decode(json.as_str()?).ok().map(Bytes::from)
 }
 
@@ -95,14 +106,16 @@ fn float(json: &Value) -> Option<f32> {
     Some(number as f32)
 }
 
-fn data_type(json: &Value) -> Option<i32> {
+/// A type, by its name or its number.
+pub fn data_type(json: &Value) -> Option<i32> {
     match json.as_str() {
         Some(name) => DataType::number(name),
         None => json.as_i64()?.try_into().ok(),
     }
 }
 
-fn shape(json: &Value) -> Option<TensorShapeProto> {
+/// A shape.
+pub fn shape(json: &Value) -> Option<TensorShapeProto> {
     if json["unknownRank"] == true || json["unknown_rank"] == true {
         return Some(TensorShapeProto::of(None));
     }
@@ -148,11 +161,7 @@ mod tests {
 
     #[test]
     fn an_attribute_that_cannot_be_read_is_refused() {
-        for value in [
-            json!({"i": "many"}),
-            json!({"func": {"name": "f"}}),
-            json!(3),
-        ] {
+        for value in [json!({"i": "many"}), json!({"tensor": {}}), json!(3)] {
             let node = json!({"op": "Pack", "attr": {"axis": value}});
             let cause = node_from_json(&node).unwrap_err().cause;
             assert_eq!(cause, "the attribute 'axis' of Pack is not understood");

@@ -5,7 +5,7 @@
 
 mod call;
 mod data;
-mod json;
+pub mod json;
 mod named;
 mod node;
 pub mod python;
@@ -14,7 +14,6 @@ mod rules;
 
 pub use call::Call;
 pub use data::{Data, Outputs};
-pub use json::node_from_json;
 pub use named::NamedCall;
 pub use node::{Node, SpacedInputs};
 pub use rules::{

@@ -1,6 +1,6 @@
 //! Calls that are spelled in code, or read from a Keras op layer.
 
-use unmoor_formats::proto::tensorflow::{AttrEntry, AttrValue};
+use unmoor_formats::proto::tensorflow::{AttrEntry, AttrValue, NodeDef};
 use unmoor_model::{Builder, Expr, Finding};
 
 use crate::Result;
@@ -32,11 +32,15 @@ impl<'b> NamedCall<'b> {
 
     /// A call with the op and the attributes of a NodeDef in protobuf's JSON, and no operands yet.
     pub fn from_json(builder: &'b Builder, node_def: &serde_json::Value) -> Result<Self> {
-        let node = node_from_json(node_def)?;
-        Ok(Self {
+        Ok(Self::of_node(builder, node_from_json(node_def)?))
+    }
+
+    /// A call with the op and the attributes of a node, and no operands yet.
+    pub fn of_node(builder: &'b Builder, node: NodeDef) -> Self {
+        Self {
             attributes: node.attr,
             ..Self::new(builder, &node.op)
-        })
+        }
     }
 
     /// Adds the next operand.

@@ -48,7 +48,7 @@ declare_options!(
         #[refused(KerasModel, Agent, KerasOutput)]
         pub set: Vec<String>,
 
-        /// The signature of a SavedModel; otherwise `serving_default`, or the only one.
+        /// The signature to convert; otherwise `serving_default`, or the only one.
         #[flag(Part, "--signature_def", placeholder = "KEY", alias = "--signature")]
         #[refused(KerasModel, KerasOutput)]
         pub signature: Option<String>,
@@ -81,7 +81,7 @@ declare_options!(
         #[flag(Part, "--define", placeholder = "NAME=VALUE")]
         pub define: Vec<String>,
 
-        /// For a pickle with several models, the one to take.
+        /// For a pickle, archive or `.task` bundle with several models, the one to take.
         #[flag(Part, "--select", placeholder = "NAME")]
         pub select: Option<String>,
 
@@ -124,6 +124,11 @@ declare_options!(
         #[flag(Format, "--float16")]
         #[refused(KerasOutput)]
         pub float16: bool,
+
+        /// Make a quantised model compute in floats. Inputs and outputs keep their types.
+        #[flag(Format, "--dequantize")]
+        #[refused(KerasOutput)]
+        pub dequantize: bool,
 
         /// Inputs to take as NCHW where the model takes NHWC.
         #[flag(Ends, "--inputs-as-nchw", placeholder = "NAMES")]

@@ -15,8 +15,10 @@ mod plan;
 mod sniff;
 mod source;
 mod summary;
+mod web;
 
 pub use import::{LayerCall, supported_ops};
 pub use locate::{Found, models_in, recognise};
 pub use sniff::Format;
 pub use source::Source;
+pub use web::is_web_graph;

@@ -27,7 +27,7 @@ pub struct Found {
 }
 
 impl Found {
-    fn new(format: Format, file: Location) -> Self {
+    pub(crate) fn new(format: Format, file: Location) -> Self {
         Self {
             format,
             file,

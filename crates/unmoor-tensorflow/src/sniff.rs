@@ -19,6 +19,8 @@ pub enum Format {
     MetaGraph,
     /// A graph alone.
     GraphDef,
+    /// A graph of TensorFlow.js, with its constants in shards beside the file.
+    Web,
     /// Weights alone.
     Checkpoint,
 }

@@ -1,11 +1,12 @@
 //! An opened TensorFlow model: its meta graphs and its weights.
 
 use itertools::Itertools;
+use rustc_hash::FxHashMap;
 use unmoor_formats::checkpoint::{Checkpoint, prefix_of};
 use unmoor_formats::proto::decode;
 use unmoor_formats::proto::tensorflow::{MetaGraphDef, SavedModel};
 use unmoor_formats::{Error, Location};
-use unmoor_graph::Blob;
+use unmoor_graph::{Blob, Tensor};
 use unmoor_model::{Code, Finding, list_names};
 use unmoor_options::Request;
 
@@ -21,6 +22,9 @@ pub struct Source {
     pub(crate) checkpoint: Option<Checkpoint>,
     /// What the user should know of which weights were taken.
     pub(crate) warning: Option<Finding>,
+    /// For TensorFlow.js, the files of the weights, and the value of each Const node by its name.
+    pub(crate) shards: Vec<Location>,
+    pub(crate) constants: FxHashMap<String, Tensor>,
 }
 
 impl Source {
@@ -42,7 +46,7 @@ impl Source {
         })?;
         let (checkpoint, warning) = match format_by_name {
             Format::SavedModel => (variables_of_saved_model(&found.file.parent())?, None),
-            Format::GraphDef => (None, None),
+            Format::GraphDef | Format::Web => (None, None),
             Format::MetaGraph | Format::Checkpoint => checkpoint_of(&found)?,
         };
         Ok(Self {
@@ -51,6 +55,8 @@ impl Source {
             meta_graphs,
             checkpoint,
             warning,
+            shards: Vec::new(),
+            constants: FxHashMap::default(),
         })
     }
 
@@ -65,7 +71,9 @@ impl Source {
             .checkpoint
             .iter()
             .flat_map(|checkpoint| &checkpoint.files);
-        std::iter::once(&self.found.file).chain(weights)
+        std::iter::once(&self.found.file)
+            .chain(weights)
+            .chain(&self.shards)
     }
 
     /// Checks the weights that were read so far against their checksums.
@@ -124,7 +132,7 @@ fn meta_graphs(format: Format, blob: &Blob) -> Result<Vec<MetaGraphDef>, String>
             graph_def: decode(blob.bytes())?,
             ..MetaGraphDef::default()
         }],
-        Format::Checkpoint => Vec::new(),
+        Format::Web | Format::Checkpoint => Vec::new(),
     };
     if blob.is_empty() || (meta_graphs.is_empty() && format != Format::Checkpoint) {
         return Err("it holds no graph".to_owned());

@@ -37,6 +37,13 @@ impl Source {
         if self.checkpoint.is_none() {
             summary.stored = floats_in_constants(graph, &library);
         }
+        for tensor in self
+            .constants
+            .values()
+            .filter(|tensor| !tensor.shape().is_empty())
+        {
+            add_floats(&mut summary.stored, tensor.dtype().into(), tensor.shape());
+        }
         summary.producer = producer(meta_graph);
         summary.op_counts = op_counts(graph, &library);
         summary.training = self.training_state(optimiser(&graph.node));

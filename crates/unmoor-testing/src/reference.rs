@@ -17,6 +17,14 @@ pub fn apply<'b>(op: &Op, x: &[Expr<'b>]) -> Vec<Expr<'b>> {
         Op::Binary(Binary::FloorMod) if x[0].dtype().is_float() => {
             x[0] - (x[0] / x[1]).floor() * x[1]
         }
+        Op::Dequantise(grid) => {
+            let own = unmoor_model::Quantisation {
+                grid: *grid,
+                scale: x[1],
+                zero: x[2],
+            };
+            own.dequantise_in_floats(x[0])
+        }
         Op::MatMul => matmul(x[0], x[1]),
         Op::Gemm => plus(matmul(x[0], x[1]), x[2], 0),
         Op::Einsum(equation) => einsum(equation, x),

@@ -33,7 +33,9 @@ pub struct Converted {
 /// Converts a model to ONNX, or to the [`Target`] in the options.
 ///
 /// `model` is a SavedModel, a frozen graph, a checkpoint, a Keras file, a pickle that holds a Keras
-/// model, or a Stable Baselines agent. Pass the folder, any one of its files, a checkpoint's
+/// model, a TensorFlow Lite or TensorFlow.js model, or a Stable Baselines agent.
+///
+/// Pass the folder, any one of its files, a checkpoint's
 /// prefix, a folder of numbered versions, or a zip or tar archive of any of those. On an error
 /// nothing is written, and an existing `output` stays as it was.
 ///

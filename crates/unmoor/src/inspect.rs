@@ -20,11 +20,14 @@ pub struct Report {
     pub schema: u32,
     /// The file that holds the graph.
     pub file: String,
-    /// `saved_model`, `graphdef`, `checkpoint`, `h5`, `keras`, `keras_json`, `stable_baselines` or
-    /// `bundle`; `collection` for several models of which none is chosen.
+    /// `saved_model`, `graphdef`, `checkpoint`, `h5`, `keras`, `keras_json`, `tflite`,
+    /// `tfjs_graph`, `tfjs_layers`, `stable_baselines` or `bundle`; `collection` for several models
+    /// of which none is chosen.
     pub format: &'static str,
     /// What wrote it, if the file tells.
     pub producer: Option<String>,
+    /// What the author of a TensorFlow Lite model says of it, such as its labels.
+    pub metadata: BTreeMap<String, String>,
     /// The signatures that it declares.
     pub signatures: Vec<Signature>,
     /// The inputs that [`convert`](crate::convert()) would write with the same options.
@@ -208,6 +211,7 @@ pub(crate) fn examine(
         file: file.unwrap_or_default(),
         format: source.format(),
         producer: summary.producer,
+        metadata: summary.metadata.into_iter().collect(),
         signatures: summary.signatures.into_iter().map(Signature::of).collect(),
         inputs: ends.inputs.clone(),
         outputs: ends.outputs.clone(),

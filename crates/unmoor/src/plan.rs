@@ -12,6 +12,7 @@ use crate::tensor::Ends;
 pub(crate) struct Prepared {
     pub model: Model,
     pub warnings: Vec<Finding>,
+    metadata: Vec<(String, String)>,
 }
 
 /// An ONNX file that is ready to be written. Its weights are not read yet.
@@ -32,17 +33,25 @@ impl Prepared {
         let mut warnings = imported.warnings;
         warnings.extend(model.diagnose());
         warnings.extend(ports::adjust(&mut model, request)?);
+        if *request.dequantize() {
+            unmoor_model::simplify::dequantise(&mut model);
+        }
         unmoor_model::simplify::simplify(&mut model);
         let refusals = model.refusals();
         if !refusals.is_empty() {
             return Err(Refusal(refusals));
         }
-        Ok(Self { model, warnings })
+        Ok(Self {
+            model,
+            warnings,
+            metadata: imported.metadata,
+        })
     }
 
     pub fn into_onnx(mut self, request: &Request) -> Result<OnnxPlan, Refusal> {
         check_opset(*request.opset())?;
-        let onnx = unmoor_onnx::export(&mut self.model, request).map_err(Refusal)?;
+        let mut onnx = unmoor_onnx::export(&mut self.model, request).map_err(Refusal)?;
+        onnx.metadata = self.metadata;
         self.warnings.extend(self.model.take_warnings());
         Ok(OnnxPlan {
             onnx,

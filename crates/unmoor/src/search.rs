@@ -8,7 +8,7 @@ use unmoor_model::{Code, Finding, list_names};
 use unmoor_options::Request;
 use unmoor_tensorflow::{Found, models_in, recognise};
 
-use crate::sources::{Collection, Source, baselines, bundle, keras, pickled};
+use crate::sources::{Collection, Source, baselines, bundle, keras, lite, pickled, web};
 
 /// How many folders, archives and pickles deep a model may lie.
 const MAX_DEPTH: usize = 8;
@@ -50,18 +50,46 @@ fn open_one(start: &Location, request: &Request) -> Result<Box<dyn Source>, Find
     let mut found = search.at(start, 0)?;
     drop_repeats(&mut found);
     if found.len() > 1 {
-        let file = |candidate: &Candidate| match candidate {
-            Candidate::Graph(found) => found.file.clone(),
-            Candidate::Open(source) => source.files().swap_remove(0),
-        };
-        let advice = format!("Pass one of: {}.", list_names(found.iter().map(file)));
-        let cause = format!("it holds {} models", found.len());
-        return Err(Finding::new(Code::SeveralModels, cause, advice).at(start));
+        found = vec![select(found, request).map_err(|finding| finding.at(start))?];
     }
     match found.pop().ok_or_else(|| not_a_model(start))? {
         Candidate::Graph(found) => Ok(Box::new(unmoor_tensorflow::Source::open(found)?)),
         Candidate::Open(source) => Ok(source),
     }
+}
+
+/// The one of several models that `--select` names by its file.
+fn select(mut found: Vec<Candidate>, request: &Request) -> Result<Candidate, Finding> {
+    let file = |candidate: &Candidate| match candidate {
+        Candidate::Graph(found) => found.file.clone(),
+        Candidate::Open(source) => source.files().swap_remove(0),
+    };
+    let files: Vec<Location> = found.iter().map(file).collect();
+    if let Some(wanted) = request.select() {
+        let is_meant = |&position: &usize| {
+            let path = files[position].to_string();
+            let path = Path::new(&path);
+            path.ends_with(wanted) || path.with_extension("").ends_with(wanted)
+        };
+        if let [position] = Vec::from_iter((0..files.len()).filter(is_meant))[..] {
+            return Ok(found.swap_remove(position));
+        }
+    }
+    let cause = format!("it holds {} models", found.len());
+    // No path leads into an archive.
+    let advice = if files.iter().all(|file| file.container().is_some()) {
+        let inside = |file: &Location| {
+            let archive = format!("{}/", file.outermost());
+            file.to_string().replacen(&archive, "", 1)
+        };
+        format!(
+            "Pass --select with one of: {}.",
+            list_names(files.iter().map(inside))
+        )
+    } else {
+        format!("Pass one of: {}.", list_names(files))
+    };
+    Err(Finding::new(Code::SeveralModels, cause, advice))
 }
 
 /// An architecture and its weights are one model, though either file leads to it.
@@ -88,13 +116,19 @@ impl Search<'_> {
         if depth > MAX_DEPTH {
             return Ok(Vec::new());
         }
+        // This comes before archives, since its labels are a zip at its end.
+        if place.is_file()
+            && let Some(source) = lite::open(place)?
+        {
+            return Ok(vec![Candidate::Open(source)]);
+        }
         if place.is_file()
             && let Some(archive) = unpack(place, &place.read()?)?
         {
             return self.at(&archive, depth + 1);
         }
         if place.is_file() || place.is_folder() {
-            for open in [bundle::open, keras::open, baselines::open] {
+            for open in [bundle::open, web::open, keras::open, baselines::open] {
                 if let Some(source) = open(place, self.request)? {
                     return Ok(vec![Candidate::Open(source)]);
                 }
@@ -192,8 +226,8 @@ fn saved_by_transformers(folder: &Location) -> Option<Location> {
 
 /// Says what a file is instead, where its first bytes tell.
 fn not_a_model(place: &Location) -> Finding {
-    const USUAL: &str = "Pass a SavedModel, a frozen graph, a checkpoint, a Keras file or a \
-                         Stable Baselines agent.";
+    const USUAL: &str = "Pass a SavedModel, a frozen graph, a checkpoint, a Keras file, a \
+                         TensorFlow Lite or TensorFlow.js model, or a Stable Baselines agent.";
     let bytes = place.read().ok();
     let (cause, advice) = match bytes.as_deref() {
         None => ("this folder holds no model", USUAL),
@@ -201,10 +235,6 @@ fn not_a_model(place: &Location) -> Finding {
         Some([b'P', b'K', ..] | [0x1f, 0x8b, ..]) => {
             ("this archive holds no model that unmoor reads", USUAL)
         }
-        Some([_, _, _, _, b'T', b'F', b'L', b'3', ..]) => (
-            "this is a TensorFlow Lite file",
-            "Convert the model that it was made from.",
-        ),
         Some([8, 3..=20, ..]) => ("this looks like an ONNX file already", USUAL),
         Some(text) if text.trim_ascii_start().starts_with(b"<") => (
             "this is a web page or XML",

@@ -17,6 +17,7 @@ messages! {
         2 producer_name: String [string],
         3 producer_version: String [string],
         8 opset_import: Vec<OperatorSetIdProto> [message, repeated],
+        14 metadata_props: Vec<StringStringEntryProto> [message, repeated],
     }
     OperatorSetIdProto {
         1 domain: String [string, required],

@@ -3,7 +3,7 @@
 
 use serde_json::Value as Json;
 use unmoor_model::Finding;
-use unmoor_ops::node_from_json;
+use unmoor_ops::json::node_from_json;
 use unmoor_ops::python::{Function, Invocation, Library, Value};
 
 use super::{Argument, Layer, Node, Provider, json};

@@ -178,6 +178,7 @@ fn build(
     warnings.extend(model.take_warnings());
     let weights = layers.iter().flat_map(|layer| &layer.weights);
     Ok(Imported {
+        metadata: Vec::new(),
         model,
         warnings,
         hint: None,

@@ -5,6 +5,7 @@ mod open;
 mod partner;
 mod saved_model;
 mod stored;
+mod web;
 mod yaml;
 
 use std::collections::BTreeMap;
@@ -33,6 +34,8 @@ pub enum Format {
     Archive,
     /// What `model.to_json()` or `model.to_yaml()` gives.
     Json,
+    /// The JSON of a layers model of TensorFlow.js.
+    Web,
 }
 
 /// A Keras model whose files are open.
@@ -44,6 +47,8 @@ pub struct Source {
     /// `None` for a bare architecture.
     store: Option<Store>,
     version: Option<String>,
+    /// The library that wrote it, if that is not Keras.
+    written_by: Option<String>,
     backend: Option<String>,
     /// How an HDF5 model was compiled.
     compiled: Option<Value>,
@@ -91,6 +96,7 @@ impl Source {
             architecture: None,
             store: None,
             version: None,
+            written_by: None,
             backend: None,
             compiled: None,
             holders: Vec::new(),
@@ -212,7 +218,7 @@ impl Source {
             None => arrays.into_iter().map(declared).collect(),
         };
         Summary {
-            producer: Some(producer),
+            producer: self.written_by.clone().or(Some(producer)),
             op_counts,
             lambdas,
             stored,
@@ -289,6 +295,9 @@ impl Source {
 
     /// Where the result may differ from that of the Keras which wrote the described model.
     pub fn warnings(&self, model: &Layer) -> Vec<Finding> {
+        if self.written_by.is_some() {
+            return Vec::new();
+        }
         let architecture = self.architecture.as_ref().unwrap_or(&Value::Null);
         let mut warnings = release::warnings(model, architecture, self.version.as_deref());
         warnings.extend(self.pairing.clone());

@@ -59,7 +59,7 @@ fn wanted(layer: &Layer, route: &[usize], version: Version) -> Vec<Wanted> {
 }
 
 /// The layer and the weight that a stored name such as `block/dense/kernel:0` speaks of.
-fn stated(name: &str) -> (&str, &str) {
+pub(super) fn stated(name: &str) -> (&str, &str) {
     let path = name.split(':').next().unwrap_or(name);
     match path.rsplit_once('/').unwrap_or(("", name)) {
         (scope, "depthwise_kernel") => (scope, "kernel"),
@@ -163,7 +163,14 @@ fn hand_out(layer: &mut Layer, rest: Named) {
     }
 }
 
-fn bind_layer(layer: &mut Layer, stored: &Named, version: Version) -> Result<()> {
+/// The names of the weights inside a layer, in the order in which they are listed.
+pub(super) fn listed_names(layer: &Layer, version: Version) -> Vec<String> {
+    let mut all = wanted(layer, &[], version);
+    all.sort_by_key(|weight| !weight.is_trainable);
+    all.into_iter().map(|weight| weight.name).collect()
+}
+
+pub(super) fn bind_layer(layer: &mut Layer, stored: &Named, version: Version) -> Result<()> {
     let mut all = wanted(layer, &[], version);
     all.sort_by_key(|weight| !weight.is_trainable);
     let distinct = all.iter().unique_by(|&weight| weight.identity());

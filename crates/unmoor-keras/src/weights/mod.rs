@@ -1,5 +1,6 @@
 //! Finds the arrays of each layer.
 
+mod by_name;
 mod by_order;
 mod by_path;
 mod checkpoint;
@@ -35,6 +36,7 @@ pub fn bind(model: &mut Layer, store: Option<&Store>, version: Version) -> Resul
         }
         Some(Store::Ordered(lists)) => by_order::bind(model, lists, version)?,
         Some(Store::Paths(paths)) => by_path::bind(model, paths, version)?,
+        Some(Store::Named(named)) => by_name::bind(model, named, version)?,
         Some(Store::Objects(objects)) => objects.bind(model, version),
         None => {
             let cause = "the architecture comes without weights";

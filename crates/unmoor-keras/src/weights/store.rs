@@ -19,6 +19,8 @@ pub enum Store {
     Ordered(Vec<(String, Named)>),
     /// The layout of `.keras` and `.weights.h5`.
     Paths(Paths),
+    /// The layout of TensorFlow.js: one list, in which each name tells its layer.
+    Named(Named),
     /// A TensorFlow checkpoint.
     Objects(Objects),
 }
@@ -161,6 +163,7 @@ impl Store {
                 let named = lists.iter().flat_map(|(_, named)| named);
                 named.map(|(name, array)| (name, array)).collect()
             }
+            Self::Named(named) => named.iter().map(|(name, array)| (name, array)).collect(),
             Self::Paths(paths) => paths.arrays.iter().collect(),
             Self::Objects(objects) => objects.arrays(),
         }

@@ -4,6 +4,7 @@
 use itertools::Itertools;
 use unmoor_graph::{DType, Dim, Fact, Kind, Tensor};
 
+use super::expr::quantised;
 use crate::Expr;
 use crate::ops::{Binary, Op, Reduction, Unary};
 
@@ -25,8 +26,13 @@ pub(super) fn simpler<'b>(op: &Op, x: &[Expr<'b>], outputs: &[Fact]) -> Option<E
         Op::Pad(_) if x[1].is_all(0.0) => Some(first),
         Op::Slice(_) if keeps_shape && x[3].is_all(1.0) => Some(first),
         Op::Reduce { .. } if reduces_nothing(first, x[1]) => Some(first),
-        _ if op.is_reshape() => reshape(op, x, result),
-        Op::Transpose(order) => transpose(first, order),
+        _ if op.is_reshape() => {
+            quantised::rearranged(op, x, result).or_else(|| reshape(op, x, result))
+        }
+        Op::Transpose(order) => {
+            transpose(first, order).or_else(|| quantised::rearranged(op, x, result))
+        }
+        Op::Quantise(grid) => quantised::undone(*grid, x),
         Op::Cast(dtype) => cast(first, *dtype),
         Op::Concat(axis) => concat(x, *axis),
         Op::Unary(Unary::Not) => first.unary_of(Unary::Not),

@@ -32,6 +32,7 @@ impl Builder {
         };
         Some(match op {
             _ if op.is_reshape() => 0,
+            Op::Dequantise(_) => return None,
             // Joining a constant to itself, again and again, would double it each time.
             Op::Concat(_) if made > self.budget.weights().saturating_add(MAX_COMPUTED) => {
                 return None;

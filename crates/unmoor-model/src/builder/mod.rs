@@ -232,6 +232,15 @@ impl Builder {
     /// A constant. One of floats counts as a weight of the model, unless it is a scalar.
     pub fn constant(&self, tensor: Tensor) -> Expr<'_> {
         let is_weight = tensor.dtype().is_float() && !tensor.shape().is_empty();
+        self.stored(tensor, is_weight)
+    }
+
+    /// Constant integers that stand for a weight of the model.
+    pub fn quantised_weight(&self, integers: Tensor) -> Expr<'_> {
+        self.stored(integers, true)
+    }
+
+    fn stored(&self, tensor: Tensor, is_weight: bool) -> Expr<'_> {
         let count = self.read(Graph::value_count);
         let constant = self.derived(tensor.clone());
         if self.read(Graph::value_count) > count {

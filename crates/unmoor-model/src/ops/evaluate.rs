@@ -2,7 +2,7 @@
 
 use unmoor_graph::{DType, Fact, Tensor};
 
-use super::{Binary, Border, MAX_COMPUTED, MAX_GROWN, Op, index, layout, math};
+use super::{Binary, Border, MAX_COMPUTED, MAX_GROWN, Op, grid, index, layout, math};
 
 impl Op {
     /// The outputs for constant inputs, where that is cheap. `facts` are those that
@@ -28,6 +28,7 @@ impl Op {
                 &x.iter().copied().cloned().collect::<Vec<_>>(),
                 *axis as usize,
             ),
+            Op::Quantise(own) => grid::evaluate_quantise(x, *own)?,
             Op::Slice(axes) => layout::evaluate_slice(x, axes)?,
             Op::Gather(axis) if x[1].len() == 1 => index::evaluate_gather_one(x, *axis as usize)?,
             Op::Binary(Binary::Mul) if largest > MAX_COMPUTED => math::evaluate_scaling(x, shape)?,

@@ -3,7 +3,7 @@
 use unmoor_graph::{DType, Dim, Fact, Kind, Symbols};
 
 use super::{Checked, Inputs, Op, check_shape, position, without_axes};
-use super::{index, layout, list, math, nn, sizes};
+use super::{grid, index, layout, list, math, nn, sizes};
 
 impl Op {
     /// What is known of the outputs, or why the inputs do not fit. Not for ops with regions.
@@ -38,6 +38,8 @@ impl Op {
             Op::Binary(kind) => math::binary(*kind, x, s)?,
             Op::Select => math::select(x, s)?,
             Op::Cast(dtype) => Fact::new(*dtype, x[0].shape.clone()),
+            Op::Quantise(own) => grid::convert(x, *own, x[2].dtype)?,
+            Op::Dequantise(own) => grid::convert(x, *own, DType::F32)?,
             Op::Reduce { keep, .. } => math::reduce(x, *keep, s)?,
             Op::ArgReduce { axis, .. } => Fact::new(DType::I64, without_axes(&x[0], &[*axis])?),
             Op::CumSum { axis, .. } | Op::Softmax { axis, .. } | Op::LayerNorm { axis, .. } => {

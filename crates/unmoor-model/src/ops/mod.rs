@@ -5,6 +5,7 @@
 //! Indices, sizes and axes that are inputs are int64.
 
 mod evaluate;
+mod grid;
 mod index;
 mod infer;
 mod layout;
@@ -16,6 +17,7 @@ mod sizes;
 use std::rc::Rc;
 
 use bytes::Bytes;
+pub use grid::Grid;
 pub(crate) use layout::inverse_order;
 pub use layout::slice_range;
 pub use math::{Binary, Reduction, Unary};
@@ -93,6 +95,12 @@ pub enum Op {
     Select,
     /// x.
     Cast(DType),
+    /// x, scale, zero. Gives `x / scale + zero` in the type of the zero, within its bounds. Halves
+    /// round to even.
+    Quantise(Grid),
+    /// x, scale, zero. Gives `(x - zero) * scale` in float32. It is never folded, so that weights
+    /// stay small.
+    Dequantise(Grid),
     /// x, \[axes\]. With no axes, all are reduced.
     Reduce { kind: Reduction, keep: bool },
     /// x. Gives the position of the first greatest or least element.
@@ -260,6 +268,8 @@ impl Op {
             | Op::Binary(_)
             | Op::Select
             | Op::Cast(_)
+            | Op::Quantise(_)
+            | Op::Dequantise(_)
             | Op::Reduce { .. }
             | Op::ArgReduce { .. }
             | Op::CumSum { .. }

@@ -4,9 +4,12 @@
 mod activations;
 mod affine;
 mod cells;
+mod dequantise;
 mod layer_norm;
 mod loops;
 mod recurrent;
+
+pub use dequantise::{dequantise, spell_in_floats};
 
 use crate::Model;
 use crate::ops::Op;

@@ -89,6 +89,8 @@ fn kernels(op: &Op) -> Option<(&'static [DType], &'static [usize])> {
         | Op::Refused(_) => return None,
         // These are only built with types that they take.
         Op::Gemm
+        | Op::Quantise(_)
+        | Op::Dequantise(_)
         | Op::Lookup(_)
         | Op::Text(_)
         | Op::LayerNorm { .. }

@@ -25,10 +25,14 @@ fn first_opset(applied: &Applied) -> i64 {
             19
         }
         Op::Binary(Binary::Join) | Op::Text(Text::Split { .. } | Text::Matches(_)) => 20,
+        Op::Quantise(_) | Op::Dequantise(_) if x[2].dtype().width() == 2 => 21,
+        Op::Dequantise(grid) if grid.is_four_bit => 21,
         Op::Unary(_)
         | Op::Binary(_)
         | Op::Select
         | Op::Cast(_)
+        | Op::Quantise(_)
+        | Op::Dequantise(_)
         | Op::Reduce { .. }
         | Op::ArgReduce { .. }
         | Op::CumSum { .. }

@@ -11,6 +11,7 @@ macro_rules! onnx {
 mod control;
 mod elementwise;
 mod float16;
+mod four_bits;
 mod nodes;
 #[cfg(test)]
 mod tests;
@@ -18,6 +19,7 @@ mod tests;
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
+pub use four_bits::Packed;
 use itertools::Itertools;
 use unmoor_formats::proto::onnx::*;
 use unmoor_graph::{DType, Fact, Kind, Scope, Tensor, Value};
@@ -44,6 +46,9 @@ struct Lowering<'b> {
     /// Nodes that turn stored weights into what the model computes with.
     preamble: Vec<NodeProto>,
     initializers: Vec<(String, Tensor)>,
+    /// Those of the initializers that hold four bits for each element, by name.
+    packed: HashMap<String, Packed>,
+    packed_names: IdMap<Value, Option<String>>,
     domains: BTreeMap<String, i64>,
     /// The sizes that Resize nodes take, by the scope that computes them.
     resize_sizes: HashMap<Scope, Vec<Expr<'b>>>,
@@ -64,6 +69,8 @@ pub fn lower(model: &Model, opset: i64, request: &Request) -> Onnx {
         nodes: Vec::new(),
         preamble: Vec::new(),
         initializers: Vec::new(),
+        packed: HashMap::new(),
+        packed_names: IdMap::default(),
         resize_sizes: HashMap::default(),
         domains: request
             .extra_opsets()
@@ -94,6 +101,8 @@ pub fn lower(model: &Model, opset: i64, request: &Request) -> Onnx {
     Onnx {
         graph,
         initializers: lowering.initializers,
+        packed: lowering.packed,
+        metadata: Vec::new(),
         opsets: lowering.domains.into_iter().collect(),
     }
 }

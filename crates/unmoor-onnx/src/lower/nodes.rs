@@ -22,7 +22,10 @@ impl<'b> Lowering<'b> {
                 .push(x[2]);
         }
         let (op_type, attributes) = self.spell(op, &mut x, applied.outputs()[0]);
-        let mut input = x.into_iter().map(|input| self.name(input)).collect_vec();
+        let mut input = match self.in_four_bits(op, &x) {
+            Some(names) => names,
+            None => x.into_iter().map(|input| self.name(input)).collect_vec(),
+        };
         if let Op::ListSet { .. } = op {
             let erased = self.names.unique(name);
             self.push(
@@ -85,6 +88,8 @@ impl<'b> Lowering<'b> {
             Op::Binary(kind) => binary(*kind),
             Op::Select => onnx!("Where"),
             Op::Cast(dtype) => onnx!("Cast", to = *dtype),
+            Op::Quantise(grid) => on_grid("QuantizeLinear", *grid),
+            Op::Dequantise(grid) => on_grid("DequantizeLinear", *grid),
             Op::Reduce { kind, keep } => self.reduce(*kind, *keep, x),
             Op::ArgReduce { axis, greatest } => {
                 onnx!(
@@ -332,6 +337,13 @@ impl<'b> Lowering<'b> {
             _ => {}
         }
         (op_type, attributes)
+    }
+}
+
+fn on_grid(op_type: &str, grid: Grid) -> (String, Attributes<'static>) {
+    match grid.axis {
+        Some(axis) => onnx!(op_type, axis = axis as i64),
+        None => onnx!(op_type),
     }
 }
 

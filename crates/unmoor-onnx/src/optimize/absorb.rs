@@ -251,7 +251,9 @@ fn absorb_before_conv<'b>(
 ) -> Option<Expr<'b>> {
     let b = value.builder();
     let [given, kernel, bias] = value.def()?.inputs().try_into().ok()?;
-    let image = transposed_first(given, uses).unwrap_or(given);
+    let padded = super::quantised::before_idle_rounding(given);
+    let image = padded.or_else(|| transposed_first(given, uses));
+    let image = image.unwrap_or(given);
     let (bare, window) = unpadded(image, &window).unwrap_or((image, window));
     let unscaled = || {
         let (x, Change::Times(factor)) = change_of(bare)? else {

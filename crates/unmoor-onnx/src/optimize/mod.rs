@@ -3,6 +3,7 @@
 mod absorb;
 mod layout;
 mod products;
+mod quantised;
 mod recurrent;
 mod reshapes;
 #[cfg(test)]
@@ -25,8 +26,11 @@ pub fn optimize(model: &mut Model) {
             reshapes::tidy(value, uses).or_else(|| recurrent::join_directions(value, uses));
         tidied
             .or_else(|| products::permute_weights(value, uses))
+            .or_else(|| quantised::join_bias(value, uses))
             .or_else(|| absorb::absorb(value, uses))
     });
     // Last, since it would hide scalings from the pass before.
-    model.rewrite(absorb::batch_norm);
+    model.rewrite(|value, uses| {
+        absorb::batch_norm(value, uses).or_else(|| quantised::match_signs(value))
+    });
 }

@@ -29,7 +29,7 @@ pub const RULES: Table = &[
 pub(super) struct Layout {
     /// The number of spatial axes.
     axes: usize,
-    is_channels_last: bool,
+    pub is_channels_last: bool,
 }
 
 impl Layout {
@@ -154,7 +154,7 @@ fn group_count(channels: Option<i64>, kernel: Expr) -> i64 {
     }
 }
 
-fn convolve<'b>(call: &Call<'_, 'b>) -> Result<Expr<'b>> {
+pub(super) fn convolve<'b>(call: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let layout = Layout::by_name(call)?;
     let x = layout.channels_first(call.input(0)?);
     let kernel = channels_first_kernel(call.input(1)?, layout.axes);
@@ -163,7 +163,7 @@ fn convolve<'b>(call: &Call<'_, 'b>) -> Result<Expr<'b>> {
     Ok(layout.restore(y))
 }
 
-fn convolve_depthwise<'b>(call: &Call<'_, 'b>) -> Result<Expr<'b>> {
+pub(super) fn convolve_depthwise<'b>(call: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let layout = Layout::of(call, 2)?;
     let (kernel, groups) = depthwise_kernel(call.input(1)?)?;
     let x = layout.channels_first(call.input(0)?);

@@ -9,6 +9,7 @@ mod cudnn;
 mod detection;
 mod diagonals;
 mod elementwise;
+mod fused;
 mod gradients;
 mod identity;
 mod indexing;
@@ -16,6 +17,7 @@ pub mod lists;
 mod matrices;
 mod normalisation;
 mod positions;
+mod quantisation;
 mod ragged;
 mod random;
 mod recurrent;
@@ -70,6 +72,8 @@ const FAMILIES: &[(&str, Table)] = &[
     ("Convolution and pooling", space_to_batch::RULES),
     ("Convolution and pooling", variants::OF_CONVOLUTION),
     ("Normalisation and quantisation", normalisation::RULES),
+    ("Normalisation and quantisation", quantisation::RULES),
+    ("Fused", fused::RULES),
     ("Recurrence", recurrent::RULES),
     ("Recurrence", cudnn::RULES),
     ("Resizing", resize::RULES),

@@ -1,7 +1,7 @@
-//! Batch norm, local response normalisation and fake quantisation.
+//! Batch norm and local response normalisation.
 
 use itertools::Itertools;
-use unmoor_graph::{DType, Dim};
+use unmoor_graph::Dim;
 use unmoor_model::Expr;
 use unmoor_model::ops::Op;
 
@@ -20,12 +20,6 @@ pub const RULES: Table = &[
         Single(global_batch_norm),
     ),
     ("LRN", Single(local_response_norm)),
-    ("FakeQuantWithMinMaxArgs", Single(fake_quant_by_attributes)),
-    ("FakeQuantWithMinMaxVars", Single(fake_quant_by_inputs)),
-    (
-        "FakeQuantWithMinMaxVarsPerChannel",
-        Single(fake_quant_per_channel),
-    ),
 ];
 
 /// What batch norm needs both in training and at inference.
@@ -152,36 +146,4 @@ fn local_response_norm<'b>(call: &Call<'_, 'b>) -> Result<Expr<'b>> {
         beta: call.float("beta", 0.5).into(),
     });
     Ok(y.move_axis(1, 3))
-}
-
-fn fake_quant_by_attributes<'b>(call: &Call<'_, 'b>) -> Result<Expr<'b>> {
-    let b = call.builder();
-    let min = b.scalar(DType::F32, call.float("min", -6.0).into());
-    let max = b.scalar(DType::F32, call.float("max", 6.0).into());
-    Ok(fake_quant(call, call.input(0)?, min, max))
-}
-
-fn fake_quant_by_inputs<'b>(call: &Call<'_, 'b>) -> Result<Expr<'b>> {
-    let [x, min, max] = call.first()?;
-    let has_range = !(min.equal(0) & max.equal(0));
-    Ok(has_range.select(fake_quant(call, x, min, max), 0))
-}
-
-fn fake_quant_per_channel<'b>(call: &Call<'_, 'b>) -> Result<Expr<'b>> {
-    let [x, min, max] = call.first()?;
-    Ok(fake_quant(call, x, min, max))
-}
-
-/// Rounds to a grid over the range, which is first nudged so that zero lies on the grid.
-fn fake_quant<'b>(call: &Call, x: Expr<'b>, min: Expr<'b>, max: Expr<'b>) -> Expr<'b> {
-    let lowest = f64::from(call.flag("narrow_range", false));
-    let highest = 2_f64.powi(call.small("num_bits", 8) as i32) - 1.0;
-    let step = (max - min) / (highest - lowest);
-    let steps_per_unit = (highest - lowest) / (max - min);
-    let zero_point = ((lowest - min / step).clamp(lowest, highest) + 0.5).floor();
-    let nudged_min = (lowest - zero_point) * step;
-    let nudged_max = (highest - zero_point) * step;
-    let steps = (x.clamp(nudged_min, nudged_max) - nudged_min) * steps_per_unit;
-    let steps_to_zero = (-nudged_min * steps_per_unit + 0.5).floor();
-    (steps - steps_to_zero + 0.5).floor() * step
 }

@@ -36,6 +36,7 @@ pub use write::{Graph, SavedModelFiles};
 /// read.
 pub fn export(model: &mut Model) -> Result<Graph, Vec<Finding>> {
     let outputs = model.outputs.clone();
+    model.rewrite(|value, _| unmoor_model::simplify::spell_in_floats(value));
     model.rewrite_nodes(&|node, _| expand::into_loop(node));
     model.store_weights_once();
     let graph = ports::lower(model);

@@ -108,6 +108,7 @@ impl Source {
         };
         warnings.extend(model.take_warnings());
         Ok(Imported {
+            metadata: Vec::new(),
             model,
             warnings,
             hint: ports.hint.map(at_file),

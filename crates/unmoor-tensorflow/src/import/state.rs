@@ -136,7 +136,7 @@ impl<'b> Importer<'_, 'b> {
                 "the SavedModel's variables folder is missing or empty",
                 "Copy the whole folder, not just saved_model.pb.",
             ),
-            (Format::GraphDef, None) => (
+            (Format::GraphDef | Format::Web, None) => (
                 "the graph has variables, but a GraphDef holds no values for them",
                 "Convert the checkpoint's .meta file or a SavedModel, or freeze the graph with \
                  convert_variables_to_constants.",

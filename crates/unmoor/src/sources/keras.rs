@@ -9,9 +9,14 @@ use super::{KerasModel, Opened};
 /// Opens a file, a folder or an unpacked archive, if it is a Keras model.
 pub(crate) fn open(place: &Location, request: &Request) -> Opened {
     let weights = request.weights().as_ref().map(Location::on_disk);
-    let Some(mut source) = unmoor_keras::Source::open(place, weights.as_ref())? else {
-        return Ok(None);
-    };
+    match unmoor_keras::Source::open(place, weights.as_ref())? {
+        Some(source) => adopt(source, request),
+        None => Ok(None),
+    }
+}
+
+/// Takes a Keras model that has been opened.
+pub(super) fn adopt(mut source: unmoor_keras::Source, request: &Request) -> Opened {
     if let Some(version) = request.keras_version() {
         source.assume_version(version)?;
     }
@@ -24,6 +29,7 @@ impl super::Source for unmoor_keras::Source {
             Format::Hdf5 => "h5",
             Format::Archive => "keras",
             Format::Json => "keras_json",
+            Format::Web => "tfjs_layers",
         }
     }
 

@@ -3,9 +3,11 @@
 pub(crate) mod baselines;
 pub(crate) mod bundle;
 pub(crate) mod keras;
+pub(crate) mod lite;
 mod modules;
 pub(crate) mod pickled;
 mod tensorflow;
+pub(crate) mod web;
 
 use unmoor_formats::Location;
 use unmoor_formats::checkpoint::Checkpoint;

@@ -10,6 +10,7 @@ impl super::Source for unmoor_tensorflow::Source {
         match self.format() {
             Format::SavedModel => "saved_model",
             Format::GraphDef => "graphdef",
+            Format::Web => "tfjs_graph",
             Format::MetaGraph | Format::Checkpoint => "checkpoint",
         }
     }

@@ -3,6 +3,7 @@
 mod index;
 mod layout;
 mod math;
+pub(super) mod quantised;
 mod recurrent;
 mod resize;
 mod slicing;
@@ -11,6 +12,7 @@ mod text;
 
 use std::rc::Rc;
 
+pub use quantised::Quantisation;
 pub use recurrent::{Recurrence, Unrolled};
 pub use resize::Resizing;
 pub use slicing::Subscript;

@@ -8,6 +8,7 @@ use unmoor_model::Finding;
 use super::Table;
 use crate::import::call::{Call, missing};
 use crate::import::{Item, Outputs, Result};
+use crate::sniff::Format;
 
 pub const RULES: Table = &[
     ("Const HostConst", constant),
@@ -26,6 +27,10 @@ pub const RULES: Table = &[
 
 fn constant<'b>(call: &Call<'_, '_, 'b>) -> Result<Outputs<'b>> {
     call.ignore(&["value"]);
+    let source = call.importer.source;
+    if source.format() == Format::Web {
+        return Ok(Item::constant(call.builder(), source.web_constant(call.def)?).into());
+    }
     match call
         .def
         .attr("value")

@@ -1,0 +1,47 @@
+//! The builtin ops that are not converted.
+
+use super::Rule::Refused;
+use super::Table;
+
+const STABLEHLO: &str = "\
+    STABLEHLO_ABS STABLEHLO_AND STABLEHLO_BROADCAST_IN_DIM STABLEHLO_CASE STABLEHLO_CBRT \
+    STABLEHLO_CLAMP STABLEHLO_COMPARE STABLEHLO_CONCATENATE STABLEHLO_CONVERT \
+    STABLEHLO_CONVOLUTION STABLEHLO_COSINE STABLEHLO_CUSTOM_CALL STABLEHLO_DIVIDE \
+    STABLEHLO_DOT_GENERAL STABLEHLO_DYNAMIC_SLICE STABLEHLO_DYNAMIC_UPDATE_SLICE \
+    STABLEHLO_EXPONENTIAL STABLEHLO_FLOOR STABLEHLO_GATHER STABLEHLO_IOTA STABLEHLO_LOG \
+    STABLEHLO_LOGISTIC STABLEHLO_NEGATE STABLEHLO_OR STABLEHLO_PAD STABLEHLO_POWER \
+    STABLEHLO_REDUCE STABLEHLO_REDUCE_WINDOW STABLEHLO_REMAINDER STABLEHLO_RESHAPE \
+    STABLEHLO_RNG_BIT_GENERATOR STABLEHLO_RSQRT STABLEHLO_SCATTER STABLEHLO_SELECT \
+    STABLEHLO_SHIFT_LEFT STABLEHLO_SLICE STABLEHLO_SORT STABLEHLO_SUBTRACT STABLEHLO_TANH \
+    STABLEHLO_TRANSPOSE STABLEHLO_WHILE";
+
+pub const RULES: Table = &[
+    (
+        STABLEHLO,
+        Refused("is of StableHLO, which unmoor does not read"),
+    ),
+    (
+        "REDUCE_WINDOW",
+        Refused("belongs to the ops of StableHLO, which unmoor does not read"),
+    ),
+    (
+        "BITCAST LSH_PROJECTION",
+        Refused("reads the bytes of numbers, which no ONNX op can"),
+    ),
+    (
+        "SKIP_GRAM",
+        Refused("makes a list of strings in an order that unmoor does not spell"),
+    ),
+    (
+        "EMBEDDING_LOOKUP_SPARSE",
+        Refused("is written by no converter, so unmoor has no rule for it"),
+    ),
+    (
+        "CALL CONCAT_EMBEDDINGS PLACEHOLDER_FOR_GREATER_OP_CODES",
+        Refused("has no kernel in LiteRT either"),
+    ),
+    (
+        "CUSTOM DELEGATE",
+        Refused("stands for code that is not in the file"),
+    ),
+];
