@@ -27,6 +27,7 @@ Arrays = dict[str, Any]
 
 # The absolute tolerances are shares of an output's largest value.
 RTOL, ATOL, HALF_ATOL = 1e-3, 1e-4, 1e-2
+QUANTISED_SHARE = 0.05
 # Tried in turn until one runs: the batch size, other open sizes, the bound of integers, the least float.
 ATTEMPTS = [(2, 32, 20, -1.0), (2, 32, 2, 0.0), (1, 1, 2, 0.0), (32, 32, 2, 0.0), (1, 224, 1, 0.0)]
 
@@ -104,6 +105,7 @@ def run_onnx(job: Record) -> Record:
     for name, value in np.load(scratch / "inputs.npz").items():
         digest.update(f"{name}{value.shape}".encode() + value.tobytes())
     answer: Record = {"digest": digest.hexdigest()[:16], "outputs": names}
+    answer["is_quantised"] = any(node.op_type == "DequantizeLinear" for node in graph.node)
     if failure:
         return answer | {"error": failure}
     save(scratch / "outputs.npz", dict(zip(names, outputs, strict=True)))
@@ -249,6 +251,21 @@ def run_saved_model(job: Record, feeds: Arrays, scratch: Path) -> list[Any]:
     return [outputs[name] for name in job["outputs"]]
 
 
+def run_lite(job: Record, feeds: Arrays, kernels: str) -> list[Any]:
+    from ai_edge_litert import interpreter as litert
+
+    resolver = litert.OpResolverType[kernels]
+    interpreter = litert.Interpreter(model_path=job["file"], experimental_op_resolver_type=resolver)
+    inputs = list(zip(interpreter.get_input_details(), feeds.values(), strict=False))
+    for tensor, value in inputs:
+        interpreter.resize_tensor_input(tensor["index"], value.shape)
+    interpreter.allocate_tensors()
+    for tensor, value in inputs:
+        interpreter.set_tensor(tensor["index"], value)
+    interpreter.invoke()
+    return [interpreter.get_tensor(tensor["index"]) for tensor in interpreter.get_output_details()]
+
+
 def run_library(job: Record) -> Record:
     scratch = Path(job["onnx"]).parent
     feeds = dict(np.load(scratch / "inputs.npz"))
@@ -258,10 +275,24 @@ def run_library(job: Record) -> Record:
         outputs = run_graph(job, feeds)
     elif job["format"] == "saved_model":
         outputs = run_saved_model(job, feeds, scratch)
+    elif job["format"] == "tflite":
+        outputs = run_lite(job, feeds, "BUILTIN_REF")
+        others = {str(i): value for i, value in enumerate(run_lite(job, feeds, "BUILTIN"))}
+        save(Path(job["cache"]) / f"{job['digest']}-others.npz", others)
     else:
         return {"error": f"no library is installed for {job['format']}"}
     save(Path(job["cache"]) / f"{job['digest']}.npz", {str(i): value for i, value in enumerate(outputs)})
     return {}
+
+
+def compare_quantised(name: str, got: Any, want: Any, other: Any) -> Record:
+    """LiteRT's own kernels disagree on a quantised model, so their distance sets the tolerance."""
+    want = want.astype(float)
+    error, own = np.abs(got - want).max(), np.abs(other - want).max()
+    extent = max(np.ptp(want), np.abs(want).max() if want.size == 1 else 0)
+    figures = f"{name} is off by {error:.3g}, and LiteRT's other kernels by {own:.3g}, of {extent:.3g}"
+    step = 1 if got.dtype.kind in "iu" else 0
+    return {"note" if error <= 2 * own + max(step, QUANTISED_SHARE * extent) else "error": figures}
 
 
 def compare(job: Record) -> Record:
@@ -271,10 +302,17 @@ def compare(job: Record) -> Record:
     if len(names) != len(expected):
         return {"error": f"{len(names)} outputs, where the library gives {len(expected)}"}
     note = ""
-    for name, want in zip(names, expected, strict=True):
+    others = Path(job["cache"]) / f"{job['digest']}-others.npz"
+    for position, (name, want) in enumerate(zip(names, expected, strict=True)):
         got = outputs[name]
         if got.shape != want.shape:
             return {"error": f"{name} has the shape {got.shape}, not {want.shape}"}
+        if job["is_quantised"] and others.exists():
+            answer = compare_quantised(name, got, want, np.load(others)[str(position)])
+            if "error" in answer:
+                return answer
+            note = answer["note"]
+            continue
         if want.dtype.kind != "f":
             if not np.array_equal(got, want):
                 return {"error": f"{name} differs in {np.sum(got != want)} of {want.size} values"}

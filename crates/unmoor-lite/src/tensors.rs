@@ -68,6 +68,7 @@ impl<'b> Declared<'_, 'b> {
             grid: Grid {
                 axis,
                 is_four_bit: matches!(self.own.element, Element::Packed(..)),
+                ..Grid::default()
             },
             scale: self.b.floats(DType::F32, &scales).reshape_to(&shape),
             zero: self.b.ints(&zeros).cast(dtype).reshape_to(&shape),
@@ -135,6 +136,7 @@ impl<'b> Declared<'_, 'b> {
             grid: Grid {
                 axis: Some(0),
                 is_four_bit: matches!(self.own.element, Element::Packed(..)),
+                ..Grid::default()
             },
             scale: self.b.constant(scales.reshape(&[count])).cast(DType::F32),
             zero: self.b.constant(Tensor::zeros(integers.dtype(), &[count])),

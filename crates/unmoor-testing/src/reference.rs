@@ -56,6 +56,7 @@ pub fn apply<'b>(op: &Op, x: &[Expr<'b>]) -> Vec<Expr<'b>> {
                 spatial,
             )
         }
+        Op::Prelu => x[0].relu() + x[0].min(0) * x[1],
         Op::Conv { window, groups } => conv(x, window, *groups),
         Op::Pool {
             window,

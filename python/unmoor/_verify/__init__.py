@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ from .._results import Report
 from .compare import Reference, Tolerance, first_difference
 from .ends import Ends
 from .keras_reference import KerasReference, load_keras_file
+from .lite_reference import LiteReference
 from .onnx_file import OnnxFile
 from .samples import complete
 from .session_reference import SessionReference
@@ -68,6 +70,8 @@ def _check_can_run(report: Report) -> None:
     causes = [_OBSTACLES[found.code] for found in report.findings if found.code in _OBSTACLES]
     if report.format == "stable_baselines":
         causes.append("only Stable Baselines can run it")
+    if report.format == "tfjs_graph":
+        causes.append("only TensorFlow.js can run it")
     for cause in causes:
         advice = "Run it yourself, and check the outputs with `unmoor run --expect`."
         raise error("cannot-verify", report.file, cause, advice)
@@ -78,6 +82,8 @@ def _reference(
 ) -> Reference:
     if keras_model.is_model(source):
         return KerasReference(source, report, options)
+    if report.format == "tflite":
+        return LiteReference(report, file)
     if report.format in ("saved_model", "graphdef", "checkpoint"):
         return SessionReference(report, file, stack)
     return KerasReference(load_keras_file(file, report), report, options)
@@ -100,7 +106,11 @@ def _compare(
         cause = f"the model itself fails on these inputs: {failure}"
         raise error("run-failed", "the source", cause, "Pass samples that it takes.") from failure
     got = converted.run(inputs.as_in_onnx(fed))
-    differences = {name: tolerance.difference(got[name], want) for name, want in wanted.items()}
+    slack = reference.slack(fed) if isinstance(reference, LiteReference) else [0.0] * len(wanted)
+    differences = {
+        name: replace(tolerance, slack=own_slack).difference(got[name], want)
+        for (name, want), own_slack in zip(wanted.items(), slack)
+    }
     for position, (name, difference) in enumerate(differences.items()):
         if difference is not None:
             values = converted.all_values(inputs.as_in_onnx(fed))

@@ -41,15 +41,16 @@ def as_text(values: Array) -> Array:
 class Tolerance:
     rtol: float
     atol: float
+    # What quantisation adds, for integers too.
+    slack: float = 0
 
     def agree(self, got: Array, want: Array) -> Array:
         if want.dtype.kind in "OSU":
             return np.asarray(as_text(got) == as_text(want))
-        if want.dtype.kind in "biu":
+        if want.dtype.kind in "biu" and not self.slack:
             return np.asarray(got == want)
-        return np.asarray(
-            np.isclose(got.astype(float), want.astype(float), self.rtol, self.atol, equal_nan=True)
-        )
+        atol = self.atol + self.slack
+        return np.asarray(np.isclose(got.astype(float), want.astype(float), self.rtol, atol, equal_nan=True))
 
     def largest_error(self, got: Array, want: Array) -> float:
         if want.dtype.kind in "OSU":

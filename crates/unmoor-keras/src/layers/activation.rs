@@ -9,6 +9,9 @@ use crate::Result;
 use crate::config::{Node, function_name};
 use crate::version::Version;
 
+/// The module that marks an activation as TensorFlow.js's own, whichever Keras had it first.
+pub const OF_JAVASCRIPT: &str = "tfjs";
+
 /// The first Keras that may have an activation. In older files, that name is the author's own
 /// function.
 fn first_release(name: &str) -> Version {
@@ -55,7 +58,9 @@ fn is_foreign(json: &Value, version: Version) -> bool {
 /// The name of the activation that an option holds, if that is Keras's own in this release.
 pub fn built_in(json: &Value, version: Version) -> Option<&str> {
     let name = function_name(json)?.trim_end_matches("_v2");
-    (!is_foreign(json, version) && named(name, version).is_some()).then_some(name)
+    let is_released = version >= first_release(name) && !is_foreign(json, version);
+    let is_own = is_released || json["module"] == OF_JAVASCRIPT;
+    (is_own && named(name, version).is_some()).then_some(name)
 }
 
 /// The activations that are one op.
@@ -95,9 +100,6 @@ pub fn unary(name: &str, version: Version) -> Option<Unary> {
 
 /// An activation with its default settings, if it is one of Keras's.
 pub fn named<'b>(name: &str, version: Version) -> Option<Box<dyn Fn(Expr<'b>) -> Expr<'b> + 'b>> {
-    if version < first_release(name) {
-        return None;
-    }
     if let Some(kind) = unary(name, version) {
         return Some(Box::new(move |x| x.unary(kind)));
     }

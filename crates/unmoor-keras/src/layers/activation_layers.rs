@@ -142,7 +142,7 @@ fn prelu<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
         }
     };
     let alpha = c.weight("alpha", &(1..rank).map(size).collect_vec())?;
-    Ok(x.relu() - alpha * (-x).relu())
+    Ok(x.relu() + x.min(0) * alpha)
 }
 
 fn softmax_along<'b>(x: Expr<'b>, axes: &[i64]) -> Expr<'b> {

@@ -23,6 +23,7 @@ mod noise;
 mod normalisation;
 mod ops;
 mod pooling;
+mod quantised;
 mod recurrent;
 mod refused;
 mod reshaping;
@@ -32,6 +33,7 @@ use std::collections::HashMap;
 use std::fmt::Display;
 use std::sync::LazyLock;
 
+pub(crate) use activation::OF_JAVASCRIPT;
 pub use activation::{built_in as built_in_activation, may_be_custom as may_be_custom_activation};
 pub use activation_layers::{ACTIVATION, DROPS_MASK, RELU, SOFTMAX_READS_MASKS};
 pub use attention::takes_masks_away;

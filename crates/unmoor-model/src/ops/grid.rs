@@ -11,6 +11,9 @@ pub struct Grid {
     pub axis: Option<usize>,
     /// Whether the integers fit four bits, though their type has eight.
     pub is_four_bit: bool,
+    /// Whether the source rounds the floats that this weight is multiplied by, so that a runtime
+    /// may do so too.
+    pub is_dynamic_range: bool,
 }
 
 /// The facts of quantising or dequantising to this type.

@@ -55,6 +55,7 @@ impl Op {
             | Op::Scatter(_)
             | Op::ReverseSequence
             | Op::ChannelAffine
+            | Op::Prelu
             | Op::Lrn { .. } => x[0].outline(),
 
             Op::Shape => {

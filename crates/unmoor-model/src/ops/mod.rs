@@ -189,6 +189,8 @@ pub enum Op {
     LayerNorm { axis: i64, epsilon: Real },
     /// x, scale, offset, mean, one of each for a channel. Gives `(x - mean) * scale + offset`.
     ChannelAffine,
+    /// x, slope. Multiplies what is negative by the slope, which broadcasts to the shape of x.
+    Prelu,
     /// x. Local response normalisation, with `alpha` applied to the sum.
     Lrn {
         radius: i64,
@@ -304,6 +306,7 @@ impl Op {
             | Op::Pool { .. }
             | Op::LayerNorm { .. }
             | Op::ChannelAffine
+            | Op::Prelu
             | Op::Lrn { .. }
             | Op::Resize { .. }
             | Op::DepthToSpace(_)

@@ -95,6 +95,7 @@ fn kernels(op: &Op) -> Option<(&'static [DType], &'static [usize])> {
         | Op::Text(_)
         | Op::LayerNorm { .. }
         | Op::ChannelAffine
+        | Op::Prelu
         | Op::NonMaxSuppression
         | Op::Rnn(_) => return None,
         // The type of a list is checked where the list is made.

@@ -70,6 +70,7 @@ fn first_opset(applied: &Applied) -> i64 {
         | Op::Pool { .. }
         | Op::LayerNorm { .. }
         | Op::ChannelAffine
+        | Op::Prelu
         | Op::Lrn { .. }
         | Op::Resize { .. }
         | Op::DepthToSpace(_)

@@ -222,6 +222,7 @@ impl<'b> Lowering<'b> {
             Op::LayerNorm { axis, epsilon } => {
                 onnx!("LayerNormalization", axis = *axis, epsilon = epsilon.0)
             }
+            Op::Prelu => onnx!("PRelu"),
             Op::ChannelAffine => {
                 let ones = x[1]
                     .known_size(0)

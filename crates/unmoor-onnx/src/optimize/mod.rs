@@ -1,6 +1,7 @@
 //! Makes the graph one that a person would have written for ONNX.
 
 mod absorb;
+mod activations;
 mod layout;
 mod products;
 mod quantised;
@@ -31,6 +32,9 @@ pub fn optimize(model: &mut Model) {
     });
     // Last, since it would hide scalings from the pass before.
     model.rewrite(|value, uses| {
-        absorb::batch_norm(value, uses).or_else(|| quantised::match_signs(value))
+        absorb::batch_norm(value, uses)
+            .or_else(|| activations::prelu(value))
+            .or_else(|| quantised::match_signs(value))
+            .or_else(|| quantised::keep_factor_unrounded(value))
     });
 }

@@ -36,23 +36,30 @@ pub(super) fn before_idle_rounding(image: Expr) -> Option<Expr> {
     (rounding == same && rounding == earlier && padded.input(2).is_absent()).then_some(padded)
 }
 
-/// Stores int8 weights as uint8 where the activations are uint8. On x86 without VNNI, onnxruntime
-/// multiplies those two types by an instruction that saturates, and so gives wrong sums.
+/// The type of the integers that a value is made of, perhaps rearranged since.
+fn integer_type(mut value: Expr) -> Option<DType> {
+    let only_moves = |op: &Op| op.is_reshape() || matches!(op, Op::Transpose(_) | Op::Slice(_));
+    // Such chains are short, and the bound keeps a hostile one from costing its square.
+    for _ in 0..8 {
+        value = value.operand_if(only_moves).unwrap_or(value);
+    }
+    Some(value.dequantised_from()?.0.dtype())
+}
+
+/// Stores int8 weights as uint8 where the activations have eight bits. On x86 without VNNI,
+/// onnxruntime multiplies by int8 with an instruction that saturates, and so gives wrong sums.
 pub(super) fn match_signs(value: Expr) -> Option<Expr> {
     let op = value.op()?;
-    if !matches!(op, Op::Conv { .. } | Op::MatMul | Op::Gemm) || std::env::var_os("KEEP").is_some()
-    {
+    if !matches!(op, Op::Conv { .. } | Op::MatMul | Op::Gemm) {
         return None;
     }
     let mut inputs = value.def()?.inputs();
-    let (activations, _) = inputs[0].dequantised_from()?;
     let (weights, own) = inputs[1].quantised_weight()?;
-    if (activations.dtype(), weights.dtype()) != (DType::U8, DType::I8) || own.grid.is_four_bit {
+    let is_signed = weights.dtype() == DType::I8 && !own.grid.is_four_bit;
+    if !is_signed || integer_type(inputs[0])? != DType::U8 || is_depthwise(&op, weights) {
         return None;
     }
-    // The kernel for one channel at a time adds no pairs, and so does not saturate.
-    if matches!(op, Op::Conv { groups, .. } if Some(groups) == weights.known_size(0) && weights.known_size(1) == Some(1))
-    {
+    if std::env::var_os("KEEP").is_some() {
         return None;
     }
     let b = value.builder();
@@ -64,4 +71,36 @@ pub(super) fn match_signs(value: Expr) -> Option<Expr> {
     inputs[1] = own.unsigned().dequantise(b.constant(unsigned));
     b.set_origin(value.origin());
     Some(b.emit(op, &inputs))
+}
+
+/// The kernel for one channel at a time adds no pairs, and so does not saturate.
+fn is_depthwise(op: &Op, weights: Expr) -> bool {
+    let &Op::Conv { groups, .. } = op else {
+        return false;
+    };
+    groups > 1 && weights.known_size(0) == Some(groups) && weights.known_size(1) == Some(1)
+}
+
+/// Gives a quantised matrix a leading axis where the other factor has more than eight bits.
+/// Otherwise onnxruntime would round that factor to eight.
+pub(super) fn keep_factor_unrounded(value: Expr) -> Option<Expr> {
+    if !matches!(value.op()?, Op::MatMul | Op::Gemm) {
+        return None;
+    }
+    let (x, kernel) = (value.input(0), value.input(1));
+    let (_, own) = kernel.quantised_weight()?;
+    let has_eight_bits = integer_type(x).is_some_and(|dtype| dtype.width() == 1);
+    if kernel.rank() != Some(2) || own.grid.is_dynamic_range || has_eight_bits {
+        return None;
+    }
+    let b = value.builder();
+    let mut product = b.emit(Op::MatMul, &[x, kernel.unsqueeze(&[0])]);
+    if x.rank()? <= 2 {
+        product = product.squeeze(&[0]);
+    }
+    let bias = value.def()?.inputs().get(2).copied();
+    Some(
+        bias.filter(|bias| !bias.is_absent())
+            .map_or(product, |bias| product + bias),
+    )
 }

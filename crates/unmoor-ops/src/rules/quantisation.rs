@@ -53,6 +53,7 @@ impl<'b> Steps<'b> {
             grid: Grid {
                 axis: self.axis,
                 is_four_bit: false,
+                ..Grid::default()
             },
             scale: self.size.reshape_to(&shape),
             zero: zero.reshape_to(&shape).cast(dtype),

@@ -148,8 +148,13 @@ impl<'b> Lowering<'b> {
                 }
                 return Ok(Vec::new());
             }
-            // Only the ONNX optimiser makes the first two, and the others are spelled out by now.
-            Op::Gemm | Op::ChannelAffine | Op::Rnn(_) | Op::Quantise(_) | Op::Dequantise(_) => {
+            // Only the ONNX optimiser makes the first three, and the others are spelled out by now.
+            Op::Gemm
+            | Op::ChannelAffine
+            | Op::Prelu
+            | Op::Rnn(_)
+            | Op::Quantise(_)
+            | Op::Dequantise(_) => {
                 return Err(Finding::unsupported(format!(
                     "{op:?} is not written as TensorFlow ops"
                 )));

@@ -10,8 +10,9 @@ use std::collections::HashSet;
 use std::fmt::Display;
 
 use unmoor_graph::{DType, Value};
-use unmoor_model::{Builder, Expr, Finding};
+use unmoor_model::{Builder, Code, Expr, Finding};
 
+use super::quantised::Scheme;
 use crate::Result;
 use crate::config::{Argument, Layer, Node, Provider, dtype_named, is_off};
 use crate::version::Version;
@@ -173,9 +174,17 @@ fn check_policy(layer: &Layer) -> Result<()> {
     let Some(policy) = own_policy(layer) else {
         return Ok(());
     };
-    let is_known = dtype_named(policy.trim_start_matches("mixed_")).is_some();
-    if layer.network.is_none() && (layer.is_quantised() || !is_known) {
-        let cause = format!("it is quantised, or has the unknown dtype '{policy}'");
+    if layer.network.is_some() || Scheme::of(layer).is_some() {
+        return Ok(());
+    }
+    if layer.is_quantised() {
+        let cause = format!("unmoor does not know its quantisation '{policy}'");
+        let advice = "Convert the model as it was before `quantize`, or quantise that with \
+            \"int8\" or \"int4\" in the latest Keras.";
+        return Err(Finding::new(Code::UnsupportedLayer, cause, advice));
+    }
+    if dtype_named(policy.trim_start_matches("mixed_")).is_none() {
+        let cause = format!("it has the unknown dtype '{policy}'");
         return Err(super::unsupported(cause));
     }
     Ok(())

@@ -26,8 +26,8 @@ impl<'a, 'b> Call<'a, 'b> {
         show_shape(&shape.iter().map(dim).collect_vec())
     }
 
-    /// A weight in the layer's type, which must have this shape. A negative size is any.
-    pub(crate) fn weight(&self, name: &str, shape: &[i64]) -> Result<Expr<'b>> {
+    /// A weight as the file has it, which must have this shape. A negative size is any.
+    pub(crate) fn fitting(&self, name: &str, shape: &[i64]) -> Result<&'a Tensor> {
         let Some(tensor) = self.stored(name)? else {
             return Err(misfit(format!("the file has no {name} for it")));
         };
@@ -38,6 +38,12 @@ impl<'a, 'b> Call<'a, 'b> {
             let cause = format!("its {name} has the shape {has}, and must be {needs}");
             return Err(misfit(cause));
         }
+        Ok(tensor)
+    }
+
+    /// The same, in the layer's type.
+    pub(crate) fn weight(&self, name: &str, shape: &[i64]) -> Result<Expr<'b>> {
+        let tensor = self.fitting(name, shape)?;
         let dtype = tensor.dtype();
         if !dtype.is_float() {
             return Err(misfit(format!("its {name} is {dtype}, and must be float")));

@@ -128,7 +128,12 @@ fn dense<'b>(c: &Call<'_, '_, 'b>) -> Result<Expr<'b>> {
         ));
     }
     c.ignore(&[3, 4]);
-    let [x, kernel] = c.first()?;
+    let [x, mut kernel] = c.first()?;
+    let is_hybrid = c.tensor(0)?.dtype()?.is_float() && c.tensor(1)?.dtype()?.is_integer();
+    if is_hybrid && let Some((integers, mut own)) = kernel.quantised_weight() {
+        own.grid.is_dynamic_range = true;
+        kernel = own.dequantise(integers);
+    }
     let keeps_axes = c.flag(2)?;
     let rows = match x.rank() {
         Some(2..) | None if keeps_axes => x,

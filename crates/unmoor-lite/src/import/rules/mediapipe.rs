@@ -164,7 +164,9 @@ pub fn transform_image<'b>(c: &Call<'_, '_, 'b>) -> Result<Expr<'b>> {
     ];
     let [rows, columns] = size.map(|count| b.int(count).range());
     let pixels = [columns, rows.unsqueeze(&[1])].map(|axis| axis.broadcast(b.ints(&size)));
-    let points = transformed(b.stack(&pixels, 2).cast(DType::F32), matrix);
+    // The matrix is applied to the centre of each pixel.
+    let centres = b.stack(&pixels, 2).cast(DType::F32) + 0.5;
+    let points = transformed(centres, matrix) - 0.5;
 
     let last = b.sizes(&[image.size(1), image.size(0)]).cast(DType::F32) - 1.0;
     let within = points.clamp(0, last);
