@@ -50,6 +50,15 @@ def seeds_of(file: Path) -> Iterator[tuple[str, bytes]]:
                 yield "convert", bundle({metadata.name: metadata.read_bytes(), file.name: data} | weights)
         else:
             yield "graph", bundle({"m" + file.suffix: data} | checkpoint_files(file.with_suffix(""), "m"))
+    elif data[4:8] == b"TFL3":
+        yield "lite", data
+    elif b'"modelTopology"' in data:
+        yield (
+            "web",
+            bundle(
+                {file.name: data} | {shard.name: shard.read_bytes() for shard in file.parent.glob("*.bin")}
+            ),
+        )
     elif file.suffix in (".index", ".ckpt"):
         yield "checkpoint", bundle(checkpoint_files(file.with_name(file.name.removesuffix(".index")), "m"))
     elif data.startswith(b"\x89HDF"):

@@ -113,6 +113,8 @@ def samples(tmp_path_factory):
     (folder / "own.zip").write_bytes(
         gzip.decompress((ROOT / "tests/data/agents/own_policy.zip.gz").read_bytes())
     )
+    shutil.copy(ROOT / "tests/data/lite/cnn-int8-io-int8/model.tflite", folder)
+    shutil.copytree(ROOT / "tests/data/lite/tfjs-layers-uint8", folder / "web_model")
     new.save(folder / "model.keras")
     new.save_weights(folder / "model.weights.h5")
     (folder / "model.json").write_text(new.to_json())

@@ -58,6 +58,11 @@ FORMATS = {
     "gzip": copied(DATA / "agents/ln_lstm.pkl.gz"),
     "zip": copied(DATA / "keras/keras_backslash_paths/model.keras"),
     "tar": tarred,
+    "tflite": copied(DATA / "lite/lstm-flex-lists/model.tflite"),
+    "tflite_quantised": copied(DATA / "lite/cnn-int8-io-int8/model.tflite"),
+    "tflite_detector": copied(DATA / "lite/detection-fast/model.tflite"),
+    "tfjs_graph": copied(DATA / "lite/tfjs-graph-while-if"),
+    "tfjs_layers": copied(DATA / "lite/tfjs-layers-javascript-rnn"),
 }
 
 

@@ -61,8 +61,8 @@ def test_an_unknown_function_and_a_quantised_layer(tmp_path):
     model = functional(tf_keras, tf.math.special.dawsn, X)
     assert_refused(save(model, tmp_path / "model.h5"), "unsupported-layer", "math.special.dawsn")
     model = small_model(keras)
-    model.quantize("int8")
-    assert_refused(save(model, tmp_path / "model.keras"), "unsupported-layer", "first (Dense)", "quantised")
+    model.quantize("float8")
+    assert_refused(save(model, tmp_path / "model.keras"), "unsupported-layer", "first (Dense)", "float8")
 
 
 def with_config(path, change):

@@ -36,14 +36,16 @@ def test_either_half_or_their_folder_gives_the_model(k, tmp_path):
         assert "paired-files" in converted.messages
 
 
-def test_only_a_sole_fitting_half_is_taken(tmp_path):
+def test_of_several_fitting_halves_only_one_with_the_same_name_is_taken(tmp_path):
     model, folder = small_model(tf_keras), tmp_path / "run"
     architecture, weights = halves(model, folder)
     halves(small_model(tf_keras, units=5), folder, "wider")
     assert_same(convert(weights, tmp_path / "model.onnx")(X)[0], model(X).numpy())
     assert "2 models" in refusal(folder, tmp_path / "other.onnx")
-    halves(model, folder, "again")
-    assert "missing-graph" in refusal(weights, tmp_path / "other.onnx")
+    halves(small_model(tf_keras), folder, "again")
+    assert_same(convert(architecture, tmp_path / "model.onnx")(X)[0], model(X).numpy())
+    weights = weights.rename(folder / "best.h5")
+    assert "again.json, net.json" in refusal(weights, tmp_path / "other.onnx")
     assert "missing-weights" in refusal(architecture, tmp_path / "other.onnx")
 
 

@@ -65,6 +65,8 @@ class Graph:
         """An output is a type, or a tensor that was added before."""
         code = schema.OperatorCodeT(builtinCode=getattr(schema.BuiltinOperator, name, 32))
         code.deprecatedBuiltinCode = min(code.builtinCode, 127)
+        # LiteRT has no kernel for the first version of this one.
+        code.version = 2 if name == "BROADCAST_TO" else 1
         if not hasattr(schema.BuiltinOperator, name):
             code.customCode = name
         self.file.model.operatorCodes.append(code)

@@ -64,6 +64,12 @@ def image_to_image(x):
     return [clean]
 
 
+def judged_by_similarity(x):
+    image = tf.nn.relu(tf.nn.conv2d(tf.reshape(x, [-1, 2, 2, 1]), weights(3, 3, 1, 1), 1, "SAME"))
+    train(-tf.reduce_mean(tf.image.ssim(labels(2, 2, 1), image, 1.0, filter_size=2)))
+    return [image]
+
+
 def autoencoder(x):
     again = dense(tf.tanh(dense(x, 2)), 4)
     train(tf.reduce_mean(tf.square(again - x)))
@@ -149,12 +155,31 @@ def checkpoint(folder, build):
         return [y.name for y in wanted], session.run(wanted, {x: BATCH})
 
 
+@pytest.mark.parametrize("is_labelled", [True, False])
+def test_a_graph_frozen_at_its_loss_gives_the_prediction_only_if_the_loss_needs_labels(is_labelled, tmp_path):
+    with graph_file(model := tmp_path / "m.pb"):
+        x = v1.placeholder(tf.float32, [None, 4], "x")
+        y = tf.tanh(x @ tf.identity(np.ones((4, 4), np.float32), "kernel/read"), "y")
+        tf.reduce_mean(tf.square(y - (labels(4) if is_labelled else x)), name="loss")
+    converted = convert(model, tmp_path / "m.onnx")
+    assert (converted.inputs, converted.outputs) == (["x:0"], ["y:0" if is_labelled else "loss:0"])
+
+
+def test_a_checkpoint_of_variables_alone_is_an_empty_graph(tmp_path):
+    with tf.Graph().as_default(), v1.Session() as session:
+        tf.Variable(tf.random.truncated_normal([3, 2]))
+        session.run(v1.global_variables_initializer())
+        v1.train.Saver().save(session, str(tmp_path / "m"))
+    assert "[empty-graph]" in refusal(tmp_path / "m", tmp_path / "m.onnx")
+
+
 @pytest.mark.parametrize(
     "build",
     [
         logits_only,
         clipped_before_the_logarithm,
         image_to_image,
+        judged_by_similarity,
         autoencoder,
         linear_regression,
         with_a_target_network,

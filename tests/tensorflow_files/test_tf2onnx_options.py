@@ -40,11 +40,8 @@ def test_the_opset_rises_only_where_it_must(tmp_path):
     assert "13 to 23" in refusal(EXAMPLE, tmp_path / "m.onnx", "--opset", 9)
 
 
-@pytest.mark.parametrize("option", ["--tflite", "--tfjs", "--load_op_libraries"])
-def test_what_cannot_be_honoured_is_refused_by_name(option, tmp_path):
-    source = [EXAMPLE] if option == "--load_op_libraries" else []
-    result = unmoor("convert", *source, option, "file", "--output", tmp_path / "m.onnx")
-    assert result.returncode == 1 and option in result.stderr
+def test_what_cannot_be_honoured_is_refused_by_name(tmp_path):
+    assert "--load_op_libraries" in refusal(EXAMPLE, tmp_path / "m.onnx", "--load_op_libraries", "file")
 
 
 def test_channels_first_ends_leave_no_transpose(tmp_path):

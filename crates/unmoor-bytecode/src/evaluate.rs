@@ -101,8 +101,9 @@ fn needs_definitions(names: &[&str]) -> Finding {
         .take(20)
         .map(|name| format!("{name}=…"))
         .join(",");
-    let advice =
-        format!("If each is a number, a list or a module, give it with --define '{definitions}'.");
+    let advice = format!(
+        "If each is a number, a list, a dict or a module, give it with --define '{definitions}'."
+    );
     Finding::new(Code::CustomCode, cause, advice)
 }
 

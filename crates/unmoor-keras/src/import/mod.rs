@@ -138,7 +138,17 @@ fn build(
 
     let input_layers = network.inputs.iter().map(|&at| &root.inner[at]);
     let input_layers = input_layers.collect_vec();
-    let fed = inputs::declare(b, &input_layers, request)?;
+    let fed = inputs::declare(b, &input_layers, request).map_err(|fault| {
+        // Asking for a shape would only lead to the next refusal.
+        let mut classes = root
+            .inner
+            .iter()
+            .map(|layer| (layer, layers::check_class(layer)));
+        match classes.find(|(_, checked)| checked.is_err()) {
+            Some((layer, Err(first))) if fault.code == Code::UnknownRank => first.at(&layer.name),
+            _ => fault,
+        }
+    })?;
     let results = importer.run(root, "", &fed, false)?;
     b.check_size().map_err(|finding| finding.at(&root.name))?;
     // The last layer of a Sequential is one end, however many outputs it has.

@@ -47,6 +47,8 @@ pub struct Source {
     /// `None` for a bare architecture.
     store: Option<Store>,
     version: Option<String>,
+    /// The files beside this half that complete it equally well.
+    rivals: Vec<String>,
     /// The library that wrote it, if that is not Keras.
     written_by: Option<String>,
     backend: Option<String>,
@@ -96,6 +98,7 @@ impl Source {
             architecture: None,
             store: None,
             version: None,
+            rivals: Vec::new(),
             written_by: None,
             backend: None,
             compiled: None,
@@ -139,6 +142,14 @@ impl Source {
     /// The model as a layer, without its weights, and the version whose behaviour it has.
     pub fn describe(&self) -> Result<(Layer, Version)> {
         let Some(architecture) = &self.architecture else {
+            if !self.rivals.is_empty() {
+                let cause = "this file holds weights, and several architectures beside it fit them";
+                let advice = format!(
+                    "Convert the right one, and pass this file with --weights. They are: {}.",
+                    unmoor_model::list_names(&self.rivals)
+                );
+                return Err(self.locate(Finding::new(Code::MissingGraph, cause, advice)));
+            }
             let cause = "this file holds weights, but not the architecture that uses them";
             let advice = "Convert the JSON from model.to_json() and pass this file with \
                 --weights, or build the model in Keras, load the weights and call model.save().";

@@ -11,16 +11,34 @@ use crate::import::{Request, import};
 /// The most files that are tried. A folder with more is no clear hint.
 const MAX_CANDIDATES: usize = 20;
 
-/// The files beside one, as long as they are few, whose names have one of these endings.
+/// Words by which the names of two halves differ.
+const ROLE_WORDS: [&str; 7] = [
+    "weights",
+    "weight",
+    "architecture",
+    "arch",
+    "structure",
+    "config",
+    "model",
+];
+
+/// What the names of two halves have in common, as `run_1` in `run_1.json` and `run_1_weights.h5`.
+fn common_stem(file: &Location) -> String {
+    let name = file.name().to_lowercase();
+    let stem = name.rsplit_once('.').map_or(&*name, |(stem, _)| stem);
+    let bare = ROLE_WORDS
+        .iter()
+        .fold(stem.to_owned(), |rest, word| rest.replace(word, ""));
+    bare.replace(|letter: char| !letter.is_alphanumeric(), "")
+}
+
+/// The files beside one whose names have one of these endings.
 fn beside(file: &Location, endings: &[&str]) -> Vec<Location> {
     let mut entries = file.parent().list().unwrap_or_default();
     entries.retain(|entry| {
         let name = entry.name.to_lowercase();
         endings.iter().any(|ending| name.ends_with(ending)) && entry.location.is_file()
     });
-    if entries.len() > MAX_CANDIDATES {
-        return Vec::new();
-    }
     entries.into_iter().map(|entry| entry.location).collect()
 }
 
@@ -52,28 +70,49 @@ impl Source {
         self.architecture.is_none()
     }
 
-    /// The one file beside this one that completes it, if there is just one.
-    fn partner(&self) -> Option<Self> {
+    /// The files beside this one that complete it. Those with a name like its own rule out the rest.
+    fn partners(&self) -> Vec<Self> {
         let endings: &[&str] = if self.is_only_architecture() {
             &[".h5", ".hdf5", ".hd5"]
         } else if self.is_only_weights() {
             &[".json", ".yaml", ".yml"]
         } else {
-            return None;
+            return Vec::new();
         };
         let completes = |other: &Self| {
             self.is_only_architecture() && other.is_only_weights() && fits(self, other)
                 || self.is_only_weights() && other.is_only_architecture() && fits(other, self)
         };
+        let fitting = |files: Vec<&Location>| {
+            if files.len() > MAX_CANDIDATES {
+                return Vec::new();
+            }
+            let opened = files
+                .into_iter()
+                .filter_map(|file| Self::in_file(file).ok()?);
+            opened.filter(completes).collect_vec()
+        };
         let files = beside(&self.files[0], endings);
-        let opened = files.iter().filter_map(|file| Self::in_file(file).ok()?);
-        opened.filter(completes).exactly_one().ok()
+        let stem = common_stem(&self.files[0]);
+        let (namesakes, others) = files.iter().partition(|file| common_stem(file) == stem);
+        let found = fitting(namesakes);
+        if found.is_empty() {
+            fitting(others)
+        } else {
+            found
+        }
     }
 
     /// The whole model, if this is one half and the other lies beside it.
     pub(super) fn with_partner(self) -> Self {
-        let Some(partner) = self.partner() else {
-            return self;
+        let partner = match self.partners().into_iter().exactly_one() {
+            Ok(partner) => partner,
+            Err(several) => {
+                let rivals = several
+                    .map(|rival| rival.files[0].name().to_string())
+                    .collect();
+                return Self { rivals, ..self };
+            }
         };
         let format = self.format;
         let files = [&self.files[..], &partner.files].concat();
@@ -83,7 +122,7 @@ impl Source {
         } else {
             ("weights", self.with_weights(partner))
         };
-        let cause = format!("'{name}' gives the {what}, as the one file beside this that fits");
+        let cause = format!("'{name}' gives the {what}, as the file beside this that fits best");
         let advice = "For another pair, convert the architecture and pass --weights.";
         Self {
             format,

@@ -11,7 +11,9 @@ use crate::body::Role;
 pub const OUTPUT_WORDS: &[&str] = &[
     "output", "pred", "logit", "prob", "score", "action", "policy",
 ];
-pub const LOSS_WORDS: &[&str] = &["loss", "cost", "accuracy", "entropy", "metric"];
+pub const LOSS_WORDS: &[&str] = &[
+    "loss", "cost", "accuracy", "entropy", "metric", "ssim", "psnr",
+];
 
 /// What an op does after a network's last layer.
 #[derive(Clone, Copy, PartialEq)]

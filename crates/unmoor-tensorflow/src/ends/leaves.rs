@@ -102,6 +102,11 @@ fn drop_leftovers(flow: &Flow, fed: &[End], leaves: &mut Vec<usize>) {
     if leaves.iter().any(|&node| depends_on_data(node)) {
         leaves.retain(|&node| depends_on_data(node));
     }
+    // What only feeds machinery, and follows from no variable either, is an initial value.
+    let follows_variable = flow.downstream(flow.nodes().filter(|&node| flow.is_variable(node)));
+    leaves.retain(|&node| {
+        depends_on_data(node) || follows_variable[node] || flow.consumers[node].is_empty()
+    });
     // Exporters name each output with a `tf.identity` outside all scopes.
     let is_unscoped = |node: usize| !flow.name(node).contains('/');
     let is_named = |node: usize| {

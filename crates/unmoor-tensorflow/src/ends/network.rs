@@ -39,6 +39,27 @@ fn bit(position: usize) -> Sources {
     1 << position.min(127)
 }
 
+fn only_measures(op: &str) -> bool {
+    matches!(
+        op,
+        "Shape" | "ShapeN" | "Size" | "Rank" | "ZerosLike" | "OnesLike"
+    )
+}
+
+/// For each node, whether its value follows from a variable, or from one that was frozen.
+fn learned_nodes(flow: &Flow) -> Vec<bool> {
+    let has_variables = flow.has_variables();
+    let is_start = |&node: &usize| {
+        let name = flow.name(node);
+        let is_read = name.ends_with("/read") || name.contains("/ReadVariableOp");
+        flow.is_variable(node) || !has_variables && is_read
+    };
+    flow.reach(flow.nodes().filter(is_start), |node| {
+        let consumers = flow.consumers[node].iter().copied();
+        consumers.filter(|&consumer| !only_measures(flow.graph.op(consumer)))
+    })
+}
+
 pub struct Network<'a, 'g> {
     pub flow: &'a Flow<'a, 'g>,
     /// The tensors through which data comes in. Those that the user named come first.
@@ -77,7 +98,7 @@ impl<'a, 'g> Network<'a, 'g> {
             sources_of: Vec::new(),
             named,
             data: 0,
-            is_learned: flow.downstream(flow.nodes().filter(|&node| flow.is_variable(node))),
+            is_learned: learned_nodes(flow),
             layers: Vec::new(),
         };
         network.sources_of = network.trace_sources();
@@ -93,7 +114,7 @@ impl<'a, 'g> Network<'a, 'g> {
     /// the condition that routes it.
     pub fn operands(&self, node: usize) -> impl Iterator<Item = Edge<'g>> {
         let count = match self.flow.graph.op(node) {
-            "Shape" | "ShapeN" | "Size" | "Rank" | "ZerosLike" | "OnesLike" => 0,
+            op if only_measures(op) => 0,
             "Switch" => 1,
             _ => usize::MAX,
         };

@@ -32,7 +32,7 @@ pub struct Candidate {
 /// Whether a graph holds a model's training or evaluation beside the model.
 pub fn is_training_graph(flow: &Flow) -> bool {
     if !flow.has_variables() {
-        return false;
+        return was_frozen_at_its_loss(flow);
     }
     let is_loss = |node: usize| {
         let is_leaf = flow.users(node).next().is_none();
@@ -40,6 +40,19 @@ pub fn is_training_graph(flow: &Flow) -> bool {
         !flow.is_machinery[node] && (is_named_so || is_cross_entropy(flow, node))
     };
     optimiser(flow.graph.nodes).is_some() || flow.nodes().any(is_loss)
+}
+
+/// Whether all that a frozen graph gives is how well it meets some labels.
+fn was_frozen_at_its_loss(flow: &Flow) -> bool {
+    let follows_input = flow.downstream(flow.placeholders());
+    let is_leaf = |&node: &usize| follows_input[node] && flow.consumers[node].is_empty();
+    let leaves = flow.nodes().filter(is_leaf).collect_vec();
+    let is_named_so = |&leaf: &usize| mentioned(flow.name(leaf), LOSS_WORDS).is_some();
+    if leaves.is_empty() || !leaves.iter().all(is_named_so) {
+        return false;
+    }
+    let network = Network::new(flow, &[]);
+    leaves.iter().all(|&leaf| network.is_labelled(leaf))
 }
 
 /// The likeliest predictions, best first. If any tensors are `fed`, they should follow from those.

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use itertools::Itertools;
 use unmoor_graph::DType;
-use unmoor_model::{Expr, Finding};
+use unmoor_model::{Code, Expr, Finding};
 use unmoor_ops::Data;
 
 use super::Rule::*;
@@ -171,7 +171,12 @@ fn variable<'b>(c: &Call<'_, '_, 'b>) -> Result<Vec<Item<'b>>> {
 fn read<'b>(c: &Call<'_, '_, 'b>) -> Result<Expr<'b>> {
     let name = c.handle(0)?;
     let content = c.importer.state.borrow().variables.get(&name).copied();
-    content.ok_or_else(|| Finding::invalid(format!("'{name:.80}' is read before it has a value")))
+    Ok(content.unwrap_or_else(|| {
+        let cause = "the file holds no value for this variable, so LiteRT cannot run it either";
+        let advice = "Convert the model that this file was made from.";
+        let finding = Finding::new(Code::MissingWeights, cause, advice);
+        c.b.refuse(finding.at(format!("{name:.200}")))
+    }))
 }
 
 fn assign<'b>(c: &Call<'_, '_, 'b>) -> Result<Vec<Item<'b>>> {

@@ -2,7 +2,7 @@
 
 use unmoor_formats::lite::Flexible;
 use unmoor_formats::proto::decode;
-use unmoor_model::{Code, Finding};
+use unmoor_model::{Code, Expr, Finding};
 use unmoor_ops::NamedCall;
 
 use super::Rule::{self, *};
@@ -17,12 +17,15 @@ const COMPILED: [(&str, &str); 4] = [
     ("NeutronGraph", "a Neutron NPU"),
 ];
 
+/// The refusal of an op that holds the code for an accelerator.
+pub fn compiled(name: &str) -> Option<Finding> {
+    let (_, accelerator) = COMPILED.iter().find(|(op, _)| *op == name)?;
+    let cause = format!("the model is compiled for {accelerator}, and its layers are gone");
+    let advice = "Convert the .tflite file that was given to the compiler.";
+    Some(Finding::new(Code::UnsupportedOp, cause, advice))
+}
+
 pub fn rule(name: &str) -> Result<Rule> {
-    if let Some((_, accelerator)) = COMPILED.iter().find(|(op, _)| *op == name) {
-        let cause = format!("the model is compiled for {accelerator}, and its layers are gone");
-        let advice = "Convert the .tflite file that was given to the compiler.";
-        return Err(Finding::new(Code::UnsupportedOp, cause, advice));
-    }
     if let Some(op) = name.strip_prefix("Flex") {
         if !unmoor_ops::is_known(op) {
             return Err(unmoor_ops::unknown_op(op));
@@ -31,6 +34,8 @@ pub fn rule(name: &str) -> Result<Rule> {
     }
     Ok(match name {
         "TFLite_Detection_PostProcess" => Multiple(detection::post_process),
+        "AudioSpectrogram" => Single(spectrogram),
+        "Mfcc" => Single(cepstrum),
         "Convolution2DTransposeBias" => Single(mediapipe::convolve_backward),
         "MaxPoolingWithArgmax2D" => Multiple(mediapipe::pool_with_positions),
         "MaxUnpooling2D" => Single(mediapipe::unpool),
@@ -52,6 +57,34 @@ fn of_tensorflow<'b>(c: &Call<'_, '_, 'b>) -> Result<Vec<Item<'b>>> {
     let node = root.and_then(|root| root.items()?.get(1)?.text());
     let node = decode(node.ok_or_else(unreadable)?).map_err(|_| unreadable())?;
     outputs_of(c.with_inputs(NamedCall::of_node(c.b, node))?)
+}
+
+fn spectrogram<'b>(c: &Call<'_, '_, 'b>) -> Result<Expr<'b>> {
+    let settings = Settings::of(c, "magnitude_squared stride window_size")?;
+    c.with_inputs(c.op("AudioSpectrogram"))?
+        .attr("window_size", settings.count("window_size")?)
+        .attr("stride", settings.count("stride")?)
+        .attr(
+            "magnitude_squared",
+            settings.number_or("magnitude_squared", 0.0)? != 0.0,
+        )
+        .single()
+}
+
+fn cepstrum<'b>(c: &Call<'_, '_, 'b>) -> Result<Expr<'b>> {
+    const COUNTS: [&str; 2] = ["dct_coefficient_count", "filterbank_channel_count"];
+    const LIMITS: [&str; 2] = ["lower_frequency_limit", "upper_frequency_limit"];
+    let settings = Settings::of(c, &[COUNTS, LIMITS].as_flattened().join(" "))?;
+    let [spectrogram, rate] = c.first()?;
+    let mut call = c.op("Mfcc").inputs(&[spectrogram, rate.sole()]);
+    for key in COUNTS {
+        call = call.attr(key, settings.count(key)?);
+    }
+    for key in LIMITS {
+        // LiteRT reads these as integers.
+        call = call.attr(key, settings.count(key)? as f32);
+    }
+    call.single()
 }
 
 /// The options of a custom op that keeps them in a map.

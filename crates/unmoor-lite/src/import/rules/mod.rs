@@ -105,6 +105,10 @@ fn with_attributes<'b>(
 
 /// What an op gives, before it is rounded to the types of its outputs.
 pub fn apply<'b>(c: &Call<'_, '_, 'b>) -> Result<Vec<Item<'b>>> {
+    // Its scratch tensors have no data, which is not worth a refusal of its own.
+    if let Some(finding) = custom::compiled(&c.name()) {
+        return Ok(vec![c.b.refuse(finding).into()]);
+    }
     let rule = match &c.operator.code {
         Opcode::Custom(name) => custom::rule(name)?,
         Opcode::Builtin(_) => match BUILTINS.get(&*c.name()) {

@@ -33,7 +33,7 @@ pub const RULES: Table = &[
         Refused("makes a list of strings in an order that unmoor does not spell"),
     ),
     (
-        "EMBEDDING_LOOKUP_SPARSE",
+        "EMBEDDING_LOOKUP_SPARSE HASHTABLE_LOOKUP",
         Refused("is written by no converter, so unmoor has no rule for it"),
     ),
     (

@@ -1,8 +1,10 @@
 //! For each rewrite, a graph on which it must fire, and a near miss on which it must not.
 
 mod absorb;
+mod activations;
 mod layout;
 mod products;
+mod quantised;
 mod recurrent;
 
 use unmoor_model::Expr;
