@@ -3,7 +3,10 @@
 import os
 import random
 import signal
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from threading import Barrier
+from unittest import mock
 
 import numpy as np
 
@@ -223,3 +226,25 @@ KINDS = {
     "sequence": _plain(lambda keras: {"x": sequence(keras), "class_weight": {0: 1.0, 1: 3.0}}),
     "generator": _plain(lambda _: {"x": batches(), "steps_per_epoch": 3}),
 }
+
+
+def assert_one_call_wins(keras, remote_dir):
+    """Both calls have found the place free before either writes."""
+    from unmoor.remote._inputs import Inputs
+
+    both, stage = Barrier(2), Inputs.stage
+
+    def stage_and_meet(inputs):
+        stage(inputs)
+        both.wait(120)
+
+    with mock.patch.object(Inputs, "stage", stage_and_meet), ThreadPoolExecutor() as pool:
+        calls = {
+            epochs: pool.submit(
+                unmoor.remote.pack, network(keras), remote_dir, **pair(epochs=epochs, verbose=0)
+            )
+            for epochs in (1, 2)
+        }
+    [winner] = [epochs for epochs, call in calls.items() if not call.exception()]
+    assert calls[3 - winner].exception().code == "bundle-exists"
+    assert len(run_here(remote_dir)[1].epoch) == winner

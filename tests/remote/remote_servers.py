@@ -1,14 +1,19 @@
-"""S3 servers and a Ray cluster, all on loopback and with dummy keys."""
+"""Storage servers, a slow link and a Ray cluster, all on loopback and with dummy keys."""
 
+import base64
+import hmac
 import json
 import os
 import socket
 import subprocess
 import sys
 import sysconfig
+import threading
 import time
+import urllib.request
 import venv
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from email.utils import formatdate
 
 import boto3
 import botocore.config
@@ -99,15 +104,78 @@ def _s3(command, port, folder):
             server.wait()
 
 
+@contextmanager
+def azurite(folder):
+    """Meanwhile `az://jobs` is on this server."""
+    [port], tools = free_ports(1), python_of("azurite").parent
+    key, endpoint = base64.b64encode(SECRET.encode()).decode(), f"http://127.0.0.1:{port}/dummy"
+    command = [tools / "node", tools / "azurite-blob", "--blobHost", "127.0.0.1", "--blobPort", str(port)]
+    command += ["--disableTelemetry", "--inMemoryPersistence", "--silent"]
+
+    def makes_container():
+        assert server.poll() is None, "the server has ended"
+        headers = {"x-ms-date": formatdate(usegmt=True), "x-ms-version": "2023-11-03"}
+        lines = ["PUT", *[""] * 11, *map(":".join, headers.items()), "/dummy/dummy/jobs", "restype:container"]
+        signature = base64.b64encode(hmac.digest(SECRET.encode(), "\n".join(lines).encode(), "sha256"))
+        headers["Authorization"] = f"SharedKey dummy:{signature.decode()}"
+        request = urllib.request.Request(f"{endpoint}/jobs?restype=container", None, headers, method="PUT")
+        try:
+            with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request):
+                return True
+        except urllib.error.HTTPError:
+            raise
+        except OSError:
+            return False
+
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in {"ACCOUNT_NAME": "dummy", "ACCOUNT_KEY": key, "ENDPOINT": endpoint}.items():
+            patch.setenv(f"AZURE_STORAGE_{name}", value)
+        server = subprocess.Popen(command, cwd=folder, env=os.environ | {"AZURITE_ACCOUNTS": f"dummy:{key}"})
+        try:
+            wait_for(makes_container)
+            yield
+        finally:
+            server.kill()
+            server.wait()
+
+
+@contextmanager
+def slow_link(port, bits_per_second):
+    """Yields a port that leads to `port`. In each direction, all its connections share the rate."""
+    up, down = threading.Lock(), threading.Lock()
+
+    def carry(source, target, line):
+        with suppress(OSError):
+            while data := source.recv(bits_per_second // 200):
+                with line:
+                    time.sleep(len(data) * 8 / bits_per_second)
+                target.sendall(data)
+            target.shutdown(socket.SHUT_WR)
+
+    def serve():
+        with suppress(OSError), ExitStack() as sockets:
+            while True:
+                near = sockets.enter_context(listener.accept()[0])
+                far = sockets.enter_context(socket.create_connection(("127.0.0.1", port)))
+                for way in ((near, far, up), (far, near, down)):
+                    threading.Thread(target=carry, args=way, daemon=True).start()
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=serve, daemon=True).start()
+        try:
+            yield listener.getsockname()[1]
+        finally:
+            listener.shutdown(socket.SHUT_RDWR)
+
+
 _CLUSTER = """
-import sys
+import json, sys
 from ray.cluster_utils import Cluster
 
 cluster = Cluster()
 try:
-    for _ in range(2):
-        options = {"include_dashboard": False, "object_store_memory": 100 << 20}
-        cluster.add_node(num_cpus=1, resources={"slot": 1}, **options)
+    for node in json.loads(sys.argv[1]):
+        cluster.add_node(num_cpus=1, include_dashboard=False, object_store_memory=100 << 20, **node)
     print("address", cluster.address, flush=True)
     sys.stdin.read()
 finally:
@@ -125,13 +193,31 @@ def _thin_python(folder):
     return folder / "bin/python"
 
 
-@contextmanager
 def two_nodes(folder):
+    return _cluster(folder, [{"resources": {"slot": 1}}] * 2)
+
+
+@contextmanager
+def client_server(folder):
+    """Yields the `ray://` address of one node."""
+    [port] = free_ports(1)
+
+    def listens():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    with _cluster(folder, [{"ray_client_server_port": port}]):
+        wait_for(listens)
+        yield f"ray://127.0.0.1:{port}"
+
+
+@contextmanager
+def _cluster(folder, nodes):
     """Yields the address of a cluster that has unmoor, and none of the tests' modules."""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with pytest.MonkeyPatch.context() as patch:
         for name, value in LOOPBACK_RAY.items():
             patch.setenv(name, value)
-        command = [_thin_python(folder / "env"), "-c", _CLUSTER]
+        command = [_thin_python(folder / "env"), "-c", _CLUSTER, json.dumps(nodes)]
         with subprocess.Popen(command, cwd=folder, env=with_package(), **pipes) as host:
             yield next(line.split()[1] for line in host.stdout if line.startswith("address "))

@@ -20,9 +20,11 @@ from support import ROOT, with_package
 
 import unmoor
 from unmoor.remote import _arrays, _rehearsal, _spool, attach, fit, pack
-from unmoor.remote._bundle import Bundle, Writer
+from unmoor.remote._bundle import Bundle
+from unmoor.remote._claim import Claim
 from unmoor.remote._run import run
 from unmoor.remote._storage import open_store
+from unmoor.remote._writer import Writer
 
 
 @pytest.fixture
@@ -211,10 +213,12 @@ def test_arrays_keep_their_type_and_values(tmp_path):
         "bfloat16": grid[:9].astype(tf.bfloat16.as_numpy_dtype),
         "empty": grid[:0],
     }
-    writer = Writer(open_store(tmp_path / "job"))
-    entry = _arrays.Arrays("x", values).write(writer)
-    writer.commit({"keras": "keras", "libraries": {}, "environment": {}})
-    loaded = _arrays.load(Bundle(writer.store), entry["file"])
+    store = open_store(tmp_path / "job")
+    with Claim(store, take_over=False) as claim:
+        writer = Writer(store, claim)
+        entry = _arrays.Arrays("x", values).write(writer)
+        writer.commit({"keras": "keras", "libraries": {}, "environment": {}})
+    loaded = _arrays.load(Bundle(store), entry["file"])
     for name, value in values.items():
         np.testing.assert_array_equal(loaded[name], value, name, strict=True)
     np.testing.assert_array_equal(np.load(tmp_path / "job/call/x-1.npy"), grid.T)

@@ -14,7 +14,7 @@ import remote_servers as servers
 import tf_keras
 from doc_blocks import runs_blocks
 from remote_cases import KINDS, network, pair
-from support import with_package
+from support import ROOT, python_of, with_package
 
 import unmoor
 from unmoor.remote import TrainingError, attach, fit
@@ -203,3 +203,37 @@ def test_a_cluster_that_cannot_run_the_job_says_why(address, tmp_path):
         fit(model, "s3://jobs/denied", address, env={"AWS_SECRET_ACCESS_KEY": "another"}, **pair())
     with pytest.raises(unmoor.Error, match="no-bundle"):
         attach("s3://jobs/denied")
+
+
+@pytest.mark.servers
+def test_a_job_goes_through_ray_s_client(tmp_path, capsys):
+    make = partial(KINDS["arrays"], dropout=0.3)
+    model, arguments = cases.seeded(keras, make)
+    with servers.client_server(tmp_path) as address:
+        got = fit(model, tmp_path / "job", address, **arguments | {"verbose": 2}).result(timeout=600)
+    assert "Handing the job to Ray" in capsys.readouterr().err
+    cases.assert_same_run(got, cases.fit_locally(keras, make))
+
+
+ON_OLDEST_RAY = """
+import functools, sys, keras, ray, remote_cases as cases, unmoor.remote
+
+make = functools.partial(cases.KINDS["arrays"], dropout=0.0)
+model, arguments = cases.seeded(keras, make)
+job = unmoor.remote.fit(model, "job", workers=int(sys.argv[1]), **arguments)
+try:
+    cases.assert_same_run(job.result(timeout=600), cases.fit_locally(keras, make), tolerance=1e-5)
+finally:
+    job.cancel()
+print(ray.__version__)
+"""
+
+
+@pytest.mark.environment("oldest-ray")
+@pytest.mark.parametrize("workers", [pytest.param(1, marks=pytest.mark.exhaustive), 2])
+def test_the_oldest_ray_that_the_extra_allows(workers, tmp_path):
+    command = [python_of("oldest-ray"), "-c", ON_OLDEST_RAY, str(workers)]
+    done = subprocess.run(command, cwd=tmp_path, env=servers.with_cases(), capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    version = done.stdout.split()[-1].removesuffix(".0")
+    assert f'"ray[client,train]>={version}"' in (ROOT / "pyproject.toml").read_text()

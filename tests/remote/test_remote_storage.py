@@ -2,9 +2,11 @@
 
 import os
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from unittest import mock
+from urllib.parse import urlsplit
 
 import keras
 import pytest
@@ -65,7 +67,6 @@ def test_a_large_file_goes_in_parts(s3):
     store.put("file", iter(parts))
     store._store = client = mock.Mock(wraps=store._store)
     assert store.get("file") == b"".join(parts)
-    # A request has 30 seconds, so none may be for more than a slow line carries in those.
     ranges = [(call.kwargs["start"], call.kwargs["end"]) for call in client.get_range.call_args_list]
     assert ranges == [(0, 16 << 20), (16 << 20, 21 << 20)]
 
@@ -82,6 +83,54 @@ def test_an_aws_profile_is_read(s3, tmp_path, monkeypatch):
     # Checked before any request, which would otherwise look for credentials elsewhere.
     assert store._store.credential_provider()["access_key_id"] == "dummy"
     assert store.get("ready") == b"yes"
+
+
+def test_names_that_differ_after_a_hash_are_two_places(s3):
+    for number in "12":
+        open_store(f"s3://jobs/run#{number}").put("file", number.encode())
+    assert objects(s3, "run") == {"#1/file": b"1", "#2/file": b"2"}
+    assert open_store("s3://jobs/run#1").names("file") == ["file"]
+
+
+def test_of_two_calls_at_once_one_gets_the_bucket(s3):
+    cases.assert_one_call_wins(keras, "s3://jobs/contested")
+
+
+def crosses_a_slow_link(size, bits_per_second, folder, monkeypatch):
+    content = os.urandom(size)
+    with servers.moto(folder) as s3, monkeypatch.context() as patch:
+        s3.put_object(Bucket="jobs", Key="slow/down", Body=content)
+        with servers.slow_link(urlsplit(s3.meta.endpoint_url).port, bits_per_second) as port:
+            patch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{port}")
+            store = open_store("s3://jobs/slow")
+            with ThreadPoolExecutor() as pool:
+                download = pool.submit(store.get, "down")
+                store.put("up", iter([content]))
+                assert download.result() == content
+        assert objects(s3, "slow/")["up"] == content
+
+
+@pytest.mark.slow
+def test_a_request_may_take_over_30_seconds(tmp_path, monkeypatch):
+    crosses_a_slow_link(2 << 20, 500_000, tmp_path, monkeypatch)
+
+
+@pytest.mark.exhaustive
+def test_64_mib_cross_a_link_of_10_mbit(tmp_path, monkeypatch):
+    crosses_a_slow_link(64 << 20, 10_000_000, tmp_path, monkeypatch)
+
+
+@pytest.mark.environment("azurite")
+def test_a_run_resumes_from_azure(tmp_path):
+    make, parts = partial(cases.KINDS["arrays"], dropout=0.3), [os.urandom(9 << 20) for _ in range(2)]
+    with servers.azurite(tmp_path):
+        model, arguments = cases.seeded(keras, make)
+        pack(model, "az://jobs/run#1 é", callbacks=[cases.mortal(keras)], **arguments)
+        cases.assert_same_run(cases.run_here("az://jobs/run#1 é", [2]), cases.fit_locally(keras, make))
+        cases.assert_one_call_wins(keras, "az://jobs/run#2 é")
+        store = open_store("az://jobs/large")
+        store.put("file", iter(parts))
+        assert store.get("file") == b"".join(parts)
 
 
 def test_what_is_not_there(s3):

@@ -12,8 +12,9 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from .._pickling import DataPickler, without_installing
-from ._bundle import Bundle, Writer
+from ._bundle import Bundle
 from ._storage import CHUNK_SIZE, Chunk
+from ._writer import Writer
 
 _SMALL = 1 << 12
 # These pickle themselves, and Keras treats them otherwise than the array that they convert to.

@@ -102,37 +102,14 @@ def read_json(store: Store, name: str) -> dict[str, Any] | None:
     return fields
 
 
-def holds_bundle(store: Store) -> bool:
-    """Whether a bundle is there, be it half written or damaged."""
-    return store.get(PACKING) is not None or FORMAT.encode() in (store.get(MANIFEST) or b"")
+def has_manifest(store: Store) -> bool:
+    """Whether a bundle was written whole, even if it is damaged now."""
+    return FORMAT.encode() in (store.get(MANIFEST) or b"")
 
 
-class Writer:
-    """Writes the files of the call, and the manifest last."""
-
-    def __init__(self, store: Store) -> None:
-        self.store = store
-        self._files: dict[str, Seal] = {}
-
-    def begin(self) -> None:
-        self.store.put(PACKING, b"")
-        self._clear()
-
-    def put(self, name: str, content: bytes | Iterable[Chunk]) -> None:
-        self._files[name] = put_sealed(self.store, name, content)
-
-    def commit(self, fields: dict[str, Any]) -> None:
-        manifest = {"format": FORMAT, "version": VERSION, **fields, "files": self._files}
-        self.store.put(MANIFEST, json.dumps(manifest, indent=1).encode())
-        self.store.delete(PACKING)
-
-    def abandon(self) -> None:
-        self._clear()
-        self.store.delete(PACKING)
-
-    def _clear(self) -> None:
-        for top in TOPS:
-            self.store.clear(top)
+def still_holds(store: Store, files: dict[str, Seal]) -> bool:
+    """Whether the bundle with these files is there. Each call has a random seed, so no two are alike."""
+    return (read_json(store, MANIFEST) or {}).get("files") == files
 
 
 class Bundle:

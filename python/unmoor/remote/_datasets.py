@@ -9,7 +9,8 @@ from typing import Any, cast
 
 from .. import _pickling
 from .._protocols import Dataset
-from ._bundle import Bundle, Writer
+from ._bundle import Bundle
+from ._writer import Writer
 
 _OUTSIDE = re.compile("PyFunc|GeneratorDataset|File|Record|TextLine|CSV|Sql|LMDB|Snapshot|Load|Save|Service")
 # Ops with state, where the graph holds all of that state.

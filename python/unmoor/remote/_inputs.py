@@ -14,12 +14,12 @@ from .._fitting.lengths import UNKNOWN, is_dataset, is_endless, stated_length
 from .._protocols import KerasModel
 from ._arguments import DATA, STEPS, endless, leaves
 from ._arrays import Arrays, is_array
-from ._bundle import Writer
 from ._datasets import Graph
 from ._flavour import Flavour
 from ._rehearsal import own_copy, rehearse
 from ._spool import Recorder
 from ._storage import Folder, chunks_of
+from ._writer import Writer
 
 
 class Inputs(ExitStack):

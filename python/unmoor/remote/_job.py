@@ -6,12 +6,13 @@ import json
 import pickle
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from .. import _pickling
 from .._findings import Error, Finding, error, warn_of
 from . import _code
-from ._bundle import HISTORY, MODEL, Bundle, read_sealed
+from ._bundle import HISTORY, MODEL, Bundle, Seal, read_sealed, still_holds
 from ._failures import failure_of
 from ._flavour import Flavour
 from ._journal import HOW_TO_RESUME, Journal, Status, cancelled
@@ -23,19 +24,27 @@ def attach(remote_dir: Location) -> Job:
     return Job(remote_dir)
 
 
+def job_of(remote_dir: Location, files: dict[str, Seal]) -> Job:
+    """The job of the bundle with these files, even if another has taken its place."""
+    job = Job(remote_dir)
+    job._files = files
+    return job
+
+
 class Job:
-    """A fit call that runs elsewhere. `fit` and `attach` return one."""
+    """A fit call that runs elsewhere. `fit` and `attach` return one. It never stands for a later call."""
 
     def __init__(self, remote_dir: Location) -> None:
         self._store = open_store(remote_dir)
         self._bundle = Bundle(self._store)
+        self._files = self._bundle.files
         self._journal = Journal(self._store)
 
     def __repr__(self) -> str:
         return f"unmoor.remote.attach({self.remote_dir!r})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return attach, (self.remote_dir,)
+        return attach, (self.remote_dir,), {"_files": self._files}
 
     @property
     def remote_dir(self) -> str:
@@ -43,19 +52,23 @@ class Job:
 
     def status(self) -> Status:
         """One of packed, pending, running, finished, failed, cancelled and lost."""
-        return self._journal.status()
+        status = self._journal.status()
+        return status if still_holds(self._store, self._files) else "cancelled"
 
     def cancel(self) -> None:
         """Stops the job, and waits until it has stopped. The epochs so far are kept."""
-        self._journal.cancel()
+        if still_holds(self._store, self._files):
+            self._journal.cancel()
 
     def progress(self, timeout: float | None = None) -> Iterator[tuple[int, dict[str, Any]]]:
         """Yields the index and logs of each epoch, from the first, as it is committed. Ends with the job."""
         deadline = None if timeout is None else time.monotonic() + timeout
         seen = 0
         while True:
-            status = self.status()
-            for epoch in self._journal.progress()["epochs"][seen:]:
+            with self._reading():
+                status = self._journal.status()
+                epochs = self._journal.progress()["epochs"]
+            for epoch in epochs[seen:]:
                 seen += 1
                 yield epoch["epoch"], json.loads(epoch["logs"])
             if status not in ("packed", "pending", "running"):
@@ -76,18 +89,35 @@ class Job:
                 values = [f"{name}: {value:.4g}" for name, value in logs.items() if isinstance(value, float)]
                 line = " - ".join([f"Epoch {epoch + 1}/{arguments.get('epochs', 1)}", *values])
                 print("".join(filter(str.isprintable, line)), flush=True)
-        progress = self._journal.progress()
-        warn_of(Finding(**fields) for fields in progress["warnings"])
-        if "result" not in progress:
-            raise self._failure()
-        content = {name: read_sealed(self._store, name, seal) for name, seal in progress["result"].items()}
-        _code.make_importable(self._bundle)
+        with self._reading():
+            progress = self._journal.progress()
+            warn_of(Finding(**fields) for fields in progress["warnings"])
+            if "result" not in progress:
+                raise self._failure()
+            seals = progress["result"]
+            content = {name: read_sealed(self._store, name, seal) for name, seal in seals.items()}
+            _code.make_importable(self._bundle)
         model = _pickling.loads(content[MODEL].tobytes())
         history = Flavour.of(model).keras.callbacks.History()
         history.set_model(model)
         vars(history).update(pickle.loads(content[HISTORY].data))
         model.history = history
         return model, history
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        """A manifest is the first file to be removed. So if it is there afterwards, this job was read."""
+        try:
+            yield
+        except Error:
+            self._check_not_replaced()
+            raise
+        self._check_not_replaced()
+
+    def _check_not_replaced(self) -> None:
+        if not still_holds(self._store, self._files):
+            cause = "this job's bundle has been replaced or removed, with its results"
+            raise error("job-replaced", self.remote_dir, cause, "attach(remote_dir) gives the job there now.")
 
     def _failure(self) -> Error:
         failure = self._journal.failure()

@@ -19,12 +19,12 @@ from urllib.parse import urlsplit
 from .._extras import require
 from .._findings import Error, error, error_from_json
 from ._arguments import check, check_count
-from ._bundle import Writer
 from ._flavour import Flavour, checked_model
-from ._job import Job
+from ._job import Job, job_of
 from ._order import Order
-from ._pack import pack
-from ._storage import Location, open_store
+from ._pack import withdraw, write_bundle
+from ._progress import telling
+from ._storage import Location, check_location, open_store
 from ._team import check_model
 
 _QUIET = {"RAY_USAGE_STATS_ENABLED": "0"}
@@ -64,6 +64,7 @@ def fit(
         overwrite: Whether to replace a bundle in `remote_dir`, and cancel its job.
     """
     model = checked_model(model)
+    check_location(remote_dir)
     flavour = Flavour.of(model)
     check(flavour, model, fit_kwargs)
     check_count("workers", workers, 1)
@@ -91,21 +92,25 @@ def fit(
     ray = require("ray", "ray", "unmoor.remote.fit")
     if address is not None:
         _check_listens(address)
+        if address.startswith("ray://"):
+            require("grpc", "ray", "an address with ray://")
 
-    pack(model, remote_dir, overwrite=overwrite, **fit_kwargs)
+    files = write_bundle(model, store, overwrite, fit_kwargs)
+    is_joined = address is None and ray.is_initialized()
+    step = "Handing the job to Ray" if address or is_joined else "Starting a local Ray"
     try:
-        if address is None and ray.is_initialized():
-            from ._cluster import submit
+        with telling(step, fit_kwargs):
+            if is_joined:
+                from ._cluster import submit
 
-            submit(order)
-        else:
-            _submit_apart(order)
+                submit(order)
+            else:
+                _submit_apart(order)
     except Error:
         # Nothing has run, and the corrected call should not find a bundle in its way.
-        with suppress(Error):
-            Writer(store).abandon()
+        withdraw(store, files)
         raise
-    return Job(remote_dir)
+    return job_of(remote_dir, files)
 
 
 def _requirements(pip: Sequence[str] | Location | None) -> list[str]:

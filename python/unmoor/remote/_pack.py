@@ -4,18 +4,23 @@ from __future__ import annotations
 
 import reprlib
 import secrets
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from .. import _pickling
 from .._findings import Error, error
+from .._protocols import KerasModel
 from . import _arguments, _code, _files
-from ._bundle import CALL, SETUP, TOPS, Writer, holds_bundle
+from ._bundle import CALL, PACKING, SETUP, TOPS, Seal, has_manifest, still_holds
+from ._claim import Claim
 from ._flavour import Flavour, checked_model
 from ._inputs import Inputs
 from ._journal import Journal
+from ._progress import telling
 from ._rehearsal import builds_from_data
-from ._storage import Location, Store, open_store
+from ._storage import Location, Store, check_location, open_store
+from ._writer import Writer
 
 
 def pack(model: object, remote_dir: Location, *, overwrite: bool = False, **fit_kwargs: Any) -> None:
@@ -26,11 +31,17 @@ def pack(model: object, remote_dir: Location, *, overwrite: bool = False, **fit_
     read.
     """
     model = checked_model(model)
-    flavour = Flavour.of(model)
-    _arguments.check(flavour, model, fit_kwargs)
-    store = open_store(remote_dir)
-    _check_room(store, overwrite)
+    check_location(remote_dir)
+    _arguments.check(Flavour.of(model), model, fit_kwargs)
+    write_bundle(model, open_store(remote_dir), overwrite, fit_kwargs)
 
+
+def write_bundle(
+    model: KerasModel, store: Store, overwrite: bool, fit_kwargs: dict[str, Any]
+) -> dict[str, Seal]:
+    """Packs a call that has been checked, and returns the bundle's files."""
+    flavour = Flavour.of(model)
+    _check_room(store, overwrite)
     callbacks = _arguments.callback_list(flavour, fit_kwargs.get("callbacks"))
     others = {
         name: value for name, value in fit_kwargs.items() if name not in (*_arguments.DATA, "callbacks")
@@ -42,48 +53,73 @@ def pack(model: object, remote_dir: Location, *, overwrite: bool = False, **fit_
         "builds_from_data": builds_from_data(flavour, model),
         "files": _files.plan(flavour, callbacks, store),
     }
-    with flavour.keeping_random_state():
-        call = _arguments.pickled(model, callbacks, others)
-        code = _code.sources(call)
-    writer = Writer(store)
-    with flavour.keeping_random_state(), Inputs(flavour, model, fit_kwargs) as inputs:
-        inputs.stage()
+    with ExitStack() as stack:
+        with telling("Packing the model and its data", fit_kwargs):
+            with flavour.keeping_random_state():
+                call = _arguments.pickled(model, callbacks, others)
+                code = _code.sources(call)
+            stack.enter_context(flavour.keeping_random_state())
+            inputs = stack.enter_context(Inputs(flavour, model, fit_kwargs))
+            inputs.stage()
+        writer = stack.enter_context(_writing(store, overwrite, fit_kwargs))
+        setup["inputs"] = inputs.write(writer)
+        pickled_setup = _pickling.dump_data(setup, 4)
+        code |= _code.sources(pickled_setup, *inputs.structures())
+        for name, content in {CALL: call, SETUP: pickled_setup, **code}.items():
+            writer.put(name, content)
+        return writer.commit(
+            {
+                "keras": flavour.package,
+                "environment": flavour.environment(),
+                "libraries": flavour.libraries(),
+                "data": inputs.descriptions,
+                "arguments": {name: reprlib.repr(value) for name, value in others.items()},
+                "callbacks": [type(callback).__name__ for callback in callbacks],
+            }
+        )
+
+
+def withdraw(store: Store, files: dict[str, Seal]) -> None:
+    """Removes a bundle, unless another call has replaced it."""
+    with suppress(Error), Claim(store, take_over=False) as claim:
+        if still_holds(store, files):
+            Writer(store, claim).clear()
+
+
+@contextmanager
+def _writing(store: Store, overwrite: bool, fit_kwargs: dict[str, Any]) -> Iterator[Writer]:
+    """Claims the place and empties it. After a failure, it is empty again."""
+    claim = Claim(store, take_over=overwrite)
+    writer = Writer(store, claim)
+
+    def amount() -> str:
+        return f", at least {size / 1e6:.0f} MB so far" if (size := writer.written()) >= 1e6 else ""
+
+    with telling(f"Writing to {store.location}", fit_kwargs, amount), claim:
         if overwrite:
             Journal(store).stop_runners()
+        elif has_manifest(store):
+            # Another call has finished since the first look.
+            raise _occupied(store)
         try:
-            writer.begin()
-            setup["inputs"] = inputs.write(writer)
-            pickled_setup = _pickling.dump_data(setup, 4)
-            code |= _code.sources(pickled_setup, *inputs.structures())
-            for name, content in {CALL: call, SETUP: pickled_setup, **code}.items():
-                writer.put(name, content)
-            writer.commit(
-                {
-                    "keras": flavour.package,
-                    "environment": flavour.environment(),
-                    "libraries": flavour.libraries(),
-                    "data": inputs.descriptions,
-                    "arguments": {name: reprlib.repr(value) for name, value in others.items()},
-                    "callbacks": [type(callback).__name__ for callback in callbacks],
-                }
-            )
+            writer.clear()
+            yield writer
         except BaseException:
-            with suppress(Error):
-                writer.abandon()
+            writer.abandon()
             raise
 
 
 def _check_room(store: Store, overwrite: bool) -> None:
-    if holds_bundle(store):
+    # This comes first, so that the files of a call under way are never taken for a stranger's.
+    taken = next((top for top in TOPS if store.names(top)), None)
+    if store.get(PACKING) is not None or has_manifest(store):
         if not overwrite:
-            advice = (
-                "Choose another remote_dir, fetch this job with attach(remote_dir), or pass overwrite=True."
-            )
-            raise error("bundle-exists", store.location, "a bundle is already here", advice)
-        return
-    for top in TOPS:
-        if store.names(top):
-            cause = f"there is no sound bundle here, and one would replace `{top}`"
-            raise error(
-                "bundle-exists", store.location, cause, "Choose another remote_dir, or empty this one."
-            )
+            raise _occupied(store)
+    elif taken:
+        cause = f"there is no sound bundle here, and one would replace `{taken}`"
+        raise error("bundle-exists", store.location, cause, "Choose another remote_dir, or empty this one.")
+
+
+def _occupied(store: Store) -> Error:
+    advice = "Choose another remote_dir, fetch this job with attach(remote_dir), or pass overwrite=True."
+    return error("bundle-exists", store.location, "a bundle is already here", advice)

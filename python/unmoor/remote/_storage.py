@@ -9,23 +9,37 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, Union
+from typing import Union
 
 from .._extras import require
 from .._findings import Error, error
 from .._fitting.files import replacing
+from ._settings import BadSettings, store_options
 
 Chunk = Union[bytes, memoryview]
 Location = Union[str, "os.PathLike[str]"]
 
 CHUNK_SIZE = 4 << 20
-# The most that one request carries, since obstore gives each 30 seconds.
 _PART_SIZE = 16 << 20
+_PARTS_AT_ONCE = 4
+# By default obstore gives a request 30 seconds. This lets all parts under way arrive at 0.1 Mbit/s.
+_REQUEST_TIMEOUT = "2h"
+# It notices a silent server sooner, but counts the time of sending too. So only short requests have it.
+_SILENCE_TIMEOUT = "60s"
+_SHORT_REQUEST = 64 << 10
 STORAGE_FAILED = "storage-failed"
 
 
 def is_url(location: str) -> bool:
     return re.match(r"[A-Za-z][A-Za-z0-9+.-]+://", location) is not None
+
+
+def check_location(location: object) -> None:
+    if not isinstance(location, (str, os.PathLike)):
+        raise TypeError(
+            f"the second argument is remote_dir, a folder or a bucket, not {type(location).__name__}. "
+            "Pass the data by name, as in fit(model, 'jobs/first', x=x, y=y)"
+        )
 
 
 def open_store(location: Location) -> Store:
@@ -44,10 +58,16 @@ class Store(ABC):
     """Names are relative and use slashes."""
 
     location: str
+    #: How many bytes `put` may have taken from its content and not yet stored.
+    read_ahead = 0
 
     @abstractmethod
     def put(self, name: str, content: bytes | Iterable[Chunk], durable: bool = False) -> None:
         """A `durable` file also survives the loss of this machine's power."""
+
+    @abstractmethod
+    def create(self, name: str, content: bytes) -> bool:
+        """Writes a small file unless it exists. Of several calls at once, one succeeds."""
 
     @abstractmethod
     def chunks(self, name: str) -> Iterator[Chunk]:
@@ -99,6 +119,16 @@ class Folder(Store):
             with replacing(path, staged, durable) as file:
                 file.writelines([content] if isinstance(content, bytes) else content)
 
+    def create(self, name: str, content: bytes) -> bool:
+        with self._reporting(name):
+            self.root.mkdir(parents=True, exist_ok=True)
+            try:
+                with (self.root / name).open("xb") as file:
+                    file.write(content)
+            except FileExistsError:
+                return False
+        return True
+
     def chunks(self, name: str) -> Iterator[Chunk]:
         with self._reporting(name):
             yield from chunks_of(self.root / name)
@@ -120,6 +150,8 @@ class Folder(Store):
 
 
 class Bucket(Store):
+    read_ahead = _PART_SIZE * (_PARTS_AT_ONCE + 1)
+
     def __init__(self, url: str) -> None:
         scheme, rest = url.split("://", 1)
         if scheme not in ("s3", "gs", "az"):
@@ -128,8 +160,18 @@ class Bucket(Store):
             raise ValueError("remote_dir must not hold credentials: put them in the environment")
         obstore = require("obstore", "ray", f"storage at {scheme}://")
         self.location = url.rstrip("/")
+        try:
+            options = store_options(scheme, rest.split("/")[0])
+        except BadSettings as fault:
+            advice = "Correct the storage settings in this machine's environment or profile."
+            raise error(STORAGE_FAILED, self.location, str(fault), advice) from None
+        patient = {"timeout": _REQUEST_TIMEOUT, **options.pop("client_options")}
+        watchful = {"read_timeout": _SILENCE_TIMEOUT, **patient}
+        # obstore would take the rest of the name for a fragment, and drop it.
+        escaped = self.location.replace("#", "%23")
         with self._reporting(""):
-            self._store = obstore.store.from_url(self.location, **(_s3_options() if scheme == "s3" else {}))
+            self._store = obstore.store.from_url(escaped, client_options=watchful, **options)
+            self._uploads = obstore.store.from_url(escaped, client_options=patient, **options)
 
     @contextmanager
     def _reporting(self, name: str) -> Iterator[None]:
@@ -144,15 +186,32 @@ class Bucket(Store):
         advice = (
             "Check that the bucket exists, and the credentials and endpoint in this machine's environment."
         )
-        return error(STORAGE_FAILED, self.place(name), _gist(failure), advice)
+        cause = _gist(failure)
+        if "HTTP error" in cause:
+            advice = "No whole answer came. Check the network, and the endpoint in this machine's settings."
+        return error(STORAGE_FAILED, self.place(name), cause, advice)
 
     def put(self, name: str, content: bytes | Iterable[Chunk], durable: bool = False) -> None:
         parts = content if isinstance(content, bytes) else map(bytes, content)
+        is_short = isinstance(content, bytes) and len(content) <= _SHORT_REQUEST
+        store = self._store if is_short else self._uploads
         try:
             with self._reporting(name):
-                self._store.put(name, parts, chunk_size=_PART_SIZE, max_concurrency=4)
+                store.put(name, parts, chunk_size=_PART_SIZE, max_concurrency=_PARTS_AT_ONCE)
         except FileNotFoundError as failure:
             raise self._failed(name, failure) from None
+
+    def create(self, name: str, content: bytes) -> bool:
+        from obstore.exceptions import BaseError
+
+        try:
+            self._store.put(name, content, mode="create")
+        except (BaseError, FileNotFoundError):
+            # The file is there, or the server has no conditional writes. Any other fault comes again.
+            if (found := self.get(name)) is not None:
+                return found == content
+            self.put(name, content)
+        return True
 
     def chunks(self, name: str) -> Iterator[Chunk]:
         with self._reporting(name):
@@ -182,18 +241,3 @@ def _gist(failure: Exception) -> str:
     text = " ".join(str(failure).partition("\n\nDebug source:")[0].split())
     request, *answer = re.split(r"<\?xml|<Error>", text, maxsplit=1)
     return request + ": ".join(re.findall(r"<(?:Code|Message)>([^<]*)<", "".join(answer))).rstrip(".")
-
-
-def _s3_options() -> dict[str, Any]:
-    """What AWS's own clients do, and obstore does only when told."""
-    options: dict[str, Any] = {}
-    endpoint = os.environ.get("AWS_ENDPOINT_URL") or os.environ.get("AWS_ENDPOINT") or ""
-    if endpoint.startswith("http://"):
-        options["client_options"] = {"allow_http": True}
-    keys = Path(os.environ.get("AWS_SHARED_CREDENTIALS_FILE", "~/.aws/credentials")).expanduser()
-    if "AWS_ACCESS_KEY_ID" not in os.environ and ("AWS_PROFILE" in os.environ or keys.exists()):
-        require("boto3", None, "reading an AWS profile")
-        from obstore.auth.boto3 import Boto3CredentialProvider
-
-        options["credential_provider"] = Boto3CredentialProvider()
-    return options
