@@ -17,11 +17,12 @@ from .container import Tensors
 from .decoder import Arrivals, Decoder
 from .description import custom_code
 from .encoder import Encoder, Members
-from .errors import Uncarriable
+from .errors import Uncarriable, refusing
 from .foreign import can_be_pickled
 from .names import name_of
 from .packing import KerasMustDoIt, describe_if_possible, settle, user_attributes
 from .rebuilding import rebuild
+from .trial import check_keras_of
 from .values import ATOMS
 
 
@@ -97,14 +98,22 @@ class _CopyDecoder(Decoder):
 @collector_paused()
 def deepcopy(root: object, memo: dict[int, Any]) -> Any:
     """The copy of a model, or of a part of one."""
+    try:
+        check_keras_of(root)
+        return copy_objects(root, memo)
+    except Uncarriable as fault:
+        return _rebuilt(root, fault, memo)
+
+
+def copy_objects(root: object, memo: dict[int, Any]) -> Any:
     members, arrivals = memo.setdefault(id(deepcopy), (Members(), Arrivals()))
     tensors, first = Tensors(), len(members.objects)
     outside: list[Any] = []
     try:
         graph = _CopyEncoder(members, tensors, outside, memo).graph(root)
-    except Uncarriable as fault:
+    except Uncarriable:
         members.forget_from(first)
-        return _rebuilt(root, fault, memo)
+        raise
     decoder = _CopyDecoder(graph, arrivals, tensors.arrays.__getitem__)
     copied = decoder.start()
     for number in range(first, len(members.objects)):
@@ -119,15 +128,13 @@ def _rebuilt(root: Any, fault: Uncarriable, memo: dict[int, Any]) -> Any:
     try:
         settle(root, fault, is_described="model" in described)
     except KerasMustDoIt:
-        load, arguments = root.__reduce__()[:2]
-        return load(*arguments)
+        with refusing(fault):
+            load, arguments = root.__reduce__()[:2]
+            return load(*arguments)
     description = json.loads(described["model"])
-    copied = rebuild(
-        str(library_name(root)),
-        description,
-        tensors.arrays.__getitem__,
-        custom_code(root, described["model"]),
-    )
+    custom = custom_code(root, described["model"])
+    with refusing(fault):
+        copied = rebuild(str(library_name(root)), description, tensors.arrays.__getitem__, custom)
     memo[id(root)] = copied
     for name, value in user_attributes(root).items():
         if type(value) in ATOMS or not hasattr(copied, name):

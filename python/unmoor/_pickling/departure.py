@@ -9,16 +9,23 @@ a new one.
 from __future__ import annotations
 
 import pickle
+import random
 import threading
+import warnings
 import weakref
 from collections.abc import Iterator
+from contextlib import contextmanager
+from copy import deepcopy
 from typing import Any, SupportsIndex
 
 from .._core import pickling
 from .._libraries import keras_bases
 from . import loader
-from .container import Array, raw
+from .arrival import Arrival
+from .container import Array, Container, raw
+from .decoder import Arrivals
 from .encoder import Members
+from .errors import Uncarriable, refusing
 from .packing import KerasMustDoIt, pack
 
 
@@ -87,12 +94,30 @@ class _Parcel:
         del self.offered
         self.ticket.members.roots.add(id(self.root))
         try:
-            pieces = pack(
+            pieces, fault = pack(
                 self.root, self.ticket.members, self.outside if keras_bases(type(self.root)) else None
             )
-        except KerasMustDoIt:
-            return self.root.__reduce__()
+        except KerasMustDoIt as handed_over:
+            with _trying_to_load(handed_over.args[0]):
+                reduced: Any = self.root.__reduce__()
+                reduced[0](*deepcopy(reduced[1]))
+            return reduced
+        if fault:
+            with _trying_to_load(fault):
+                Arrival(Container(pieces), Arrivals())
         return list, (), None, self.ticket.pieces(pieces, int(protocol))
+
+
+@contextmanager
+def _trying_to_load(fault: Uncarriable) -> Iterator[None]:
+    """A config may not build its model. Initialisers draw seeds from `random`, which is put back."""
+    state = random.getstate()
+    try:
+        with refusing(fault), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        random.setstate(state)
 
 
 class _Rest:

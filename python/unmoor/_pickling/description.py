@@ -11,7 +11,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from functools import cache
 from importlib import import_module
-from types import FunctionType, ModuleType, SimpleNamespace
+from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -69,11 +69,7 @@ def seeds_of(obj: object) -> list[Variable]:
 def _keras_3(obj: Any, store: Store) -> dict[str, Any]:
     saving = import_module("keras.src.saving.serialization_lib")
     with saving.ObjectSharingScope():
-        config = (
-            _functional_config(obj, saving)
-            if _is_plain_functional(obj)
-            else saving.serialize_keras_object(obj)
-        )
+        config = saving.serialize_keras_object(obj)
     paths = []
     for path, part in parts_of(obj):
         own: dict[str, Any] = {}
@@ -83,24 +79,6 @@ def _keras_3(obj: Any, store: Store) -> dict[str, Any]:
             part.save_own_variables(own)
         paths += [[f"{path}vars/{name}", store(value)] for name, value in own.items()]
     return {"config": config, "paths": paths, "seeds": list(map(store, seeds_of(obj)))}
-
-
-def _is_plain_functional(obj: object) -> bool:
-    return type(obj) is keras_bases(type(obj)).get("Functional")
-
-
-def _functional_config(model: KerasModel, saving: ModuleType) -> dict[str, Any]:
-    """What Keras would give. It would go over its result twice more, and take a sixth of the whole dump."""
-    method = type(model).get_config
-    without_copy = method.__globals__ | {"copy": SimpleNamespace(deepcopy=lambda config: config)}
-    return {
-        "module": type(model).__module__,
-        "class_name": "Functional",
-        "config": FunctionType(method.__code__, without_copy, closure=method.__closure__)(model),
-        "registered_name": "Functional",
-        "build_config": saving.serialize_dict(model.get_build_config() or {}),
-        "compile_config": saving.serialize_dict(model.get_compile_config() or {}),
-    }
 
 
 def parts_of(root: object) -> list[tuple[str, Any]]:

@@ -263,6 +263,8 @@ class Encoder(ValueEncoder):
 
     def _excuse(self, fault: Uncarriable, owner: object, name: str, value: object) -> Any:
         """The walk asks what may stand for an attribute that cannot be carried."""
+        if (variable := internals.unquantised(value, self._members.objects)) is not None:
+            return self.encode(variable)
         fault.is_remade = bool(internals.setters_of(type(owner), name))
         if fault.is_remade and package_of(type(value)) == "_thread":
             return ["renewed", type(value).__name__]

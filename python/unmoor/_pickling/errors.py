@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import pickle
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 
 from .._findings import Error, Finding
 
@@ -45,3 +48,15 @@ class Uncarriable(Exception):
     def refusal(self) -> DumpError:
         advice = "Delete the attribute first, or leave it out in the __getstate__ of the class that holds it."
         return DumpError(Finding("cannot-carry", "error", self.path, self.cause, advice))
+
+
+@contextmanager
+def refusing(fault: Uncarriable) -> Iterator[None]:
+    """Around building a model again, in place of carrying what `fault` names."""
+    try:
+        yield
+    except Exception as failure:
+        why = failure.findings[0].cause if isinstance(failure, Error) else str(failure).strip()[-300:]
+        finding = fault.refusal().findings[0]
+        cause = f"{finding.cause}, and the model cannot be built again: {why}"
+        raise DumpError(replace(finding, cause=cause)) from failure

@@ -128,6 +128,24 @@ def _is_tracked(cls: type) -> bool:
     return "Layer" in keras_bases(cls) or bool(tensorflow_bases(cls) & {"Variable", "TrackableDataStructure"})
 
 
+def unquantised(value: object, known: list[Any]) -> Any:
+    """The variable whose quantised form `value` is, if any. `known` are the objects met so far.
+
+    In each call, a wrapper of tensorflow-model-optimization puts that form in its layer, in place of the
+    variable. After a trace it is a tensor of that graph, and the next call reads only its shape.
+    """
+    for wrapper in known:
+        if (
+            "Wrapper" in keras_bases(type(wrapper))
+            and {"_weight_vars", "quantize_config"} <= vars(wrapper).keys()
+        ):
+            current = wrapper.quantize_config.get_weights_and_quantizers(wrapper.layer)
+            for (tensor, _), (variable, *_) in zip(current, wrapper._weight_vars):
+                if tensor is value:
+                    return variable
+    return None
+
+
 def aliases_of(obj: Any, bases: dict[str, type], known: list[Any]) -> Aliases:
     """The addresses and generated keys in an object's attributes. `known` are the objects met so far."""
     if "Node" in bases and "flat_output_ids" in vars(obj):

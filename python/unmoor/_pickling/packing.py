@@ -16,13 +16,14 @@ from .description import custom_code, describe
 from .encoder import Encoder, Members
 from .errors import Uncarriable
 from .names import FRAMEWORKS
+from .trial import check_keras_of
 
 # Objects of the others are rebuilt through their public interfaces.
 _VERSIONED = ("keras", "tf_keras", "tensorflow", "torch")
 
 
 class KerasMustDoIt(Exception):
-    """Only Keras's own pickling can carry the model."""
+    """Only Keras's own pickling can carry the model. The argument is the fault."""
 
 
 def backend_of(library: str) -> str:
@@ -30,8 +31,11 @@ def backend_of(library: str) -> str:
 
 
 @collector_paused()
-def pack(root: object, members: Members, outside: list[Any] | None) -> list[Array]:
-    """The pieces of the container. What is left to the pickler is added to `outside`."""
+def pack(root: object, members: Members, outside: list[Any] | None) -> tuple[list[Array], Uncarriable | None]:
+    """The pieces of the container, and why it has only a description, if so.
+
+    What is left to the pickler is added to `outside`.
+    """
     tensors, first = Tensors(), len(members.objects)
     library = library_name(root)
     bases = keras_bases(type(root))
@@ -44,6 +48,7 @@ def pack(root: object, members: Members, outside: list[Any] | None) -> list[Arra
 
     encoder, fault = Encoder(members, tensors, outside), None
     try:
+        check_keras_of(root)
         header["graph"] = add_json(encoder.graph(root, add_json))
         header["versions"] = {name: version_of(name) for name in _VERSIONED if name in encoder.frameworks}
         header["shares"] = encoder.shares
@@ -61,7 +66,7 @@ def pack(root: object, members: Members, outside: list[Any] | None) -> list[Arra
         header["custom"] = add_json(_portable(code, members.roots, tensors, None))
         header["attributes"] = add_json(_portable(user_attributes(root), members.roots, tensors, outside))
     header["outside"] = len(outside or ())
-    return container.write(header, tensors.arrays)
+    return container.write(header, tensors.arrays), fault
 
 
 def describe_if_possible(root: object, members: Members, tensors: Tensors) -> dict[str, Any]:
@@ -85,7 +90,7 @@ def settle(root: object, fault: Uncarriable, is_described: bool) -> None:
     """Lets a model go by its description if building it again makes what cannot be carried."""
     is_model = "Model" in keras_bases(type(root))
     if is_model and is_revived(root):
-        raise KerasMustDoIt
+        raise KerasMustDoIt(fault)
     if not fault.is_remade or not (is_described or is_model):
         raise fault.refusal() from fault.__cause__
     if is_described:
@@ -97,7 +102,7 @@ def settle(root: object, fault: Uncarriable, is_described: bool) -> None:
         raise fault.refusal() from fault.__cause__
     else:
         warn("rebuilt-model", fault.path, fault.cause, "The model is left to Keras's own pickling.")
-        raise KerasMustDoIt
+        raise KerasMustDoIt(fault)
 
 
 def user_attributes(root: object) -> dict[str, Any]:
