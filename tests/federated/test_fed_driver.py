@@ -157,7 +157,7 @@ def test_a_checkpoint_that_cannot_be_used_is_refused(process, tmp_path):
         path.write_bytes(damaged)
         assert code_of(lambda: Driver(process, tmp_path)) == "damaged-file"
 
-    later = json.dumps(json.loads(members["header"].tobytes()) | {"version": 2}).encode()
+    later = json.dumps(json.loads(members["header"].tobytes()) | {"version": 3}).encode()
     for code, changed in [
         ("newer-format", {"header": np.frombuffer(later, "uint8")}),
         ("damaged-file", {"trainable_0": np.array([print])}),
@@ -166,6 +166,37 @@ def test_a_checkpoint_that_cannot_be_used_is_refused(process, tmp_path):
         np.savez(path, **members | changed)
         assert code_of(lambda: Driver(process, tmp_path)) == code
     assert code_of(lambda: Driver(build(keras_3), SAMPLE)) == "weights-do-not-fit"
+
+
+def test_a_second_driver_is_refused_while_one_runs_and_after_it_has_moved_on(process, tmp_path):
+    second, seen = Driver(process, tmp_path), []
+
+    def meanwhile(state, entry):
+        reader = Driver(process, tmp_path)
+        assert reader.state.round == state.round == entry["round"]
+        seen.append(code_of(lambda: reader.run(CLIENTS, 5)))
+
+    Driver(process, tmp_path).run(CLIENTS, 2, on_round=meanwhile)
+    assert seen == ["checkpoint-in-use"] * 2
+    assert code_of(lambda: second.run(CONTRARY, 5)) == "checkpoint-in-use"
+    # A killed driver leaves this file, without its lock.
+    (tmp_path / "federation.lock").touch()
+    assert_weights(Driver(process, tmp_path).run(CLIENTS, 3).state, golden(3), atol=1e-5)
+
+
+def test_an_exception_after_a_round_loses_nothing(process, tmp_path):
+    driver = Driver(process, tmp_path)
+    with pytest.raises(ZeroDivisionError):
+        driver.run(CLIENTS, 3, on_round=lambda state, entry: 1 / 0)
+    assert Driver(process, tmp_path).state.round == 1
+    assert_weights(driver.run(CLIENTS, 2).state, golden(2), atol=1e-5)
+
+
+@pytest.mark.slow
+def test_clipping_saves_the_digits_example_from_a_faulty_client():
+    accuracy = runpy.run_path(str(ROOT / "examples/federated_digits.py"))["accuracy_with_a_faulty_client"]
+    assert accuracy(clipping=False) < 0.5
+    assert accuracy(clipping=True) > 0.85
 
 
 def test_the_digits_example_passes_90_percent_and_converts(tmp_path, monkeypatch):

@@ -14,7 +14,7 @@ from flwr.app import Error as FlowerError
 from flwr.supercore.task_identity import TaskIdentity
 
 import unmoor
-from unmoor.federated import Driver, flower
+from unmoor.federated import Driver, _exchange, flower, gaussian_aggregator, robust_aggregator
 
 
 @pytest.fixture(autouse=True)
@@ -23,7 +23,9 @@ def runtime(monkeypatch):
     for name in ("run_id", "node_id", "task_id"):
         monkeypatch.setattr(TaskIdentity, f"_{name}", 1)
     naps = []
-    monkeypatch.setattr(flower, "time", types.SimpleNamespace(sleep=naps.append, monotonic=lambda: sum(naps)))
+    clock = types.SimpleNamespace(sleep=lambda seconds: naps.append(100), monotonic=lambda: sum(naps))
+    for module in (flower, _exchange):
+        monkeypatch.setattr(module, "time", clock)
 
 
 @pytest.fixture(scope="module")
@@ -58,7 +60,7 @@ class Grid:
 
 
 def serve(process, grid, folder, **config):
-    config = {"rounds": 2, "checkpoint": str(folder), "min-sites": 2, "timeout": 5} | config
+    config = {"rounds": 2, "checkpoint": str(folder), "min-sites": 2, "timeout": 1000} | config
     flower.server_app(lambda _: process)(grid, Context(1, 1, {}, RecordDict(), config))
     return Driver(process, folder)
 
@@ -85,6 +87,23 @@ def test_a_server_without_data_ends_like_the_run_in_one_process(keras, tmp_path)
     }
 
 
+@pytest.mark.parametrize(
+    "aggregator", [robust_aggregator(), gaussian_aggregator(0.1, 3, 0.2, seed=1)], ids=["robust", "private"]
+)
+def test_a_resumed_run_with_an_aggregator_ends_like_the_one_in_one_process(aggregator, tmp_path):
+    options = {"proximal_strength": 1.0, "client_learning_rate_fn": lambda finished: 0.1 / (1 + finished)}
+    process = build(keras_3, model_aggregator=aggregator, **options)
+    faults = {3: putting("update", "1", np.full(8, np.nan))}
+    for rounds in (1, 3):
+        with pytest.warns(unmoor.ModelWarning, match="NaN"):
+            remote = serve(process, Grid(process, CLIENTS, faults), tmp_path, rounds=rounds, monitor="")
+    local = Driver(process).run(CLIENTS[:3], 3, monitor=None)
+    assert_weights(remote.state, local.state, atol=0)
+    assert [entry["aggregator"] for entry in remote.history] == [
+        entry["aggregator"] for entry in local.history
+    ]
+
+
 def putting(record, key, value):
     def fault(reply):
         reply.content[record][key] = Array(value) if isinstance(value, np.ndarray) else value
@@ -99,7 +118,7 @@ def pickled():
 
 
 FAULTS = {
-    "did not answer within 5 seconds": lambda reply: None,
+    "did not answer within 1000 seconds": lambda reply: None,
     "Flower's error 5": lambda reply: FlowerError(5),
     "allow_pickle": putting("update", "0", pickled()),
     "array 1 has shape [3]": putting("update", "1", np.zeros(3)),

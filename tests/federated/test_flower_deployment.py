@@ -3,6 +3,7 @@
 import json
 import os
 import runpy
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -10,9 +11,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 from doc_blocks import runs_blocks
-from federation import assert_weights
+from federation import assert_weights, weights_of
 from services import Services, free_port
-from support import ROOT, with_package
+from support import ROOT, python_of, with_package
 
 from unmoor.federated import Driver
 
@@ -39,8 +40,8 @@ class Deployment(Services):
         script = f"{self.documented('export ')}; {self.documented(words)} {more}"
         return self.start(name, "bash", "-c", script, **variables)
 
-    def prepare(self):
-        (self.folder.parent / "examples").symlink_to(ROOT / "examples")
+    def prepare(self, examples=ROOT / "examples"):
+        (self.folder.parent / "examples").symlink_to(examples)
         command = self.documented("prepare_trial.py").replace(" && ", f" --port {self.port} && ")
         subprocess.run(command, shell=True, cwd=self.folder.parent, env=self.env, check=True)
 
@@ -108,3 +109,36 @@ def test_two_sites_over_tls_through_a_restart_and_a_death(blocks, tmp_path):
     for got, want in zip(remote.history, local.history, strict=True):
         assert got["train"] == pytest.approx(want["train"])
         assert got["validation"] == pytest.approx(want["validation"])
+
+
+PRIVATE = "model_aggregator=gaussian_aggregator(2.0, 2, clip=0.01, delta=1e-5),"
+
+
+@pytest.mark.servers
+@pytest.mark.environment("addons")
+@pytest.mark.exhaustive
+@runs_blocks("flower.md", "python examples/", "for k in")
+def test_a_private_run(blocks, tmp_path, monkeypatch):
+    app = shutil.copytree(APP, tmp_path / "changed/flower_app") / "digits_app/app.py"
+    text = app.read_text().replace("_avg, flower", "_avg, flower, gaussian_aggregator")
+    app.write_text(text.replace("shuffle=True,", PRIVATE))
+    addons = python_of("addons").parent.parent
+    flower = Deployment(tmp_path / "trial", [command for block in blocks for command in block.commands()])
+    flower.env["PYTHONPATH"] += f"{os.pathsep}{addons}"
+    flower.prepare(tmp_path / "changed")
+    with flower:
+        flower.start_superlink()
+        for number in range(2):
+            assert flower.shell("register", "supernode register", k=str(number)).wait(400) == 0
+            flower.start_supernode(number)
+        flower.submit(rounds=1)
+        flower.wait_until(lambda: "'epsilon': " in flower.log("run"))
+
+    monkeypatch.syspath_prepend(addons)
+    process = runpy.run_path(str(app))["build_process"]()
+    remote = Driver(process, flower.checkpoint)
+    measured = remote.history[0]["aggregator"]
+    assert measured["num_clients"] == 2 and 1.99 < measured["epsilon"] < 2.2
+    # The noise of 2 * 0.01 / 2 in each of 4,810 weights dwarfs the clipped updates.
+    pairs = zip(weights_of(remote.state), weights_of(process.initialize()), strict=True)
+    assert np.concatenate([(new - old).ravel() for new, old in pairs]).std() == pytest.approx(0.01, rel=0.1)

@@ -85,9 +85,31 @@ def test_its_optimisers_weights_and_evaluation():
 def test_what_is_not_covered_says_so():
     with pytest.raises(AttributeError, match=r"no tff\.learning\.algorithms\.build_fed_sgd.*build_fed_eval"):
         tff.learning.algorithms.build_fed_sgd  # noqa: B018
-    with pytest.raises(AttributeError, match=r"no tff\.simulation"):
-        tff.simulation  # noqa: B018
-    with pytest.raises(unmoor.Error, match="model_aggregator"):
-        tff.learning.algorithms.build_weighted_fed_avg(lambda: None, "sgd", model_aggregator=object())
+    with pytest.raises(AttributeError, match=r"no tff\.analytics"):
+        tff.analytics  # noqa: B018
+    with pytest.raises(unmoor.Error, match="model_distributor"):
+        tff.learning.algorithms.build_weighted_fed_avg(lambda: None, "sgd", model_distributor=object())
     with pytest.warns(unmoor.ModelWarning):
         assert tff.tensorflow.computation(np.float32)(abs) is abs
+
+
+def test_the_older_names_and_client_data_of_the_tutorials():
+    def model_fn():
+        return tff.learning.from_keras_model(
+            network(tf.keras), distance_loss(tf.keras), data.element_type_structure
+        )
+
+    examples = tff.simulation.datasets.TestClientData(
+        {f"c{at}": {"x": x, "y": y} for at, (x, y) in enumerate(CLIENTS)}
+    )
+    data = examples.preprocess(lambda dataset: dataset.batch(8))
+    process = tff.learning.build_federated_averaging_process(
+        model_fn,
+        lambda: tf.keras.optimizers.SGD(0.02),
+        model_update_aggregation_factory=tff.aggregators.MeanFactory(),
+    )
+    clients = [data.create_tf_dataset_for_client(client_id) for client_id in data.client_ids]
+    state, metrics = process.next(process.initialize(), clients)
+    golden = np.load(GOLDEN / "server_sgd_1.0.npz")
+    assert metrics["train"]["loss"] == pytest.approx(golden["loss"][0], abs=1e-5)
+    assert_weights(state.model.trainable, [golden[f"w{at}"][0] for at in range(4)], atol=1e-5)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import json
 import uuid
 import zipfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,11 +15,13 @@ import numpy as np
 
 from .._findings import error
 from .._fitting.files import replacing
+from .._fitting.locks import try_lock
 from ._keras import Array
 from ._state import ModelWeights, State
 
 FILE_NAME = "federation.npz"
-_FORMAT, _VERSION = "unmoor-federation", 1
+_LOCK_NAME = "federation.lock"
+_FORMAT, _VERSION = "unmoor-federation", 2
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,7 @@ class Progress:
 
     state: State
     server_optimizer: str
+    aggregator: str
     history: list[dict[str, Any]] = field(default_factory=list)
     # What `best` is the best by: a metric's name, and "min" or "max".
     goal: tuple[str, str] | None = None
@@ -35,7 +40,11 @@ class Progress:
 
 def save(progress: Progress, folder: Path) -> None:
     state, best = progress.state, progress.best
-    groups = {**state.global_model_weights._asdict(), "optimizer": state.optimizer}
+    groups = {
+        **state.global_model_weights._asdict(),
+        "optimizer": state.optimizer,
+        "aggregator": state.aggregator,
+    }
     if best is not None and best.round != state.round:
         groups |= {f"best_{name}": arrays for name, arrays in best.global_model_weights._asdict().items()}
     header = {
@@ -43,6 +52,7 @@ def save(progress: Progress, folder: Path) -> None:
         "version": _VERSION,
         "round": state.round,
         "server_optimizer": progress.server_optimizer,
+        "aggregator": progress.aggregator,
         "history": progress.history,
         "goal": progress.goal,
         "best_round": None if best is None else best.round,
@@ -51,9 +61,36 @@ def save(progress: Progress, folder: Path) -> None:
     }
     members: dict[str, Any] = {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)}
     members |= {f"{name}_{at}": array for name, arrays in groups.items() for at, array in enumerate(arrays)}
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
+    with _writing_to(folder):
         _replace(folder / FILE_NAME, members)
+
+
+@contextmanager
+def exclusive(folder: Path) -> Iterator[None]:
+    """Keeps other drivers from running in the folder. They may still read it."""
+    with ExitStack() as stack:
+        with _writing_to(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+            is_free = stack.enter_context(try_lock(folder / _LOCK_NAME))
+        if not is_free:
+            advice = "Wait for it to end, or give each run its own checkpoint folder."
+            raise error("checkpoint-in-use", folder, "another driver is running in this folder", advice)
+        yield
+
+
+def fingerprint(folder: Path) -> list[int] | None:
+    """The checksums of what the checkpoint holds, or None if there is no whole one."""
+    try:
+        with zipfile.ZipFile(folder / FILE_NAME) as archive:
+            return [member.CRC for member in archive.infolist()]
+    except (zipfile.BadZipFile, OSError, RuntimeError, ValueError):
+        return None
+
+
+@contextmanager
+def _writing_to(folder: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as cause:
         advice = "Give a folder that can be written and has room; the last checkpoint is intact."
         raise error("cannot-write", folder, cause.strerror or str(cause), advice) from cause
@@ -100,13 +137,16 @@ def _read(archive: zipfile.ZipFile, path: Path) -> Progress:
     def group(name: str) -> list[Array]:
         return [array(f"{name}_{at}") for at in range(header["counts"][name])]
 
-    state = State(
-        header["round"], ModelWeights(group("trainable"), group("non_trainable")), group("optimizer")
-    )
+    # Version 1 had no aggregators.
+    aggregator = header["aggregator"] if header["version"] > 1 else ""
+    weights = ModelWeights(group("trainable"), group("non_trainable"))
+    state = State(header["round"], weights, group("optimizer"), group("aggregator") if aggregator else [])
     best = state if header["best_round"] == state.round else None
     if best is None and header["best_round"] is not None:
         best = State(
             header["best_round"], ModelWeights(group("best_trainable"), group("best_non_trainable")), []
         )
     goal = header["goal"] and (header["goal"][0], header["goal"][1])
-    return Progress(state, header["server_optimizer"], header["history"], goal, best, header["best_value"])
+    return Progress(
+        state, header["server_optimizer"], aggregator, header["history"], goal, best, header["best_value"]
+    )

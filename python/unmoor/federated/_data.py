@@ -144,12 +144,13 @@ def reusable(data: object) -> object:
     return list(data) if isinstance(data, Iterator) and not is_endless(data) else data
 
 
-def by_client(client_datasets: Any) -> dict[Hashable, object]:
+def by_client(client_datasets: Any) -> Mapping[Hashable, object]:
     """Each client's data under its name, or its position."""
     place, cure = "client_datasets", "Give a list or dict with the data of each client, such as [(x, y)]."
     if is_dataset(client_datasets) or hasattr(client_datasets, "shape") or not _is_iterable(client_datasets):
         raise error("data-does-not-fit", place, f"it is one {type(client_datasets).__name__}", cure)
-    clients = dict(client_datasets if isinstance(client_datasets, Mapping) else enumerate(client_datasets))
+    # A mapping is not copied, since it may make a client's data only when asked.
+    clients = client_datasets if isinstance(client_datasets, Mapping) else dict(enumerate(client_datasets))
     if not clients:
         raise error("data-does-not-fit", place, "there are no clients", cure)
     if all(hasattr(data, "shape") for data in clients.values()):

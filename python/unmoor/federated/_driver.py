@@ -6,6 +6,8 @@ import math
 import os
 import re
 from collections.abc import Callable
+from contextlib import nullcontext
+from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
@@ -13,9 +15,10 @@ from typing import Any, Literal
 from .._findings import error
 from .._libraries import keras_of
 from . import _checkpoint
+from ._arguments import whole_number
 from ._checkpoint import Progress
 from ._data import by_client, reusable
-from ._process import Process, whole_number
+from ._process import Process
 from ._state import RoundResult, State
 
 # The words of a metric's name that tell. An output's name comes first, so the last of them counts.
@@ -23,6 +26,8 @@ _DIRECTIONS = {
     "min": r"\w*(loss|error|entropy)|r?m[as][lp]?e",
     "max": r"\w*acc(uracy)?|auc|precision|recall|f1|fbeta|m?iou|r2",
 }
+
+OnRound = Callable[[State, dict[str, Any]], object]
 
 
 class Driver:
@@ -41,14 +46,19 @@ class Driver:
     ) -> None:
         self._process = process
         self._folder = None if checkpoint is None else Path(checkpoint).expanduser().absolute()
+        self._fingerprint = self._folder and _checkpoint.fingerprint(self._folder)
         if self._folder and (path := self._folder / _checkpoint.FILE_NAME).exists():
             self._progress = _checkpoint.load(path)
             process._check(self.state, path)
             if self._progress.server_optimizer != process._server.name:
                 cause = f"its server optimiser is {self._progress.server_optimizer or 'the default'}"
                 raise error("weights-do-not-fit", path, cause, "Use that one, or another checkpoint folder.")
+            if self._progress.aggregator != process._aggregator_name:
+                cause = f"its model_aggregator is {self._progress.aggregator or 'the default'}"
+                raise error("weights-do-not-fit", path, cause, "Use that one, or another checkpoint folder.")
         else:
-            self._progress = Progress(process.initialize() if state is None else state, process._server.name)
+            first = process.initialize() if state is None else state
+            self._progress = Progress(first, process._server.name, process._aggregator_name)
             process._check(self.state)
 
     @property
@@ -90,12 +100,16 @@ class Driver:
         monitor: str | None = "loss",
         mode: Literal["min", "max"] | None = None,
         verbose: bool = True,
+        on_round: OnRound | None = None,
     ) -> Driver:
         """Runs until `rounds` rounds are finished in all, and returns this driver.
 
         Each new model is evaluated on `validation_datasets`, or else on the training data, and judged by the
-        metric `monitor`. `mode` says which end of it is good, where the name does not.
+        metric `monitor`. `mode` says which end of it is good, where the name does not. `on_round` gets the
+        state and the entry of `history` after each round, once they are in the checkpoint.
         """
+        if on_round is not None and not callable(on_round):
+            raise TypeError("on_round must be a function of a state and an entry of the history")
         training = {name: reusable(data) for name, data in by_client(client_datasets).items()}
         validation = training
         if validation_datasets is not None:
@@ -112,6 +126,7 @@ class Driver:
             whole_number("rounds", rounds),
             goal_of(monitor, mode),
             _ProgressBar(self._process, rounds).show if verbose else lambda entry: None,
+            on_round,
         )
         return self
 
@@ -122,6 +137,7 @@ class Driver:
         rounds: int,
         goal: tuple[str, str] | None,
         show: Callable[[dict[str, Any]], None],
+        on_round: OnRound | None,
     ) -> None:
         if self.state.round >= rounds:
             return
@@ -130,12 +146,15 @@ class Driver:
             raise error(
                 "invalid-option", "monitor", cause, "Keep it, or give this driver's state to a new one."
             )
-        # Also shows, before any work, that the folder can be written.
-        self._keep(replace(self._progress, goal=goal))
-        while self.state.round < rounds:
-            result = train(self.state)
-            self._record(result, evaluate(result.state))
-            show(self._progress.history[-1])
+        with _checkpoint.exclusive(self._folder) if self._folder else nullcontext():
+            # Also shows, before any work, that the folder can be written.
+            self._keep(replace(self._progress, goal=goal))
+            while self.state.round < rounds:
+                result = train(self.state)
+                self._record(result, evaluate(result.state))
+                show(self._progress.history[-1])
+                if on_round:
+                    on_round(self.state, deepcopy(self._progress.history[-1]))
 
     def _record(self, result: RoundResult, validation: dict[str, Any]) -> None:
         entry = {
@@ -144,6 +163,9 @@ class Driver:
             "validation": validation,
             "dropped": {str(client): cause for client, cause in result.dropped.items()},
         }
+        if self._progress.aggregator:
+            measured = result.metrics["aggregator"]
+            entry["aggregator"] = {name: value for name, value in measured.items() if name != "dropped"}
         if result.metrics["finalizer"]["update_non_finite"]:
             entry["overflowed"] = True
         progress = replace(self._progress, state=result.state, history=[*self._progress.history, entry])
@@ -156,7 +178,16 @@ class Driver:
 
     def _keep(self, progress: Progress) -> None:
         if self._folder:
-            _checkpoint.save(progress, self._folder)
+            if _checkpoint.fingerprint(self._folder) not in (None, self._fingerprint):
+                cause = "another driver has written here since this one read the checkpoint"
+                raise error(
+                    "checkpoint-in-use", self._folder, cause, "Make a new Driver, which goes on from there."
+                )
+            try:
+                _checkpoint.save(progress, self._folder)
+            finally:
+                # Ctrl-C may come after the new file is in place.
+                self._fingerprint = _checkpoint.fingerprint(self._folder)
         self._progress = progress
 
     def _trained_model(self, state: State) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from textwrap import shorten
@@ -17,12 +17,14 @@ from .._fitting.optimisers import recount
 from .._libraries import keras_of, layers_of
 from .._live.keras_model import input_tensors
 from .._protocols import KerasModel, Optimiser
+from ._arguments import real_number
 from ._checks import check_batch, lacks_batch_axis
 from ._data import Arrays, Data, Dataset, open_data, reusable
 from ._keras import Array, overrides, read, variables_in, write
 from ._layout import Batch, Misfit, paths
 from ._model import ModelSource, missing_loss, report_loss_without_penalties
-from ._optimizers import built_state, is_optimizer, make_optimizer, replace_optimizer
+from ._optimizers import built_state, is_optimizer, make_optimizer, replace_optimizer, set_learning_rate
+from ._proximal import add_proximal_term
 from ._state import ModelVariables, ModelWeights, State
 from ._steps import Tally, metric_variables, steps_for
 
@@ -38,6 +40,8 @@ class Settings:
     uniform: bool
     average_batch_norm: bool
     seed: int
+    proximal_strength: float
+    client_learning_rate_fn: Callable[[int], float] | None
 
 
 @dataclass
@@ -70,6 +74,9 @@ class Learner:
 
         self._optimizer_state = built_state(model.optimizer, model.trainable_weights)
         self._unused_optimizer = read(self._optimizer_state)
+        strength = settings.proximal_strength
+        self._anchors = add_proximal_term(model, strength) if strength else []
+        self._set_learning_rate(0)
         self._seeds = [each for each in variables_in(model.variables) if "seed_generator_state" in each.name]
         self._stateful = [layer for layer in layers_of(model)[1:] if hasattr(layer, "reset_states")]
         is_double = any(weight.dtype == np.float64 for weight in self.initial_weights.trainable)
@@ -131,6 +138,8 @@ class Learner:
 
         write(self._optimizer_state, self._unused_optimizer)
         recount(self.model.optimizer)
+        write(self._anchors, weights.trainable)
+        self._set_learning_rate(state.round)
         with blaming(client):
             tally = self._steps[True].run(self._epochs(data, random))
         if getattr(self.model.optimizer, "use_ema", False):
@@ -162,6 +171,13 @@ class Learner:
                 result = metric.result()
                 results |= result if isinstance(result, dict) else {metric.name: result}
         return {name: np.asarray(value).tolist() for name, value in results.items()}
+
+    def _set_learning_rate(self, finished_rounds: int) -> None:
+        if (schedule := self._settings.client_learning_rate_fn) is not None:
+            # It may be a tensor, as from one of Keras's schedules.
+            rate = np.asarray(schedule(finished_rounds)).tolist()
+            name = f"client_learning_rate_fn({finished_rounds})"
+            set_learning_rate(self.model.optimizer, real_number(name, rate, may_be_zero=True))
 
     def _check(self, layout: Batch) -> None:
         check_batch(layout, self.model, self._input_spec)

@@ -72,3 +72,12 @@ def built_state(optimizer: Optimiser, variables: list[Variable]) -> list[Variabl
     else:
         optimizer.build(variables)
     return variables_of(optimizer, with_settings=False)
+
+
+def set_learning_rate(optimizer: Any, rate: float) -> None:
+    inner = getattr(optimizer, "inner_optimizer", optimizer)
+    current = inner._learning_rate if hasattr(inner, "_learning_rate") else inner.learning_rate
+    if not hasattr(current, "assign"):
+        cause = "its learning rate has a schedule of its own, besides client_learning_rate_fn"
+        raise error("invalid-optimizer", "client_optimizer_fn", cause, "Give it a number as its rate.")
+    current.assign(rate)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -66,6 +66,9 @@ def _as_tensor(array: Array, optimizer: Optimiser) -> object:
     return tf.convert_to_tensor(array)
 
 
+Reports = Iterable[tuple[Hashable, Report]]
+
+
 class Evaluation:
     """Sums the metrics of clients, one report at a time."""
 
@@ -77,12 +80,9 @@ class Evaluation:
         self.dropped: dict[Hashable, str] = {}
         self._learner, self._tally = learner, Tally()
 
-    def add(self, client: Hashable, report: Report) -> None:
-        if fault := self._fault_in(report.tally) or self._take(report):
-            self.drop(client, fault)
-        else:
-            self.accepted += 1
-            self._tally.add(report.tally)
+    def collect(self, reports: Reports) -> None:
+        for _ in self._accept(reports):
+            pass
 
     def drop(self, client: Hashable, cause: str) -> None:
         self.dropped[client] = cause
@@ -96,6 +96,15 @@ class Evaluation:
 
     def metrics(self) -> dict[str, Any]:
         return self._learner.metrics_of(self._tally)
+
+    def _accept(self, reports: Reports) -> Iterator[Report]:
+        for client, report in reports:
+            if fault := self._fault_in(report.tally) or self._take(report):
+                self.drop(client, fault)
+            else:
+                self.accepted += 1
+                self._tally.add(report.tally)
+                yield report
 
     def _fault_in(self, tally: Tally) -> str | None:
         if tally.examples <= 0:
@@ -116,13 +125,24 @@ class Round(Evaluation):
         super().__init__(learner, state)
         self._server, self._uniform = server, uniform
         weights = state.global_model_weights
-        self._mean = WeightedMean(
-            [*weights.trainable, *(weights.non_trainable[at] for at in learner.statistics)]
-        )
+        self._like = [*weights.trainable, *(weights.non_trainable[at] for at in learner.statistics)]
+        self._mean = WeightedMean(self._averaged(self._like))
+        self._aggregator_state = state.aggregator
+        self._measured: dict[str, Any] = {}
+
+    def _averaged(self, update: list[Array]) -> list[Array]:
+        """The arrays that take the plain mean."""
+        return update
+
+    def _combined(self) -> list[Array] | None:
+        return self._mean.finish()
+
+    def _weight(self, report: Report) -> int:
+        return 1 if self._uniform else report.tally.examples
 
     def _take(self, report: Report) -> str | None:
         try:
-            self._mean.add(report.update, 1 if self._uniform else report.tally.examples)
+            self._mean.add(self._averaged(report.update), self._weight(report))
         except Error as refusal:
             return f"in its update, {refusal.findings[0].cause}"
         return None
@@ -133,7 +153,7 @@ class Round(Evaluation):
             self.state.global_model_weights,
             self.state.optimizer,
         )
-        mean, overflowed = self._mean.finish(), False
+        mean, overflowed = self._combined(), False
         if mean is not None:
             count = len(weights.trainable)
             trainable, stepped = self._server.step(weights.trainable, optimizer, mean[:count])
@@ -147,7 +167,7 @@ class Round(Evaluation):
                 weights, optimizer = ModelWeights(trainable, others), stepped
         metrics = RoundMetrics(
             client_work={"train": self.metrics()},
-            aggregator={"num_clients": self.accepted, "dropped": self.dropped},
+            aggregator={**self._measured, "num_clients": self.accepted, "dropped": self.dropped},
             finalizer={"update_non_finite": int(overflowed)},
         )
-        return RoundResult(State(number, weights, optimizer), metrics)
+        return RoundResult(State(number, weights, optimizer, self._aggregator_state), metrics)

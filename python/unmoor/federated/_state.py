@@ -48,13 +48,20 @@ class State:
     round: int
     global_model_weights: ModelWeights
     optimizer: Sequence[Array]
+    aggregator: Sequence[Array] = ()
+
+    @property
+    def model(self) -> ModelWeights:
+        """TensorFlow Federated's older name for `global_model_weights`."""
+        return self.global_model_weights
 
 
 class RoundMetrics(dict[str, Any]):
     """TensorFlow Federated's nested metrics, where `["loss"]` also reads `client_work.train.loss`."""
 
     def __missing__(self, name: str) -> Any:
-        return self["client_work"]["train"][name]
+        work = self["client_work"]
+        return work[name] if name == "train" else work["train"][name]
 
 
 class RoundResult(NamedTuple):

@@ -4,17 +4,30 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from enum import Enum
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._findings import error, warn
-from . import _model, _process
+from . import _aggregators, _model, _privacy, _process
+from ._aggregators import Aggregator, Bound
+from ._arguments import real_number
+from ._client_data import ClientData
 from ._layout import Spec
 from ._optimizers import Recipe
 from ._state import ModelWeights, State
 
-__all__ = ["StructType", "TensorType", "learning", "tensorflow", "tf_computation", "types"]
+__all__ = [
+    "StructType",
+    "TensorType",
+    "aggregators",
+    "learning",
+    "simulation",
+    "tensorflow",
+    "tf_computation",
+    "types",
+]
 
 
 def tf_computation(*arguments: Any) -> Any:
@@ -83,15 +96,57 @@ def _build_unweighted_fed_avg(*arguments: Any, **options: Any) -> _process.Proce
     return _build_weighted_fed_avg(*arguments, client_weighting=_ClientWeighting.UNIFORM, **options)
 
 
+def _build_weighted_fed_prox(
+    model_fn: Callable[[], object], proximal_strength: float, *optimizers: Any, **options: Any
+) -> _process.Process:
+    return _build_weighted_fed_avg(model_fn, *optimizers, proximal_strength=proximal_strength, **options)
+
+
+def _build_unweighted_fed_prox(*arguments: Any, **options: Any) -> _process.Process:
+    return _build_weighted_fed_prox(*arguments, client_weighting=_ClientWeighting.UNIFORM, **options)
+
+
+def _build_with_optimizer_schedule(
+    model_fn: Callable[[], object],
+    client_learning_rate_fn: Callable[[int], float],
+    client_optimizer_fn: Callable[[float], Any],
+    server_optimizer_fn: object = None,
+    **options: Any,
+) -> _process.Process:
+    def optimizer_for(finished_rounds: int) -> Any:
+        return client_optimizer_fn(float(client_learning_rate_fn(finished_rounds)))
+
+    def rate_for(finished_rounds: int) -> Any:
+        """The function that makes the optimiser may scale the rate that it is given."""
+        made = optimizer_for(finished_rounds)
+        return made.options["learning_rate"] if isinstance(made, Recipe) else made.learning_rate.numpy()
+
+    return _build_weighted_fed_avg(
+        model_fn, lambda: optimizer_for(0), server_optimizer_fn, client_learning_rate_fn=rate_for, **options
+    )
+
+
+def _build_federated_averaging_process(
+    *arguments: Any, model_update_aggregation_factory: Aggregator | None = None, **options: Any
+) -> _process.Process:
+    return _build_weighted_fed_avg(*arguments, model_aggregator=model_update_aggregation_factory, **options)
+
+
+def _clipping_factory(clipping_norm: float, inner_agg_factory: Aggregator) -> Aggregator:
+    return _aggregators.Clipping(Bound(real_number("clipping_norm", clipping_norm)), inner_agg_factory)
+
+
+def _zeroing_factory(zeroing_norm: float, inner_agg_factory: Aggregator) -> Aggregator:
+    return _aggregators.Zeroing(Bound(real_number("zeroing_norm", zeroing_norm)), inner_agg_factory)
+
+
 def _ours(options: dict[str, Any]) -> dict[str, Any]:
     """Drops the options that change only speed, and refuses those that change the result."""
     for name in ("loop_implementation", "use_experimental_simulation_loop"):
         options.pop(name, None)
-    for name in ("model_distributor", "model_aggregator", "metrics_aggregator"):
+    for name in ("model_distributor", "broadcast_process", "metrics_aggregator"):
         if options.pop(name, None) is not None:
-            raise error(
-                "unsupported-option", name, "only the plain weighted mean is built in", "Leave it out."
-            )
+            raise error("unsupported-option", name, "only the default is built in", "Leave it out.")
     return options
 
 
@@ -154,13 +209,36 @@ def __getattr__(name: str) -> Any:
 
 tensorflow = _Names("tff.tensorflow", computation=tf_computation)
 types = _Names("tff.types", StructType=StructType, TensorType=TensorType)
+aggregators = _Names(
+    "tff.aggregators",
+    DifferentiallyPrivateFactory=_Names(
+        "tff.aggregators.DifferentiallyPrivateFactory",
+        gaussian_adaptive=partial(_privacy.dp_aggregator, zeroing=False),
+        gaussian_fixed=_privacy.gaussian_aggregator,
+    ),
+    MeanFactory=partial(_aggregators.Mean, weighted=True),
+    UnweightedMeanFactory=partial(_aggregators.Mean, weighted=False),
+    clipping_factory=_clipping_factory,
+    zeroing_factory=_zeroing_factory,
+)
+simulation = _Names(
+    "tff.simulation",
+    datasets=_Names("tff.simulation.datasets", ClientData=ClientData, TestClientData=ClientData),
+)
 learning = _Names(
     "tff.learning",
     ClientWeighting=_ClientWeighting,
+    build_federated_averaging_process=_build_federated_averaging_process,
+    dp_aggregator=_privacy.dp_aggregator,
+    from_keras_model=_from_keras_model,
+    robust_aggregator=_aggregators.robust_aggregator,
     algorithms=_Names(
         "tff.learning.algorithms",
         build_weighted_fed_avg=_build_weighted_fed_avg,
         build_unweighted_fed_avg=_build_unweighted_fed_avg,
+        build_weighted_fed_prox=_build_weighted_fed_prox,
+        build_unweighted_fed_prox=_build_unweighted_fed_prox,
+        build_weighted_fed_avg_with_optimizer_schedule=_build_with_optimizer_schedule,
         build_fed_eval=_FederatedEvaluation,
     ),
     models=_Names(

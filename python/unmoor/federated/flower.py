@@ -20,9 +20,12 @@ except ImportError as missing:
 
 from .._findings import Error, error
 from . import _wire
-from ._driver import Driver, goal_of
+from ._arguments import whole_number
+from ._driver import Driver, OnRound, goal_of
+from ._exchange import exchange
 from ._layout import Misfit
-from ._process import Process, whole_number
+from ._learner import Report
+from ._process import Process
 from ._round import Evaluation
 from ._state import RoundResult, State
 from ._wire import Failure, Unusable
@@ -68,7 +71,8 @@ def _answer(
         if not _wire.is_readable(task.content):
             return _wire.pack_failure(Failure.VERSION)
         process, training = process_fn(context), task.metadata.message_type == MessageType.TRAIN
-        state = replace(_wire.unpack_task(task.content), optimizer=process._server.initial_state)
+        sent = _wire.unpack_task(task.content)
+        state = replace(process._initial, round=sent.round, global_model_weights=sent.global_model_weights)
         process._check(state, "the server's model")
         number = int(context.node_config.get("partition-id", context.node_id))
         data = process._learner.open(number, data_fn(context), training)
@@ -78,11 +82,11 @@ def _answer(
         return _wire.pack_failure(_FAILURES.get(getattr(cause, "code", ""), Failure.OTHER))
 
 
-def server_app(process_fn: Callable[[Context], Process]) -> ServerApp:
+def server_app(process_fn: Callable[[Context], Process], *, on_round: OnRound | None = None) -> ServerApp:
     """The app of the server. It resumes from its checkpoint.
 
     The run config must hold `rounds`, `checkpoint` (a folder) and `min-sites`, and may hold `sites`,
-    `timeout`, `monitor` and `mode`.
+    `timeout`, `monitor` and `mode`. `on_round` is that of `Driver.run`.
     """
     app = ServerApp()
 
@@ -92,7 +96,7 @@ def server_app(process_fn: Callable[[Context], Process]) -> ServerApp:
         process = process_fn(context)
         driver, sites = Driver(process, config.checkpoint), _Sites(grid, process, config)
         _log.info("%d of %d rounds are finished in %s", driver.state.round, config.rounds, config.checkpoint)
-        driver._drive(sites.train, sites.evaluate, config.rounds, config.goal, _log_round)
+        driver._drive(sites.train, sites.evaluate, config.rounds, config.goal, _log_round, on_round)
         _log.info("Done; the best model is that of round %d", driver.best_round or driver.state.round)
 
     return app
@@ -102,6 +106,8 @@ def _log_round(entry: dict[str, Any]) -> None:
     _log.info(
         "Finished round %(round)d: train %(train)s, validation %(validation)s, dropped %(dropped)s", entry
     )
+    if "aggregator" in entry:
+        _log.info("Its aggregator measured %(aggregator)s", entry)
 
 
 @dataclass(frozen=True)
@@ -144,7 +150,8 @@ class _Sites:
         nodes = self._connected()
         self._require(len(nodes), "are connected", state)
         this_round = self._process._round(state)
-        self._collect(this_round, [nodes[at] for at in self._process._draw(state, len(nodes))])
+        drawn = [nodes[at] for at in self._process._draw(state, len(nodes))]
+        this_round.collect(self._reports(this_round, drawn))
         self._require(this_round.accepted, "gave a valid update", state)
         return this_round.finish()
 
@@ -153,7 +160,7 @@ class _Sites:
         if self._config.goal is None:
             return {}
         evaluation = self._process._evaluation(state)
-        self._collect(evaluation, sorted(set(self._grid.get_node_ids()) - self._absent))
+        evaluation.collect(self._reports(evaluation, sorted(set(self._grid.get_node_ids()) - self._absent)))
         return evaluation.metrics() if evaluation.accepted >= self._config.min_sites else {}
 
     def _connected(self) -> list[int]:
@@ -172,7 +179,8 @@ class _Sites:
             )
             raise error("too-few-sites", f"round {state.round + 1}", cause, advice)
 
-    def _collect(self, collector: Evaluation, nodes: list[int]) -> None:
+    def _reports(self, collector: Evaluation, nodes: list[int]) -> Iterator[tuple[int, Report]]:
+        """Yields the reports that can be read, and has the collector drop the other sites."""
         self._absent = set(nodes)
         for node, reply in self._exchange(collector, nodes):
             if reply.has_error():
@@ -188,20 +196,13 @@ class _Sites:
             except (Error, Misfit, Unusable) as fault:
                 collector.drop(node, str(fault.args[0]))
             else:
-                collector.add(node, report)
+                yield node, report
         for node in sorted(self._absent - set(collector.dropped)):
             collector.drop(node, f"it did not answer within {self._config.timeout} seconds")
 
     def _exchange(self, collector: Evaluation, nodes: list[int]) -> Iterator[tuple[int, Message]]:
-        """Sends the model, and pulls replies one at a time so that memory does not grow with the sites."""
         content, timeout = _wire.pack_task(collector.state), self._config.timeout
         kind = MessageType.TRAIN if collector.training else MessageType.EVALUATE
         group = str(collector.state.round + collector.training)
-        tasks = [Message(content, node, kind, ttl=timeout, group_id=group) for node in nodes]
-        deadline = time.monotonic() + timeout
-        waiting = {task: node for task, node in zip(self._grid.push_messages(tasks), nodes) if task}
-        while waiting and time.monotonic() < deadline:
-            time.sleep(_POLL_SECONDS)
-            for task in list(waiting):
-                for reply in self._grid.pull_messages([task]):
-                    yield waiting.pop(task), reply
+        tasks = {node: Message(content, node, kind, ttl=timeout, group_id=group) for node in nodes}
+        return exchange(self._grid, tasks, timeout)
