@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING
 from ._core import __version__
 
 if TYPE_CHECKING:
+    from ._batch import convert_all, inspect_all
     from ._convert import OpenModel, convert, inspect, open_model
     from ._findings import Error, Finding, ModelWarning
     from ._pickling import install, uninstall
-    from ._results import Converted, Report, TensorInfo
+    from ._results import Converted, Outcome, Report, TensorInfo
     from ._upgrade import load_model
     from ._verify import verify
 
@@ -21,11 +22,14 @@ __all__ = [
     "Finding",
     "ModelWarning",
     "OpenModel",
+    "Outcome",
     "Report",
     "TensorInfo",
     "__version__",
     "convert",
+    "convert_all",
     "inspect",
+    "inspect_all",
     "install",
     "load_model",
     "open_model",
@@ -37,6 +41,9 @@ __all__ = [
 _HOMES = {
     "convert": "_convert",
     "inspect": "_convert",
+    "convert_all": "_batch",
+    "inspect_all": "_batch",
+    "Outcome": "_results",
     "open_model": "_convert",
     "OpenModel": "_convert",
     "verify": "_verify",

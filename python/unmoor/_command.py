@@ -32,7 +32,9 @@ def _convert(source: str, output: str, options: dict[str, Any]) -> dict[str, obj
         warnings.simplefilter("always", ModelWarning)
         converted = convert(source, output, **options)
     found = [each.message.finding for each in caught if isinstance(each.message, ModelWarning)]
-    return asdict(converted) | {"warnings": list(map(vars, found))}
+    fields = asdict(converted)
+    del fields["warnings"]
+    return fields | {"converted": True, "findings": list(map(vars, found))}
 
 
 def main(request: Path, answer: Path) -> None:
@@ -42,7 +44,7 @@ def main(request: Path, answer: Path) -> None:
     try:
         result = _convert(**arguments) if "output" in arguments else _verify(**arguments)
     except Error as error:
-        result = {"findings": list(map(vars, error.findings))}
+        result = {"refusal": list(map(vars, error.findings))}
     answer.write_text(json.dumps(result, default=str))
 
 

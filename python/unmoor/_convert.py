@@ -12,7 +12,7 @@ from . import _core
 from ._findings import Finding, error, warn_of
 from ._live import ModelFile, as_file
 from ._options import Options, PathLike, normalise
-from ._results import Converted, Report, tensors_in
+from ._results import Converted, Report, converted_of, report_of
 
 
 def convert(source: object, output: PathLike, **options: object) -> Converted:
@@ -106,16 +106,10 @@ def _with_target(options: Options, output: PathLike) -> Options:
 def convert_file(file: ModelFile, output: PathLike) -> Converted:
     with file.errors_as_seen_by_caller():
         text, files = _core.files.convert(file.opened or file.path, output, file.keywords())
-    result = json.loads(text)
-    warnings = [file.as_seen_by_caller(Finding(**fields)) for fields in result["warnings"]]
+    converted = converted_of(text, files)
+    warnings = list(map(file.as_seen_by_caller, converted.warnings))
     warn_of(warnings)
-    return Converted(
-        inputs=tensors_in(result, "inputs"),
-        outputs=tensors_in(result, "outputs"),
-        opset=result["opset"],
-        files=files,
-        warnings=warnings,
-    )
+    return replace(converted, warnings=warnings)
 
 
 def inspect_file(file: ModelFile) -> Report:
@@ -123,14 +117,4 @@ def inspect_file(file: ModelFile) -> Report:
         result = json.loads(_core.files.inspect(file.opened or file.path, file.keywords()))
     findings = [file.as_seen_by_caller(Finding(**fields)) for fields in result["findings"]]
     result |= {"file": file.label or result["file"], "findings": list(map(vars, findings))}
-    return Report(
-        file=result["file"],
-        format=result["format"],
-        producer=result["producer"],
-        inputs=tensors_in(result, "inputs"),
-        outputs=tensors_in(result, "outputs"),
-        parameters=result["parameters"]["count"],
-        converts=result["converts"],
-        findings=findings,
-        json=result,
-    )
+    return report_of(result)

@@ -9,10 +9,10 @@ from types import ModuleType
 from ._findings import error
 
 
-def require(module: str, extra: str | None, purpose: str) -> ModuleType:
+def require(module: str, extra: str | None, purpose: str, package: str | None = None) -> ModuleType:
     """Imports a module, which an extra of ours may bring, or says how to get it."""
     if find_spec(module) is None:
-        package = f"'unmoor[{extra}]'" if extra else module
+        package = f"'unmoor[{extra}]'" if extra else package or module
         raise error(
             "no-runtime",
             module,

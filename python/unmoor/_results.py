@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import json
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from ._findings import Finding
 
@@ -44,5 +45,46 @@ class Report:
     json: dict[str, Any] = field(repr=False)
 
 
-def tensors_in(json: dict[str, Any], side: str) -> list[TensorInfo]:
-    return [TensorInfo(tensor["name"], tensor["dtype"], tensor["shape"]) for tensor in json[side]]
+_Result = TypeVar("_Result")
+
+
+@dataclass(frozen=True)
+class Outcome(Generic[_Result]):
+    """What became of one of several models. `result` is None if it was refused, and `errors` says why.
+
+    `model` is the path by which it can be converted on its own, and `select` its name in an archive.
+    """
+
+    model: Path
+    select: str | None
+    result: _Result | None
+    errors: list[Finding]
+
+
+def _tensors_in(fields: dict[str, Any], side: str) -> list[TensorInfo]:
+    return [TensorInfo(tensor["name"], tensor["dtype"], tensor["shape"]) for tensor in fields[side]]
+
+
+def converted_of(text: str, files: list[Path]) -> Converted:
+    fields = json.loads(text)
+    return Converted(
+        inputs=_tensors_in(fields, "inputs"),
+        outputs=_tensors_in(fields, "outputs"),
+        opset=fields["opset"],
+        files=files,
+        warnings=[Finding(**finding) for finding in fields["warnings"]],
+    )
+
+
+def report_of(fields: dict[str, Any]) -> Report:
+    return Report(
+        file=fields["file"],
+        format=fields["format"],
+        producer=fields["producer"],
+        inputs=_tensors_in(fields, "inputs"),
+        outputs=_tensors_in(fields, "outputs"),
+        parameters=fields["parameters"]["count"],
+        converts=fields["converts"],
+        findings=[Finding(**finding) for finding in fields["findings"]],
+        json=fields,
+    )

@@ -16,13 +16,15 @@ Examples:
   unmoor convert model.ckpt.meta -o model.onnx --inputs 'x:0[1,28,28,1]' --outputs logits:0
   unmoor convert agent.zip -o exported --to saved-model
   unmoor convert old.h5 -o new.keras
+  unmoor convert models --all -o converted --json
   unmoor convert --saved-model saved_model --output model.onnx --opset 15";
 
 const INSPECT_EXAMPLES: &str = "\
 Examples:
   unmoor inspect saved_model
   unmoor inspect model.ckpt --html model.html
-  unmoor inspect model.h5 --check --json";
+  unmoor inspect model.h5 --check --json
+  unmoor inspect models --all-models";
 
 /// Gets a TensorFlow or Keras model out of the process that made it, without TensorFlow
 #[derive(Parser)]
@@ -54,7 +56,11 @@ pub enum Command {
 #[derive(Args)]
 pub struct Inspect {
     /// A model's folder, any file of it, a checkpoint's prefix, or an archive
-    pub model: PathBuf,
+    #[arg(value_name = "MODEL", required = true)]
+    pub models: Vec<PathBuf>,
+    /// Inspect every model in the folder, and exit with 1 unless all convert
+    #[arg(long, conflicts_with = "html")]
+    pub all_models: bool,
     /// Print JSON
     #[arg(long)]
     pub json: bool,
@@ -90,7 +96,14 @@ fn ways_to_name_the_model() -> ArgGroup {
 #[command(group(ways_to_name_the_model()), args_override_self = true)]
 pub struct Convert {
     /// A model's folder, any file of it, a checkpoint's prefix, or an archive
-    model: Option<PathBuf>,
+    model: Vec<PathBuf>,
+    /// Convert every model in the folder, into the folder that --output names. Several paths mean
+    /// the same
+    #[arg(long)]
+    all: bool,
+    /// Print the result or the refusal as JSON
+    #[arg(long)]
+    pub json: bool,
     /// The file or folder to write; the format is keras if it is named .keras, and otherwise onnx
     #[arg(short, long, value_name = "FILE")]
     pub output: PathBuf,
@@ -123,10 +136,6 @@ pub struct Tf2onnx {
     named_model: Option<PathBuf>,
     #[command(flatten)]
     flags: Tf2onnxFlags,
-    /// Accepted, and changes nothing: the file is standard ONNX
-    #[arg(long, value_delimiter = ',', ignore_case = true)]
-    #[arg(value_parser = ["rs4", "rs5", "rs6", "caffe2", "tensorrt", "nhwc"])]
-    target: Vec<String>,
     #[arg(long = "load_op_libraries", alias = "load-op-libraries", hide = true)]
     load_op_libraries: Option<String>,
 }
@@ -145,15 +154,6 @@ impl Tf2onnx {
             cause,
             advice,
         )]
-    }
-
-    pub fn notice(&self) -> Option<Message> {
-        if self.target.is_empty() {
-            return None;
-        }
-        let cause = "the file is the same standard ONNX for every target";
-        let advice = "Leave the option out.";
-        Some(Message::error("unsupported-option", "--target", cause, advice).into_warning())
     }
 }
 
@@ -178,19 +178,31 @@ impl Convert {
                 advice,
             ));
         }
+        let of_one_model = [("--verify", self.verify), ("--code", self.code.is_some())];
+        for (flag, _) in of_one_model
+            .iter()
+            .filter(|(_, is_given)| *is_given && self.is_batch())
+        {
+            let cause = "this option takes one model at a time";
+            let advice = "Convert that model on its own.";
+            refusals.push(Message::error("unsupported-option", flag, cause, advice));
+        }
         refusals
     }
 
-    pub fn source(&self) -> &Path {
-        self.model
-            .as_deref()
-            .or(self.tf2onnx.named_model.as_deref())
-            .unwrap_or(Path::new(""))
+    pub fn is_batch(&self) -> bool {
+        self.all || self.model.len() > 1
+    }
+
+    /// The paths that were given. There is at least one.
+    pub fn sources(&self) -> Vec<&Path> {
+        let paths = self.model.iter().chain(&self.tf2onnx.named_model);
+        paths.map(PathBuf::as_path).collect()
     }
 
     pub fn options(&self) -> Result<Options, unmoor::Error> {
         let mut options = Options::default();
-        if self.is_named("keras") {
+        if self.is_named("keras") && !self.is_batch() {
             options.target = Target::Keras;
         }
         self.format.apply(&mut options)?;

@@ -5,6 +5,8 @@
 //! release.
 
 mod args;
+mod batch;
+mod convert;
 mod failure;
 mod options;
 mod python;
@@ -16,12 +18,11 @@ mod terminal;
 use std::ffi::OsString;
 use std::io::{self, Write};
 use std::path::Path;
-use std::time::Instant;
 
-use args::{Cli, Command, Convert, Inspect};
+use args::{Cli, Command, Inspect};
 use clap::{CommandFactory, Parser};
 use failure::Failure;
-use terminal::{Message, Terminal, plain};
+use terminal::{Message, Terminal};
 use unmoor::OpenModel;
 
 /// Runs a command line and gives its exit code. `python` is an interpreter that is known to have
@@ -51,7 +52,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>, python: Option<&Path>
 fn dispatch(command: Command, python: Option<&Path>, terminal: &Terminal) -> Result<(), Failure> {
     let mut out = anstream::stdout().lock();
     match command {
-        Command::Convert(args) => convert(&args, python, terminal, &mut out)?,
+        Command::Convert(args) => convert::convert(&args, python, terminal, &mut out)?,
         Command::Inspect(args) => inspect(&args, terminal, &mut out)?,
         Command::Run(args) => run::run(&args, terminal, &mut out)?,
         Command::Ops => report::ops(&mut out)?,
@@ -64,58 +65,13 @@ fn dispatch(command: Command, python: Option<&Path>, terminal: &Terminal) -> Res
     Ok(out.flush()?)
 }
 
-fn convert(
-    args: &Convert,
-    python: Option<&Path>,
-    terminal: &Terminal,
-    out: &mut impl Write,
-) -> Result<(), Failure> {
-    let started = Instant::now();
-    let options = args.options()?;
-    let refusals = args.refusals(options.target);
-    if !refusals.is_empty() {
-        return Err(Failure::Refused(refusals));
-    }
-    let job = python::Job {
-        python,
-        model: args.source(),
-        code: args.code.as_deref(),
-    };
-    let mut verified = Vec::new();
-    if args.verify {
-        verified = terminal.watch("Verifying", &options, |options| job.verify(options))?;
-    }
-    let summary = if job.code.is_some() {
-        let converted = terminal.watch("Converting", &options, |options| {
-            job.convert(&args.output, options)
-        })?;
-        let warnings = converted["warnings"].as_array().into_iter().flatten();
-        terminal.tell(warnings.map(python::to_message));
-        report::Summary::of_json(&converted)
-    } else {
-        let converted = terminal.watch("Converting", &options, |options| {
-            unmoor::convert(args.source(), &args.output, options)
-        })?;
-        terminal.tell(converted.warnings.iter().map(Message::from));
-        report::Summary::of(&converted)
-    };
-    terminal.tell(args.tf2onnx.notice());
-    if !terminal.quiet {
-        summary.show(out)?;
-        for (output, error) in verified {
-            writeln!(out, "Verified {}: largest error {error:.1e}", plain(output))?;
-        }
-    }
-    if args.verbose > 0 {
-        writeln!(out, "Took {:.3} s", started.elapsed().as_secs_f64())?;
-    }
-    Ok(())
-}
-
 fn inspect(args: &Inspect, terminal: &Terminal, out: &mut impl Write) -> Result<(), Failure> {
     let options = args.options()?;
+    let ([path], false) = (&args.models[..], args.all_models) else {
+        return batch::inspect(args, &options, terminal, out);
+    };
     let file = terminal.watch("Reading", &options, |options| {
-        let model = OpenModel::from_path(&args.model, options)?;
+        let model = OpenModel::from_path(path, options)?;
         match &args.html {
             Some(page) => model.write_html(page, options),
             None => model.inspect(options),
@@ -128,7 +84,7 @@ fn inspect(args: &Inspect, terminal: &Terminal, out: &mut impl Write) -> Result<
     if terminal.quiet && args.html.is_some() {
         return Ok(());
     }
-    let command = options::convert_command(&args.model, &options);
+    let command = options::convert_command(path, &options);
     let mut screen = report::Screen { out, all: args.all };
     Ok(screen.show(&file, &command)?)
 }

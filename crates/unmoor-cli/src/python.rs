@@ -25,7 +25,7 @@ pub struct Job<'a> {
 
 impl Job<'_> {
     /// The largest error of each output of a trial conversion.
-    pub fn verify(&self, options: &Options) -> Result<Vec<(String, f64)>, Failure> {
+    pub fn verify(&self, options: &Options) -> Result<Json, Failure> {
         if options.target != Target::Onnx {
             let cause = "only ONNX files are verified";
             let refusal = Message::error("unsupported-option", "--verify", cause, "Leave it out.");
@@ -40,17 +40,17 @@ impl Job<'_> {
         }
         let mut request = self.request(options)?;
         request["tolerance"] = json!({});
-        if options.float16 {
+        let is_half = options
+            .precision
+            .as_ref()
+            .is_some_and(|name| name.ends_with("16"));
+        if options.float16 || is_half {
             request["tolerance"] = json!({"rtol": FLOAT16_TOLERANCE, "atol": FLOAT16_TOLERANCE});
         }
-        let answer = self.ask("--verify", &request)?;
-        let errors = answer["errors"].as_object().into_iter().flatten();
-        let error =
-            |(name, error): (&String, &Json)| (name.clone(), error.as_f64().unwrap_or(f64::NAN));
-        Ok(errors.map(error).collect())
+        Ok(self.ask("--verify", &request)?["errors"].take())
     }
 
-    /// Converts with the user's code. The result has the fields of `unmoor.Converted`.
+    /// Converts with the user's code. The result has the fields of `--json`.
     pub fn convert(&self, output: &Path, options: &Options) -> Result<Json, Failure> {
         let mut request = self.request(options)?;
         request["output"] = output.to_string_lossy().into();
@@ -90,7 +90,7 @@ impl Job<'_> {
         if let Ok(text) = std::fs::read(answer)
             && let Ok(answer) = serde_json::from_slice::<Json>(&text)
         {
-            return match answer["findings"].as_array() {
+            return match answer["refusal"].as_array() {
                 Some(findings) => Err(Failure::Refused(findings.iter().map(to_message).collect())),
                 None => Ok(answer),
             };

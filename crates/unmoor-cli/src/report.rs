@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::io::{Result, Write};
 
 use serde_json::Value as Json;
-use unmoor::{Bundle, Candidate, Converted, Dim, Lambda, Layer, Report};
+use unmoor::{Bundle, Candidate, Dim, Lambda, Layer, Report};
 
 use crate::terminal::{BOLD, Message, plain};
 
@@ -17,20 +17,8 @@ pub struct Summary {
 }
 
 impl Summary {
-    pub fn of(converted: &Converted) -> Self {
-        Self {
-            files: converted
-                .files
-                .iter()
-                .map(|file| plain(file.display()))
-                .collect(),
-            opset: converted.opset.map(u64::from),
-            ends: ends(&converted.inputs, &converted.outputs),
-        }
-    }
-
-    /// The same from the Python package.
-    pub fn of_json(converted: &Json) -> Self {
+    /// `converted` has the fields of `convert --json`.
+    pub fn of(converted: &Json) -> Self {
         let list = |key: &str| converted[key].as_array().into_iter().flatten();
         let [inputs, outputs] =
             ["inputs", "outputs"].map(|side| list(side).map(tensor).collect::<Vec<_>>());
@@ -102,7 +90,7 @@ fn size(bytes: u64) -> String {
 }
 
 /// Rows of cells, in columns.
-fn table<const N: usize>(rows: impl Iterator<Item = [String; N]>) -> Vec<String> {
+pub fn table<const N: usize>(rows: impl Iterator<Item = [String; N]>) -> Vec<String> {
     let rows: Vec<_> = rows.map(|row| row.map(plain)).collect();
     let widths: [usize; N] = std::array::from_fn(|at| {
         rows.iter()
@@ -269,6 +257,8 @@ impl<W: Write> Screen<'_, W> {
         self.list("Lambdas", table(file.lambdas.iter().map(lambda)))?;
         if file.converts {
             self.list("Converts to ONNX", ends(&file.inputs, &file.outputs))?;
+        } else if file.format == "onnx" {
+            self.list("Inputs and outputs", ends(&file.inputs, &file.outputs))?;
         } else {
             writeln!(self.out, "\n{BOLD}Does not convert{BOLD:#}")?;
         }

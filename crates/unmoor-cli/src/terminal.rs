@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use anstyle::{AnsiColor, Style};
 use indicatif::{ProgressBar, ProgressStyle};
+use serde_json::{Value as Json, json};
 use unmoor::{Finding, Options, Progress, Severity};
 
 use crate::signals::HeldInterrupt;
@@ -57,6 +58,26 @@ impl Message {
             is_error: false,
             ..self
         }
+    }
+
+    /// The same, for one of several models.
+    pub fn within(mut self, model: &str) -> Self {
+        let model = plain(model);
+        if !self.place.starts_with(&model) {
+            self.place = format!("{model}: {}", self.place);
+        }
+        self
+    }
+
+    /// As a finding stands in the JSON of `inspect`.
+    pub fn to_json(&self) -> Json {
+        json!({
+            "severity": if self.is_error { "error" } else { "warning" },
+            "code": self.code,
+            "place": self.place,
+            "cause": self.cause,
+            "advice": self.advice,
+        })
     }
 
     pub fn write(&self, out: &mut impl Write) -> io::Result<()> {
@@ -187,13 +208,17 @@ impl Drop for Watcher {
 }
 
 fn draw(bar: &ProgressBar, progress: &Progress) {
-    let template = match progress.planned() {
-        0 => "{spinner} {msg}",
-        _ => "{msg} {wide_bar} {decimal_bytes} of {decimal_total_bytes}",
+    let (template, (done, all)) = match (progress.models(), progress.planned()) {
+        (models @ (_, 1..), _) => ("{msg} {wide_bar} {pos} of {len} models", models),
+        (_, 0) => ("{spinner} {msg}", (0, 0)),
+        (_, planned) => (
+            "{msg} {wide_bar} {decimal_bytes} of {decimal_total_bytes}",
+            (progress.written(), planned),
+        ),
     };
     bar.set_style(ProgressStyle::with_template(template).expect("the template is valid"));
-    bar.set_length(progress.planned());
-    bar.set_position(progress.written());
+    bar.set_length(all);
+    bar.set_position(done);
     bar.tick();
 }
 

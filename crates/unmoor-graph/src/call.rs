@@ -21,6 +21,10 @@ pub struct Meter {
     pub written: AtomicU64,
     /// How many it has set out to write.
     pub planned: AtomicU64,
+    /// How many models a call on several has found.
+    pub models: AtomicU64,
+    /// How many of those it has finished.
+    pub models_done: AtomicU64,
     /// Whether the caller wants it to stop.
     pub is_cancelled: AtomicBool,
 }

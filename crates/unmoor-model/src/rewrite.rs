@@ -5,7 +5,7 @@ use std::cell::OnceCell;
 use std::rc::Rc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use unmoor_graph::{NodeId, Region, Scope, Value};
+use unmoor_graph::{Dim, Fact, NodeId, Region, Scope, Value};
 
 use crate::builder::copies::Forms;
 use crate::ops::Op;
@@ -85,6 +85,25 @@ impl Model {
             rewriter.replace(unfolded);
             rewriter.finish(&mut self.outputs);
         }
+    }
+
+    /// Gives the inputs at some positions narrower shapes, and builds again what follows from them.
+    pub fn narrow_inputs(&mut self, shapes: Vec<(usize, Vec<Dim>)>) {
+        if shapes.is_empty() {
+            return;
+        }
+        let b = &self.builder;
+        let mut rewriter = Rewriter::new(b, self.live(), &|_, _| None);
+        for (position, shape) in shapes {
+            let port = &mut self.inputs[position];
+            let old = b.expr(port.value);
+            b.set_origin(old.origin());
+            b.forget_input(port.value);
+            let new = b.input_like(Fact::new(old.dtype(), shape));
+            port.value = new.id();
+            rewriter.replace([(old.id(), new)]);
+        }
+        rewriter.finish(&mut self.outputs);
     }
 
     /// Makes the input at this position arrive with its axes in another order.

@@ -11,8 +11,8 @@ use crate::lower::Packed;
 
 /// Smaller tensors stay in the model's file, where shape inference can read them.
 const MIN_EXTERNAL: usize = 1024;
-/// External tensors start on page boundaries, so that runtimes can map them.
-const PAGE: usize = 4096;
+/// External tensors start at multiples of this, so that runtimes can map them, on Windows too.
+const ALIGNMENT: usize = 64 << 10;
 
 /// An ONNX model whose weights are still recipes.
 pub struct Onnx {
@@ -61,7 +61,7 @@ impl Onnx {
             let body = match data_name {
                 _ if tensor.dtype() == DType::Str => vec![Piece::Bytes(proto.encode_to_vec())],
                 Some(location) if length >= MIN_EXTERNAL => {
-                    let padding = (PAGE - end % PAGE) % PAGE;
+                    let padding = (ALIGNMENT - end % ALIGNMENT) % ALIGNMENT;
                     let offset = end.saturating_add(padding);
                     let entries = [
                         ("location", location.to_owned()),
@@ -89,7 +89,8 @@ impl Onnx {
         }
         let model = ModelProto {
             ir_version: match self.opset() {
-                ..=14 => 7,
+                ..=11 => 6,
+                12..=14 => 7,
                 15..=18 => 8,
                 19..=20 => 9,
                 21..=22 => 10,

@@ -115,10 +115,32 @@ declare_options!(
         #[flag(Format, "--to", placeholder = "FORMAT", keyword = "to")]
         pub target: Target,
 
-        /// The ONNX opset, from 13 to 23; otherwise 17, or a later one if the model needs it.
+        /// The ONNX opset, from 11 to 23; otherwise 17, or a later one if the model needs it.
         #[flag(Format, "--opset", placeholder = "OPSET")]
         #[refused(KerasOutput)]
         pub opset: Option<u32>,
+
+        /// The runtime that the file is for: `openvino`, `opencv` or `onnxruntime-web`. --verify runs
+        /// it there.
+        ///
+        /// The values of tf2onnx's option are accepted, and change nothing.
+        #[flag(Format, "--target", placeholder = "RUNTIME", keyword = "target")]
+        pub runtimes: Vec<String>,
+
+        /// Fix the first axis of each input to this size, where it is open.
+        #[flag(Format, "--batch", placeholder = "SIZE")]
+        #[refused(KerasOutput)]
+        pub batch: Option<u32>,
+
+        /// `float16` computes in half precision. Inputs, outputs and the ops that would overflow
+        /// stay in float32.
+        #[flag(Format, "--precision", placeholder = "TYPE")]
+        #[refused(KerasOutput)]
+        pub precision: Option<String>,
+
+        /// Refuse a model that draws any warning, and write nothing for it.
+        #[flag(Format, "--deny-warnings")]
+        pub deny_warnings: bool,
 
         /// Store the weights as float16. Inputs, outputs and arithmetic keep their types.
         #[flag(Format, "--float16")]

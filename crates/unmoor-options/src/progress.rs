@@ -22,6 +22,14 @@ impl Progress {
         self.0.planned.load(Relaxed)
     }
 
+    /// In a call on several models, how many are done, and how many were found.
+    pub fn models(&self) -> (u64, u64) {
+        (
+            self.0.models_done.load(Relaxed),
+            self.0.models.load(Relaxed),
+        )
+    }
+
     /// Stops the call soon, with the error `cancelled` and nothing written. A call that has begun
     /// to put its files in their places finishes instead.
     pub fn cancel(&self) {

@@ -71,13 +71,7 @@ pub mod files {
             Model::Open(model) => model.convert(output, options),
             Model::At(path) => unmoor::convert(path, output, options),
         })?;
-        let result = json!({
-            "inputs": converted.inputs,
-            "outputs": converted.outputs,
-            "opset": converted.opset,
-            "warnings": to_json(&converted.warnings),
-        });
-        Ok((result.to_string(), converted.files))
+        Ok(to_python(converted))
     }
 
     #[pyfunction]
@@ -87,9 +81,61 @@ pub mod files {
             Model::Open(model) => model.inspect(options),
             Model::At(path) => unmoor::inspect(path, options),
         })?;
+        Ok(report_to_json(&report))
+    }
+
+    fn to_python(converted: unmoor::Converted) -> (String, Vec<PathBuf>) {
+        let result = json!({
+            "inputs": converted.inputs,
+            "outputs": converted.outputs,
+            "opset": converted.opset,
+            "warnings": to_json(&converted.warnings),
+        });
+        (result.to_string(), converted.files)
+    }
+
+    fn report_to_json(report: &unmoor::Report) -> String {
         let mut result = json!(report);
         result["findings"] = to_json(&report.findings);
-        Ok(result.to_string())
+        result.to_string()
+    }
+
+    /// The path of a model, its name in an archive, and its result or else its findings.
+    type Outcome<T> = (PathBuf, Option<String>, Option<T>, String);
+
+    fn outcomes<T, R>(all: Vec<unmoor::Outcome<T>>, spell: impl Fn(T) -> R) -> Vec<Outcome<R>> {
+        let one = |outcome: unmoor::Outcome<T>| {
+            let refusal = outcome.result.as_ref().err();
+            let findings = to_json(refusal.map_or(&[], unmoor::Error::findings)).to_string();
+            (
+                outcome.model,
+                outcome.select,
+                outcome.result.ok().map(&spell),
+                findings,
+            )
+        };
+        all.into_iter().map(one).collect()
+    }
+
+    #[pyfunction]
+    fn convert_all(
+        paths: Vec<PathBuf>,
+        folder: PathBuf,
+        options: &Bound<'_, PyDict>,
+    ) -> PyResult<Vec<Outcome<(String, Vec<PathBuf>)>>> {
+        let all = watch(options, |options| {
+            unmoor::convert_all(&paths, folder, options)
+        })?;
+        Ok(outcomes(all, to_python))
+    }
+
+    #[pyfunction]
+    fn inspect_all(
+        paths: Vec<PathBuf>,
+        options: &Bound<'_, PyDict>,
+    ) -> PyResult<Vec<Outcome<String>>> {
+        let all = watch(options, |options| unmoor::inspect_all(&paths, options))?;
+        Ok(outcomes(all, |report| report_to_json(&report)))
     }
 
     #[pyfunction]

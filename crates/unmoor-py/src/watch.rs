@@ -15,7 +15,7 @@ use crate::options::extract;
 const INTERVAL: Duration = Duration::from_millis(50);
 
 /// Does the work with these keyword arguments. The one named `progress` is called with the bytes
-/// written and planned. If it or a signal handler raises, the work is cancelled.
+/// written and planned, or the models done and found. If it or a signal handler raises, the work is cancelled.
 pub fn watch<T: Send>(
     keywords: &Bound<'_, PyDict>,
     work: impl FnOnce(&Options) -> Result<T, unmoor::Error> + Send,
@@ -43,7 +43,10 @@ fn watch_thread(
 
     let report = || {
         if !callback.is_none() {
-            callback.call1((progress.written(), progress.planned()))?;
+            callback.call1(match progress.models() {
+                (_, 0) => (progress.written(), progress.planned()),
+                models => models,
+            })?;
         }
         py.check_signals()
     };

@@ -116,10 +116,22 @@ impl Written {
         }
     }
 
-    fn report(mut self, request: &Request) -> Converted {
+    /// The last step before the files take their places. It completes the warnings.
+    fn check_warnings(&mut self, request: &Request) -> Result<(), Refusal> {
+        let are_denied = *request.deny_warnings();
         // Converting does all that the options of an inspection can ask for.
         let unread = request.unread(|option| option.group != Group::Inspection);
         self.warnings.extend(unread);
+        if !are_denied || self.warnings.is_empty() {
+            return Ok(());
+        }
+        let cause = "the findings above are warnings, and no warning was allowed";
+        let advice = "Follow their advice, or leave --deny-warnings out.";
+        let denial = Finding::new(Code::DeniedWarnings, cause, advice).at("--deny-warnings");
+        Err(Refusal([&self.warnings[..], &[denial]].concat()))
+    }
+
+    fn report(self) -> Converted {
         Converted {
             inputs: self.ends.inputs,
             outputs: self.ends.outputs,
@@ -146,7 +158,7 @@ fn write(model: &OpenModel, output: &Path, request: &Request) -> Result<Converte
         _ => write_onnx(model, &output, request),
     };
     let written = written.map_err(|refusal| blame_damage(model, refusal))?;
-    Ok(written.report(request))
+    Ok(written.report())
 }
 
 /// Damaged weights can make a sound graph look wrong.
@@ -188,8 +200,9 @@ fn serialise(model: &OpenModel, request: &Request) -> Result<(Vec<u8>, Converted
         let bytes = Piece::join(&pieces);
         let mut written = Written::of_plan(plan);
         written.warnings.extend(check_finite());
+        written.check_warnings(request)?;
         model.check_result_holds()?;
-        Ok((bytes, written.report(request)))
+        Ok((bytes, written.report()))
     });
     serialised.map_err(|refusal| blame_damage(model, refusal))
 }
@@ -204,6 +217,7 @@ fn write_onnx(
         let mut written = Written::of_plan(plan);
         let staged = onnx::stage(&plan.onnx, output, &weights_file, request, &mut written)?;
         written.warnings.extend(check_finite());
+        written.check_warnings(request)?;
         model.check_result_holds()?;
         staged.commit()?;
         Ok(written)
@@ -241,6 +255,7 @@ fn write_saved_model(
         warnings: prepared.warnings,
     };
     written.warnings.extend(weights.check_finite());
+    written.check_warnings(request)?;
     model.check_result_holds()?;
     saved_model.commit(&mut written)?;
     // This comes last, because it may lie inside the folder that was just replaced.

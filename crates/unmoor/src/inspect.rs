@@ -21,7 +21,7 @@ pub struct Report {
     /// The file that holds the graph.
     pub file: String,
     /// `saved_model`, `graphdef`, `checkpoint`, `h5`, `keras`, `keras_json`, `tflite`,
-    /// `tfjs_graph`, `tfjs_layers`, `stable_baselines` or `bundle`; `collection` for several models
+    /// `tfjs_graph`, `tfjs_layers`, `stable_baselines`, `bundle` or `onnx`; `collection` for several models
     /// of which none is chosen.
     pub format: &'static str,
     /// What wrote it, if the file tells.
@@ -193,7 +193,14 @@ pub(crate) fn examine(
 ) -> Result<Report, Refusal> {
     let source = &model.source;
     let summary = source.summary(request);
-    let findings = findings(model, analysis, request);
+    let finished = source.finished_ends();
+    let findings = match finished {
+        Some(_) => to_findings(
+            Severity::Warning,
+            request.unread(|option| option.group == Group::Part),
+        ),
+        None => findings(model, analysis, request),
+    };
     model.check_unchanged()?;
     call::check_not_cancelled()?;
 
@@ -202,6 +209,7 @@ pub(crate) fn examine(
         .plan
         .as_ref()
         .map_or(&outline.ends, |plan| &plan.ends);
+    let ends = finished.as_ref().unwrap_or(ends);
     let (count, bytes) = outline.parameters.unwrap_or(summary.stored);
     let [likely_inputs, likely_outputs] = summary.likely.map(candidates);
     let lambda = |(name, function)| Lambda { name, function };
@@ -224,9 +232,10 @@ pub(crate) fn examine(
         likely_inputs,
         likely_outputs,
         ops: summary.op_counts,
-        converts: findings
-            .iter()
-            .all(|finding| finding.severity != Severity::Error),
+        converts: finished.is_none()
+            && findings
+                .iter()
+                .all(|finding| finding.severity != Severity::Error),
         findings,
     })
 }

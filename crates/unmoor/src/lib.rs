@@ -43,9 +43,11 @@
 //! ```
 
 mod analysis;
+mod batch;
 mod call;
 mod convert;
 mod destination;
+mod input_shapes;
 mod inspect;
 mod keras_parts;
 mod layers;
@@ -58,6 +60,7 @@ mod search;
 mod sources;
 mod tensor;
 
+pub use batch::{Outcome, convert_all, inspect_all};
 pub use convert::{Converted, convert, to_onnx_bytes};
 pub use inspect::{Candidate, Lambda, Parameters, Report, Signature, inspect};
 #[doc(hidden)]

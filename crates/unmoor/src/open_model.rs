@@ -75,6 +75,12 @@ impl OpenModel {
         })
     }
 
+    /// Whether it is ONNX already. This is for the command, and may change in any release.
+    #[doc(hidden)]
+    pub fn is_onnx(&self) -> bool {
+        self.source.finished_ends().is_some()
+    }
+
     pub(crate) fn on_disk(path: &Path, request: &Request) -> Result<Self, Refusal> {
         Self::open(path, search::start_at(path), request)
     }

@@ -5,8 +5,8 @@ use unmoor_onnx::{OPSETS, Onnx};
 use unmoor_options::Request;
 
 use crate::call::Refusal;
-use crate::ports;
 use crate::tensor::Ends;
+use crate::{input_shapes, ports};
 
 /// The model as every writer takes it, with the warnings so far.
 pub(crate) struct Prepared {
@@ -32,6 +32,10 @@ impl Prepared {
         }
         let mut warnings = imported.warnings;
         warnings.extend(model.diagnose());
+        input_shapes::infer_ranks(&mut model);
+        if let Some(batch) = *request.batch() {
+            input_shapes::fix_batch(&mut model, batch)?;
+        }
         warnings.extend(ports::adjust(&mut model, request)?);
         if *request.dequantize() {
             unmoor_model::simplify::dequantise(&mut model);
@@ -50,9 +54,12 @@ impl Prepared {
 
     pub fn into_onnx(mut self, request: &Request) -> Result<OnnxPlan, Refusal> {
         check_opset(*request.opset())?;
-        let mut onnx = unmoor_onnx::export(&mut self.model, request).map_err(Refusal)?;
+        let (mut onnx, notices) = unmoor_onnx::export(&mut self.model, request).map_err(Refusal)?;
+        self.warnings.extend(notices);
         onnx.metadata = self.metadata;
         self.warnings.extend(self.model.take_warnings());
+        self.warnings
+            .extend(input_shapes::warn_of_unranked(&self.model));
         Ok(OnnxPlan {
             onnx,
             ends: Ends::of(&self.model),

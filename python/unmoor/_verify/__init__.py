@@ -20,6 +20,7 @@ from .ends import Ends
 from .keras_reference import KerasReference, load_keras_file
 from .lite_reference import LiteReference
 from .onnx_file import OnnxFile
+from .runtimes import RUNTIMES
 from .samples import complete
 from .session_reference import SessionReference
 
@@ -46,10 +47,11 @@ def verify(
     """Runs `source` in its own library and `onnx_file` in onnxruntime, and gives each output's largest error.
 
     `samples` is an array, a list in the order of the inputs or a dict by name; what it leaves out is drawn at
-    random. Pass the options that `convert` was given. A mismatch raises `Error`, with the code `mismatch` and
+    random. Pass the options that `convert` was given. With `target`, the file runs in that runtime. A mismatch raises `Error`, with the code `mismatch` and
     the first layer or node that differs as its place.
     """
     given, converted = normalise(options), OnnxFile(Path(onnx_file))
+    converted.runtime = next((name for name in map(str.lower, given.get("target", [])) if name in RUNTIMES), None)
     of_result = {key: given.pop(key, []) for key in _OF_THE_RESULT}
     if isinstance(source, (str, os.PathLike)) and any(keyword in given for keyword in _own_code.KEYWORDS):
         source = keras_model.cut(_own_code.load(Path(source), given), given)
@@ -65,6 +67,8 @@ def verify(
 
 
 def _check_can_run(report: Report) -> None:
+    if report.format == "onnx":
+        raise error("cannot-verify", report.file, "this is ONNX already", "Pass the source first, and then the ONNX file.")
     if not report.converts:
         raise Error(*(finding for finding in report.findings if finding.severity == "error"))
     causes = [_OBSTACLES[found.code] for found in report.findings if found.code in _OBSTACLES]
@@ -113,6 +117,9 @@ def _compare(
     }
     for position, (name, difference) in enumerate(differences.items()):
         if difference is not None:
+            if converted.runtime:
+                cause = f"in {converted.runtime}, this output {difference}"
+                raise error("mismatch", name, cause, "Convert with this `target`. If you did, use onnxruntime.")
             values = converted.all_values(inputs.as_in_onnx(fed))
             place = first_difference(reference.steps(fed, position), values, tolerance) or name
             cause = (

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import cast
 
@@ -14,6 +14,7 @@ from .._findings import error
 from .._protocols import RuntimeSession
 from .._results import TensorInfo
 from .compare import Array
+from .runtimes import RUNTIMES
 
 
 class OnnxFile:
@@ -21,6 +22,8 @@ class OnnxFile:
         if not path.is_file():
             raise error("cannot-read", path, "there is no such file", "Pass the ONNX file to check.")
         self.path = path
+        # The runtime that `run` uses, if it is not onnxruntime.
+        self.runtime: str | None = None
         self.session = self._open(str(path))
         self.inputs, self.outputs = (
             [TensorInfo(end.name, end.type, end.shape or None) for end in ends]
@@ -28,11 +31,11 @@ class OnnxFile:
         )
 
     @contextmanager
-    def _as_finding(self) -> Iterator[None]:
+    def _as_finding(self, runtime: str = "onnxruntime") -> Iterator[None]:
         try:
             yield
         except Exception as failure:  # onnxruntime's errors have no common base.
-            cause = f"onnxruntime rejects it: {failure}"
+            cause = f"{runtime} rejects it: {failure}"
             raise error("run-failed", self.path, cause, "Check the file, and any samples.") from failure
 
     def _open(self, model: str | bytes) -> RuntimeSession:
@@ -48,8 +51,12 @@ class OnnxFile:
         return cast(RuntimeSession, session)
 
     def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
-        with self._as_finding():
-            return dict(zip((end.name for end in self.outputs), self.session.run(None, inputs)))
+        names = [end.name for end in self.outputs]
+        if self.runtime is None:
+            with self._as_finding():
+                return dict(zip(names, self.session.run(None, inputs)))
+        with closing(RUNTIMES[self.runtime]()) as runtime, self._as_finding(self.runtime):
+            return dict(zip(names, runtime.run(self.path, inputs, names)))
 
     def all_values(self, inputs: Mapping[str, Array]) -> list[Array]:
         """The inputs, and the float tensors that the nodes outside loops and branches give."""

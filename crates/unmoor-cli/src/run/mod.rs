@@ -1,4 +1,4 @@
-//! `unmoor run`: converts in memory, and runs the result in onnxruntime.
+//! `unmoor run`: runs an ONNX file in onnxruntime. Any other model is converted in memory first.
 
 mod runtime;
 mod tensors;
@@ -26,7 +26,7 @@ Examples:
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Run {
-    /// A model's folder, any file of it, a checkpoint's prefix, or an archive
+    /// A model's folder, any file of it, a checkpoint's prefix, an archive, or an ONNX file
     model: PathBuf,
     /// NAME=FILE (.npy, .npz or JSON), NAME=JSON, or a file of several by name.
     /// A sole input needs no name
@@ -54,22 +54,42 @@ pub struct Run {
 
 type Named = Vec<(String, Tensor)>;
 
+/// The model in onnxruntime, with its inputs and its outputs.
+fn open_session(
+    args: &Run,
+    model: &OpenModel,
+    options: &Options,
+    terminal: &Terminal,
+) -> Result<(runtime::Session, [Vec<TensorInfo>; 2]), Failure> {
+    if model.is_onnx() {
+        let report = model.inspect(options)?;
+        terminal.tell(report.findings.iter().map(Message::from));
+        let session = runtime::Session::open_file(&args.model)?;
+        return Ok((session, [report.inputs, report.outputs]));
+    }
+    let (bytes, converted) = terminal.watch("Converting", options, |options| {
+        model.to_onnx_bytes(options)
+    })?;
+    terminal.tell(converted.warnings.iter().map(Message::from));
+    Ok((
+        runtime::Session::open(&bytes)?,
+        [converted.inputs, converted.outputs],
+    ))
+}
+
 pub fn run(args: &Run, terminal: &Terminal, out: &mut impl Write) -> Result<(), Failure> {
     let mut options = Options::default();
     args.part.apply(&mut options)?;
-    let (model, (bytes, converted)) = terminal.watch("Converting", &options, |options| {
-        let model = OpenModel::from_path(&args.model, options)?;
-        model.to_onnx_bytes(options).map(|result| (model, result))
+    let model = terminal.watch("Reading", &options, |options| {
+        OpenModel::from_path(&args.model, options)
     })?;
-    terminal.tell(converted.warnings.iter().map(Message::from));
-    let mut session = runtime::Session::open(&bytes)?;
-    drop(bytes);
-    let inputs = values::inputs(&args.input, &converted.inputs, &session, args.random)?;
-    let outputs = terminal.during("Running", || session.run(&inputs, &converted.outputs))?;
+    let (mut session, [takes, gives]) = open_session(args, &model, &options, terminal)?;
+    let inputs = values::inputs(&args.input, &takes, &session, args.random)?;
+    let outputs = terminal.during("Running", || session.run(&inputs, &gives))?;
 
     // This comes first, because the outputs may be saved in the place of the expected ones.
     let compared = match &args.expect {
-        Some(path) => compare(args, path, &converted.outputs, &outputs, out),
+        Some(path) => compare(args, path, &gives, &outputs, out),
         None => Ok(()),
     };
     if let Some(path) = &args.save {

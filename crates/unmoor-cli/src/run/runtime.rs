@@ -1,6 +1,6 @@
 //! onnxruntime, loaded when it is needed.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use unmoor::TensorInfo;
@@ -84,6 +84,14 @@ impl Session {
     pub fn open(model: &[u8]) -> Result<Self, Message> {
         ort::session::Session::builder(&load()?)
             .and_then(|mut builder| builder.commit_from_memory(model))
+            .map(Self)
+            .map_err(failed)
+    }
+
+    /// Its weights may lie in a second file.
+    pub fn open_file(path: &Path) -> Result<Self, Message> {
+        ort::session::Session::builder(&load()?)
+            .and_then(|mut builder| builder.commit_from_file(path))
             .map(Self)
             .map_err(failed)
     }

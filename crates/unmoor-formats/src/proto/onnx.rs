@@ -1,4 +1,5 @@
-//! ONNX's messages, under ONNX's names, for writing.
+//! ONNX's messages, under ONNX's names, for writing. Those named `…Outline` read what a file says of
+//! itself, and pass over its weights.
 #![allow(missing_docs)]
 
 use bytes::Bytes;
@@ -18,6 +19,26 @@ messages! {
         3 producer_version: String [string],
         8 opset_import: Vec<OperatorSetIdProto> [message, repeated],
         14 metadata_props: Vec<StringStringEntryProto> [message, repeated],
+    }
+    ModelOutline {
+        2 producer_name: String [string],
+        3 producer_version: String [string],
+        7 graph: Option<GraphOutline> [message, optional],
+        8 opset_import: Vec<OperatorSetIdProto> [message, repeated],
+        14 metadata_props: Vec<StringStringEntryProto> [message, repeated],
+    }
+    GraphOutline {
+        1 node: Vec<NodeOutline> [message, repeated],
+        5 initializer: Vec<TensorProto> [message, repeated],
+        11 input: Vec<ValueInfoProto> [message, repeated],
+        12 output: Vec<ValueInfoProto> [message, repeated],
+    }
+    NodeOutline {
+        4 op_type: String [string],
+        5 attribute: Vec<AttributeOutline> [message, repeated],
+    }
+    AttributeOutline {
+        6 g: Option<Box<GraphOutline>> [message, optional, boxed],
     }
     OperatorSetIdProto {
         1 domain: String [string, required],
@@ -104,6 +125,15 @@ pub fn data_type(dtype: DType) -> i32 {
         U64 => 13,
         BF16 => 16,
     }
+}
+
+/// The data type that has a number in ONNX.
+pub fn dtype_of(number: i32) -> Option<DType> {
+    use DType::*;
+    let all = [
+        F32, U8, I8, U16, I16, I32, I64, Str, Bool, F16, F64, U32, U64, BF16,
+    ];
+    all.into_iter().find(|&dtype| data_type(dtype) == number)
 }
 
 // ONNX's numbers for the types of attributes.

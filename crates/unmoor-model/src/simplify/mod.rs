@@ -8,8 +8,10 @@ mod dequantise;
 mod layer_norm;
 mod loops;
 mod recurrent;
+mod spelled_recurrence;
 
 pub use dequantise::{dequantise, spell_in_floats};
+pub use spelled_recurrence::recurrence_as_loop;
 
 use crate::Model;
 use crate::ops::Op;

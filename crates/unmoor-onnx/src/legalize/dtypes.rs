@@ -132,7 +132,7 @@ fn exact_type(op: &Op, dtype: DType, supported: &[DType]) -> Option<DType> {
         .find(|&wider| wider != F16 && dtype.fits_in(wider))
 }
 
-pub(super) fn widen<'b>(applied: &Applied<'b>) -> Option<Vec<Expr<'b>>> {
+pub(super) fn widen<'b>(applied: &Applied<'b>, opset: i64) -> Option<Vec<Expr<'b>>> {
     let b = applied.builder();
     let op = &applied.node.op;
     let refuse = |dtype: DType| {
@@ -150,10 +150,12 @@ pub(super) fn widen<'b>(applied: &Applied<'b>) -> Option<Vec<Expr<'b>>> {
     let (supported, data) = kernels(op)?;
     let mut inputs = applied.inputs();
     let dtype = inputs[data[0]].dtype();
-    if supported.contains(&dtype) {
+    let has_kernel = |&own: &DType| opset >= 13 || super::early::has_kernel(op, own);
+    if supported.contains(&dtype) && has_kernel(&dtype) {
         return None;
     }
-    let exact = exact_type(op, dtype, supported);
+    let supported = Vec::from_iter(supported.iter().copied().filter(has_kernel));
+    let exact = exact_type(op, dtype, &supported);
     let wider = match (exact, supported.last()) {
         (Some(exact), _) => exact,
         (None, Some(&widest)) if widest.is_float() && dtype != Str => widest,

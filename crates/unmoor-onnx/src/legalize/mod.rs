@@ -2,6 +2,7 @@
 //! must.
 
 mod dtypes;
+mod early;
 mod recurrent;
 mod respell;
 #[cfg(test)]
@@ -89,7 +90,7 @@ fn first_opset(applied: &Applied) -> i64 {
         | Op::If
         | Op::Loop
         | Op::Custom(_)
-        | Op::Refused(_) => 0,
+        | Op::Refused(_) => early::first_opset(applied),
     }
 }
 
@@ -121,6 +122,11 @@ pub fn choose_opset(model: &Model, asked: Option<i64>, usual: i64) -> Result<i64
 
 pub fn legalize(model: &mut Model, opset: i64) {
     model.rewrite(|value, _| respell::respell(value, opset));
+    if opset < 13 {
+        model.rewrite(|value, _| early::respell(value, opset));
+    }
     // Last, since respelling adds ops.
-    model.rewrite_nodes(&|node, _| recurrent::allow_no_steps(node).or_else(|| dtypes::widen(node)));
+    model.rewrite_nodes(&|node, _| {
+        recurrent::allow_no_steps(node).or_else(|| dtypes::widen(node, opset))
+    });
 }

@@ -10,9 +10,9 @@ use unmoor_model::{IdMap, Model};
 const MIN_HALVED: usize = 32;
 /// Beyond this, float16 skips whole numbers. Trained weights are far smaller, so such a table holds
 /// something else.
-const MAX_WEIGHT: f32 = 2048.0;
+pub(crate) const MAX_WEIGHT: f32 = 2048.0;
 /// Below this, float16 has fewer digits.
-const MIN_NORMAL: f32 = 1.0 / 16384.0;
+pub(crate) const MIN_NORMAL: f32 = 1.0 / 16384.0;
 
 /// Whether an op takes a kernel or an embedding at this position.
 fn takes_weights(op: &Op, position: usize) -> bool {
@@ -49,7 +49,7 @@ pub(super) fn other_uses(model: &Model) -> IdMap<Value, bool> {
 
 /// Whether float16 keeps three digits of the largest number in each row, column or channel. A row
 /// of tiny weights may stand there to meet a huge input.
-pub(super) fn survives(tensor: &Tensor) -> bool {
+pub(crate) fn survives(tensor: &Tensor) -> bool {
     let sizes: Vec<usize> = tensor
         .shape()
         .iter()

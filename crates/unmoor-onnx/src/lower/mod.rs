@@ -10,7 +10,7 @@ macro_rules! onnx {
 
 mod control;
 mod elementwise;
-mod float16;
+pub(crate) mod float16;
 mod four_bits;
 mod nodes;
 #[cfg(test)]
@@ -37,6 +37,8 @@ struct Lowering<'b> {
     opset: i64,
     /// With `--float16`, the values that must stay as they are.
     keeps_float32: Option<IdMap<Value, bool>>,
+    /// Whether a cast to float16 is the source's own, and so must round.
+    rounds_halves: bool,
     names: Names,
     node_names: Names,
     value_names: IdMap<Value, Option<String>>,
@@ -62,6 +64,7 @@ pub fn lower(model: &Model, opset: i64, request: &Request) -> Onnx {
         live: model.live(),
         opset,
         keeps_float32: request.float16().then(|| float16::other_uses(model)),
+        rounds_halves: crate::half::is_asked(request) != Ok(true),
         names: Names::with_capacity(2 * count),
         node_names: Names::with_capacity(count),
         value_names: IdMap::default(),

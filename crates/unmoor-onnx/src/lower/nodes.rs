@@ -42,7 +42,7 @@ impl<'b> Lowering<'b> {
             .into_iter()
             .map(|output| self.name(output))
             .collect();
-        if *op == Op::Cast(DType::F16) {
+        if *op == Op::Cast(DType::F16) && self.rounds_halves {
             return self.round_to_half(name, input, output, attributes);
         }
         self.push(&op_type, name, input, output, attributes);
@@ -135,6 +135,8 @@ impl<'b> Lowering<'b> {
                     perm = order.iter().map(|&axis| axis as i64).collect_vec()
                 )
             }
+            Op::Squeeze(axes) if self.opset < 13 => onnx!("Squeeze", axes = axes.to_vec()),
+            Op::Unsqueeze(axes) if self.opset < 13 => onnx!("Unsqueeze", axes = axes.to_vec()),
             Op::Squeeze(axes) => {
                 x.push(b.ints(axes));
                 onnx!("Squeeze")
@@ -149,6 +151,10 @@ impl<'b> Lowering<'b> {
             Op::Split { axis, parts } if x[1].is_absent() && self.opset >= 18 => {
                 onnx!("Split", axis = *axis, num_outputs = *parts as i64)
             }
+            Op::Split { axis, .. } if !x[1].is_absent() && self.opset < 13 => {
+                let sizes = x.remove(1).constant().map(|sizes| sizes.ints());
+                onnx!("Split", axis = *axis, split = sizes.unwrap_or_default())
+            }
             Op::Split { axis, .. } => onnx!("Split", axis = *axis),
             Op::Slice(axes) => {
                 x.insert(3, b.ints(axes));
@@ -160,6 +166,7 @@ impl<'b> Lowering<'b> {
             Op::Range => onnx!("Range"),
 
             Op::Gather(axis) => onnx!("Gather", axis = *axis),
+            Op::GatherNd(0) if self.opset < 12 => onnx!("GatherND"),
             Op::GatherNd(batch) => onnx!("GatherND", batch_dims = *batch as i64),
             Op::GatherElements(axis) => onnx!("GatherElements", axis = *axis),
             Op::Scatter(None) => onnx!("ScatterElements"),
@@ -250,6 +257,12 @@ impl<'b> Lowering<'b> {
                 coordinates,
             } => {
                 x.insert(1, b.absent());
+                if self.opset < 13 {
+                    // These inputs were not yet optional.
+                    for input in x[1..3].iter_mut().filter(|input| input.is_absent()) {
+                        *input = b.floats(DType::F32, &[]);
+                    }
+                }
                 let coordinates = match coordinates {
                     Coordinates::Asymmetric => "asymmetric",
                     Coordinates::AlignCorners => "align_corners",
@@ -330,7 +343,7 @@ impl<'b> Lowering<'b> {
         };
         let (op_type, mut attributes) = onnx!(op_type, keepdims = keep);
         match axes {
-            Some(axes) if kind != Reduction::Sum && self.opset < 18 => {
+            Some(axes) if self.opset < 13 || kind != Reduction::Sum && self.opset < 18 => {
                 x.pop();
                 attributes.push(("axes", axes.into()));
             }

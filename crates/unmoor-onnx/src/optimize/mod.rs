@@ -18,7 +18,9 @@ pub fn optimize(model: &mut Model) {
     }
     // Before the transposes move, since it removes reshapes that would stop them.
     model.rewrite(|value, _| {
-        products::unflatten_rows(value).or_else(|| products::einsum_as_matmul(value))
+        products::unflatten_rows(value)
+            .or_else(|| products::einsum_as_matmul(value))
+            .or_else(|| products::einsum_as_batched_matmul(value))
     });
     model.rewrite_nodes(&|node, _| layout::sink_transposes(node));
     // After, since only then does a convolution stand next to its batch norm.

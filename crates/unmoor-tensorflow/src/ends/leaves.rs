@@ -88,6 +88,20 @@ fn leaves(flow: &Flow, fed: &[End]) -> Vec<usize> {
         let stands_alone = |node: usize| fed.is_empty() && flow.consumers[node].is_empty();
         leaves.retain(|&node| follows_input[node] || stands_alone(node));
     }
+    // With no input and no weights, random numbers are what is left of initial values.
+    let is_random = |&node: &usize| {
+        matches!(
+            graph.op(node),
+            "RandomStandardNormal" | "RandomUniform" | "TruncatedNormal"
+        )
+    };
+    let has_layer = flow
+        .nodes()
+        .any(|node| matches!(graph.op(node), "MatMul" | "Conv2D"));
+    if fed.is_empty() && !has_layer && flow.placeholders().next().is_none() {
+        let is_drawn = flow.downstream(flow.nodes().filter(is_random));
+        leaves.retain(|&node| !is_drawn[node]);
+    }
     if flow.has_variables() {
         drop_leftovers(flow, fed, &mut leaves);
     }

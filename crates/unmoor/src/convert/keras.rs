@@ -51,14 +51,16 @@ pub(super) fn write(
         .collect();
     let staged = output.stage_zip(&members)?;
     keras.verify()?;
-    model.check_result_holds()?;
-    staged.commit().map_err(cannot_write)?;
-    Ok(Written {
+    let mut written = Written {
         ends: imported.as_ref().map(ends_in_keras).unwrap_or_default(),
         opset: None,
         files: vec![output.path().to_owned()],
         warnings,
-    })
+    };
+    written.check_warnings(request)?;
+    model.check_result_holds()?;
+    staged.commit().map_err(cannot_write)?;
+    Ok(written)
 }
 
 fn copies_of(files: Vec<(String, Location)>) -> Result<Members, Finding> {

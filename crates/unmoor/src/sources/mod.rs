@@ -5,6 +5,7 @@ pub(crate) mod bundle;
 pub(crate) mod keras;
 pub(crate) mod lite;
 mod modules;
+pub(crate) mod onnx;
 pub(crate) mod pickled;
 mod tensorflow;
 pub(crate) mod web;
@@ -13,6 +14,8 @@ use unmoor_formats::Location;
 use unmoor_formats::checkpoint::Checkpoint;
 use unmoor_model::{Code, Finding, Imported, Summary};
 use unmoor_options::Request;
+
+use crate::tensor::Ends;
 
 /// A model whose files are open.
 pub(crate) trait Source: Send + Sync {
@@ -34,6 +37,11 @@ pub(crate) trait Source: Send + Sync {
     /// The model as Keras describes it.
     fn as_keras(&self, _: &Request) -> Result<KerasModel<'_>, Finding> {
         Err(no_keras_model(&self.files()[0]))
+    }
+
+    /// The inputs and outputs of a file that is ONNX already.
+    fn finished_ends(&self) -> Option<Ends> {
+        None
     }
 
     /// The packed `fit` call that holds the model.

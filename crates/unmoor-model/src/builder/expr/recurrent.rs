@@ -73,7 +73,9 @@ impl<'b> Recurrence<'b> {
                 .reshape_as(&[b.int(-1), sequence.size(2)])
                 .gather(steps * batch + batch.range(), 0)
         };
-        let [_, kept_first] = kept.transpose(&[1, 0]).top(x.size(0), true);
+        // No two keys are equal, since not every runtime keeps the order of equal ones.
+        let keys = kept.transpose(&[1, 0]) * x.size(0) - x.size(0).range();
+        let [_, kept_first] = keys.top(x.size(0), true);
         let lengths = kept.sum(0);
         let so_far = kept.cumsum(0, false);
         let packed = self.native(

@@ -1,14 +1,17 @@
 //! From the path that a user gives to the model that it means. Formats are told by content.
 
+mod every_model;
+
 use std::collections::HashSet;
 use std::path::Path;
 
+pub(crate) use every_model::{Listed, every_model};
 use unmoor_formats::{Entry, Location, unpack};
 use unmoor_model::{Code, Finding, list_names};
 use unmoor_options::Request;
 use unmoor_tensorflow::{Found, models_in, recognise};
 
-use crate::sources::{Collection, Source, baselines, bundle, keras, lite, pickled, web};
+use crate::sources::{Collection, Source, baselines, bundle, keras, lite, onnx, pickled, web};
 
 /// How many folders, archives and pickles deep a model may lie.
 const MAX_DEPTH: usize = 8;
@@ -19,6 +22,22 @@ const MAX_PLACES: usize = 500;
 enum Candidate {
     Graph(Found),
     Open(Box<dyn Source>),
+}
+
+impl Candidate {
+    /// Its files as far as they are known, the main one first.
+    fn files(&self) -> Vec<Location> {
+        match self {
+            Self::Graph(found) => vec![found.file.clone()],
+            Self::Open(source) => source.files(),
+        }
+    }
+}
+
+/// The name by which `--select` takes a file.
+fn path_in_archive(file: &Location) -> String {
+    let archive = format!("{}/", file.outermost());
+    file.to_string().replacen(&archive, "", 1)
 }
 
 /// Where the search starts for a path that a user gives.
@@ -49,6 +68,12 @@ fn open_one(start: &Location, request: &Request) -> Result<Box<dyn Source>, Find
     };
     let mut found = search.at(start, 0)?;
     drop_repeats(&mut found);
+    // An ONNX file beside a model is no second model, so only the path itself may be one.
+    if found.is_empty()
+        && let Some(source) = onnx::open(start)?
+    {
+        return Ok(source);
+    }
     if found.len() > 1 {
         found = vec![select(found, request).map_err(|finding| finding.at(start))?];
     }
@@ -60,11 +85,10 @@ fn open_one(start: &Location, request: &Request) -> Result<Box<dyn Source>, Find
 
 /// The one of several models that `--select` names by its file.
 fn select(mut found: Vec<Candidate>, request: &Request) -> Result<Candidate, Finding> {
-    let file = |candidate: &Candidate| match candidate {
-        Candidate::Graph(found) => found.file.clone(),
-        Candidate::Open(source) => source.files().swap_remove(0),
-    };
-    let files: Vec<Location> = found.iter().map(file).collect();
+    let files: Vec<Location> = found
+        .iter()
+        .map(|candidate| candidate.files().swap_remove(0))
+        .collect();
     if let Some(wanted) = request.select() {
         let is_meant = |&position: &usize| {
             let path = files[position].to_string();
@@ -78,13 +102,9 @@ fn select(mut found: Vec<Candidate>, request: &Request) -> Result<Candidate, Fin
     let cause = format!("it holds {} models", found.len());
     // No path leads into an archive.
     let advice = if files.iter().all(|file| file.container().is_some()) {
-        let inside = |file: &Location| {
-            let archive = format!("{}/", file.outermost());
-            file.to_string().replacen(&archive, "", 1)
-        };
         format!(
             "Pass --select with one of: {}.",
-            list_names(files.iter().map(inside))
+            list_names(files.iter().map(path_in_archive))
         )
     } else {
         format!("Pass one of: {}.", list_names(files))
@@ -235,7 +255,7 @@ fn not_a_model(place: &Location) -> Finding {
         Some([b'P', b'K', ..] | [0x1f, 0x8b, ..]) => {
             ("this archive holds no model that unmoor reads", USUAL)
         }
-        Some([8, 3..=20, ..]) => ("this looks like an ONNX file already", USUAL),
+        Some([8, 3..=20, ..]) => ("this looks like an ONNX file that is damaged", USUAL),
         Some(text) if text.trim_ascii_start().starts_with(b"<") => (
             "this is a web page or XML",
             "If it was downloaded, fetch the raw file.",
