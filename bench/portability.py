@@ -113,7 +113,9 @@ def convert(tool: list[str], folder: Path, case: Arrays, output: Path, *more: st
     return converted.stderr if converted.returncode == 0 else None
 
 
-def judge(worker: Worker, job: tuple[Path, Arrays, list[str]], wanted: Any, case: Arrays, warnings: str) -> Any:
+def judge(
+    worker: Worker, job: tuple[Path, Arrays, list[str]], wanted: Any, case: Arrays, warnings: str
+) -> Any:
     results = worker.run(*job)
     if isinstance(results, str):
         return "does not run", results
@@ -163,7 +165,14 @@ def main() -> None:
                     verdict, cause = judge(worker, (output, inputs, names), wanted, case, warnings)
                 counts[worker.name, kind_of(case, ops), verdict] += 1
                 if verdict != "matches":
-                    line = [worker.name, verdict, kind_of(case, ops), folder.name, cause[-300:], " ".join(ops)]
+                    line = [
+                        worker.name,
+                        verdict,
+                        kind_of(case, ops),
+                        folder.name,
+                        cause[-300:],
+                        " ".join(ops),
+                    ]
                     print(*line, sep="\t", file=sys.stderr, flush=True)
 
     print(header("Runtime", "Cases", *map(str.capitalize, VERDICTS), flush_right=True))

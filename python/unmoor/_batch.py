@@ -13,7 +13,9 @@ from ._options import PathLike, normalise
 from ._results import Converted, Outcome, Report, converted_of, report_of
 
 
-def convert_all(paths: PathLike | Iterable[PathLike], folder: PathLike, **options: object) -> list[Outcome[Converted]]:
+def convert_all(
+    paths: PathLike | Iterable[PathLike], folder: PathLike, **options: object
+) -> list[Outcome[Converted]]:
     """Converts every model in a folder, or under several paths, into `folder`.
 
     It goes on past refusals, and gives an outcome for each model. It takes the options of `convert`, and
@@ -21,7 +23,9 @@ def convert_all(paths: PathLike | Iterable[PathLike], folder: PathLike, **option
     """
     return [
         Outcome(model, select, converted_of(*result) if result else None, _findings_in(errors))
-        for model, select, result, errors in _core.files.convert_all(_listed(paths), folder, normalise(options))
+        for model, select, result, errors in _core.files.convert_all(
+            _listed(paths), folder, normalise(options)
+        )
     ]
 
 

@@ -22,7 +22,7 @@ def test_a_quantised_model_gives_what_keras_gives_and_keeps_small_weights(name, 
     stack = [
         layers.Embedding(50, 33),
         layers.EinsumDense("abc,cde->abde", (5, 2, 16), bias_axes="de"),
-        layers.EinsumDense("...d,de->...e", 9, activation="tanh"),
+        layers.EinsumDense("abcd,de->abce", (5, 2, 9), activation="tanh"),
         layers.Flatten(),
         layers.Dense(64),
         layers.Dense(7, use_bias=False),

@@ -1,9 +1,11 @@
 """Every case, in onnxruntime at each opset, against what TensorFlow computed for it."""
 
+import re
+
 import pytest
 from op_nodes import OPSETS, Nodes
 from recordings import recorded
-from support import ROOT, assert_same, convert, refusal, unmoor
+from support import ROOT, Converted, assert_same, convert, refusal, unmoor
 
 CASES = recorded("ops_*")
 
@@ -27,6 +29,22 @@ def test_matches_tensorflow(name, tmp_path):
     for recording in CASES[name]:
         for opset in OPSETS:
             replay(recording, opset, tmp_path / "model.onnx")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", CASES)
+def test_an_early_opset_is_exact_or_names_the_first_that_is(name, tmp_path):
+    recording, output = CASES[name][0], tmp_path / "model.onnx"
+    opset = 11
+    result = unmoor("convert", recording.model, "-o", output, *recording.options, "--opset", opset)
+    if result.returncode == 0:
+        converted = Converted(output, result.stderr)
+    else:
+        needed = re.search(r"needs-opset.*Pass --opset (\d+)", result.stderr, re.S)
+        assert needed and opset < int(needed[1]) <= recording.notes["opset"], result.stderr
+        converted = convert(recording.model, output, *recording.options, "--opset", needed[1])
+    for got, want in zip(converted(*recording.inputs), recording.outputs, strict=True):
+        assert_same(got, want, atol=recording.notes["atol"])
 
 
 def test_the_page_of_ops_is_current():

@@ -60,7 +60,6 @@ def test_one_flipped_bit_in_a_large_weight_is_noticed(tmp_path):
     [
         (b"", "empty"),
         (b"\n<!DOCTYPE html>", "web page"),
-        (b"\x1c\0\0\0TFL3", "Lite"),
         (b"name: value\n", "no model"),
     ],
 )

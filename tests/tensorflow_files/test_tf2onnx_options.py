@@ -37,7 +37,7 @@ def test_the_opset_rises_only_where_it_must(tmp_path):
     model = save(tmp_path / "model", lambda x: x & 5, spec("x", dtype=tf.int32))
     assert convert(model, tmp_path / "m.onnx").proto.opset_import[0].version == 18
     assert convert(EXAMPLE, tmp_path / "m.onnx").proto.opset_import[0].version == 17
-    assert "13 to 23" in refusal(EXAMPLE, tmp_path / "m.onnx", "--opset", 9)
+    assert "11 to 23" in refusal(EXAMPLE, tmp_path / "m.onnx", "--opset", 9)
 
 
 def test_what_cannot_be_honoured_is_refused_by_name(tmp_path):

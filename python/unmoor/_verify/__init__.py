@@ -51,7 +51,9 @@ def verify(
     the first layer or node that differs as its place.
     """
     given, converted = normalise(options), OnnxFile(Path(onnx_file))
-    converted.runtime = next((name for name in map(str.lower, given.get("target", [])) if name in RUNTIMES), None)
+    converted.runtime = next(
+        (name for name in map(str.lower, given.get("target", [])) if name in RUNTIMES), None
+    )
     of_result = {key: given.pop(key, []) for key in _OF_THE_RESULT}
     if isinstance(source, (str, os.PathLike)) and any(keyword in given for keyword in _own_code.KEYWORDS):
         source = keras_model.cut(_own_code.load(Path(source), given), given)
@@ -68,7 +70,12 @@ def verify(
 
 def _check_can_run(report: Report) -> None:
     if report.format == "onnx":
-        raise error("cannot-verify", report.file, "this is ONNX already", "Pass the source first, and then the ONNX file.")
+        raise error(
+            "cannot-verify",
+            report.file,
+            "this is ONNX already",
+            "Pass the source first, and then the ONNX file.",
+        )
     if not report.converts:
         raise Error(*(finding for finding in report.findings if finding.severity == "error"))
     causes = [_OBSTACLES[found.code] for found in report.findings if found.code in _OBSTACLES]
@@ -119,7 +126,9 @@ def _compare(
         if difference is not None:
             if converted.runtime:
                 cause = f"in {converted.runtime}, this output {difference}"
-                raise error("mismatch", name, cause, "Convert with this `target`. If you did, use onnxruntime.")
+                raise error(
+                    "mismatch", name, cause, "Convert with this `target`. If you did, use onnxruntime."
+                )
             values = converted.all_values(inputs.as_in_onnx(fed))
             place = first_difference(reference.steps(fed, position), values, tolerance) or name
             cause = (

@@ -103,4 +103,8 @@ def _from_web(tensor: Mapping[str, Any]) -> Array:
     return np.fromfile(tensor["file"], tensor["type"]).reshape(tensor["dims"])
 
 
-RUNTIMES: dict[str, type[Runtime]] = {"openvino": OpenVino, "opencv": OpenCv, "onnxruntime-web": OnnxRuntimeWeb}
+RUNTIMES: dict[str, type[Runtime]] = {
+    "openvino": OpenVino,
+    "opencv": OpenCv,
+    "onnxruntime-web": OnnxRuntimeWeb,
+}

@@ -15,6 +15,7 @@ mod four_bits;
 mod nodes;
 #[cfg(test)]
 mod tests;
+mod workarounds;
 
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
@@ -52,6 +53,8 @@ struct Lowering<'b> {
     packed: HashMap<String, Packed>,
     packed_names: IdMap<Value, Option<String>>,
     domains: BTreeMap<String, i64>,
+    /// How many recurrent ops read each sequence, by its name.
+    sequence_readers: HashMap<String, i64>,
     /// The sizes that Resize nodes take, by the scope that computes them.
     resize_sizes: HashMap<Scope, Vec<Expr<'b>>>,
 }
@@ -75,6 +78,7 @@ pub fn lower(model: &Model, opset: i64, request: &Request) -> Onnx {
         packed: HashMap::new(),
         packed_names: IdMap::default(),
         resize_sizes: HashMap::default(),
+        sequence_readers: HashMap::new(),
         domains: request
             .extra_opsets()
             .iter()

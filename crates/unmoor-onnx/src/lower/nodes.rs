@@ -26,6 +26,14 @@ impl<'b> Lowering<'b> {
             Some(names) => names,
             None => x.into_iter().map(|input| self.name(input)).collect_vec(),
         };
+        if let Op::Rnn(_) = op {
+            input[0] = self.own_sequence(name, input[0].clone());
+        }
+        if let Op::ListReserve(sizes) = op
+            && sizes.as_ref().is_none_or(|sizes| sizes.contains(&None))
+        {
+            input[0] = self.with_hidden_shape(name, input[0].clone());
+        }
         if let Op::ListSet { .. } = op {
             let erased = self.names.unique(name);
             self.push(
@@ -46,28 +54,6 @@ impl<'b> Lowering<'b> {
             return self.round_to_half(name, input, output, attributes);
         }
         self.push(&op_type, name, input, output, attributes);
-    }
-
-    /// onnxruntime computes most float16 ops in float32, and drops a cast that stands just before
-    /// one, with its rounding. A Reshape that changes nothing keeps the two apart.
-    fn round_to_half(
-        &mut self,
-        name: &str,
-        input: Vec<String>,
-        output: Vec<String>,
-        attributes: Attributes,
-    ) {
-        let rounded = self.names.unique(name);
-        let shape = self.names.unique(name);
-        self.push(
-            "Shape",
-            name,
-            input.clone(),
-            vec![shape.clone()],
-            Vec::new(),
-        );
-        self.push("Cast", name, input, vec![rounded.clone()], attributes);
-        self.push("Reshape", name, vec![rounded, shape], output, Vec::new());
     }
 
     /// The op type and attributes of a node, whose inputs become those that ONNX wants.

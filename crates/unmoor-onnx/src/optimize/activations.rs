@@ -17,5 +17,9 @@ pub(super) fn prelu(value: Expr) -> Option<Expr> {
         Some((x, slope))
     })?;
     let fits = x.dtype() == DType::F32 && x.dims().is_some() && value.dims() == x.dims();
-    fits.then(|| value.builder().emit(Op::Prelu, &[x, slope]))
+    // OpenCV takes any vector of slopes to lie along the second axis.
+    let from_end = 1 - x.rank()? as i64;
+    let count = slope.count().number()?;
+    let is_by_channel = count == 1.0 || slope.known_size(from_end) == Some(count as i64);
+    (fits && is_by_channel).then(|| value.builder().emit(Op::Prelu, &[x, slope]))
 }

@@ -1,7 +1,11 @@
 //! Keeps a file right in runtimes other than onnxruntime. A spelling that costs little is chosen
 //! always, and one that costs more only for the runtime that needs it.
 
+mod faults;
 mod recurrent;
+mod spellings;
+#[cfg(test)]
+mod tests;
 
 use unmoor_model::{Code, Finding, Model};
 use unmoor_options::Request;
@@ -14,6 +18,8 @@ const OF_TF2ONNX: [&str; 6] = ["rs4", "rs5", "rs6", "caffe2", "tensorrt", "nhwc"
 pub struct Runtimes {
     openvino: bool,
     opencv: bool,
+    /// Whether any runtime was named, which may be onnxruntime.
+    is_named: bool,
     has_value_of_tf2onnx: bool,
 }
 
@@ -33,6 +39,8 @@ impl Runtimes {
                 }
             }
         }
+        let is_own = |name: &String| !OF_TF2ONNX.contains(&&*name.to_lowercase());
+        runtimes.is_named = request.runtimes().iter().any(is_own);
         Ok(runtimes)
     }
 }
@@ -41,16 +49,27 @@ pub fn adapt(model: &mut Model, runtimes: &Runtimes) {
     model.rewrite_nodes(&|node, uses| {
         recurrent::as_loop(node, runtimes)
             .or_else(|| recurrent::without_trust_in_lengths(node, uses))
+            .or_else(|| Some(vec![spellings::respell(node, runtimes)?]))
     });
+    if runtimes.opencv {
+        model.rewrite_nodes(&|node, _| spellings::unroll(node));
+    }
 }
 
 pub fn warnings(model: &Model, runtimes: &Runtimes) -> Vec<Finding> {
-    let mut warnings = Vec::new();
+    let mut warnings = faults::in_model(model);
     if runtimes.has_value_of_tf2onnx {
         let cause = "the file is the same standard ONNX for each of tf2onnx's targets";
         let warning = Finding::new(Code::UnsupportedOption, cause, "Leave the option out.");
         warnings.push(warning.at("--target"));
     }
-    let _ = model;
+    // Whoever names the runtime does not need to hear of the others.
+    if runtimes.is_named {
+        let is_of = |warning: &Finding, name| warning.cause.starts_with(name);
+        warnings.retain(|warning| {
+            (runtimes.openvino || !is_of(warning, "OpenVINO"))
+                && (runtimes.opencv || !is_of(warning, "OpenCV"))
+        });
+    }
     warnings
 }
