@@ -30,7 +30,7 @@ def convert_all(
 
 
 def inspect_all(paths: PathLike | Iterable[PathLike], **options: object) -> list[Outcome[Report]]:
-    """Inspects every model in a folder, or under several paths. Only one that cannot be read has no result."""
+    """Inspects every model in a folder, or under several paths. One that cannot be read has no result."""
     return [
         Outcome(model, select, report_of(json.loads(result)) if result else None, _findings_in(errors))
         for model, select, result, errors in _core.files.inspect_all(_listed(paths), normalise(options))

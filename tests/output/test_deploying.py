@@ -83,7 +83,7 @@ def test_half_precision_keeps_the_ends_and_the_sums_in_float32(attention, tmp_pa
     path, inputs, wanted = attention
     converted = convert(path, tmp_path / "m.onnx", "--precision", "float16")
     types = types_by_op(converted)
-    assert {("Gemm", "FLOAT16"), ("Relu", "FLOAT16"), ("LayerNormalization", "FLOAT")} <= types
+    assert {("MatMul", "FLOAT16"), ("Relu", "FLOAT16"), ("LayerNormalization", "FLOAT")} <= types
     assert ("Softmax", "FLOAT16") not in types
     [got] = converted(*inputs)
     assert got.dtype == np.float32

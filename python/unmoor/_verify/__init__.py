@@ -47,8 +47,8 @@ def verify(
     """Runs `source` in its own library and `onnx_file` in onnxruntime, and gives each output's largest error.
 
     `samples` is an array, a list in the order of the inputs or a dict by name; what it leaves out is drawn at
-    random. Pass the options that `convert` was given. With `target`, the file runs in that runtime. A mismatch raises `Error`, with the code `mismatch` and
-    the first layer or node that differs as its place.
+    random. Pass the options that `convert` was given. With `target`, the file runs in that runtime instead.
+    A mismatch raises `Error`, with the code `mismatch` and the first layer or node that differs as its place.
     """
     given, converted = normalise(options), OnnxFile(Path(onnx_file))
     converted.runtime = next(

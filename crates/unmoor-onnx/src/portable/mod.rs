@@ -49,8 +49,8 @@ pub fn adapt(model: &mut Model, runtimes: &Runtimes) {
     model.rewrite_nodes(&|node, uses| {
         recurrent::as_loop(node, runtimes)
             .or_else(|| recurrent::without_trust_in_lengths(node, uses))
-            .or_else(|| Some(vec![spellings::respell(node, runtimes)?]))
     });
+    model.rewrite(|value, _| spellings::respell(&value.def()?, runtimes));
     if runtimes.opencv {
         model.rewrite_nodes(&|node, _| spellings::unroll(node));
     }

@@ -1,7 +1,7 @@
 //! Other spellings of ops that OpenVINO or OpenCV gets wrong, or cannot load.
 
 use itertools::Itertools;
-use unmoor_model::ops::Op;
+use unmoor_model::ops::{Binary, Op, Unary};
 use unmoor_model::{Applied, Expr};
 
 use super::Runtimes;
@@ -37,8 +37,22 @@ pub(super) fn respell<'b>(applied: &Applied<'b>, runtimes: &Runtimes) -> Option<
             });
             Some(whole.slice(1, 0, x.size(1) / 2 + 1))
         }
+        Op::Binary(Binary::Mul) => gated_without_hard_swish(applied.outputs()[0]),
         _ => None,
     }
+}
+
+/// OpenCV takes any product with this hard sigmoid for a hard swish, whatever the other factor is.
+/// Twice the slope on half the input is the same gate.
+fn gated_without_hard_swish(product: Expr) -> Option<Expr> {
+    let with_slope = |slope: f32| Unary::HardSigmoid {
+        slope: slope.into(),
+        offset: 0.5.into(),
+    };
+    product.either_of(Binary::Mul).find_map(|(gate, other)| {
+        let x = gate.unary_of(with_slope(1.0 / 6.0))?;
+        (x != other).then(|| other * (x * 0.5).unary(with_slope(1.0 / 3.0)))
+    })
 }
 
 /// Writes out each step of a loop whose count is known. OpenCV runs few ops inside a loop.
