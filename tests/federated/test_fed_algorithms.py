@@ -76,7 +76,7 @@ def test_five_resumed_rounds_match(name, tmp_path):
     assert_as_recorded(PROCESSES[name](keras_3), name, tmp_path)
 
 
-@pytest.mark.parametrize("name", with_mark(pytest.mark.exhaustive, PROCESSES, but=["prox", "schedule"]))
+@pytest.mark.parametrize("name", with_mark(pytest.mark.exhaustive, PROCESSES, but=["prox"]))
 def test_they_match_on_tf_keras(name, tmp_path):
     assert_as_recorded(PROCESSES[name](tf_keras), name, tmp_path)
 
@@ -180,6 +180,7 @@ def test_an_aggregator_of_the_user_s_own():
             process.next(first, CLIENTS[:1])
 
 
+@pytest.mark.slow
 def test_an_aggregator_leaves_batch_norm_statistics_unless_asked():
     def normalised():
         return compiled(

@@ -16,8 +16,6 @@ from support import python_of, with_package
 import unmoor
 from unmoor._pickling import internals, trial
 
-each_way = pytest.mark.parametrize("carry", WAYS.values(), ids=WAYS)
-
 
 class Misdescribed(layers.Layer):
     """Its counter cannot be carried, and its config builds a layer with no weight."""
@@ -62,7 +60,8 @@ def test_a_newer_keras_that_is_as_assumed_carries_objects(model_on_a_newer_keras
     assert_same_model(got, model)
 
 
-@each_way
+@pytest.mark.slow
+@pytest.mark.parametrize("carry", WAYS.values(), ids=WAYS)
 def test_a_newer_keras_that_is_not_falls_back_to_the_description(carry, model_on_a_newer_keras, monkeypatch):
     # As if Keras had come to look up its nodes by a key that unmoor does not derive.
     monkeypatch.setattr(internals, "_relink_network", lambda model: None)

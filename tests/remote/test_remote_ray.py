@@ -230,7 +230,7 @@ print(ray.__version__)
 
 
 @pytest.mark.environment("oldest-ray")
-@pytest.mark.parametrize("workers", [pytest.param(1, marks=pytest.mark.exhaustive), 2])
+@pytest.mark.parametrize("workers", [1, pytest.param(2, marks=pytest.mark.exhaustive)])
 def test_the_oldest_ray_that_the_extra_allows(workers, tmp_path):
     command = [python_of("oldest-ray"), "-c", ON_OLDEST_RAY, str(workers)]
     done = subprocess.run(command, cwd=tmp_path, env=servers.with_cases(), capture_output=True, text=True)

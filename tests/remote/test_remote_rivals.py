@@ -14,6 +14,8 @@ from remote_servers import wait_for
 
 import unmoor
 from unmoor.remote import _claim, _progress, _spool, attach, fit, pack
+from unmoor.remote._storage import open_store
+from unmoor.remote._writer import Writer
 
 
 @contextmanager
@@ -83,6 +85,22 @@ def test_a_long_step_keeps_reporting(tmp_path, monkeypatch, capsys):
     capsys.readouterr()
     pack(network(keras), tmp_path / "quiet", **pair(verbose=0))
     assert not capsys.readouterr().err
+
+
+def test_progress_counts_only_what_has_arrived(tmp_path):
+    store, seen = open_store(tmp_path), []
+    store.read_ahead = 150
+
+    def chunks():
+        for _ in range(3):
+            yield bytes(100)
+            seen.append(writer.written())
+
+    with _claim.Claim(store, take_over=False) as claim:
+        writer = Writer(store, claim)
+        writer.put("call/first", bytes(7))
+        writer.put("call/second", chunks())
+    assert [*seen, writer.written()] == [7, 57, 157, 307]
 
 
 def test_data_in_the_place_of_the_folder():

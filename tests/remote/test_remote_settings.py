@@ -47,9 +47,9 @@ def set_variables(tmp_path, monkeypatch):
     return set_variables
 
 
-def signed_address(url):
+def signed_address(store):
     """Signing needs the endpoint, the region and the keys, and no server."""
-    return obstore.sign(open_store(url)._store, "GET", "file", timedelta(minutes=1))
+    return obstore.sign(store._store, "GET", "file", timedelta(minutes=1))
 
 
 @pytest.mark.parametrize(
@@ -69,19 +69,20 @@ def signed_address(url):
 def test_settings_are_resolved_as_by_boto3(variables, set_variables):
     set_variables(variables)
     session = boto3.Session()
-    client, got = session.client("s3"), signed_address("s3://jobs/a")
+    client, store = session.client("s3"), open_store("s3://jobs/a")
+    got = signed_address(store)
     assert got.startswith(f"{client.meta.endpoint_url}/jobs/a/file?")
     assert f"Credential={session.get_credentials().access_key}%2F" in got
     assert f"%2F{client.meta.region_name}%2Fs3" in got
-    options = open_store("s3://jobs/a")._store.client_options
-    assert ("allow_http" in options) == got.startswith("http:")
+    assert ("allow_http" in store._store.client_options) == got.startswith("http:")
 
 
 def test_obstore_s_own_variables_still_count(set_variables):
     set_variables({"ENDPOINT": "http://127.0.0.1:9006", "REGION": "us-west-1", "CONNECT_TIMEOUT": "9s"})
-    got = signed_address("s3://jobs/a")
+    store = open_store("s3://jobs/a")
+    got = signed_address(store)
     assert got.startswith("http://127.0.0.1:9006/") and "us-west-1" in got
-    assert open_store("s3://jobs/a")._store.client_options["connect_timeout"] == "9s"
+    assert store._store.client_options["connect_timeout"] == "9s"
 
 
 @pytest.mark.parametrize(
@@ -107,4 +108,4 @@ def test_without_boto3_a_profile_s_endpoint_is_not_passed_over(set_variables, mo
     with pytest.raises(unmoor.Error, match=r"no-runtime\] boto3"):
         open_store("s3://jobs/a")
     set_variables({"ENDPOINT_URL_S3": "http://127.0.0.1:9005"})
-    assert signed_address("s3://jobs/a").startswith("http://127.0.0.1:9005/")
+    assert signed_address(open_store("s3://jobs/a")).startswith("http://127.0.0.1:9005/")

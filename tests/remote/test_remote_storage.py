@@ -1,6 +1,7 @@
 """Bundles in a bucket."""
 
 import os
+import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -92,6 +93,7 @@ def test_names_that_differ_after_a_hash_are_two_places(s3):
     assert open_store("s3://jobs/run#1").names("file") == ["file"]
 
 
+@pytest.mark.slow
 def test_of_two_calls_at_once_one_gets_the_bucket(s3):
     cases.assert_one_call_wins(keras, "s3://jobs/contested")
 
@@ -118,6 +120,16 @@ def test_a_request_may_take_over_30_seconds(tmp_path, monkeypatch):
 @pytest.mark.exhaustive
 def test_64_mib_cross_a_link_of_10_mbit(tmp_path, monkeypatch):
     crosses_a_slow_link(64 << 20, 10_000_000, tmp_path, monkeypatch)
+
+
+@pytest.mark.exhaustive
+def test_a_server_that_never_answers_is_not_blamed_on_credentials(monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        variables = {"ENDPOINT_URL": f"http://127.0.0.1:{silent.getsockname()[1]}", "TIMEOUT": "100ms"}
+        for name, value in (variables | {"ACCESS_KEY_ID": "dummy", "SECRET_ACCESS_KEY": "dummy"}).items():
+            monkeypatch.setenv(f"AWS_{name}", value)
+        with pytest.raises(unmoor.Error, match="Check the network"):
+            open_store("s3://jobs/a").put("file", iter([b"content"]))
 
 
 @pytest.mark.environment("azurite")
