@@ -142,6 +142,7 @@ impl<'b> Network<'b> {
                 "{name} is {tensor:?}, where floats of shape {wanted} are needed"
             )));
         }
+        self.b.note_parameter(name, &tensor);
         self.taken.0 += tensor.len() as u64;
         self.taken.1 += tensor.byte_len() as u64;
         Ok(tensor)

@@ -49,7 +49,7 @@ impl Source {
     /// Imports the part of the model that the request chooses.
     pub fn import(&self, request: &Request) -> Result<Imported> {
         let ends = ends::Ends::choose(&self.file, request);
-        let imported = ends.and_then(|ends| import::import(&self.file, &ends));
+        let imported = ends.and_then(|ends| import::import(&self.file, &ends, request.recording));
         imported.map_err(|finding| finding.at(&self.place))
     }
 }

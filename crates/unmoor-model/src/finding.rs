@@ -97,6 +97,8 @@ pub struct Finding {
     pub cause: String,
     /// The way out.
     pub advice: String,
+    /// Each place, if `place` stands for several.
+    pub places: Vec<String>,
 }
 
 impl Finding {
@@ -107,6 +109,7 @@ impl Finding {
             place: String::new(),
             cause: cause.to_string(),
             advice: advice.to_string(),
+            places: Vec::new(),
         }
     }
 
@@ -152,6 +155,13 @@ impl Finding {
         self
     }
 
+    /// Names several places, of which a message shows the first few.
+    pub fn at_all(mut self, places: impl IntoIterator<Item = impl Display>) -> Self {
+        self.places = places.into_iter().map(|own| own.to_string()).collect();
+        self.place = list_names(&self.places);
+        self
+    }
+
     /// Names a node as the place, unless one is named already.
     pub fn at_node(self, origin: &Origin) -> Self {
         self.at(format_args!("{} ({})", origin.name, origin.kind))
@@ -159,23 +169,25 @@ impl Finding {
 
     /// Makes one finding of those that differ only in their place.
     pub fn merge(findings: impl IntoIterator<Item = Finding>) -> Vec<Finding> {
-        let mut merged: Vec<(Finding, usize)> = Vec::new();
+        let mut merged: Vec<(Finding, Vec<String>)> = Vec::new();
         let mut positions = rustc_hash::FxHashMap::default();
         for finding in findings.into_iter().unique() {
             let key = Finding {
                 place: String::new(),
+                places: Vec::new(),
                 ..finding.clone()
             };
             let position = *positions.entry(key).or_insert(merged.len());
             match merged.get_mut(position) {
-                Some((_, more)) => *more += 1,
-                None => merged.push((finding, 0)),
+                Some((_, more)) => more.push(finding.place),
+                None => merged.push((finding, Vec::new())),
             }
         }
-        let count_in = |(finding, more): (Finding, usize)| match more {
+        let count_in = |(finding, more): (Finding, Vec<String>)| match more.len() {
             0 => finding,
-            _ => Finding {
-                place: format!("{} and {more} more", finding.place),
+            count => Finding {
+                place: format!("{} and {count} more", finding.place),
+                places: [vec![finding.place], more].concat(),
                 ..finding
             },
         };

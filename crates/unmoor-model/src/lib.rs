@@ -10,7 +10,7 @@ mod id_map;
 mod model;
 mod names;
 pub mod ops;
-mod outline;
+pub mod outline;
 mod rewrite;
 pub mod simplify;
 mod sinking;
@@ -28,7 +28,6 @@ pub use id_map::IdMap;
 
 pub use model::{Model, Port};
 pub use names::{Names, SizeNames};
-pub use outline::Block;
 pub use rewrite::Uses;
 pub use sinking::{Transposes, sink_transposes};
 pub use source::{Declared, Imported, Likely, Signature, Summary};

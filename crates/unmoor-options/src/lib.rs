@@ -16,6 +16,6 @@ pub use declaration::{Declaration, Group, Situation};
 pub use finding::{Error, Finding, Severity, to_error, to_findings};
 pub use input::Input;
 pub use keywords::in_keywords;
-pub use options::{DECLARATIONS, OptionDeclaration, Options, Reads, Request};
+pub use options::{DECLARATIONS, OptionDeclaration, Options, Reads, Recording, Request};
 pub use progress::{Progress, meter_of};
 pub use value::{Kind, Target, Value, parse_domain_version};

@@ -11,7 +11,7 @@ mod request;
 
 use std::path::PathBuf;
 
-pub use request::{Reads, Request};
+pub use request::{Reads, Recording, Request};
 
 use crate::declaration::{Declaration, Group, Situation, declare_options};
 use crate::value::OptionType;

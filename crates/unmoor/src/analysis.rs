@@ -1,11 +1,10 @@
 //! All that is learnt by importing a model and planning its ONNX file. It is plain data, so an
 //! open model can keep it for the next call.
 
-use unmoor_model::{Finding, Weights};
-use unmoor_options::{Reads, Request};
+use unmoor_model::{Finding, Weights, outline};
+use unmoor_options::{Reads, Recording, Request};
 
 use crate::call::Refusal;
-use crate::layers::{Layer, Node};
 use crate::plan::{OnnxPlan, Prepared};
 use crate::sources::Source;
 use crate::tensor::Ends;
@@ -21,27 +20,27 @@ pub(crate) struct Analysis {
 #[derive(Default)]
 pub(crate) struct Outline {
     pub ends: Ends,
-    /// The number of elements and of bytes in the variables that it reads, if it reads any.
+    /// The number of elements and of bytes in the weights that it uses, if that is known.
     pub parameters: Option<(u64, u64)>,
-    pub layers: Vec<Layer>,
-    pub nodes: Vec<Node>,
+    /// The source's own nodes.
+    pub drawn: outline::Outline,
     pub weights: Option<Weights>,
     pub warnings: Vec<Finding>,
 }
 
 impl Analysis {
-    pub fn new(source: &dyn Source, request: &Request) -> Self {
+    pub fn new(source: &dyn Source, request: &Request, recording: Recording) -> Self {
         // A request of its own records only what this work reads.
-        let request = Request::from(request.peek().clone());
+        let mut request = Request::from(request.peek().clone());
+        request.recording = recording;
         let mut outline = Outline::default();
         let imported = source.import(&request).map_err(Refusal::from);
         let plan = imported.and_then(|imported| {
-            let blocks = imported.model.blocks();
+            let drawn = imported.model.outline();
             outline = Outline {
                 ends: Ends::of(&imported.model),
-                parameters: imported.parameters,
-                layers: Layer::of_blocks(&blocks),
-                nodes: blocks.into_iter().map(Node::of_block).collect(),
+                parameters: drawn.parameters.or(imported.parameters),
+                drawn,
                 weights: Some(imported.model.weights()),
                 warnings: imported.warnings.clone(),
             };

@@ -95,7 +95,7 @@ pub struct Signature {
     pub outputs: Vec<TensorInfo>,
 }
 
-/// The float variables that the outputs use; failing that, all stored float tensors.
+/// The weights that the outputs use; if there is no model, all stored float tensors.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Parameters {
@@ -162,8 +162,16 @@ fn candidates(likely: Vec<Likely>) -> Vec<Candidate> {
     likely.into_iter().map(candidate).collect()
 }
 
-/// The errors, and then the warnings.
-fn findings(model: &OpenModel, analysis: &Analysis, request: &Request) -> Vec<Finding> {
+/// The errors and the warnings.
+pub(crate) fn findings(
+    model: &OpenModel,
+    analysis: &Analysis,
+    request: &Request,
+) -> (Vec<unmoor_model::Finding>, Vec<unmoor_model::Finding>) {
+    if model.source.finished_ends().is_some() {
+        let unread = request.unread(|option| option.group == Group::Part);
+        return (Vec::new(), unread);
+    }
     let mut of_import = analysis.outline.warnings.clone();
     if *request.check_weights() {
         of_import.extend(analysis.outline.check_finite());
@@ -181,9 +189,7 @@ fn findings(model: &OpenModel, analysis: &Analysis, request: &Request) -> Vec<Fi
     }
     of_import.retain(|warning| !warnings.contains(warning));
     warnings.extend(of_import);
-    let mut findings = to_findings(Severity::Error, errors);
-    findings.extend(to_findings(Severity::Warning, warnings));
-    findings
+    (errors, warnings)
 }
 
 pub(crate) fn examine(
@@ -191,16 +197,22 @@ pub(crate) fn examine(
     analysis: &Analysis,
     request: &Request,
 ) -> Result<Report, Refusal> {
+    let (errors, warnings) = findings(model, analysis, request);
+    examine_with(model, analysis, request, &errors, &warnings)
+}
+
+pub(crate) fn examine_with(
+    model: &OpenModel,
+    analysis: &Analysis,
+    request: &Request,
+    errors: &[unmoor_model::Finding],
+    warnings: &[unmoor_model::Finding],
+) -> Result<Report, Refusal> {
     let source = &model.source;
     let summary = source.summary(request);
     let finished = source.finished_ends();
-    let findings = match finished {
-        Some(_) => to_findings(
-            Severity::Warning,
-            request.unread(|option| option.group == Group::Part),
-        ),
-        None => findings(model, analysis, request),
-    };
+    let mut findings = to_findings(Severity::Error, errors.to_vec());
+    findings.extend(to_findings(Severity::Warning, warnings.to_vec()));
     model.check_unchanged()?;
     call::check_not_cancelled()?;
 
@@ -224,7 +236,7 @@ pub(crate) fn examine(
         inputs: ends.inputs.clone(),
         outputs: ends.outputs.clone(),
         parameters: Parameters { count, bytes },
-        layers: outline.layers.clone(),
+        layers: Layer::of_outline(&outline.drawn),
         lambdas: summary.lambdas.into_iter().map(lambda).collect(),
         tensors: declared(summary.tensors),
         training: summary.training,

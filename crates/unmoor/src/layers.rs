@@ -1,7 +1,7 @@
 use std::collections::HashMap;
 
 use serde::Serialize;
-use unmoor_model::Block;
+use unmoor_model::outline::{Block, Outline};
 
 use crate::tensor::Dim;
 
@@ -19,41 +19,11 @@ pub struct Layer {
     pub parameters: u64,
 }
 
-/// A block of the model, as the page draws it.
-#[derive(Serialize)]
-pub(crate) struct Node {
-    name: String,
-    kind: String,
-    shape: Option<Vec<Dim>>,
-    inputs: Vec<usize>,
-    parameters: u64,
-    is_input: bool,
-    outputs: Vec<String>,
-}
-
-impl Node {
-    pub fn of_block(block: Block) -> Self {
-        Self {
-            name: block.origin.name.clone(),
-            kind: block.origin.kind.clone(),
-            shape: shape_of(&block),
-            inputs: block.inputs,
-            parameters: block.parameters,
-            is_input: block.is_input,
-            outputs: block.outputs,
-        }
-    }
-}
-
 /// The scopes, with their slashes, that nearly all blocks lie in: the model's own name.
-fn shared_prefix(blocks: &[Block]) -> &str {
-    let names = || {
-        blocks
-            .iter()
-            .filter(|block| !block.is_input)
-            .map(|block| &*block.origin.name)
-    };
-    let Some(middle) = names().nth(names().count() / 2) else {
+fn shared_prefix<'b>(blocks: &[(&'b str, &Block)]) -> &'b str {
+    let names = || blocks.iter().map(|&(name, _)| name);
+    let nested = || names().filter(|name| name.matches('/').nth(1).is_some());
+    let Some(middle) = nested().nth(nested().count() / 2) else {
         return "";
     };
     let is_shared = |prefix: &&str| {
@@ -67,14 +37,30 @@ fn shared_prefix(blocks: &[Block]) -> &str {
     scopes.take(8).take_while(is_shared).last().unwrap_or("")
 }
 
+/// The blocks that work on data, each with the name that says which layer it is in. The parts of a
+/// loop or a branch go by the name of the whole.
+fn working_blocks(outline: &Outline) -> Vec<(&str, &Block)> {
+    let mut outermost: Vec<&str> = Vec::new();
+    for region in &outline.regions {
+        outermost.push(region.parent.map_or(&region.name, |at| outermost[at]));
+    }
+    let is_fed = |block: &Block| block.node.outputs.iter().any(|own| own.fed_as.is_some());
+    let works = |block: &&Block| (block.varies || block.parameters > 0) && !is_fed(block);
+    let named = |block: &'_ Block| block.region.map(|at| outermost[at]);
+    let blocks = outline.blocks.iter().filter(works);
+    blocks
+        .map(|block| (named(block).unwrap_or(&block.node.name), block))
+        .collect()
+}
+
 impl Layer {
-    pub(crate) fn of_blocks(blocks: &[Block]) -> Vec<Self> {
-        let prefix = shared_prefix(blocks);
+    pub(crate) fn of_outline(outline: &Outline) -> Vec<Self> {
+        let blocks = working_blocks(outline);
+        let prefix = shared_prefix(&blocks);
         // Each layer, with the number of weights in its heaviest block.
         let mut layers: Vec<(Self, u64)> = Vec::new();
         let mut positions = HashMap::new();
-        for block in blocks.iter().filter(|block| !block.is_input) {
-            let path = &block.origin.name;
+        for (path, block) in blocks {
             let path = path.strip_prefix(prefix).unwrap_or(path);
             let name = path.split_once('/').map_or(path, |(scope, _)| scope);
             let position = *positions.entry(name).or_insert(layers.len());
@@ -83,11 +69,12 @@ impl Layer {
             }
             let (layer, heaviest) = &mut layers[position];
             if block.parameters >= *heaviest {
-                layer.kind.clone_from(&block.origin.kind);
+                layer.kind.clone_from(&block.node.op);
                 *heaviest = block.parameters;
             }
             layer.parameters = layer.parameters.saturating_add(block.parameters);
-            layer.shape = shape_of(block);
+            let result = block.node.outputs.first().and_then(|own| own.fact.as_ref());
+            layer.shape = result.and_then(Dim::all_of);
         }
         layers.into_iter().map(|(layer, _)| layer).collect()
     }
@@ -100,9 +87,4 @@ impl Layer {
             parameters: 0,
         }
     }
-}
-
-fn shape_of(block: &Block) -> Option<Vec<Dim>> {
-    let dims = block.result.shape.as_ref()?;
-    Some(dims.iter().copied().map(Dim::unnamed).collect())
 }

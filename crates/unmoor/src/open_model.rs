@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use unmoor_formats::Location;
 use unmoor_model::{Code, Finding};
-use unmoor_options::{Error, Options, Reads, Request};
+use unmoor_options::{Error, Options, Reads, Recording, Request};
 
 use crate::analysis::Analysis;
 use crate::call::{self, Refusal};
@@ -185,7 +185,7 @@ impl OpenModel {
         let last = slot().clone();
         let analysis = match last {
             Some(last) if request.agrees_with(&last.reads) => last,
-            _ => Arc::new(Analysis::new(&*self.source, request)),
+            _ => Arc::new(Analysis::new(&*self.source, request, Recording::Nodes)),
         };
         *slot() = Some(analysis.clone());
         request.adopt(&analysis.reads);

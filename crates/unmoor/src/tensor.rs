@@ -1,7 +1,7 @@
 use std::fmt;
 
 use serde::Serialize;
-use unmoor_graph::Kind;
+use unmoor_graph::{Fact, Kind};
 use unmoor_model::{Model, Port};
 
 /// One size of a shape. In JSON it is a number, a name or null.
@@ -34,7 +34,12 @@ impl Dim {
         size.try_into().map_or(Dim::Unknown, Dim::Fixed)
     }
 
-    pub(crate) fn unnamed(dim: unmoor_graph::Dim) -> Self {
+    pub(crate) fn all_of(fact: &Fact) -> Option<Vec<Self>> {
+        let dims = fact.shape.as_ref()?;
+        Some(dims.iter().copied().map(Dim::unnamed).collect())
+    }
+
+    fn unnamed(dim: unmoor_graph::Dim) -> Self {
         dim.known().map_or(Dim::Unknown, Dim::of_size)
     }
 }

@@ -2,6 +2,7 @@
 
 mod cuts;
 mod inputs;
+mod outline;
 mod outputs;
 mod releases;
 mod shapes;
@@ -68,7 +69,7 @@ fn state_warning(states: &[State]) -> Finding {
     let advice = "Feed each output to its input in the next call. Start from zeros, as after \
         reset_states().";
     let names = states.iter().map(|state| &state.name);
-    Finding::new(Code::StateInputs, cause, advice).at(list_names(names))
+    Finding::new(Code::StateInputs, cause, advice).at_all(names)
 }
 
 fn first_misfit(imported: &Imported) -> Option<Finding> {
@@ -133,6 +134,7 @@ fn build(
     let b = &builder;
     let layers = root.descendants();
     b.allow_for(layers.len() * NODES_PER_LAYER);
+    request.recording.start(b);
     check_input_names(root, request)?;
     let importer = Importer::new(b, version, Cuts::asked_of(root, request), saved_models);
 

@@ -1,6 +1,6 @@
 //! Calls the layers of a model in turn.
 
-use std::cell::{Ref, RefCell};
+use std::cell::{Cell, Ref, RefCell};
 use std::collections::{HashMap, HashSet};
 
 use itertools::Itertools;
@@ -8,6 +8,7 @@ use unmoor_graph::DType;
 use unmoor_model::{Builder, Code, Finding};
 
 use super::cuts::Cuts;
+use super::outline::LayerCall;
 use super::shapes;
 use crate::Result;
 use crate::config::{CallId, Layer, Network, Node, Reference, Schedule, dtype_named};
@@ -24,6 +25,8 @@ pub struct Importer<'b> {
     context: Context<'b>,
     pub cuts: Cuts,
     results: RefCell<HashMap<String, Vec<Flow<'b>>>>,
+    /// How many weights the outline has been told of.
+    pub recorded_weights: Cell<usize>,
 }
 
 fn precision_warning() -> Finding {
@@ -52,6 +55,7 @@ impl<'b> Importer<'b> {
             context,
             cuts,
             results: RefCell::default(),
+            recorded_weights: Cell::default(),
         }
     }
 
@@ -167,7 +171,13 @@ impl<'b> Importer<'b> {
             needed.retain(|call| !done.contains_key(call));
             if needed.is_empty() {
                 let node = node.map(|tensor| self.flow(model, &done, tensor));
-                let outputs = self.call(layer, &path, &node, training);
+                let call = LayerCall {
+                    model,
+                    network,
+                    id: next,
+                    path: &path,
+                };
+                let outputs = self.outlined(call, || self.call(layer, &path, &node, training));
                 shapes::check(network, next, &node, &outputs, &path);
                 done.insert(next, outputs);
             } else if begun.insert(next) {
@@ -225,15 +235,19 @@ impl<'b> Walker<'b> for Importer<'b> {
                 return Err(Finding::invalid(cause));
             }
         };
+        self.enter_outline(model, network, inputs);
         let mut done = self.make_calls(model, network, prefix, inputs, training)?;
         // The last layer of a Sequential may have several outputs.
-        if model.is(&SEQUENTIAL)
+        let results = if model.is(&SEQUENTIAL)
             && let [last] = &network.outputs[..]
         {
-            return Ok(done.remove(&last.call()).unwrap_or_default());
-        }
-        let output = |&tensor| self.flow(model, &done, tensor);
-        Ok(network.outputs.iter().map(output).collect())
+            done.remove(&last.call()).unwrap_or_default()
+        } else {
+            let output = |&tensor| self.flow(model, &done, tensor);
+            network.outputs.iter().map(output).collect()
+        };
+        self.leave_outline(model, network, &results);
+        Ok(results)
     }
 }
 

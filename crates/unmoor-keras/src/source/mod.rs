@@ -14,7 +14,7 @@ use itertools::Itertools;
 use serde_json::Value;
 use unmoor_formats::Location;
 use unmoor_graph::Tensor;
-use unmoor_model::{Code, Declared, Finding, Imported, Summary, list_names};
+use unmoor_model::{Code, Declared, Finding, Imported, Summary};
 
 use crate::Result;
 use crate::config::{Layer, Named, lambda, short_name, size_of};
@@ -279,7 +279,7 @@ impl Source {
              {major}.{minor} is taken"
         );
         let advice = "Say which it was, as in --keras-version 3.8.0.";
-        Some(Finding::new(Code::UncertainRelease, cause, advice).at(list_names(places)))
+        Some(Finding::new(Code::UncertainRelease, cause, advice).at_all(places))
     }
 
     /// The warning for a model of Keras 3 that computes something else in the Keras that will run it.
@@ -301,7 +301,7 @@ impl Source {
         );
         let advice =
             "Run the model in that release, or convert it to ONNX, which keeps its results.";
-        Some(Finding::new(Code::ChangedLayer, cause, advice).at(list_names(places)))
+        Some(Finding::new(Code::ChangedLayer, cause, advice).at_all(places))
     }
 
     /// Where the result may differ from that of the Keras which wrote the described model.

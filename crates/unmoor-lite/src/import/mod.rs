@@ -1,6 +1,8 @@
 //! Runs the graphs of a file on symbols.
 
+mod attributes;
 mod call;
+mod outline;
 mod rules;
 mod state;
 
@@ -14,6 +16,7 @@ use state::{State, StateInput};
 use unmoor_formats::lite::{LiteFile, Operator};
 use unmoor_model::{Builder, Code, Expr, Finding, Imported, Live, MAX_NESTING, Model, Port};
 use unmoor_ops::Data;
+use unmoor_options::Recording;
 
 use crate::ends::{End, Ends, tensor_name};
 use crate::tensors::Declared;
@@ -67,8 +70,9 @@ struct Importer<'f, 'b> {
     running: RefCell<Vec<usize>>,
 }
 
-pub fn import(file: &LiteFile, ends: &Ends) -> Result<Imported> {
+pub fn import(file: &LiteFile, ends: &Ends, recording: Recording) -> Result<Imported> {
     let builder = Builder::default();
+    recording.start(&builder);
     builder.allow_for(
         file.subgraphs
             .iter()
@@ -152,7 +156,9 @@ impl<'f, 'b> Importer<'f, 'b> {
             let value = value.map_err(|finding| finding.at(&end.name))?;
             items.insert(end.tensor, value.into());
         }
+        self.outline_inputs(&items);
         self.run(subgraph, &mut items)?;
+        self.outline_outputs();
         let mut outputs = Vec::new();
         for end in &self.ends.outputs {
             self.b.enter(&end.name, "output");
@@ -201,13 +207,13 @@ impl<'f, 'b> Importer<'f, 'b> {
             let mut inputs = self.ends.inputs.iter();
             subgraph == self.ends.subgraph && inputs.any(|end| end.tensor == *position)
         };
-        for operator in &graph.operators {
+        for (at, operator) in graph.operators.iter().enumerate() {
             self.b
                 .count_work(1 + operator.inputs.len() + operator.outputs.len());
             if self.b.check_size().is_err() {
                 break;
             }
-            let results = self.apply(subgraph, operator, items);
+            let results = self.outlined(subgraph, at, items);
             for (position, item) in operator.outputs.iter().zip(results) {
                 if !items.contains_key(position) || !is_fed(position) {
                     items.insert(*position, item);
@@ -226,9 +232,7 @@ impl<'f, 'b> Importer<'f, 'b> {
             Some(&output) => tensor_name(&self.file.subgraphs[subgraph], output),
             None => kind.clone(),
         };
-        // A fused op bears the names of all that it stands for.
-        let first_name = name.split(';').next().unwrap_or_default();
-        self.b.enter(format!("{first_name:.200}"), &kind);
+        self.b.enter(outline::op_name(&name), &kind);
         let call = Call::new(self, subgraph, operator, items);
         let results = rules::apply(&call).and_then(|results| call.store(results));
         results.unwrap_or_else(|finding| {
@@ -256,7 +260,9 @@ impl<'f, 'b> Importer<'f, 'b> {
             .copied()
             .zip(arguments.to_vec())
             .collect();
+        self.enter_outline(subgraph, &items);
         self.run(subgraph, &mut items)?;
+        self.leave_outline(subgraph);
         let result = |&position: &usize| self.item(subgraph, position, &items);
         Ok(graph.outputs.iter().map(result).collect_vec())
     }

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use itertools::Itertools;
 use unmoor_graph::{Tensor, Value};
-use unmoor_model::{Code, Expr, Finding, Live, Port, list_names};
+use unmoor_model::{Code, Expr, Finding, Live, Port};
 
 use super::Importer;
 use crate::Result;
@@ -122,8 +122,8 @@ impl<'f, 'b> Importer<'f, 'b> {
                 extra output NAME/updated";
             let advice = "Feed each output to its input in the next call. In the first call, leave \
                 them out: their defaults are what LiteRT starts from.";
-            let names = list_names(ports.inputs.iter().map(|port| &port.name));
-            ports.warning = Some(Finding::new(Code::StateInputs, cause, advice).at(names));
+            let names = ports.inputs.iter().map(|port| &port.name);
+            ports.warning = Some(Finding::new(Code::StateInputs, cause, advice).at_all(names));
         }
         Ok(ports)
     }

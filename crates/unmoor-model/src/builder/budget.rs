@@ -59,6 +59,11 @@ impl Builder {
         add(&self.budget.nodes, nodes);
     }
 
+    /// How many nodes of the source there is room for.
+    pub(crate) fn source_nodes(&self) -> usize {
+        self.budget.nodes.get()
+    }
+
     /// Counts steps that take time, though they may add no value.
     pub fn count_work(&self, steps: usize) {
         add(&self.budget.work, steps);

@@ -76,6 +76,9 @@ pub struct Builder {
     state: RefCell<State>,
     symbols: RefCell<Symbols>,
     budget: budget::Budget,
+    pub(crate) recorder: RefCell<Option<crate::outline::Recorder>>,
+    /// The named parameters of a source that holds no graph.
+    pub(crate) parameters: RefCell<Vec<(String, Tensor)>>,
     /// The roots that [`Live::of`] was last asked about, and its answer.
     pub(crate) last_live: RefCell<Option<(Vec<Value>, Rc<Live>)>>,
 }

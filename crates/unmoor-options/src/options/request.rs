@@ -3,7 +3,7 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use unmoor_model::{Code, Finding};
+use unmoor_model::{Builder, Code, Finding};
 
 use super::{DECLARATIONS, OptionDeclaration, Options};
 use crate::{Situation, Value};
@@ -17,6 +17,28 @@ const CUSTOM_DOMAIN: &str = "ai.onnx.converters.tensorflow";
 pub struct Request {
     options: Options,
     was_read: Vec<AtomicBool>,
+    /// How much the importer is to record of the source's own nodes.
+    pub recording: Recording,
+}
+
+/// How much an importer records for the outline. Converting needs none of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Recording {
+    /// Nothing.
+    Off,
+    /// The nodes and their edges.
+    Nodes,
+    /// Their attributes too.
+    Attributes,
+}
+
+impl Recording {
+    /// Makes a builder record that much from now on.
+    pub fn start(self, b: &Builder) {
+        if self != Self::Off {
+            b.start_recording(self == Self::Attributes);
+        }
+    }
 }
 
 /// The options on which some finished work depends, by position, with the values that they had.
@@ -26,7 +48,11 @@ pub struct Reads(Vec<(usize, Option<Value>)>);
 impl From<Options> for Request {
     fn from(options: Options) -> Self {
         let was_read = DECLARATIONS.iter().map(|_| false.into()).collect();
-        Self { options, was_read }
+        Self {
+            options,
+            was_read,
+            recording: Recording::Off,
+        }
     }
 }
 

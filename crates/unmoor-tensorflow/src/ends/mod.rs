@@ -271,7 +271,7 @@ impl<'a, 'g> Chooser<'a, 'g> {
             "For inference, fold it away with --set {}",
             settings.join(",")
         );
-        Some(Finding::new(Code::TrainingSwitch, cause, advice).at(list_names(names)))
+        Some(Finding::new(Code::TrainingSwitch, cause, advice).at_all(names))
     }
 
     /// The end that a name typed by the user stands for.

@@ -27,7 +27,7 @@ const CONSTRUCT_ENDS: [&str; 5] = [
 ];
 
 /// The type that a node's attributes give one of its outputs.
-fn declared_type(node: &NodeDef, index: usize) -> Option<DataType> {
+pub fn declared_type(node: &NodeDef, index: usize) -> Option<DataType> {
     if let Some(decoded) = decoded_outputs(node)
         && let Some(&(data_type, _)) = decoded.get(index)
     {
@@ -35,7 +35,7 @@ fn declared_type(node: &NodeDef, index: usize) -> Option<DataType> {
     }
     let listed = |name| node.attr(name)?.list.as_ref()?.r#type.get(index).copied();
     let single = |name| node.attr(name)?.r#type;
-    let listed = ["output_types", "component_types", "Tout"]
+    let listed = ["output_types", "component_types", "Tout", "T"]
         .into_iter()
         .find_map(listed);
     let single = ["out_type", "DstT", "dtype", "element_dtype", "T"]

@@ -6,10 +6,10 @@ use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use unmoor_formats::proto::tensorflow::NodeDef;
 use unmoor_graph::{DType, Dim, Fact};
-use unmoor_model::{Code, Expr, Finding, Live, Port, list_names};
+use unmoor_model::{Code, Expr, Finding, Live, Port};
 
 use super::{Importer, Outputs, Ports, Result};
-use crate::ends::{End, Ends};
+use crate::ends::{End, Ends, public_signatures};
 
 /// One tensor that is fed.
 pub struct Slot<'b> {
@@ -33,6 +33,8 @@ pub struct Feeds<'b> {
     pub taps: FxHashMap<String, Option<Outputs<'b>>>,
     /// Whether a placeholder that was not named becomes an input.
     is_open: bool,
+    /// Whether a signature feeds the placeholders that are not named.
+    pub has_signature: bool,
     /// A decoder stood in a branch or loop, so the place to cut is where that ends.
     pub decoder_inside: Option<String>,
     /// Why a value that the user gave does not fit its tensor.
@@ -76,6 +78,7 @@ impl<'b> Importer<'_, 'b> {
     pub fn open_feeds(&self, ends: &Ends) {
         let mut feeds = self.feeds.borrow_mut();
         feeds.is_open = ends.is_open;
+        feeds.has_signature = !public_signatures(self.meta_graph).is_empty();
         for end in &ends.outputs {
             if self.graph.position(&end.node).is_none() {
                 feeds.taps.insert(end.node.clone(), None);
@@ -192,7 +195,7 @@ impl<'b> Importer<'_, 'b> {
                 so their features are the inputs";
             let advice = "Feed each feature as a tensor, with its default where it is absent.";
             let warning = Finding::new(Code::ExampleInputs, cause, advice);
-            ports.warnings.push(warning.at(list_names(features)));
+            ports.warnings.push(warning.at_all(features));
         }
         ports.inputs.splice(..0, inputs);
         Ok(ends)

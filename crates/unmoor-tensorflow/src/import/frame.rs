@@ -12,10 +12,10 @@ use crate::plan::{Branch, Loop, Step, plan};
 
 /// One run of a graph or a function.
 pub struct Frame<'a, 'g, 'b> {
-    importer: &'a Importer<'g, 'b>,
-    body: &'a Body<'g>,
+    pub importer: &'a Importer<'g, 'b>,
+    pub body: &'a Body<'g>,
     /// For each node and then each argument.
-    outputs: Vec<Option<Outputs<'b>>>,
+    pub outputs: Vec<Option<Outputs<'b>>>,
     /// The scope of the node that called it, with its slash.
     scope: String,
 }
@@ -93,17 +93,21 @@ impl<'a, 'g, 'b> Frame<'a, 'g, 'b> {
         self.importer.b.refuse(Finding::unsupported(cause)).into()
     }
 
-    /// Attributes what is built from now on to a node.
-    fn enter(&self, node: usize) -> &'g NodeDef {
-        let def = &self.body.nodes[node];
+    /// What users call a node.
+    pub fn name_of(&self, def: &NodeDef) -> String {
         // The nodes of some functions know the scope that they were traced in, and others do not.
         let outermost = self.scope.split_inclusive('/').next().unwrap_or_default();
-        let name = if def.name.starts_with(outermost) {
+        if def.name.starts_with(outermost) {
             def.name.clone()
         } else {
             format!("{}{}", self.scope, def.name)
-        };
-        self.importer.b.enter(name, &def.op);
+        }
+    }
+
+    /// Attributes what is built from now on to a node.
+    fn enter(&self, node: usize) -> &'g NodeDef {
+        let def = &self.body.nodes[node];
+        self.importer.b.enter(self.name_of(def), &def.op);
         def
     }
 
@@ -115,8 +119,16 @@ impl<'a, 'g, 'b> Frame<'a, 'g, 'b> {
             match step {
                 Step::Node(argument) if *argument >= self.body.nodes.len() => {}
                 Step::Node(node) => self.run_node(*node),
-                Step::Branch(branch) => self.run_branch(branch),
-                Step::Loop(repetition) => self.run_loop(repetition),
+                Step::Branch(branch) => {
+                    self.in_region("branch", branch.merges[0].node, |own| {
+                        own.run_branch(branch)
+                    });
+                }
+                Step::Loop(repetition) => {
+                    self.in_region("loop", repetition.exits[0].node, |own| {
+                        own.run_loop(repetition)
+                    });
+                }
             }
         }
     }
@@ -140,9 +152,11 @@ impl<'a, 'g, 'b> Frame<'a, 'g, 'b> {
             }
         };
         let items = self.body.inputs[node].data.iter().take(count).map(item);
+        self.begin_outline(node);
         let mut outputs = self.importer.apply(def, &items.collect_vec());
         self.importer.cut(def, &mut outputs);
         self.outputs[node] = Some(outputs);
+        self.end_outline(node);
     }
 
     fn run_branch(&mut self, branch: &Branch<'g>) {
@@ -174,6 +188,7 @@ impl<'a, 'g, 'b> Frame<'a, 'g, 'b> {
         let results = importer.repeat(initial, &mut |part, items| {
             for (variable, item) in variables.iter().zip(items) {
                 self.outputs[variable.merge] = Some(Outputs::named(vec![("output", item)]));
+                self.outline_variable(variable);
             }
             if part == LoopPart::Test {
                 self.run(&repetition.test);
@@ -197,6 +212,8 @@ impl<'a, 'g, 'b> Frame<'a, 'g, 'b> {
             Err(finding) => Outputs::refused(self.importer.b.refuse(finding.clone())),
         };
         self.importer.cut(self.enter(node), &mut outputs);
+        self.begin_outline(node);
         self.outputs[node] = Some(outputs);
+        self.end_outline(node);
     }
 }

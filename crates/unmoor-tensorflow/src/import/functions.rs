@@ -95,7 +95,9 @@ impl<'g, 'b> Importer<'g, 'b> {
         };
         let mut frame = Frame::new(self, &function.body, arguments, scope.to_owned());
         self.calls.borrow_mut().push(function.name);
+        frame.enter_outline(name);
         frame.run(&function.steps);
+        frame.leave_outline(&function.results);
         self.calls.borrow_mut().pop();
         self.b.set_origin(caller);
         Ok(function

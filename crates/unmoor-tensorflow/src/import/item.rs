@@ -162,7 +162,7 @@ impl<'b> Outputs<'b> {
     }
 
     /// The position among all outputs of the one at `index` within an argument.
-    fn position(&self, argument: Option<&str>, index: usize) -> Option<usize> {
+    pub fn position(&self, argument: Option<&str>, index: usize) -> Option<usize> {
         match argument {
             Some(argument) if !self.names.is_empty() => {
                 let first = self.names.iter().position(|&name| name == argument)?;

@@ -2,6 +2,7 @@
 //! and then whatever the outputs need.
 
 mod as_layer;
+mod attributes;
 mod call;
 mod concrete;
 mod constants;
@@ -12,6 +13,7 @@ mod frame;
 mod functions;
 mod item;
 mod load;
+mod outline;
 mod rules;
 mod state;
 mod stateful;
@@ -87,6 +89,7 @@ impl Source {
         builder.allow_for(graph.nodes.len());
         let importer = Importer::new(&builder, self, request, meta_graph, &library, &graph);
         importer.load()?;
+        request.recording.start(&builder);
         let ports = if importer.takes_saved_function() {
             importer.import_saved_function()?
         } else {
@@ -158,6 +161,7 @@ impl<'s, 'b> Importer<'s, 'b> {
         let ends = chooser.choose()?;
         self.open_feeds(&ends);
         let mut ports = self.with_state(&|| self.build_outputs(&ends))?;
+        self.outline_outputs(&ends);
         let inputs = self.close_feeds(&mut ports)?;
         ports.warnings.extend(ends.warnings);
         ports.warnings.extend(chooser.training_switches(&inputs));

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use itertools::Itertools;
-use unmoor_model::{Code, Expr, Finding, Live, Port, list_names};
+use unmoor_model::{Code, Expr, Finding, Live, Port};
 
 use super::state::Updates;
 use super::{Handle, Importer, Item, Ports, Result};
@@ -98,7 +98,7 @@ impl<'b> Importer<'_, 'b> {
             let advice = "Feed each output to its input in the next call. Start from zeros; an \
                 input whose saved value is not zeros has it as its default.";
             let warning = Finding::new(Code::StateInputs, cause, advice);
-            ports.warnings.push(warning.at(list_names(names)));
+            ports.warnings.push(warning.at_all(names));
         }
     }
 }
