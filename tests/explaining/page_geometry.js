@@ -38,9 +38,12 @@
     withLabels: areaOf(box),
   }));
   const edges = boxes.flatMap((source) => {
-    const reached = new Set(corners.filter((own) => own.y > source.frame.bottom - 1 && holds(source.withLabels, own, 0.5)));
+    const reached = new Set(
+      corners.filter((own) => own.y > source.frame.bottom - 1 && holds(source.withLabels, own, 0.5)),
+    );
     reached.forEach((corner) => corner.next.forEach((next) => reached.add(next)));
-    const arrives = (target) => [...reached].some((own) => own.y < target.frame.top + 1 && holds(target.frame, own, 0.5));
+    const arrives = (target) =>
+      [...reached].some((own) => own.y < target.frame.top + 1 && holds(target.frame, own, 0.5));
     return boxes.filter(arrives).map((target) => [source.name, target.name]);
   });
 
@@ -52,4 +55,4 @@
   const isCrossed = (area) => points.some((point) => holds(area, point, -1));
   const crossed = [...document.querySelectorAll("#sheet text")].filter((text) => isCrossed(areaOf(text)));
   return { boxes: boxes.map((box) => box.name), edges, crossed: crossed.map((text) => text.textContent) };
-}
+};

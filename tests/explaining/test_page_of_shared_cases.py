@@ -47,6 +47,18 @@ def test_the_drawn_nodes_ops_and_edges_are_those_of_the_source(pages):
     assert checked.keys() == CHECKS.keys() - {"keras_json"} and checked.total() > 700
 
 
+@pytest.mark.parametrize("name", ["cartpole_checkpoint", "keras3_cnn_keras", "made-cnn-float32"])
+@pytest.mark.parametrize("change", [{"op": "Other"}, {"inputs": [[0, 0]]}], ids=["op", "edge"])
+def test_the_comparison_notices_a_wrong_node(name, change, pages):
+    from source_graphs import CHECKS
+
+    [(case, page, report)] = [own for own in pages if own[0].folder.name == name]
+    data = data_of(page)
+    data["nodes"][-1] |= change
+    with pytest.raises(AssertionError):
+        CHECKS[report["format"]](data, case.folder / report["file"])
+
+
 def test_the_figures_are_those_of_the_json(pages):
     for number, (case, page, report) in enumerate(pages):
         data = data_of(page)

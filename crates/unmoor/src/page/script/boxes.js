@@ -27,7 +27,12 @@ const regionBoxes = new Map();
 /** @type {Map<GraphNode, Box>} */
 const leaves = new Map();
 
-/** @param {Box["kind"]} kind @param {string} label @param {string} name @param {Box | null} parent */
+/**
+ * @param {Box["kind"]} kind
+ * @param {string} label
+ * @param {string} name
+ * @param {Box | null} parent
+ */
 function addBox(kind, label, name, parent) {
   /** @type {Box} */
   const box = { kind, label, name, parent, children: [], nodes: [], isOpen: false };
@@ -37,7 +42,11 @@ function addBox(kind, label, name, parent) {
 
 export const root = addBox("scope", "Model", "", null);
 
-/** The scopes of a name, without those that the loop or branch around it stands for. @param {Box} container @param {string} name */
+/**
+ * The scopes of a name, without those that the loop or branch around it stands for.
+ * @param {Box} container
+ * @param {string} name
+ */
 function scopesOf(container, name) {
   const parts = name.split("/");
   const construct = container.kind === "part" ? container.parent : container;
@@ -67,10 +76,16 @@ function addNamed(kind, name, region) {
 function containerOf(region) {
   if (region === null || region === undefined) return root;
   const { kind, name, parent } = data.regions[region];
-  return entry(regionBoxes, region, () => (kind === "part" ? addBox(kind, name, name, containerOf(parent)) : addNamed(kind, name, parent)));
+  return entry(regionBoxes, region, () =>
+    kind === "part" ? addBox(kind, name, name, containerOf(parent)) : addNamed(kind, name, parent),
+  );
 }
 
-/** A scope around just one box only lengthens that box's label. @param {Box} box @returns {Box} */
+/**
+ * A scope around just one box only lengthens that box's label.
+ * @param {Box} box
+ * @returns {Box}
+ */
 function withoutLoneScopes(box) {
   box.children = box.children.map(withoutLoneScopes);
   const [only] = box.children;
@@ -80,7 +95,10 @@ function withoutLoneScopes(box) {
   return only;
 }
 
-/** The boxes from the root down to this one. @param {Box} box */
+/**
+ * The boxes from the root down to this one.
+ * @param {Box} box
+ */
 export function pathTo(box) {
   const path = [box];
   while (path[0].parent) path.unshift(path[0].parent);
@@ -92,12 +110,18 @@ export function boxOf(node) {
   return /** @type {Box} */ (leaves.get(node));
 }
 
-/** The box that shows this one: itself, or the closed group that it lies in. @param {Box} box */
+/**
+ * The box that shows this one: itself, or the closed group that it lies in.
+ * @param {Box} box
+ */
 export function shownAs(box) {
   return pathTo(box).find((own) => !own.isOpen) ?? box;
 }
 
-/** Opens just the groups that the page starts with. @param {Box} box */
+/**
+ * Opens just the groups that the page starts with.
+ * @param {Box} box
+ */
 export function openAsAtFirst(box = root) {
   // A scope that holds most of the model is only its name.
   const isMost = box.kind === "scope" && box.nodes.length > 0.6 * drawnNodes.length;

@@ -17,7 +17,10 @@ export function titleOf(box) {
   return `${box.isOpen ? "−" : "+"} ${shorten(box.label)}${isNamed ? ` (${box.kind})` : ""}`;
 }
 
-/** The second line of a closed box. @param {Box} box */
+/**
+ * The second line of a closed box.
+ * @param {Box} box
+ */
 export function subtitleOf(box) {
   const parameters = parametersIn(box);
   const outputs = box.nodes.flatMap((node) => node.outputs.flatMap((tensor) => tensor.outputNames));
@@ -28,7 +31,10 @@ export function subtitleOf(box) {
   return joined([summary, shorten(others.join(", "))], " → ");
 }
 
-/** The classes that colour a box. An open group leaves that to its children. @param {Box} box */
+/**
+ * The classes that colour a box. An open group leaves that to its children.
+ * @param {Box} box
+ */
 export function classesOf(box) {
   const any = (/** @type {(node: GraphNode) => unknown} */ test) => !box.isOpen && box.nodes.some(test);
   const gives = (/** @type {(tensor: Tensor) => unknown} */ test) => any((node) => node.outputs.some(test));

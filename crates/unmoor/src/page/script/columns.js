@@ -42,7 +42,11 @@ function settle(wishes) {
     let block = { first, shift: x - item.x, weight };
     for (let last = blocks.at(-1); last && last.shift > block.shift; last = blocks.at(-1)) {
       const both = last.weight + block.weight;
-      block = { first: last.first, shift: (last.shift * last.weight + block.shift * block.weight) / both, weight: both };
+      block = {
+        first: last.first,
+        shift: (last.shift * last.weight + block.shift * block.weight) / both,
+        weight: both,
+      };
       blocks.pop();
     }
     blocks.push(block);

@@ -74,7 +74,14 @@ function toNode(written, position) {
   const { name, op, parameters = 0 } = written;
   /** @type {GraphNode} */
   const node = { position, name, op, written, parameters, inputs: [], outputs: [], findings: [] };
-  node.outputs = written.outputs.map((own, index) => ({ name: `${name}:0`, ...own, node, index, outputNames: [], readers: [] }));
+  node.outputs = written.outputs.map((own, index) => ({
+    name: `${name}:0`,
+    ...own,
+    node,
+    index,
+    outputNames: [],
+    readers: [],
+  }));
   return node;
 }
 
@@ -89,12 +96,18 @@ for (const node of nodes) {
 data.outputs.forEach(([name], at) => modelOutputs[at].outputNames.push(name));
 data.marks.forEach((marked, at) => marked.forEach((node) => nodes[node].findings.push(data.report.findings[at])));
 
-/** The tensors that a node reads from other drawn nodes. @param {GraphNode} node */
+/**
+ * The tensors that a node reads from other drawn nodes.
+ * @param {GraphNode} node
+ */
 export function drawnInputs(node) {
   return node.inputs.filter((tensor) => !tensor.node.written.is_stored);
 }
 
-/** Every name under which the command prints a tensor. @param {Tensor} tensor */
+/**
+ * Every name under which the command prints a tensor.
+ * @param {Tensor} tensor
+ */
 export function namesOf(tensor) {
   return [tensor.name, ...tensor.outputNames, ...(tensor.input ? [tensor.input] : [])];
 }
@@ -102,7 +115,8 @@ export function namesOf(tensor) {
 /**
  * Sorts tensors so that the first says most of an edge: data before sizes and constants, then the
  * one with more axes, then the later.
- * @param {Tensor} a @param {Tensor} b
+ * @param {Tensor} a
+ * @param {Tensor} b
  */
 export function dataFirst(a, b) {
   const isReal = (/** @type {Tensor} */ tensor) => Number(tensor.dtype?.startsWith("float") ?? true);

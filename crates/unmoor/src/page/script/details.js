@@ -28,7 +28,8 @@ function addTensorRow(parent, tensor) {
 
 /** @param {Tensor} tensor */
 function whyNoOption({ node, dtype }) {
-  if (node.written.is_unnamed && node.written.region !== undefined) return "No option can name a tensor inside a loop or a branch.";
+  if (node.written.is_unnamed && node.written.region !== undefined)
+    return "No option can name a tensor inside a loop or a branch.";
   if (!data.report.converts) return "No option is offered, since this does not convert.";
   if (!dtype || dtype.startsWith("list")) return "No option is offered, since this is no plain tensor.";
   return "No option can name this tensor.";
@@ -41,7 +42,11 @@ function addOptions(parent, tensor) {
   if (!options.length) add(parent, "p", whyNoOption(tensor), "quiet");
 }
 
-/** A tensor with its options and the nodes that read it. @param {Element} parent @param {Tensor} tensor */
+/**
+ * A tensor with its options and the nodes that read it.
+ * @param {Element} parent
+ * @param {Tensor} tensor
+ */
 function addOutput(parent, tensor) {
   const card = add(parent, "div", "", "tensor");
   addRow(card, tensor.name, noteOn(tensor));
@@ -84,7 +89,12 @@ function describeNode(parent, node, meant) {
   }
   const weights = new Set((node.written.weights ?? []).flatMap((stored) => nodes[stored].outputs));
   addSection(parent, "Outputs", [...new Set([...meant, ...node.outputs])], addOutput);
-  addSection(parent, "Inputs", node.inputs.filter((tensor) => !weights.has(tensor)), addTensorRow);
+  addSection(
+    parent,
+    "Inputs",
+    node.inputs.filter((tensor) => !weights.has(tensor)),
+    addTensorRow,
+  );
   addSection(parent, "Weights", [...weights], addTensorRow);
   addAttributes(parent, node);
 }
@@ -102,7 +112,8 @@ function describeGroup(parent, box) {
   const parameters = parametersIn(box);
   add(parent, "h1", box.name);
   add(parent, "p", joined([box.kind, counted(inside.size, "node"), parameters && counted(parameters, "weight")]), "op");
-  const leaves = (/** @type {Tensor} */ tensor) => tensor.outputNames.length || tensor.readers.some((reader) => !inside.has(reader));
+  const leaves = (/** @type {Tensor} */ tensor) =>
+    tensor.outputNames.length || tensor.readers.some((reader) => !inside.has(reader));
   const entering = new Set(box.nodes.flatMap(drawnInputs).filter((tensor) => !inside.has(tensor.node)));
   const marked = box.nodes.filter((node) => node.findings.length);
   addSection(parent, "Findings", marked, (list, node) => addRow(list, node.name, node.findings[0].code, node));
@@ -118,7 +129,10 @@ function describeEdge(parent, [first, ...others]) {
   addSection(parent, "Also on this edge", others, addLeaving);
 }
 
-/** Shows a selection in place of the summary. @param {Selection | null} selection */
+/**
+ * Shows a selection in place of the summary.
+ * @param {Selection | null} selection
+ */
 export function showDetails(selection) {
   const details = byId("details");
   const hadFocus = details.contains(document.activeElement) || byId("summary").contains(document.activeElement);

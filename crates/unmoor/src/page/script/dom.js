@@ -7,7 +7,10 @@ export function byId(id) {
 
 /**
  * @template {keyof HTMLElementTagNameMap} Tag
- * @param {Element} parent @param {Tag} tag @param {string} [text] @param {string} [className]
+ * @param {Element} parent
+ * @param {Tag} tag
+ * @param {string} [text]
+ * @param {string} [className]
  */
 export function add(parent, tag, text = "", className = "") {
   const element = document.createElement(tag);
@@ -18,7 +21,10 @@ export function add(parent, tag, text = "", className = "") {
 
 /**
  * @template {keyof SVGElementTagNameMap} Tag
- * @param {Element} parent @param {Tag} tag @param {Record<string, string | number>} attributes @param {string} [text]
+ * @param {Element} parent
+ * @param {Tag} tag
+ * @param {Record<string, string | number>} attributes
+ * @param {string} [text]
  */
 export function addShape(parent, tag, attributes, text = "") {
   const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
@@ -30,7 +36,9 @@ export function addShape(parent, tag, attributes, text = "") {
 /**
  * The value under a key, which is made if there is none.
  * @template Key, Value
- * @param {Map<Key, Value>} map @param {Key} key @param {() => Value} make
+ * @param {Map<Key, Value>} map
+ * @param {Key} key
+ * @param {() => Value} make
  */
 export function entry(map, key, make) {
   const value = map.get(key) ?? make();

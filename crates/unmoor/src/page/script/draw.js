@@ -2,7 +2,8 @@
 
 import { classesOf, subtitleOf, titleOf } from "./captions.js";
 import { addShape, entry } from "./dom.js";
-import { LABEL_DROP, LABEL_HEIGHT, TITLE_HEIGHT } from "./layout.js";
+import { LABEL_DROP, LABEL_HEIGHT } from "./grid.js";
+import { TITLE_HEIGHT } from "./layout.js";
 import { joined } from "./text.js";
 
 /** @import { Box } from "./boxes.js" */
@@ -73,7 +74,11 @@ function drawChildren(picture, parent, group, area) {
   group.children.forEach((child) => drawBox(picture, parent, child, area));
 }
 
-/** Replaces what a sheet shows. @param {Element} sheet @param {Placed} whole */
+/**
+ * Replaces what a sheet shows.
+ * @param {Element} sheet
+ * @param {Placed} whole
+ */
 export function draw(sheet, whole) {
   const area = { x: 0, y: 0, width: whole.width, height: whole.height };
   /** @type {Picture} */

@@ -36,7 +36,10 @@ function release(event) {
   canvas.classList.remove("dragged");
 }
 
-/** A touchpad's pinch arrives as the wheel with Ctrl. @param {WheelEvent} event */
+/**
+ * A touchpad's pinch arrives as the wheel with Ctrl.
+ * @param {WheelEvent} event
+ */
 function turnWheel(event) {
   event.preventDefault();
   const unit = event.deltaMode === WheelEvent.DOM_DELTA_PIXEL ? 1 : PIXELS_PER_LINE;

@@ -14,7 +14,11 @@ const PAN_PIXELS = 80;
 /** @type {Record<string, [number, number] | undefined>} */
 const DIRECTIONS = { ArrowUp: [0, -1], ArrowDown: [0, 1], ArrowLeft: [-1, 0], ArrowRight: [1, 0] };
 
-/** The nearest box in the next row up or down. @param {Box} box @param {number} down */
+/**
+ * The nearest box in the next row up or down.
+ * @param {Box} box
+ * @param {number} down
+ */
 function neighbour(box, down) {
   const from = drawnAs(box).handle;
   let best = { box, cost: Infinity };
@@ -28,10 +32,16 @@ function neighbour(box, down) {
   return best.box;
 }
 
-/** The next box to the left or right. @param {Box} box @param {number} right */
+/**
+ * The next box to the left or right.
+ * @param {Box} box
+ * @param {number} right
+ */
 function across(box, right) {
   const from = drawnAs(box).handle;
-  const inRow = [...view.picture.boxes].filter(([, { handle }]) => handle.y === from.y && (handle.x - from.x) * right > 0);
+  const inRow = [...view.picture.boxes].filter(
+    ([, { handle }]) => handle.y === from.y && (handle.x - from.x) * right > 0,
+  );
   inRow.sort(([, a], [, b]) => (a.handle.x - b.handle.x) * right);
   return inRow[0]?.[0] ?? box;
 }
@@ -80,7 +90,10 @@ const SHORTCUTS = {
   d: () => focusInPanel(view.selection ? "details" : "summary"),
 };
 
-/** Arrows lead from the search field through its hits, and Enter takes the first. @param {KeyboardEvent} event */
+/**
+ * Arrows lead from the search field through its hits, and Enter takes the first.
+ * @param {KeyboardEvent} event
+ */
 function pressInSearch({ key, target }) {
   const stops = [byId("search"), ...byId("matches").querySelectorAll("button")];
   const at = stops.findIndex((stop) => stop === target);

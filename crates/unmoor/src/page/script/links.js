@@ -9,7 +9,14 @@ import { reveal } from "./view.js";
 /** A long list grows by so many rows at a time. */
 const ROWS_AT_ONCE = 200;
 
-/** A row with a second line. It is a link if its node is drawn. @param {Element} parent @param {string} text @param {string} note @param {GraphNode} [node] @param {Tensor} [tensor] */
+/**
+ * A row with a second line. It is a link if its node is drawn.
+ * @param {Element} parent
+ * @param {string} text
+ * @param {string} note
+ * @param {GraphNode} [node]
+ * @param {Tensor} [tensor]
+ */
 export function addRow(parent, text, note, node, tensor) {
   const isLink = node && !node.written.is_stored;
   const row = add(parent, isLink ? "button" : "div", "", "row");
@@ -21,7 +28,9 @@ export function addRow(parent, text, note, node, tensor) {
 /**
  * Lists items, with a button for more where there are many.
  * @template Item
- * @param {Element} parent @param {Item[]} items @param {(list: HTMLElement, item: Item) => void} addItem
+ * @param {Element} parent
+ * @param {Item[]} items
+ * @param {(list: HTMLElement, item: Item) => void} addItem
  */
 export function addList(parent, items, addItem, atFirst = ROWS_AT_ONCE) {
   const list = add(parent, "div", "", "list");
@@ -42,7 +51,10 @@ export function addList(parent, items, addItem, atFirst = ROWS_AT_ONCE) {
 /**
  * The same under a heading, unless there are no items.
  * @template Item
- * @param {Element} parent @param {string} title @param {Item[]} items @param {(list: HTMLElement, item: Item) => void} addItem
+ * @param {Element} parent
+ * @param {string} title
+ * @param {Item[]} items
+ * @param {(list: HTMLElement, item: Item) => void} addItem
  */
 export function addSection(parent, title, items, addItem) {
   if (!items.length) return;
@@ -52,10 +64,14 @@ export function addSection(parent, title, items, addItem) {
   addList(section, items, addItem);
 }
 
-/** @param {Element} parent @param {Finding} finding @param {(card: HTMLElement) => void} addPlace */
+/**
+ * @param {Element} parent
+ * @param {Finding} finding
+ * @param {(card: HTMLElement) => void} addPlace
+ */
 export function addFinding(parent, { code, severity, cause, advice }, addPlace = () => {}) {
   const card = add(parent, "div", "", `finding ${severity}`);
   add(card, "strong", `${severity}: ${code}`);
   addPlace(card);
-  add(card, "p", `${cause[0].toUpperCase()}${cause.slice(1)}. ${advice}`);
+  add(card, "p", `${cause.charAt(0).toUpperCase()}${cause.slice(1)}. ${advice}`);
 }

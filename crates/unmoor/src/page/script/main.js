@@ -24,7 +24,10 @@ function showBreadcrumb() {
   if (hadFocus) canvas.focus();
 }
 
-/** A click on the background only drops the selection. @param {Element} element */
+/**
+ * A click on the background only drops the selection.
+ * @param {Element} element
+ */
 function clickOn(element) {
   const target = view.picture.targets.get(element.closest(".handle, .shape") ?? element);
   if (!target) return select(null);

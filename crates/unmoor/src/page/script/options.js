@@ -18,7 +18,10 @@ export function spellOptions({ inputs, outputs }) {
   return joined([flagWith("--inputs", inputs), flagWith("--outputs", outputs)], " ");
 }
 
-/** The inputs of the model that the outputs still need once a tensor is fed. @param {Tensor} fed */
+/**
+ * The inputs of the model that the outputs still need once a tensor is fed.
+ * @param {Tensor} fed
+ */
 function stillNeeded(fed) {
   const needed = new Set(modelOutputs);
   const visited = new Set();
@@ -27,7 +30,9 @@ function stillNeeded(fed) {
     visited.add(tensor.node);
     tensor.node.inputs.forEach((input) => needed.add(input));
   }
-  return [...needed].filter((tensor) => tensor.input && tensor !== fed).sort((a, b) => a.node.position - b.node.position);
+  return [...needed]
+    .filter((tensor) => tensor.input && tensor !== fed)
+    .sort((a, b) => a.node.position - b.node.position);
 }
 
 /** @param {Tensor} tensor */
@@ -36,7 +41,10 @@ function spellInput({ name, input, shape, needs_shape }) {
   return needs_shape && shape ? `${name}[${shape.map((size) => size ?? -1).join()}]` : name;
 }
 
-/** The options that end the model at a tensor, and that start it there, where `convert` takes them. @param {Tensor} tensor */
+/**
+ * The options that end the model at a tensor, and that start it there, where `convert` takes them.
+ * @param {Tensor} tensor
+ */
 export function optionsFor(tensor) {
   const options = [];
   if (tensor.as_output) options.push(spellOptions({ inputs: [], outputs: [tensor.name] }));

@@ -2,7 +2,10 @@
 
 /** @import { Box } from "./boxes.js" */
 
-/** When a box first works on data. Constants may be made long before. @param {Box} box */
+/**
+ * When a box first works on data. Constants may be made long before.
+ * @param {Box} box
+ */
 function startOf(box) {
   const working = box.nodes.find((node) => node.outputs.some((tensor) => tensor.is_data));
   return (working ?? box.nodes[0]).position;
@@ -10,7 +13,8 @@ function startOf(box) {
 
 /**
  * Each box after those that it reads. In a cycle, the one that starts first comes first.
- * @param {Box[]} boxes @param {Map<Box, Box[]>} readers
+ * @param {Box[]} boxes
+ * @param {Map<Box, Box[]>} readers
  */
 function inReadingOrder(boxes, readers) {
   const waiting = new Map(boxes.map((box) => [box, 0]));
@@ -39,12 +43,15 @@ function inReadingOrder(boxes, readers) {
 
 /**
  * The row of each box, from 1.
- * @param {Box[]} boxes @param {Map<Box, Box[]>} readers @param {Set<Box>} fedFromOutside
+ * @param {Box[]} boxes
+ * @param {Map<Box, Box[]>} readers
+ * @param {Set<Box>} fedFromOutside
  */
 export function assignRows(boxes, readers, fedFromOutside) {
   const order = inReadingOrder(boxes, readers);
   const places = new Map(order.map((box, at) => [box, at]));
-  const below = (/** @type {Box} */ box) => (readers.get(box) ?? []).filter((own) => (places.get(own) ?? 0) > (places.get(box) ?? 0));
+  const below = (/** @type {Box} */ box) =>
+    (readers.get(box) ?? []).filter((own) => (places.get(own) ?? 0) > (places.get(box) ?? 0));
   const rows = new Map(order.map((box) => [box, 1]));
   const rowOf = (/** @type {Box} */ box) => rows.get(box) ?? 1;
   const followsData = new Set(fedFromOutside);

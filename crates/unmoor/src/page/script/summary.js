@@ -16,7 +16,12 @@ function addPlacedFinding(parent, finding, marked) {
   addFinding(parent, finding, (card) => {
     const isPlain = marked.length === 1 && finding.place.startsWith(nodes[marked[0]].name);
     if (!isPlain) addRow(card, finding.place, "");
-    addList(card, marked, (list, at) => addRow(list, isPlain ? finding.place : nodes[at].name, "", nodes[at]), FEW_PLACES);
+    addList(
+      card,
+      marked,
+      (list, at) => addRow(list, isPlain ? finding.place : nodes[at].name, "", nodes[at]),
+      FEW_PLACES,
+    );
   });
 }
 
@@ -26,7 +31,12 @@ export function showSummary() {
   byId("file").textContent = report.file;
   if (report.findings.length) byId("fold").textContent += ` (${counted(report.findings.length, "finding")})`;
   const verdict = report.format !== "onnx" && (report.converts ? "converts to ONNX" : "does not convert");
-  byId("about").textContent = joined([report.format, report.producer, counted(report.parameters.count, "parameter"), verdict]);
+  byId("about").textContent = joined([
+    report.format,
+    report.producer,
+    counted(report.parameters.count, "parameter"),
+    verdict,
+  ]);
 
   const tensors = drawnNodes.flatMap((node) => node.outputs);
   /** @type {Map<string, Tensor>} */
@@ -34,20 +44,24 @@ export function showSummary() {
   const inputs = new Map(tensors.map((tensor) => [tensor.input, tensor]));
   const outputs = new Map(tensors.flatMap((tensor) => tensor.outputNames.map((name) => [name, tensor])));
 
-  const addEnd = (/** @type {Map<string | undefined, Tensor>} */ known) => (/** @type {Element} */ list, /** @type {End} */ end) => {
-    const tensor = known.get(end.name);
-    addRow(list, end.name, showType(end), tensor?.node, tensor);
-  };
+  const addEnd =
+    (/** @type {Map<string | undefined, Tensor>} */ known) => (/** @type {Element} */ list, /** @type {End} */ end) => {
+      const tensor = known.get(end.name);
+      addRow(list, end.name, showType(end), tensor?.node, tensor);
+    };
   const addLikely = (/** @type {Element} */ list, /** @type {Likely} */ { name, reason }) => {
     const tensor = named.get(name);
     addRow(list, name, reason, tensor?.node, tensor);
     if (data.cuts.likely.includes(name)) addOption(list, spellOptions({ inputs: [], outputs: [name] }));
   };
   const findings = [...report.findings.entries()];
-  addSection(byId("findings"), "Findings", findings, (list, [at, finding]) => addPlacedFinding(list, finding, data.marks[at]));
+  addSection(byId("findings"), "Findings", findings, (list, [at, finding]) =>
+    addPlacedFinding(list, finding, data.marks[at]),
+  );
   addSection(byId("likely"), "Likely outputs", report.likely_outputs, addLikely);
   addSection(byId("ends"), "Inputs", report.inputs, addEnd(inputs));
   addSection(byId("ends"), "Outputs", report.outputs, addEnd(outputs));
   addSection(byId("ends"), "Tensors", report.tensors, addEnd(new Map()));
-  if (!drawnNodes.length && report.converts) add(byId("empty"), "span", " With its calls written out, it is too large.");
+  if (!drawnNodes.length && report.converts)
+    add(byId("empty"), "span", " With its calls written out, it is too large.");
 }

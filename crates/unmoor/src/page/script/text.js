@@ -31,7 +31,11 @@ export function shorten(text) {
   return text.length > MAX_CAPTION ? `${text.slice(0, 17)}…${text.slice(-22)}` : text;
 }
 
-/** The width of text in the graph. @param {string} text @param {number} pixels */
+/**
+ * The width of text in the graph.
+ * @param {string} text
+ * @param {number} pixels
+ */
 export function widthOf(text, pixels) {
   const font = `${pixels}px system-ui, sans-serif`;
   if (ruler.font !== font) ruler.font = font;

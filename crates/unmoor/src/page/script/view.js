@@ -77,7 +77,10 @@ export function selectBox(box, tensors = []) {
   keepSelectionInView();
 }
 
-/** Opens or closes a group. Its title stays where it is in the window. @param {Box} box */
+/**
+ * Opens or closes a group. Its title stays where it is in the window.
+ * @param {Box} box
+ */
 export function toggle(box) {
   const before = onScreen(drawnAs(box).handle);
   box.isOpen = !box.isOpen;
@@ -87,7 +90,11 @@ export function toggle(box) {
   selectBox(box);
 }
 
-/** Opens the groups around a box, and goes to it. @param {Box} box @param {Tensor[]} tensors */
+/**
+ * Opens the groups around a box, and goes to it.
+ * @param {Box} box
+ * @param {Tensor[]} tensors
+ */
 export function reveal(box, tensors = []) {
   const closed = pathTo(box).filter((own) => own !== box && !own.isOpen);
   closed.forEach((own) => (own.isOpen = true));

@@ -37,7 +37,10 @@ export function moveBy(x, y) {
   byId("sheet").setAttribute("transform", `translate(${camera.x},${camera.y}) scale(${camera.zoom})`);
 }
 
-/** Zooms so that a point of the window keeps what it shows. @param {number} factor */
+/**
+ * Zooms so that a point of the window keeps what it shows.
+ * @param {number} factor
+ */
 export function zoomBy(factor, x = canvas.clientWidth / 2, y = canvas.clientHeight / 2) {
   const zoom = clamp(camera.zoom * factor, Math.min(0.2, zoomToHold(extent), camera.zoom), MAX_ZOOM);
   const change = zoom / camera.zoom;
@@ -45,7 +48,11 @@ export function zoomBy(factor, x = canvas.clientWidth / 2, y = canvas.clientHeig
   moveBy((x - camera.x) * (1 - change), (y - camera.y) * (1 - change));
 }
 
-/** Where an area of the picture lies in the window. @param {Area} area @returns {Area} */
+/**
+ * Where an area of the picture lies in the window.
+ * @param {Area} area
+ * @returns {Area}
+ */
 export function onScreen({ x, y, width, height }) {
   const { zoom } = camera;
   return { x: camera.x + x * zoom, y: camera.y + y * zoom, width: width * zoom, height: height * zoom };
@@ -63,7 +70,10 @@ export function fit() {
   centre(extent);
 }
 
-/** Shows all of the picture if it can then be read, and otherwise its top. @param {Area} first */
+/**
+ * Shows all of the picture if it can then be read, and otherwise its top.
+ * @param {Area} first
+ */
 export function showStart(first) {
   if (zoomToHold(extent) >= READABLE_ZOOM) return fit();
   camera.zoom = clamp(zoomToHold({ ...extent, height: 1 }), READABLE_ZOOM, 1);
@@ -72,18 +82,29 @@ export function showStart(first) {
   moveBy(0, MARGIN - onScreen(first).y);
 }
 
-/** How far to move a span so that it lies in the window, or at least its start does. @param {number} start @param {number} size @param {number} room */
+/**
+ * How far to move a span so that it lies in the window, or at least its start does.
+ * @param {number} start
+ * @param {number} size
+ * @param {number} room
+ */
 function shortfall(start, size, room) {
   return Math.max(MARGIN - start, Math.min(0, room - MARGIN - start - size));
 }
 
-/** Moves no further than it takes to show an area. @param {Area} area */
+/**
+ * Moves no further than it takes to show an area.
+ * @param {Area} area
+ */
 export function bringIntoView(area) {
   const { x, y, width, height } = onScreen(area);
   moveBy(shortfall(x, width, canvas.clientWidth), shortfall(y, height, canvas.clientHeight));
 }
 
-/** Puts an area in the middle, large enough to read. @param {Area} area */
+/**
+ * Puts an area in the middle, large enough to read.
+ * @param {Area} area
+ */
 export function goTo(area) {
   if (camera.zoom < READABLE_ZOOM) camera.zoom = 1;
   centre(area);

@@ -40,10 +40,23 @@ export function wiresBetweenShown() {
   return [...wires.values()];
 }
 
-/** What is written where a wire starts. @param {Wire} wire */
+/**
+ * What is written where a wire starts.
+ * @param {Wire} wire
+ */
 export function labelOf({ source, tensors: [first, ...others] }) {
   const isOneOfSeveral = source.kind === "node" && first.node.outputs.length > 1;
   // A refused node lists only the outputs that are read, so their names give their numbers.
-  const number = first.name.startsWith(`${first.node.name}:`) ? first.name.slice(first.node.name.length) : `:${first.index}`;
-  return joined([isOneOfSeveral && number, first.dtype?.startsWith("list") && "list of", showShape(first.shape), others.length && `+${others.length}`], " ");
+  const number = first.name.startsWith(`${first.node.name}:`)
+    ? first.name.slice(first.node.name.length)
+    : `:${first.index}`;
+  return joined(
+    [
+      isOneOfSeveral && number,
+      first.dtype?.startsWith("list") && "list of",
+      showShape(first.shape),
+      others.length && `+${others.length}`,
+    ],
+    " ",
+  );
 }
