@@ -78,6 +78,7 @@ class OpenModel:
         return convert_file(replace(self._file, options=given), output)
 
     def close(self) -> None:
+        """Lets go of its files. A call that is running still finishes."""
         self._resources.close()
 
     def __enter__(self) -> OpenModel:

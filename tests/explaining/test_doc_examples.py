@@ -9,6 +9,7 @@ import importlib
 import os
 import pickle
 import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -21,7 +22,7 @@ import tensorflow as tf
 import tf_keras
 from doc_blocks import BLOCKS, GIVEN_TO_A_TEST, PAGES, runs_blocks
 from op_case import CASES, cases, write
-from support import BINARY, ROOT, assert_same, convert, with_package
+from support import BINARY, ROOT, assert_same, convert, unmoor, with_package
 from tiers import with_mark
 
 # Commands that install, test, fuzz or measure the project are no examples. Nor is a block marked `text`.
@@ -177,3 +178,9 @@ def test_links_between_pages_lead_somewhere():
     for page in PAGES:
         for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), (page.name, target)
+
+
+def test_the_pages_that_are_generated_are_current():
+    assert (ROOT / "docs/command.md").read_text() == unmoor("reference").stdout
+    python_reference = runpy.run_path(ROOT / "scripts/python_reference.py")
+    assert (ROOT / "docs/python-reference.md").read_text() == python_reference["page"]()

@@ -120,3 +120,16 @@ def test_the_page_of_findings_lists_every_code():
         re.findall(r'(?:(?:error|warn|Finding|cannot_load)\(\s*|_FAILED = )"([a-z-]+)"[,\n]', python)
     )
     assert set(re.findall(r"^\| `([a-z-]+)`", (ROOT / "docs/findings.md").read_text(), re.M)) == codes
+
+
+@pytest.mark.parametrize("typed", ["needs-opset", "error[needs-opset]:", " NEEDS_OPSET "])
+def test_a_code_is_explained_however_it_is_pasted(typed):
+    assert unmoor("explain", typed).stdout.splitlines()[::2] == [
+        "needs-opset (error)",
+        "What to do: Use the one in the message.",
+    ]
+
+
+def test_an_unknown_code_gets_the_list():
+    result = unmoor("explain", "needs")
+    assert result.returncode == 1 and "needs-opset" in result.stderr

@@ -47,10 +47,21 @@ pub enum Command {
     Inspect(Box<Inspect>),
     /// Run a model in onnxruntime
     Run(Box<crate::run::Run>),
+    /// Say what the code of an error or a warning means, and what to do
+    Explain {
+        /// The word in brackets, such as missing-weights
+        code: String,
+    },
     /// Print the script that completes these commands in a shell
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
     /// List the TensorFlow ops that convert
     Ops,
+    /// Print the manual's page on these commands
+    #[command(hide = true)]
+    Reference,
 }
 
 #[derive(Args)]

@@ -7,9 +7,11 @@
 mod args;
 mod batch;
 mod convert;
+mod explain;
 mod failure;
 mod options;
 mod python;
+mod reference;
 mod report;
 mod run;
 mod signals;
@@ -55,6 +57,8 @@ fn dispatch(command: Command, python: Option<&Path>, terminal: &Terminal) -> Res
         Command::Convert(args) => convert::convert(&args, python, terminal, &mut out)?,
         Command::Inspect(args) => inspect(&args, terminal, &mut out)?,
         Command::Run(args) => run::run(&args, terminal, &mut out)?,
+        Command::Explain { code } => explain::explain(&code, &mut out)?,
+        Command::Reference => reference::write(&Cli::command(), &mut out)?,
         Command::Ops => report::ops(&mut out)?,
         Command::Completions { shell } => {
             let mut script = Vec::new();

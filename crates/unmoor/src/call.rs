@@ -1,5 +1,6 @@
 //! Runs one call of the library.
 
+use std::any::Any;
 use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
@@ -57,7 +58,7 @@ fn run_on_thread(
             .map(|worker| worker.join())
         {
             Ok(Ok(result)) => result,
-            Ok(Err(_)) => Err(fault("unmoor failed on this model", place)),
+            Ok(Err(panic)) => Err(fault(&cause_of(&*panic), place)),
             Err(error) => Err(fault(&error.to_string(), place)),
         }
     });
@@ -82,8 +83,32 @@ fn cancelled() -> Finding {
     Finding::new(Code::Cancelled, cause, "Call it again to finish.")
 }
 
+fn cause_of(panic: &(dyn Any + Send)) -> String {
+    let formatted = panic.downcast_ref::<String>().map(String::as_str);
+    match formatted.or(panic.downcast_ref::<&str>().copied()) {
+        Some(message) => format!("unmoor failed on this model: {message:.500}"),
+        None => "unmoor failed on this model".to_owned(),
+    }
+}
+
 fn fault(cause: &str, place: &Path) -> Refusal {
     let advice = "Please report this, with the model if you can.";
     let finding = Finding::new(Code::InternalError, cause, advice);
     finding.at(place.display()).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_panic_becomes_a_finding_that_keeps_its_message() {
+        let count = 3;
+        let result = run::<()>(Path::new("model"), &Options::default(), |_| {
+            panic!("{count} axes")
+        });
+        let finding = result.unwrap_err().findings()[0].clone();
+        assert_eq!(finding.code, "internal-error");
+        assert!(finding.cause.ends_with(": 3 axes"));
+    }
 }

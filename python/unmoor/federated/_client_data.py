@@ -57,6 +57,7 @@ class ClientData(Mapping[Hashable, Any]):
 
     @property
     def client_ids(self) -> list[Any]:
+        """The names of all clients."""
         return list(self._ids)
 
     @property
@@ -67,6 +68,7 @@ class ClientData(Mapping[Hashable, Any]):
         return self[next(iter(self))].element_spec
 
     def create_tf_dataset_for_client(self, client_id: Hashable) -> Any:
+        """The data of one client."""
         if client_id not in self:
             raise ValueError(f"there is no client {client_id!r}; client_ids lists them")
         return self[client_id]

@@ -160,6 +160,7 @@ class Process:
         return model
 
     def get_model_weights(self, state: State) -> ModelWeights:
+        """The weights of the global model in a state."""
         self._check(state)
         return deepcopy(state.global_model_weights)
 

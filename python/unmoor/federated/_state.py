@@ -32,9 +32,11 @@ class ModelWeights(NamedTuple):
 
     @classmethod
     def from_model(cls, model: Weighted) -> ModelWeights:
+        """The weights that a Keras model has now."""
         return cls(*map(read, ModelVariables.of(model)))
 
     def assign_weights_to(self, model: Weighted) -> None:
+        """Gives these weights to a Keras model with the same layers."""
         variables = ModelVariables.of(model)
         check_weights(self, variables, "weights")
         for targets, values in zip(variables, self):

@@ -48,6 +48,7 @@ class Job:
 
     @property
     def remote_dir(self) -> str:
+        """The folder or bucket that holds the job's bundle."""
         return self._store.location
 
     def status(self) -> Status:

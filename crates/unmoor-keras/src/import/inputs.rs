@@ -12,8 +12,8 @@ use crate::layers::Flow;
 fn dtype(layer: &Layer) -> Result<DType> {
     let advice = "Save the model with a dense input of numbers or strings.";
     let unsupported = |cause| Finding::new(Code::UnsupportedLayer, cause, advice);
-    if layer.flag("sparse", false) || layer.flag("ragged", false) {
-        return Err(unsupported("this input is sparse or ragged"));
+    if layer.flag("sparse", false) {
+        return Err(unsupported("this input is sparse"));
     }
     let dtype = layer.policy().map_or(Some(DType::F32), dtype_named);
     dtype.ok_or_else(|| unsupported("ONNX lacks this input's type"))

@@ -4,6 +4,7 @@ mod cuts;
 mod inputs;
 mod outline;
 mod outputs;
+mod ragged;
 mod releases;
 mod shapes;
 mod walk;
@@ -140,7 +141,7 @@ fn build(
 
     let input_layers = network.inputs.iter().map(|&at| &root.inner[at]);
     let input_layers = input_layers.collect_vec();
-    let fed = inputs::declare(b, &input_layers, request).map_err(|fault| {
+    let mut fed = inputs::declare(b, &input_layers, request).map_err(|fault| {
         // Asking for a shape would only lead to the next refusal.
         let mut classes = root
             .inner
@@ -151,6 +152,18 @@ fn build(
             _ => fault,
         }
     })?;
+    let mut own_ports = Vec::new();
+    for (layer, flow) in input_layers.iter().zip(&mut fed) {
+        if !layer.flag("ragged", false) {
+            own_ports.push(Port::new(&layer.name, flow.value));
+            continue;
+        }
+        b.enter(&layer.name, "InputLayer");
+        let declared = importer.ragged.declare(&layer.name, flow.value);
+        let (ports, padded) = declared.map_err(|fault| fault.at(&layer.name))?;
+        own_ports.extend(ports);
+        *flow = padded.into();
+    }
     let results = importer.run(root, "", &fed, false)?;
     b.check_size().map_err(|finding| finding.at(&root.name))?;
     // The last layer of a Sequential is one end, however many outputs it has.
@@ -159,14 +172,12 @@ fn build(
     let outputs = outputs::named(names, &results);
     let mut outputs = outputs::picked(outputs, &importer.results(), request)?;
 
+    importer.ragged.check_outputs(&outputs)?;
+
     let live = Live::of(outputs.iter().map(|port| b.expr(port.value)));
     let is_whole = request.outputs().is_empty() && importer.cuts.is_empty();
-    let mut inputs = Vec::new();
-    for (layer, flow) in input_layers.iter().zip(&fed) {
-        if is_whole || live.uses(flow.value.id()) > 0 {
-            inputs.push(Port::new(&layer.name, flow.value));
-        }
-    }
+    let mut inputs = own_ports;
+    inputs.retain(|port| is_whole || live.uses(port.value) > 0);
     let after_cuts = importer.cuts.inputs().into_iter();
     inputs.extend(after_cuts.filter(|port| live.uses(port.value) > 0));
     let mut states = importer.context().states.take();

@@ -9,6 +9,7 @@ use unmoor_model::{Builder, Code, Finding};
 
 use super::cuts::Cuts;
 use super::outline::LayerCall;
+use super::ragged::Ragged;
 use super::shapes;
 use crate::Result;
 use crate::config::{CallId, Layer, Network, Node, Reference, Schedule, dtype_named};
@@ -24,6 +25,7 @@ pub type Done<'b> = HashMap<CallId, Vec<Flow<'b>>>;
 pub struct Importer<'b> {
     context: Context<'b>,
     pub cuts: Cuts,
+    pub ragged: Ragged<'b>,
     results: RefCell<HashMap<String, Vec<Flow<'b>>>>,
     /// How many weights the outline has been told of.
     pub recorded_weights: Cell<usize>,
@@ -54,6 +56,7 @@ impl<'b> Importer<'b> {
         Self {
             context,
             cuts,
+            ragged: Ragged::default(),
             results: RefCell::default(),
             recorded_weights: Cell::default(),
         }
@@ -89,8 +92,18 @@ impl<'b> Importer<'b> {
             }
             return Ok(None);
         }
-        let call = Call::new(self, layer, path, node, training)?;
-        let outputs = layers::apply(&call)?;
+        let lengths = self.ragged.mask_for(layer, node)?;
+        let masked = lengths.map(|_| {
+            node.map(|flow| Flow {
+                mask: lengths,
+                ..flow
+            })
+        });
+        let call = Call::new(self, layer, path, masked.as_ref().unwrap_or(node), training)?;
+        let outputs = match lengths {
+            Some(mask) => self.ragged.call(layer, mask, || layers::apply(&call))?,
+            None => layers::apply(&call)?,
+        };
         if !is_any_refused(&outputs) {
             call.check_all_was_read()?;
         }

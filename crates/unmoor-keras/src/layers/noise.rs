@@ -23,11 +23,7 @@ const AUGMENTATION: Entry = Entry {
 const FILLING: &[&str] = &["fill_mode", "fill_value", "interpolation", "seed"];
 
 pub const ENTRIES: &[&Entry] = &[
-    &Entry {
-        classes: &["Dropout", "AlphaDropout"],
-        options: &[&["rate", "noise_shape", "seed"]],
-        ..NOISE
-    },
+    &DROPOUT,
     &Entry {
         classes: &["GaussianDropout", "SpatialDropout1D"],
         options: &[&["rate", "seed"]],
@@ -106,6 +102,13 @@ pub const ENTRIES: &[&Entry] = &[
         ..AUGMENTATION
     },
 ];
+
+/// `Dropout` and `AlphaDropout`.
+pub const DROPOUT: Entry = Entry {
+    classes: &["Dropout", "AlphaDropout"],
+    options: &[&["rate", "noise_shape", "seed"]],
+    ..NOISE
+};
 
 /// The finding for a layer that stays random when the model predicts.
 pub fn stays_random() -> Finding {

@@ -39,14 +39,7 @@ pub const ENTRIES: &[&Entry] = &[
         formula: One(|c| global(c, Reduction::Max)),
         ..Entry::PLAIN
     },
-    &Entry {
-        classes: &["GlobalAveragePooling1D"],
-        options: &[GLOBAL],
-        formula: One(average_of_steps),
-        mask: Mask::Consumes,
-        keras_3: Keras3::Adjusted(Adjustment::KeepIntegers),
-        ..Entry::PLAIN
-    },
+    &GLOBAL_AVERAGE_1D,
     &Entry {
         classes: &["GlobalAveragePooling2D", "GlobalAveragePooling3D"],
         options: &[GLOBAL],
@@ -75,6 +68,16 @@ pub const ENTRIES: &[&Entry] = &[
         ..Entry::PLAIN
     },
 ];
+
+/// `GlobalAveragePooling1D`.
+pub const GLOBAL_AVERAGE_1D: Entry = Entry {
+    classes: &["GlobalAveragePooling1D"],
+    options: &[GLOBAL],
+    formula: One(average_of_steps),
+    mask: Mask::Consumes,
+    keras_3: Keras3::Adjusted(Adjustment::KeepIntegers),
+    ..Entry::PLAIN
+};
 
 fn windowed<'b>(c: &Call<'_, 'b>, kind: Pooling) -> Result<Expr<'b>> {
     let layout = Layout::of(c)?;

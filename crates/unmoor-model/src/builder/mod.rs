@@ -205,7 +205,7 @@ impl Builder {
     }
 
     /// Stops reading sizes from an input that is about to be replaced.
-    pub(crate) fn forget_input(&self, input: Value) {
+    pub fn forget_input(&self, input: Value) {
         self.state
             .borrow_mut()
             .input_sizes

@@ -59,9 +59,6 @@ pub(super) fn match_signs(value: Expr) -> Option<Expr> {
     if !is_signed || integer_type(inputs[0])? != DType::U8 || is_depthwise(&op, weights) {
         return None;
     }
-    if std::env::var_os("KEEP").is_some() {
-        return None;
-    }
     let b = value.builder();
     let signed = weights.constant()?;
     let mut bytes = signed.to_bytes();
