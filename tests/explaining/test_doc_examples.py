@@ -184,3 +184,10 @@ def test_the_pages_that_are_generated_are_current():
     assert (ROOT / "docs/command.md").read_text() == unmoor("reference").stdout
     python_reference = runpy.run_path(ROOT / "scripts/python_reference.py")
     assert (ROOT / "docs/python-reference.md").read_text() == python_reference["page"]()
+
+
+def test_the_readme_shows_what_the_command_prints(tmp_path):
+    [shown] = blocks_on("README.md", "text")
+    command, output = shown.text.removeprefix("$ ").split("\n", 1)
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    assert shell(command, tmp_path).stdout == output

@@ -1,5 +1,6 @@
-"""Saves a small model of a library, with inputs and the library's outputs. Usage: KIND FOLDER"""
+"""Saves a small model of a library. Usage: KIND FOLDER"""
 
+import json
 import sys
 from pathlib import Path
 
@@ -15,36 +16,25 @@ def backbone(folder):
     inputs = {"padding_mask": np.int32(TOKENS > 0), "segment_ids": TOKENS % 2, "token_ids": TOKENS}
     model.save(folder / "model.keras")
     outputs = model(inputs)
-    return inputs, [outputs[key] for key in sorted(outputs)]
-
-
-def saved_generation(folder, model, name, x):
-    import tensorflow as tf
-
-    @tf.function(input_signature=[tf.TensorSpec(x.shape, x.dtype, name)])
-    def generate(x):
-        return {"tokens": model.generate(x, max_new_tokens=6, do_sample=False)}
-
-    tokens = generate(x)["tokens"]
-    assert len(np.unique(tokens[:, -6:])) > 1
-    tf.saved_model.save(model, folder / "model", signatures={"serving_default": generate})
-    return {name: x}, [tokens]
+    np.savez(folder / "inputs.npz", **inputs)
+    np.savez(folder / "outputs.npz", *(np.asarray(outputs[key]) for key in sorted(outputs)))
 
 
 def gpt2(folder):
+    """A stand-in for the pretrained model of the guide, in a folder that has its name."""
     import transformers
+    from transformers.models.gpt2.tokenization_gpt2 import bytes_to_unicode
 
     transformers.set_seed(1)
-    sizes = {"vocab_size": 20, "n_positions": 16, "n_embd": 8, "n_layer": 1, "n_head": 2}
-    ends = {"bos_token_id": 19, "eos_token_id": 19, "pad_token_id": 19}
-    config = transformers.GPT2Config(**sizes, **ends, initializer_range=1.0)
-    model = transformers.TFGPT2LMHeadModel(config)
+    sizes = {"vocab_size": 257, "n_positions": 32, "n_embd": 8, "n_layer": 1, "n_head": 2}
+    ends = {"bos_token_id": 256, "eos_token_id": 256, "pad_token_id": 256}
+    model = transformers.TFGPT2LMHeadModel(transformers.GPT2Config(**sizes, **ends, initializer_range=1.0))
     model.build()
-    return saved_generation(folder, model, "input_ids", TOKENS)
+    model.save_pretrained(folder := folder / "distilbert/distilgpt2")
+    pieces = [*bytes_to_unicode().values(), "<|endoftext|>"]
+    (folder / "vocab.json").write_text(json.dumps({piece: number for number, piece in enumerate(pieces)}))
+    (folder / "merges.txt").write_text("#version: 0.2\n")
 
 
 if __name__ == "__main__":
-    kind, folder = sys.argv[1], Path(sys.argv[2])
-    inputs, outputs = {"backbone": backbone, "gpt2": gpt2}[kind](folder)
-    np.savez(folder / "inputs.npz", **inputs)
-    np.savez(folder / "outputs.npz", *map(np.asarray, outputs))
+    {"backbone": backbone, "gpt2": gpt2}[sys.argv[1]](Path(sys.argv[2]))

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import Converted, assert_same, convert, python_of, with_package
+from doc_blocks import runs_blocks
+from support import Converted, assert_same, python_of, with_package
 
 pytestmark = pytest.mark.environment("libraries")
 
@@ -29,6 +30,7 @@ def test_a_backbone_of_keras_hub_converts_with_one_command(tmp_path):
     assert_gives_the_outputs(Converted(tmp_path / "model.onnx"), tmp_path)
 
 
-def test_generate_of_transformers_gives_the_same_tokens(tmp_path):
+@runs_blocks("transformers.md", "import onnxruntime")
+def test_generate_of_transformers_gives_the_same_tokens(blocks, tmp_path):
     run(Path(__file__).with_name("make_models.py"), "gpt2", tmp_path, folder=tmp_path)
-    assert_gives_the_outputs(convert(tmp_path / "model", tmp_path / "model.onnx"), tmp_path)
+    run("-c", blocks[0].text + "assert len(set(tokens[0, -8:])) > 1", folder=tmp_path)
