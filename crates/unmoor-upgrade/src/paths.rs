@@ -39,7 +39,7 @@ impl Placer<'_> {
     fn custom_listed(&mut self, layer: &Layer, list: &Named, prefix: &str) -> Result<()> {
         let mut scopes = list.iter().filter_map(|(name, _)| name.rsplit('/').nth(1));
         if !self.is_live && scopes.any(|scope| scope != layer.name) {
-            let cause = "it holds layers, and an HDF5 file does not say under which attributes";
+            let cause = "this custom layer contains other layers, and only its class can tell which weights belong to which";
             let advice =
                 "Give its class to unmoor.load_model in custom_objects, and save the result.";
             return Err(Finding::new(Code::CustomCode, cause, advice));

@@ -211,8 +211,13 @@ impl<'b> Importer<'_, 'b> {
             "all {} biases are exactly zero, as they are before any training",
             biases.len()
         );
-        let advice = "If the model was trained, the initialiser ran again before it was saved: \
-            save it without running global_variables_initializer.";
+        // Only TensorFlow 1 runs its initialiser as a step of its own.
+        let advice = if self.meta_graph.object_graph_def.is_empty() {
+            "If the model was trained, the initialiser ran again before it was saved: save it \
+                without running global_variables_initializer."
+        } else {
+            "If the model was trained, load its trained weights before you export it."
+        };
         Some(Finding::new(Code::UntrainedWeights, cause, advice))
     }
 }
