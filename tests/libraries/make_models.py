@@ -12,7 +12,7 @@ TOKENS = np.array([[5, 9, 2, 7], [3, 1, 8, 0]], "int32")
 def backbone(folder):
     import keras_hub
 
-    model = keras_hub.models.BertBackbone(20, 2, 2, 8, 16, 12)
+    model = keras_hub.models.BertBackbone(20, 2, 2, 8, 16, max_sequence_length=12)
     inputs = {"padding_mask": np.int32(TOKENS > 0), "segment_ids": TOKENS % 2, "token_ids": TOKENS}
     model.save(folder / "model.keras")
     outputs = model(inputs)
@@ -29,7 +29,7 @@ def gpt2(folder):
     sizes = {"vocab_size": 257, "n_positions": 32, "n_embd": 8, "n_layer": 1, "n_head": 2}
     ends = {"bos_token_id": 256, "eos_token_id": 256, "pad_token_id": 256}
     model = transformers.TFGPT2LMHeadModel(transformers.GPT2Config(**sizes, **ends, initializer_range=1.0))
-    model.build()
+    model.build_in_name_scope()
     model.save_pretrained(folder := folder / "distilbert/distilgpt2")
     pieces = [*bytes_to_unicode().values(), "<|endoftext|>"]
     (folder / "vocab.json").write_text(json.dumps({piece: number for number, piece in enumerate(pieces)}))

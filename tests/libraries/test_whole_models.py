@@ -33,4 +33,5 @@ def test_a_backbone_of_keras_hub_converts_with_one_command(tmp_path):
 @runs_blocks("transformers.md", "import onnxruntime")
 def test_generate_of_transformers_gives_the_same_tokens(blocks, tmp_path):
     run(Path(__file__).with_name("make_models.py"), "gpt2", tmp_path, folder=tmp_path)
-    run("-c", blocks[0].text + "assert len(set(tokens[0, -8:])) > 1", folder=tmp_path)
+    (tmp_path / "guide.py").write_text(blocks[0].text + "assert len(set(tokens[0, -8:])) > 1")
+    run("guide.py", folder=tmp_path)

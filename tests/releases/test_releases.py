@@ -11,6 +11,8 @@ OTHERWISE = {
     ("keras-3.0_masks-keras", "load_model"): ("warned", "mask_of_Add"),
     ("keras-3.0_preprocessing-json", "load_model"): ("warned", "one_hot"),
     ("keras-3.4_plain-keras", "load_model"): ("warned", "unit_norm"),
+    ("keras-3.16_attention-keras", "load_model"): ("warned", "dot_masked"),
+    ("keras-3.16_modes-keras", "load_model"): ("warned", "training"),
     ("keras-3.16_recurrent-keras", "load_model"): ("warned", "simple"),
     ("tensorflow-2.1_recurrent-checkpoint", "onnx"): ("warned", "bidirectional"),
     ("tensorflow-2.1_recurrent-checkpoint", "saved-model"): ("warned", "bidirectional"),

@@ -69,7 +69,9 @@ def test_shared_case(folder, case, tmp_path):
     assert_recorded(model, folder, case)
     assert_recorded(through_file(path, tmp_path, given, needs_unmoor=None), folder, case)
     if case["format"] == "pickle":
-        assert codes == set()
+        # The shared pickles of Keras 3 are from a later release than the tests install.
+        is_newer = unmoor.inspect(path).producer.startswith("Keras 3.16")
+        assert codes == ({"newer-keras"} if is_newer else set())
 
 
 @pytest.mark.parametrize("folder", sorted((ROOT / "tests/data/keras").iterdir()), ids=lambda path: path.name)
