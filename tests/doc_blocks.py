@@ -7,7 +7,7 @@ from typing import NamedTuple
 import pytest
 from support import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 GIVEN_TO_A_TEST = set()
 
 

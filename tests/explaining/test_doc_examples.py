@@ -149,7 +149,7 @@ def test_an_excerpt_is_code_that_compiles(examples):
         assert "".join(example.text.split()) in code, example.text
 
 
-@runs_blocks("architecture.md", "cases(")
+@runs_blocks("CONTRIBUTING.md", "cases(")
 def test_the_recipe_for_an_op(blocks, tmp_path):
     with mock.patch.dict(CASES, clear=True):
         exec(blocks[0].text, {"cases": cases, "tf": tf})

@@ -25,6 +25,10 @@ fn declared(graph: &Subgraph, ends: &[(String, usize)]) -> Vec<Declared> {
 
 /// The number of elements and of bytes in the float and quantised constants.
 fn weights(file: &LiteFile) -> (u64, u64) {
+    #[expect(
+        clippy::mutable_key_type,
+        reason = "what a tensor caches is not hashed"
+    )]
     let mut seen = HashSet::new();
     let (mut count, mut bytes) = (0, 0);
     for tensor in file.subgraphs.iter().flat_map(|graph| &graph.tensors) {

@@ -65,7 +65,7 @@ pub mod files {
         model: &Bound<'_, PyAny>,
         output: PathBuf,
         options: &Bound<'_, PyDict>,
-    ) -> PyResult<(String, Vec<PathBuf>)> {
+    ) -> PyResult<Written> {
         let model = Model::of(model)?;
         let converted = watch(options, |options| match model {
             Model::Open(model) => model.convert(output, options),
@@ -84,7 +84,10 @@ pub mod files {
         Ok(report_to_json(&report))
     }
 
-    fn to_python(converted: unmoor::Converted) -> (String, Vec<PathBuf>) {
+    /// The result of a conversion as JSON, and its files.
+    type Written = (String, Vec<PathBuf>);
+
+    fn to_python(converted: unmoor::Converted) -> Written {
         let result = json!({
             "inputs": converted.inputs,
             "outputs": converted.outputs,
@@ -122,7 +125,7 @@ pub mod files {
         paths: Vec<PathBuf>,
         folder: PathBuf,
         options: &Bound<'_, PyDict>,
-    ) -> PyResult<Vec<Outcome<(String, Vec<PathBuf>)>>> {
+    ) -> PyResult<Vec<Outcome<Written>>> {
         let all = watch(options, |options| {
             unmoor::convert_all(&paths, folder, options)
         })?;

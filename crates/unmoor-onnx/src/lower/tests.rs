@@ -18,10 +18,8 @@ fn stored(float16: bool, function: impl for<'b> Fn(Expr<'b>, Expr<'b>) -> Expr<'
     .after(|model| {
         let mut options = Options::default();
         options.float16 = float16;
-        let tensors = export(model, &options.into())
-            .unwrap()
-            .initializers
-            .into_iter();
+        let (onnx, _) = export(model, &options.into()).unwrap();
+        let tensors = onnx.initializers.into_iter();
         let large = tensors.filter(|(_, tensor)| tensor.len() >= 32);
         types.extend(large.map(|(_, tensor)| tensor.dtype()));
     });

@@ -52,8 +52,8 @@ impl<'b> Passage<'b> {
 
     /// Whether the other has the same handles and variables, and the same sorts of item.
     fn is_like(&self, other: &Self) -> bool {
-        let is_alike = |pair| match pair {
-            (&Item::Handle(ref own), &Item::Handle(ref other)) => own == other,
+        let is_alike = |pair: (&Item, &Item)| match pair {
+            (Item::Handle(own), Item::Handle(other)) => own == other,
             (own, other) => own.parts().len() == other.parts().len(),
         };
         self.variables.keys().eq(other.variables.keys())

@@ -1,7 +1,7 @@
 use unmoor_model::ops::Op;
-use unmoor_testing::weights;
+use unmoor_testing::{Case, floats, weights};
 
-use super::of;
+use super::{of, optimize};
 
 #[test]
 fn a_product_of_flattened_rows_takes_them_as_they_were() {
@@ -50,8 +50,22 @@ fn an_einsum_over_the_last_axes_is_a_matrix_product() {
     };
     assert_eq!(einsum("abc,cde->abde"), "Reshape(MatMul(x))");
     assert_eq!(einsum("abc,bcd->ad"), "MatMul(Reshape(x))");
-    assert_eq!(einsum("abc,cbd->ad"), "Einsum(x)");
-    assert_eq!(einsum("abc,cde->abed"), "Einsum(x)");
+    assert_eq!(einsum("abc,cbd->ad"), "MatMul(Reshape(x))");
+}
+
+#[test]
+fn any_einsum_of_two_is_a_matrix_product_unless_it_takes_a_diagonal() {
+    let counts = |equation: &str| {
+        let case = Case::new([floats(&[2, 3, 3]), floats(&[2, 3, 3])], |[x, y]| {
+            x.builder().emit(Op::Einsum(equation.into()), &[x, y])
+        });
+        let case = case.after(optimize);
+        (case.count("MatMul"), case.count("Einsum"))
+    };
+    for equation in ["abc,adc->abd", "abc,dec->ebad", "abc,abd->a", "abc,def->fa"] {
+        assert_eq!(counts(equation), (1, 0), "{equation}");
+    }
+    assert_eq!(counts("abb,abc->ac"), (0, 1));
 }
 
 #[test]
