@@ -54,10 +54,11 @@ fn an_einsum_over_the_last_axes_is_a_matrix_product() {
 }
 
 #[test]
-fn any_einsum_of_two_is_a_matrix_product_unless_it_takes_a_diagonal() {
+fn any_einsum_of_two_is_a_matrix_product_and_one_of_three_stays() {
     let counts = |equation: &str| {
         let case = Case::new([floats(&[2, 3, 3]), floats(&[2, 3, 3])], |[x, y]| {
-            x.builder().emit(Op::Einsum(equation.into()), &[x, y])
+            let operands = &[x, y, x][..equation.split(',').count()];
+            x.builder().emit(Op::Einsum(equation.into()), operands)
         });
         let case = case.after(optimize);
         (case.count("MatMul"), case.count("Einsum"))
@@ -65,7 +66,7 @@ fn any_einsum_of_two_is_a_matrix_product_unless_it_takes_a_diagonal() {
     for equation in ["abc,adc->abd", "abc,dec->ebad", "abc,abd->a", "abc,def->fa"] {
         assert_eq!(counts(equation), (1, 0), "{equation}");
     }
-    assert_eq!(counts("abb,abc->ac"), (0, 1));
+    assert_eq!(counts("abc,abc,abc->ac"), (0, 1));
 }
 
 #[test]
