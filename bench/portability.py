@@ -106,9 +106,12 @@ def difference(got: Any, want: Any, case: Arrays) -> str | None:
     return f"off by {np.abs(got - numbers).max():.3g} of {np.abs(numbers).max():.3g}"
 
 
-def convert(tool: list[str], folder: Path, case: Arrays, output: Path, *more: str) -> str | None:
-    """The warnings, if it converts."""
-    command = [*tool, "convert", case["model"], "-o", str(output), *case["args"], *more]
+def convert(unmoor: Path | None, folder: Path, case: Arrays, output: Path, *more: str) -> str | None:
+    """The warnings, if it converts. Without unmoor, tf2onnx does it."""
+    command = [str(unmoor), "convert", case["model"], "-o", str(output), *case["args"], *more]
+    if unmoor is None:
+        tf2onnx = [sys.executable, "-m", "tf2onnx.convert", "--opset", "17"]
+        command = [*tf2onnx, "--saved-model", case["model"], "--output", str(output)]
     converted = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
     return converted.stderr if converted.returncode == 0 else None
 
@@ -139,14 +142,19 @@ def main() -> None:
     parser.add_argument("--only", default="*", help="only cases whose folder's name fits this glob")
     parser.add_argument("--runtime", choices=RUNTIMES, action="append")
     parser.add_argument("--targeted", action="store_true", help="convert with --target for each runtime")
+    parser.add_argument("--format", help="only cases of this format")
+    parser.add_argument("--tf2onnx", action="store_true", help="convert SavedModels with tf2onnx instead")
     arguments = parser.parse_args()
     onnxruntime.set_default_logger_severity(4)
-    tool = [str(arguments.unmoor.resolve())]
+    tool = None if arguments.tf2onnx else arguments.unmoor.resolve()
+    only_format = "saved_model" if arguments.tf2onnx else arguments.format
     workers = [Worker(name) for name in arguments.runtime or RUNTIMES]
     counts: Counter[tuple[str, str, str]] = Counter()
     for path in sorted(path for folder in arguments.sets for path in folder.glob("*/case*.json")):
         folder, case = path.parent, json.loads(path.read_text())
         if case["expect"] != "match" or not fnmatch.fnmatch(folder.name, arguments.only):
+            continue
+        if only_format and case["format"] != only_format:
             continue
         with tempfile.TemporaryDirectory() as scratch:
             output = Path(scratch, "model.onnx")

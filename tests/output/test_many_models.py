@@ -34,6 +34,7 @@ def registry(tmp_path):
     shutil.copy(DATA / "lite/cnn-float16/model.tflite", folder / "équipe a/Model.tflite")
     shutil.copy(ROOT / "examples/cartpole.zip", folder / "agent.zip")
     (folder / "broken.h5").write_bytes(H5.read_bytes()[:3000])
+    zipfile.ZipFile(folder / "empty.zip", "w").close()
     (folder / "notes.txt").write_text("These are our models.")
     (folder / "serving/again").symlink_to(folder)
     return folder

@@ -1,5 +1,6 @@
 """Opening a model once, and watching and stopping a call."""
 
+import gc
 import shutil
 import signal
 import threading
@@ -71,11 +72,14 @@ def test_ctrl_c_stops_a_call(tmp_path):
     graph = write_slow_graph(tmp_path)
     press = threading.Timer(0.1, signal.raise_signal, [signal.SIGINT])
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    # JAX runs Python in each collection, where the interrupt would be lost.
+    gc.disable()
     try:
         with pytest.raises(KeyboardInterrupt):
             press.start()
             unmoor.convert(graph, tmp_path / "m.onnx")
     finally:
         press.cancel()
+        gc.enable()
         signal.signal(signal.SIGINT, previous)
     assert list(tmp_path.iterdir()) == [graph]

@@ -145,7 +145,8 @@ impl Search<'_> {
         if place.is_file()
             && let Some(archive) = unpack(place, &place.read()?)?
         {
-            return self.at(&archive, depth + 1);
+            let is_empty = !archive.is_file() && !archive.is_folder();
+            return if is_empty { Ok(Vec::new()) } else { self.at(&archive, depth + 1) };
         }
         if place.is_file() || place.is_folder() {
             for open in [bundle::open, web::open, keras::open, baselines::open] {
