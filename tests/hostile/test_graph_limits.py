@@ -16,7 +16,7 @@ from hostile_files import (
     placeholder,
     refused,
 )
-from support import Converted, assert_same
+from support import Converted, assert_same, convert
 
 X, AXIS = placeholder("x", 2), const("axis", 0, dtype="INT32")
 DEEP = 100_000
@@ -135,7 +135,7 @@ def test_loops_nest_up_to_the_limit(tmp_path):
 
 
 def test_deep_loops_compute_the_same_as_shallow_ones(tmp_path):
-    converted = Converted(converts(nested_loops(tmp_path, 8), "--outputs", "y"))
+    converted = convert(nested_loops(tmp_path, 8), tmp_path / "m.onnx", "--outputs", "y")
     assert_same(converted(np.float32([1, 2]))[0], np.float32([9, 10]))
 
 
