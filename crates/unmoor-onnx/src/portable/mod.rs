@@ -7,6 +7,7 @@ mod spellings;
 #[cfg(test)]
 mod tests;
 
+use unmoor_model::ops::{self, Op};
 use unmoor_model::{Code, Finding, Model};
 use unmoor_options::Request;
 
@@ -45,7 +46,23 @@ impl Runtimes {
     }
 }
 
+/// Whether any rule here could apply. Looking costs far less than a pass.
+fn needs_care(model: &Model) -> bool {
+    let is_affected = |id| {
+        use Op::*;
+        let node = model.builder.applied(id).node;
+        matches!(
+            node.op,
+            Rnn(_) | Loop | Lrn { .. } | Fourier { .. } | Unary(ops::Unary::HardSigmoid { .. })
+        )
+    };
+    model.live().nodes().any(is_affected)
+}
+
 pub fn adapt(model: &mut Model, runtimes: &Runtimes) {
+    if !needs_care(model) {
+        return;
+    }
     model.rewrite_nodes(&|node, uses| {
         recurrent::as_loop(node, runtimes)
             .or_else(|| recurrent::without_trust_in_lengths(node, uses))

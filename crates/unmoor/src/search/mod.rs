@@ -146,7 +146,11 @@ impl Search<'_> {
             && let Some(archive) = unpack(place, &place.read()?)?
         {
             let is_empty = !archive.is_file() && !archive.is_folder();
-            return if is_empty { Ok(Vec::new()) } else { self.at(&archive, depth + 1) };
+            return if is_empty {
+                Ok(Vec::new())
+            } else {
+                self.at(&archive, depth + 1)
+            };
         }
         if place.is_file() || place.is_folder() {
             for open in [bundle::open, web::open, keras::open, baselines::open] {
