@@ -135,3 +135,15 @@ def test_a_known_fault_of_another_runtime_is_told_unless_the_runtime_is_named(tm
     assert "warning[not-portable]: OpenCV" in convert(model, tmp_path / "m.onnx").messages
     assert convert(model, tmp_path / "m.onnx", "--target", "onnxruntime").messages == ""
     assert "no runtime 'tensorflow'" in refusal(model, tmp_path / "m.onnx", "--target", "tensorflow")
+
+
+def test_opencv_is_told_to_need_the_length_of_a_sequence(tmp_path):
+    model = keras.Sequential(
+        [keras.Input((None, 2), name="x"), layers.LSTM(3, recurrent_activation="hard_sigmoid")]
+    )
+    model.save(path := tmp_path / "m.keras")
+    assert "Fix the length" in convert(path, tmp_path / "m.onnx", "--target", "opencv").messages
+    converted = convert(path, tmp_path / "m.onnx", "--target", "opencv", "--inputs", "x[-1,4,2]")
+    assert converted.messages == "" and not {"LSTM", "Loop"} & set(converted.ops)
+    x = floats(2, 4, 2)
+    assert_same(converted(x)[0], np.asarray(model(x)))

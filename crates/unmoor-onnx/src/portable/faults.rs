@@ -1,16 +1,27 @@
 //! The nodes for which another runtime is known to give other numbers, without any error.
 
 use unmoor_graph::DType;
-use unmoor_model::ops::{Binary, Op};
+use unmoor_model::ops::{Binary, Cell, Op};
 use unmoor_model::{Applied, Code, Finding, Model};
+
+use super::Runtimes;
+use super::recurrent::has_usual_activations;
 
 const DEQUANTISE: &str = "To run it there, pass --dequantize.";
 
 /// What a runtime gets wrong about a node, and the way out.
-fn fault_of(applied: &Applied) -> Option<(&'static str, &'static str)> {
+fn fault_of(applied: &Applied, runtimes: &Runtimes) -> Option<(&'static str, &'static str)> {
     let x = applied.inputs();
     let is_rounded = |at: usize| x[at].dequantised_from().is_some();
+    let needs_loop = match &applied.node.op {
+        Op::Rnn(rnn) => rnn.cell != Cell::Simple && !has_usual_activations(rnn),
+        op => *op == Op::Loop,
+    };
     Some(match applied.node.op {
+        _ if needs_loop && runtimes.opencv => (
+            "OpenCV often fails on such a loop, or gets it wrong, unless its steps are known",
+            "Fix the length of the sequence with --inputs.",
+        ),
         Op::Unary(_) if x[0].dtype() == DType::F64 => (
             "OpenCV gives wrong numbers for activations in float64",
             "To run it there, export the model in float32.",
@@ -38,9 +49,9 @@ fn is_bias(applied: &Applied, position: usize) -> bool {
     operand.constant().is_some() || operand.quantised_weight().is_some()
 }
 
-pub(super) fn in_model(model: &Model) -> Vec<Finding> {
+pub(super) fn in_model(model: &Model, runtimes: &Runtimes) -> Vec<Finding> {
     let warn = |applied: Applied| {
-        let (cause, way_out) = fault_of(&applied)?;
+        let (cause, way_out) = fault_of(&applied, runtimes)?;
         let advice = format!(
             "{way_out} In onnxruntime it is right: --target onnxruntime drops this warning."
         );

@@ -74,7 +74,7 @@ pub fn adapt(model: &mut Model, runtimes: &Runtimes) {
 }
 
 pub fn warnings(model: &Model, runtimes: &Runtimes) -> Vec<Finding> {
-    let mut warnings = faults::in_model(model);
+    let mut warnings = faults::in_model(model, runtimes);
     if runtimes.has_value_of_tf2onnx {
         let cause = "the file is the same standard ONNX for each of tf2onnx's targets";
         let warning = Finding::new(Code::UnsupportedOption, cause, "Leave the option out.");

@@ -14,7 +14,7 @@ const FIRST_H: usize = 5;
 /// Added before a gate, this opens or shuts it wholly.
 const OVERWHELMING: f64 = 1e9;
 
-fn has_usual_activations(rnn: &Rnn) -> bool {
+pub(super) fn has_usual_activations(rnn: &Rnn) -> bool {
     let usual: &[Unary] = match rnn.cell {
         Cell::Simple => &[Unary::Tanh],
         Cell::Gru { .. } => &[Unary::Sigmoid, Unary::Tanh],
@@ -31,7 +31,9 @@ pub(super) fn as_loop<'b>(applied: &Applied<'b>, runtimes: &Runtimes) -> Option<
     let Op::Rnn(rnn) = &applied.node.op else {
         return None;
     };
-    if has_usual_activations(rnn) || !runtimes.openvino && !runtimes.opencv {
+    // A loop helps OpenCV only if it can then be written out.
+    let helps_opencv = runtimes.opencv && applied.inputs()[0].known_size(0).is_some();
+    if has_usual_activations(rnn) || !runtimes.openvino && !helps_opencv {
         return None;
     }
     recurrence_as_loop(applied)
