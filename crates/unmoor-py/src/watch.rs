@@ -15,7 +15,8 @@ use crate::options::extract;
 const INTERVAL: Duration = Duration::from_millis(50);
 
 /// Does the work with these keyword arguments. The one named `progress` is called with the bytes
-/// written and planned, or the models done and found. If it or a signal handler raises, the work is cancelled.
+/// written and planned, or the models done and found. If it or a signal handler raises, the work is
+/// cancelled.
 pub fn watch<T: Send>(
     keywords: &Bound<'_, PyDict>,
     work: impl FnOnce(&Options) -> Result<T, unmoor::Error> + Send,

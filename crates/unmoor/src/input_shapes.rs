@@ -1,4 +1,5 @@
-//! Narrows the shapes of inputs: to what their uses demand, and to the batch size that was asked for.
+//! Narrows the shapes of inputs: to what their uses demand, and to the batch size that was asked
+//! for.
 
 use std::collections::HashMap;
 
@@ -62,7 +63,8 @@ fn demand_of<'b>(node: &Applied<'b>, result: Option<&Demand>) -> Option<(Expr<'b
     })
 }
 
-/// Gives each input without a rank the one that its uses demand, as a convolution demands four axes.
+/// Gives each input without a rank the one that its uses demand, as a convolution demands four
+/// axes.
 pub(crate) fn infer_ranks(model: &mut Model) {
     if free_inputs(model).all(|(_, input)| input.rank().is_some()) {
         return;

@@ -21,8 +21,8 @@ pub struct Report {
     /// The file that holds the graph.
     pub file: String,
     /// `saved_model`, `graphdef`, `checkpoint`, `h5`, `keras`, `keras_json`, `tflite`,
-    /// `tfjs_graph`, `tfjs_layers`, `stable_baselines`, `bundle` or `onnx`; `collection` for several models
-    /// of which none is chosen.
+    /// `tfjs_graph`, `tfjs_layers`, `stable_baselines`, `bundle` or `onnx`; `collection` for
+    /// several models of which none is chosen.
     pub format: &'static str,
     /// What wrote it, if the file tells.
     pub producer: Option<String>,

@@ -1,5 +1,5 @@
-//! ONNX's messages, under ONNX's names, for writing. Those named `…Outline` read what a file says of
-//! itself, and pass over its weights.
+//! ONNX's messages, under ONNX's names, for writing. Those named `…Outline` read what a file says
+//! of itself, and pass over its weights.
 #![allow(missing_docs)]
 
 use bytes::Bytes;

@@ -1,5 +1,5 @@
-//! Ragged inputs. One comes in as its values and its row splits, and is held as a padded tensor with a
-//! mask. Only the layers for which that gives the same result may take it.
+//! Ragged inputs. One comes in as its values and its row splits, and is held as a padded tensor
+//! with a mask. Only the layers for which that gives the same result may take it.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -87,7 +87,8 @@ impl<'b> Ragged<'b> {
         Ok(mask.copied())
     }
 
-    /// Makes a call on a ragged input with this mask. The layers inside it see only a masked tensor.
+    /// Makes a call on a ragged input with this mask. The layers inside it see only a masked
+    /// tensor.
     pub fn call(
         &self,
         layer: &Layer,

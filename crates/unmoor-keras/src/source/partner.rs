@@ -70,7 +70,8 @@ impl Source {
         self.architecture.is_none()
     }
 
-    /// The files beside this one that complete it. Those with a name like its own rule out the rest.
+    /// The files beside this one that complete it. Those with a name like its own rule out the
+    /// rest.
     fn partners(&self) -> Vec<Self> {
         let endings: &[&str] = if self.is_only_architecture() {
             &[".h5", ".hdf5", ".hd5"]

@@ -225,7 +225,8 @@ impl Recorder {
         link
     }
 
-    /// Records a node whose outputs are not known yet. `graphs` names the parts of a loop or branch.
+    /// Records a node whose outputs are not known yet. `graphs` names the parts of a loop or
+    /// branch.
     pub fn begin(&mut self, position: usize, node: SourceNode, graphs: Vec<(String, Part)>) {
         let id = self.add(position, node).node;
         self.bytes += FIXED_BYTES * graphs.len();

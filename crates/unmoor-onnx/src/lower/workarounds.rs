@@ -26,7 +26,8 @@ impl Lowering<'_> {
     }
 
     /// A name for a sequence that no other recurrent op reads. If two share one, OpenVINO takes the
-    /// batch for the time in the first. So a later one gets a slice of the whole, each with another end.
+    /// batch for the time in the first. So a later one gets a slice of the whole, each with another
+    /// end.
     pub(super) fn own_sequence(&mut self, name: &str, sequence: String) -> String {
         let readers = self.sequence_readers.entry(sequence.clone()).or_default();
         *readers += 1;

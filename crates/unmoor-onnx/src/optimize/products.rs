@@ -101,8 +101,8 @@ pub(super) fn permute_weights<'b>(value: Expr<'b>, uses: &Uses) -> Option<Expr<'
     Some(image.input(0).reshape_to(&[-1, rows]).matmul(permuted))
 }
 
-/// `x` with its axes, which have these labels, in the order of `wanted`. Those that are not wanted are
-/// summed.
+/// `x` with its axes, which have these labels, in the order of `wanted`. Those that are not wanted
+/// are summed.
 fn arranged<'b>(x: Expr<'b>, labels: &str, wanted: &[char]) -> Option<Expr<'b>> {
     let summed = labels.chars().positions(|label| !wanted.contains(&label));
     let summed = summed.map(|axis| axis as i64).collect_vec();

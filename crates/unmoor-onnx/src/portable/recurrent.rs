@@ -39,8 +39,8 @@ pub(super) fn as_loop<'b>(applied: &Applied<'b>, runtimes: &Runtimes) -> Option<
     recurrence_as_loop(applied)
 }
 
-/// The inputs of an LSTM with one more feature, which is 1 after the end of a row. It shuts the input
-/// gate and opens the forget gate, so that the cell's state stays.
+/// The inputs of an LSTM with one more feature, which is 1 after the end of a row. It shuts the
+/// input gate and opens the forget gate, so that the cell's state stays.
 fn with_cell_held<'b>(mut inputs: Vec<Expr<'b>>) -> Option<Vec<Expr<'b>>> {
     let x = inputs[0];
     let b = x.builder();
@@ -55,8 +55,8 @@ fn with_cell_held<'b>(mut inputs: Vec<Expr<'b>>) -> Option<Vec<Expr<'b>>> {
     Some(inputs)
 }
 
-/// OpenVINO and OpenCV give the states after the last step of all, whatever the length of a row. So h
-/// is taken from the outputs, and the cell's state is held.
+/// OpenVINO and OpenCV give the states after the last step of all, whatever the length of a row. So
+/// h is taken from the outputs, and the cell's state is held.
 pub(super) fn without_trust_in_lengths<'b>(
     applied: &Applied<'b>,
     uses: &Uses,

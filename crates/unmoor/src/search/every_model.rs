@@ -33,7 +33,8 @@ struct Walk<'a> {
     models: Vec<Listed>,
 }
 
-/// The models in the order of their paths. The folder `skipped` is not searched, unless it is given.
+/// The models in the order of their paths. The folder `skipped` is not searched, unless it is
+/// given.
 pub(crate) fn every_model(
     paths: &[PathBuf],
     skipped: Option<&Path>,
