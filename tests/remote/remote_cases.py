@@ -4,13 +4,15 @@ import os
 import random
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
-from threading import Barrier
+from threading import Barrier, Event
 from unittest import mock
 
 import numpy as np
 
 import unmoor.remote
+from unmoor.remote import _spool
 from unmoor.remote._run import run
 
 ROWS = 37
@@ -248,3 +250,26 @@ def assert_one_call_wins(keras, remote_dir):
     [winner] = [epochs for epochs, call in calls.items() if not call.exception()]
     assert calls[3 - winner].exception().code == "bundle-exists"
     assert len(run_here(remote_dir)[1].epoch) == winner
+
+
+@contextmanager
+def halfway(keras, remote_dir, monkeypatch):
+    """Pauses a `pack` call that has written some of its data, and lets it finish after the block."""
+    monkeypatch.setattr(_spool, "SHARD_SIZE", 100)
+    midway, go_on = Event(), Event()
+
+    def slow():
+        yield from batches(10)
+        midway.set()
+        go_on.wait(120)
+        yield from batches(10)
+
+    with ThreadPoolExecutor() as pool:
+        call = pool.submit(
+            unmoor.remote.pack, network(keras), remote_dir, x=slow(), steps_per_epoch=20, verbose=2
+        )
+        try:
+            assert midway.wait(120)
+            yield call
+        finally:
+            go_on.set()

@@ -7,7 +7,6 @@ import random
 import shutil
 import subprocess
 import sys
-import threading
 import uuid
 
 import keras
@@ -292,24 +291,9 @@ def test_a_bad_manifest(change, code, model, tmp_path):
     assert refusal(run, tmp_path).code == code
 
 
-def test_a_bundle_that_is_being_written_is_not_run(model, tmp_path, monkeypatch):
-    monkeypatch.setattr(_spool, "SHARD_SIZE", 100)
-    midway, checked = threading.Event(), threading.Event()
-
-    def slow():
-        yield from batches(10)
-        midway.set()
-        checked.wait(120)
-        yield from batches(10)
-
-    packer = threading.Thread(target=lambda: pack(model, tmp_path, x=slow(), steps_per_epoch=20))
-    packer.start()
-    try:
-        assert midway.wait(120)
+def test_a_bundle_that_is_being_written_is_not_run(tmp_path, monkeypatch):
+    with cases.halfway(keras, tmp_path, monkeypatch):
         assert "half written" in str(refusal(run, tmp_path))
-    finally:
-        checked.set()
-        packer.join()
     assert attach(tmp_path).status() == "packed"
 
 

@@ -1,42 +1,18 @@
 """Several calls that want one remote_dir, and what a call says while it works."""
 
 import pickle
-import threading
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 import keras
 import numpy as np
 import pytest
 import remote_cases as cases
-from remote_cases import batches, network, pair
+from remote_cases import halfway, network, pair
 from remote_servers import wait_for
 
 import unmoor
-from unmoor.remote import _claim, _progress, _spool, attach, fit, pack
+from unmoor.remote import _claim, _progress, attach, fit, pack
 from unmoor.remote._storage import open_store
 from unmoor.remote._writer import Writer
-
-
-@contextmanager
-def halfway(remote_dir, monkeypatch):
-    """A call that has written some of its data, and goes on afterwards."""
-    monkeypatch.setattr(_spool, "SHARD_SIZE", 100)
-    midway, go_on = threading.Event(), threading.Event()
-
-    def slow():
-        yield from batches(10)
-        midway.set()
-        go_on.wait(120)
-        yield from batches(10)
-
-    with ThreadPoolExecutor() as pool:
-        call = pool.submit(pack, network(keras), remote_dir, x=slow(), steps_per_epoch=20, verbose=2)
-        try:
-            assert midway.wait(120)
-            yield call
-        finally:
-            go_on.set()
 
 
 def test_of_two_calls_at_once_one_gets_the_folder(tmp_path):
@@ -46,7 +22,7 @@ def test_of_two_calls_at_once_one_gets_the_folder(tmp_path):
 def test_overwrite_spares_a_call_that_is_still_packing(tmp_path, monkeypatch):
     monkeypatch.setattr(_claim, "_RENEW_SECONDS", 0.05)
     with (
-        halfway(tmp_path, monkeypatch) as first,
+        halfway(keras, tmp_path, monkeypatch) as first,
         pytest.raises(unmoor.Error, match="another call is packing"),
     ):
         pack(network(keras), tmp_path, overwrite=True, **pair())
@@ -57,7 +33,7 @@ def test_overwrite_spares_a_call_that_is_still_packing(tmp_path, monkeypatch):
 def test_a_silent_call_is_replaced_and_then_harms_nothing(tmp_path, monkeypatch):
     monkeypatch.setattr(_claim.Claim, "_renew", lambda claim: None)
     monkeypatch.setattr(_claim, "_ABANDONED_SECONDS", 0)
-    with halfway(tmp_path, monkeypatch) as first:
+    with halfway(keras, tmp_path, monkeypatch) as first:
         pack(network(keras), tmp_path, overwrite=True, **pair(epochs=2, verbose=0))
     assert first.exception().code == "bundle-exists"
     assert not list(tmp_path.rglob("*.shard")) and not (tmp_path / "unmoor-packing").exists()
@@ -80,7 +56,7 @@ def test_a_job_never_stands_for_the_one_that_replaced_it(tmp_path):
 
 def test_a_long_step_keeps_reporting(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(_progress, "_REPEAT_SECONDS", 0.01)
-    with halfway(tmp_path / "told", monkeypatch):
+    with halfway(keras, tmp_path / "told", monkeypatch):
         wait_for(lambda: f"Writing to {tmp_path / 'told'}: " in capsys.readouterr().err)
     capsys.readouterr()
     pack(network(keras), tmp_path / "quiet", **pair(verbose=0))

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import threading
 import time
 import uuid
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from itertools import count
 
 from .._findings import Error, error
 from ._bundle import PACKING
+from ._repeating import repeating
 from ._storage import Store
 
 _RENEW_SECONDS = 2.0
@@ -25,8 +25,8 @@ class Claim:
         self._token = uuid.uuid4().hex.encode()
         #: The file outlasts the claim then, and shows whose the other files are.
         self.is_half_written = False
-        self._released = threading.Event()
-        self._renewer = threading.Thread(target=self._renew, daemon=True)
+        self._renewals = count()
+        self._renewing = ExitStack()
 
     def __enter__(self) -> Claim:
         if not self._store.create(PACKING, self._token):
@@ -35,12 +35,11 @@ class Claim:
             self._store.put(PACKING, self._token)
             self.is_half_written = True
         self.check()
-        self._renewer.start()
+        self._renewing.enter_context(repeating(self._renew, _RENEW_SECONDS))
         return self
 
     def __exit__(self, *failure: object) -> None:
-        self._released.set()
-        self._renewer.join()
+        self._renewing.close()
         # A bundle is whole once it has its manifest, even if this file stays.
         with suppress(Error):
             if not self.is_half_written and self.is_held():
@@ -62,12 +61,9 @@ class Claim:
         return False
 
     def _renew(self) -> None:
-        for number in count():
-            if self._released.wait(_RENEW_SECONDS):
-                return
-            with suppress(Error):
-                if self.is_held():
-                    self._store.put(PACKING, b"%s %d" % (self._token, number))
+        with suppress(Error):
+            if self.is_held():
+                self._store.put(PACKING, b"%s %d" % (self._token, next(self._renewals)))
 
     def _refusal(self) -> Error:
         advice = "Give each job its own remote_dir. If that call was killed, pass overwrite=True."

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import threading
 import time
 import uuid
 from collections.abc import Iterator
@@ -13,6 +12,7 @@ from typing import Any, Literal
 
 from .._findings import Error, Finding, error
 from ._bundle import Seal, put_sealed, read_json
+from ._repeating import repeating
 from ._storage import Store
 
 Status = Literal["packed", "pending", "running", "finished", "failed", "cancelled", "lost"]
@@ -105,25 +105,20 @@ class Journal:
     @contextmanager
     def owning(self) -> Iterator[None]:
         """Makes this process the one that commits, until it ends or another takes over."""
-        done = threading.Event()
 
         def watch() -> None:
-            while not done.wait(BEAT_SECONDS):
-                # Storage that stays away fails the next commit.
-                with suppress(Error):
-                    self.interruption = self._interruption()
-                    if not self.interruption:
-                        self.beat("running")
+            # An error is ignored here: if the storage stays unreachable, the next commit fails.
+            with suppress(Error):
+                self.interruption = self._interruption()
+                if not self.interruption:
+                    self.beat("running")
 
         self.beat("running")
         self.store.put(_OWNER, self._token.encode())
-        watcher = threading.Thread(target=watch, daemon=True)
-        watcher.start()
         try:
-            yield
+            with repeating(watch, BEAT_SECONDS):
+                yield
         finally:
-            done.set()
-            watcher.join()
             with suppress(Error):
                 if self.store.get(_OWNER) == self._token.encode():
                     self.fall_silent("running")

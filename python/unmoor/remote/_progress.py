@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import sys
-import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+
+from ._repeating import repeating
 
 _REPEAT_SECONDS = 5.0
 
@@ -17,17 +18,11 @@ def telling(step: str, fit_kwargs: Mapping[str, object], detail: Callable[[], st
     if not fit_kwargs.get("verbose", "auto"):
         yield
         return
-    start, done = time.monotonic(), threading.Event()
+    start = time.monotonic()
 
-    def repeat() -> None:
-        while not done.wait(_REPEAT_SECONDS):
-            print(f"{step}: {time.monotonic() - start:.0f} s{detail()}", file=sys.stderr, flush=True)
+    def tell() -> None:
+        print(f"{step}: {time.monotonic() - start:.0f} s{detail()}", file=sys.stderr, flush=True)
 
     print(step, file=sys.stderr, flush=True)
-    repeater = threading.Thread(target=repeat, daemon=True)
-    repeater.start()
-    try:
+    with repeating(tell, _REPEAT_SECONDS):
         yield
-    finally:
-        done.set()
-        repeater.join()
