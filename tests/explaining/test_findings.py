@@ -126,8 +126,14 @@ def test_the_page_of_findings_lists_every_code():
 def test_a_code_is_explained_however_it_is_pasted(typed):
     assert unmoor("explain", typed).stdout.splitlines()[::2] == [
         "needs-opset (error)",
-        "What to do: Use the one in the message.",
+        "What to do: Pass the `--opset` that the message names.",
     ]
+
+
+def test_a_link_is_explained_as_its_words_and_then_its_page():
+    lines = unmoor("explain", "too-large").stdout.splitlines()
+    assert lines[1].endswith("one of unmoor's limits.")
+    assert lines[3:] == ["More in unmoor's manual: limits.md"]
 
 
 def test_an_unknown_code_gets_the_list():

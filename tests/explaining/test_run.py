@@ -93,7 +93,7 @@ def test_random_inputs_repeat():
 @pytest.mark.parametrize(
     ("args", "text"),
     [
-        ([], "no value for image"),
+        ([], "no value was given for image"),
         (["-i", "imgae=[1]"], "Did you mean 'image'"),
         (["-i", "image=[[1, 2]]"], "takes image: float32 [batch, 12, 12, 1]"),
         (["-i", "image=[[1], 2]"], "uneven"),

@@ -110,7 +110,7 @@ def test_keras_3_16_keeps_training_in_load_model(tmp_path):
     model = functional(keras, lambda x: norm(x, training=True), ROWS)
     path = restate(save(model, tmp_path / "model.h5"), "3.16.0")
     assert_all_routes_give(path, ROWS, np.asarray(norm(ROWS, training=True)))
-    with pytest.warns(unmoor.ModelWarning, match="may compute something else"):
+    with pytest.warns(unmoor.ModelWarning, match="may give other results in Keras"):
         unmoor.load_model(SAMPLES / "3.16.0.keras")
 
 
@@ -225,7 +225,7 @@ def test_a_result_of_another_shape_than_recorded(tmp_path):
     rewrite_zip(path, "config.json", lambda text: text.replace(b'"same"', b'"valid"'))
     messages = " ".join(convert(path, tmp_path / "model.onnx").messages.split())
     assert "unexpected-shape" in messages
-    assert "[?, 1, 2, 2], and the file records [?, 2, 2, 2] at: pool" in messages
+    assert "[?, 1, 2, 2], but the file records [?, 2, 2, 2] at: pool" in messages
 
 
 def block(k):

@@ -224,7 +224,7 @@ def test_an_instruction_that_keras_changed_on_windows_is_repaired(tmp_path):
 
 def test_a_constant_that_keras_may_have_changed_on_windows_is_refused(tmp_path):
     path = as_saved_on_windows(lambda x: x * 92, tmp_path)
-    assert "writes the byte 92 as 47" in words(refusal(path, tmp_path / "model.onnx"))
+    assert "changes each backslash byte (92)" in words(refusal(path, tmp_path / "model.onnx"))
 
 
 def test_a_result_that_contradicts_the_stored_shape_draws_a_warning(tmp_path):

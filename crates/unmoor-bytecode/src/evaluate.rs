@@ -29,7 +29,8 @@ pub struct Evaluated<'b> {
     pub outputs: Vec<Expr<'b>>,
     /// How it came to them.
     pub trace: Trace<'b>,
-    /// Whether the bytes can also be read in another way, which is unlikely and gives other tensors.
+    /// Whether the bytes can also be read in another way, which is unlikely and gives other
+    /// tensors.
     pub is_doubtful: bool,
 }
 
@@ -86,7 +87,12 @@ fn flatten(m: &Machine, result: Object, depth: usize, tensors: &mut Vec<usize>) 
             let sorted = pairs.sorted_by_cached_key(|&(key, _)| m.heap.string(key).ok());
             items = sorted.map(|(_, value)| value).collect();
         }
-        other => return Err(refusal(format!("returns {}", other.description()))),
+        other => {
+            return Err(refusal(format!(
+                "returns {} instead of a tensor",
+                other.description()
+            )));
+        }
     }
     items
         .into_iter()
@@ -102,7 +108,8 @@ fn needs_definitions(names: &[&str]) -> Finding {
         .map(|name| format!("{name}=…"))
         .join(",");
     let advice = format!(
-        "If each is a number, a list, a dict or a module, give it with --define '{definitions}'."
+        "If each name stands for a number, a list, a dict or a module, give its value with \
+            --define '{definitions}'."
     );
     Finding::new(Code::CustomCode, cause, advice)
 }
@@ -177,9 +184,9 @@ impl<'b> Call<'_, 'b> {
         match (first, self.attempt(program, true).0) {
             (Ok(new), Ok(old)) if new.outputs != old.outputs => {
                 let cause = "means one thing in TensorFlow 1 and another in TensorFlow 2, and the \
-                    file does not say which it had";
-                let advice = "Say which, with --define tf=tensorflow.compat.v1 or --define \
-                    tf=tensorflow.compat.v2.";
+                    file does not say which of them it was written for";
+                let advice = "Pass --define tf=tensorflow.compat.v1 for TensorFlow 1, or --define \
+                    tf=tensorflow.compat.v2 for TensorFlow 2.";
                 Err(Finding::new(Code::CustomCode, cause, advice))
             }
             (Err(_), Ok(old)) => Ok(old),
@@ -200,13 +207,15 @@ impl<'b> Call<'_, 'b> {
                 }
                 (Ok(_), Some(_)) if program.is_repaired => {
                     return Err(refusal(
-                        "was saved on Windows, where Keras writes the byte 92 as 47, and it makes \
-                         sense with either",
+                        "can be read in two ways, because it was saved on Windows, where \
+                            Keras changes each backslash byte (92) of the bytecode into a slash \
+                            (47)",
                     ));
                 }
                 (Ok(_), Some(_)) => {
                     return Err(refusal(
-                        "means different things in different releases of Python",
+                        "means different things in different releases of Python, and the file \
+                            does not say which one wrote it",
                     ));
                 }
                 (Err(failure), _) => _ = fault.get_or_insert((failure, program)),
@@ -247,15 +256,15 @@ fn check_harmless(bytecode: &Bytecode, programs: &[Program]) -> Result<()> {
 /// Each way to read some code that is within the limits and reaches nothing outside.
 fn read(b: &Builder, bytecode: &Bytecode) -> Result<Vec<Program>> {
     if bytecode.bytes.len() > MAX_BYTES {
-        let cause = format!("takes over {} kB", MAX_BYTES >> 10);
+        let cause = format!("has over {} kB of bytecode", MAX_BYTES >> 10);
         return Err(Finding::new(Code::TooLarge, cause, ""));
     }
     b.count_work(bytecode.bytes.len());
     b.check_size()?;
     let programs = reading::readings(&bytecode.bytes);
     check_harmless(bytecode, programs.as_deref().unwrap_or_default())?;
-    let too_many = "may have been saved on Windows, where Keras writes the byte 92 as 47, and has \
-        too many such bytes to try them all";
+    let too_many = "may have been saved on Windows, where Keras changes each backslash byte (92) \
+        of the bytecode into a slash (47), and has too many such bytes to try every reading";
     programs.ok_or_else(|| refusal(too_many))
 }
 

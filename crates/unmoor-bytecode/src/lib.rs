@@ -120,7 +120,10 @@ impl Function {
         match codes.or_else(|| reading::codes(&bytecode.bytes)) {
             Some(codes) => {
                 let names = codes.iter().rev().flat_map(|code| &code.names).unique();
-                format!("a longer function, with the names {}", list_names(names))
+                format!(
+                    "a function that is too complex to show, which uses the names {}",
+                    list_names(names)
+                )
             }
             None => "bytecode that unmoor cannot read".into(),
         }

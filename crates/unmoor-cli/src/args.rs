@@ -26,13 +26,13 @@ Examples:
   unmoor inspect model.h5 --check --json
   unmoor inspect models --all-models";
 
-/// Gets a TensorFlow or Keras model out of the process that made it, without TensorFlow
+/// Converts TensorFlow and Keras models to ONNX, SavedModel or Keras 3, without TensorFlow
 #[derive(Parser)]
 #[command(name = "unmoor", version)]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
-    /// Show no warnings, progress or summary: only errors, and what was asked for
+    /// Print only errors and the results that you asked for: no warnings, progress or summary
     #[arg(short, long, global = true)]
     pub quiet: bool,
 }
@@ -49,12 +49,12 @@ pub enum Command {
     Run(Box<crate::run::Run>),
     /// Say what the code of an error or a warning means, and what to do
     Explain {
-        /// The word in brackets, such as missing-weights
+        /// The word in brackets in the message, such as missing-weights
         code: String,
     },
     /// Print the script that completes these commands in a shell
     Completions {
-        /// The shell
+        /// The shell to write the script for
         shell: clap_complete::Shell,
     },
     /// List the TensorFlow ops that convert
@@ -66,21 +66,21 @@ pub enum Command {
 
 #[derive(Args)]
 pub struct Inspect {
-    /// A model's folder, any file of it, a checkpoint's prefix, or an archive
+    /// A model's file or folder, a checkpoint's prefix, or an archive that holds a model
     #[arg(value_name = "MODEL", required = true)]
     pub models: Vec<PathBuf>,
-    /// Inspect every model in the folder, and exit with 1 unless all convert
+    /// Inspect every model in the folder, and exit with 1 if any of them does not convert
     #[arg(long, conflicts_with = "html")]
     pub all_models: bool,
-    /// Print JSON
+    /// Print the report as JSON
     #[arg(long)]
     pub json: bool,
-    /// Show every layer, op and tensor, not just one screen
+    /// List every layer, op and tensor, instead of shortening long lists
     #[arg(long)]
     pub all: bool,
     #[command(flatten)]
     checks: InspectionFlags,
-    /// Also write a page that draws the graph
+    /// Also write an HTML page that draws the graph
     #[arg(long, value_name = "FILE")]
     pub html: Option<PathBuf>,
     #[command(flatten)]
@@ -106,28 +106,30 @@ fn ways_to_name_the_model() -> ArgGroup {
 #[derive(Args)]
 #[command(group(ways_to_name_the_model()), args_override_self = true)]
 pub struct Convert {
-    /// A model's folder, any file of it, a checkpoint's prefix, or an archive
+    /// A model's file or folder, a checkpoint's prefix, or an archive that holds a model
     model: Vec<PathBuf>,
-    /// Convert every model in the folder, into the folder that --output names. Several paths mean
-    /// the same
+    /// Convert every model in the folder, into the folder that --output names. Giving several
+    /// models implies this option
     #[arg(long)]
     all: bool,
-    /// Print the result or the refusal as JSON
+    /// Print the result, or the errors, as JSON
     #[arg(long)]
     pub json: bool,
-    /// The file or folder to write; the format is keras if it is named .keras, and otherwise onnx
+    /// The file or folder to write. Without --to, a name that ends in .keras gives Keras 3, and any
+    /// other gives ONNX
     #[arg(short, long, value_name = "FILE")]
     pub output: PathBuf,
     #[command(flatten)]
     format: FormatFlags,
-    /// Run the model and the result on random inputs and compare; needs the Python package
+    /// Run the original and the result on random inputs, and compare their outputs. Needs the
+    /// Python package
     #[arg(long)]
     pub verify: bool,
-    /// Take a Keras model's own layers from this script, notebook or module. That code runs, and
-    /// none from the model; needs the Python package
+    /// The script, notebook or module that defines a Keras model's custom layers. unmoor runs this
+    /// code, but never code from the model's file. Needs the Python package
     #[arg(long, value_name = "FILE.py|MODULE")]
     pub code: Option<String>,
-    /// Also say how long it took
+    /// Also print how long the conversion took
     #[arg(short, long, alias = "debug", action = ArgAction::Count)]
     pub verbose: u8,
     #[command(flatten)]
@@ -141,7 +143,7 @@ pub struct Convert {
 #[derive(Args)]
 #[command(next_help_heading = TF2ONNX_HEADING)]
 pub struct Tf2onnx {
-    /// The same as MODEL: the format is told by content
+    /// The same as MODEL. unmoor detects the format from the content, whichever spelling you use
     #[arg(long = "saved-model", alias = "saved_model", value_name = "MODEL")]
     #[arg(visible_aliases = ["graphdef", "input", "checkpoint", "keras", "tflite", "tfjs"])]
     named_model: Option<PathBuf>,
@@ -157,7 +159,7 @@ impl Tf2onnx {
         if self.load_op_libraries.is_none() {
             return Vec::new();
         }
-        let cause = "unmoor runs no TensorFlow, so it loads no library";
+        let cause = "unmoor does not run TensorFlow, so it cannot load a library of ops";
         let advice = "Leave it out, and name the ops with --custom-ops.";
         vec![Message::error(
             "unsupported-option",
@@ -195,7 +197,7 @@ impl Convert {
             .filter(|(_, is_given)| *is_given && self.is_batch())
         {
             let cause = "this option takes one model at a time";
-            let advice = "Convert that model on its own.";
+            let advice = "Leave the option out, or convert each model with a command of its own.";
             refusals.push(Message::error("unsupported-option", flag, cause, advice));
         }
         refusals

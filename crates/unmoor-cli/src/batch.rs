@@ -91,8 +91,14 @@ pub fn inspect(
     out: &mut impl Write,
 ) -> Result<(), Failure> {
     if args.html.is_some() {
-        let cause = "a page draws one model";
-        return Err(Message::error("unsupported-option", "--html", cause, "Pass one path.").into());
+        let cause = "an HTML page draws only one model";
+        return Err(Message::error(
+            "unsupported-option",
+            "--html",
+            cause,
+            "Pass one model, or leave --html out.",
+        )
+        .into());
     }
     let outcomes = terminal.watch("Reading", options, |options| {
         unmoor::inspect_all(&args.models, options)

@@ -16,9 +16,19 @@ fn rows() -> impl Iterator<Item = [&'static str; 4]> {
     })
 }
 
-/// A cell with each link as its words, and then its page.
-fn as_sentence(cell: &str) -> String {
-    format!("{}.", cell.replace("](", " (see docs/").replace('[', ""))
+/// A cell with each link reduced to its words, and the pages that the links lead to.
+fn without_links(mut cell: &str) -> (String, Vec<&str>) {
+    let mut text = String::new();
+    let mut pages = Vec::new();
+    while let Some((start, rest)) = cell.split_once("](")
+        && let Some((before, words)) = start.rsplit_once('[')
+        && let Some((page, after)) = rest.split_once(')')
+    {
+        text.extend([before, words]);
+        pages.push(page);
+        cell = after;
+    }
+    (text + cell, pages)
 }
 
 pub fn explain(typed: &str, out: &mut impl Write) -> Result<(), Failure> {
@@ -31,13 +41,22 @@ pub fn explain(typed: &str, out: &mut impl Write) -> Result<(), Failure> {
     let Some([code, kind, meaning, cure]) = rows().find(|row| row[0] == code) else {
         let codes = Vec::from_iter(rows().map(|row| row[0])).join(", ");
         let advice = format!("The codes are: {codes}.");
-        return Err(
-            Message::error("unknown-name", typed, "no finding has this code", &advice).into(),
-        );
+        return Err(Message::error(
+            "unknown-name",
+            typed,
+            "no error or warning has this code",
+            &advice,
+        )
+        .into());
     };
     writeln!(out, "{BOLD}{code}{BOLD:#} ({kind})")?;
-    writeln!(out, "{}", as_sentence(meaning))?;
-    Ok(writeln!(out, "What to do: {}", as_sentence(cure))?)
+    let [(meaning, pages), (cure, more_pages)] = [meaning, cure].map(without_links);
+    writeln!(out, "{meaning}.")?;
+    writeln!(out, "What to do: {cure}.")?;
+    for page in pages.iter().chain(&more_pages) {
+        writeln!(out, "More in unmoor's manual: {page}")?;
+    }
+    Ok(())
 }
 
 #[cfg(test)]

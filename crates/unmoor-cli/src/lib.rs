@@ -37,7 +37,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>, python: Option<&Path>
         Ok(()) => return 0,
         Err(Failure::Output(error)) if error.kind() == io::ErrorKind::BrokenPipe => return 0,
         Err(Failure::Output(error)) => {
-            let advice = "Send the output elsewhere.";
+            let advice = "Redirect the output to a file or pipe that can be written.";
             vec![Message::error(
                 "cannot-write",
                 "stdout",

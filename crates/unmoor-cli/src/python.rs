@@ -27,7 +27,7 @@ impl Job<'_> {
     /// The largest error of each output of a trial conversion.
     pub fn verify(&self, options: &Options) -> Result<Json, Failure> {
         if options.target != Target::Onnx {
-            let cause = "only ONNX files are verified";
+            let cause = "only a conversion to ONNX can be verified";
             let refusal = Message::error("unsupported-option", "--verify", cause, "Leave it out.");
             return Err(refusal.into());
         }
@@ -100,9 +100,11 @@ impl Job<'_> {
             Err(error) => error.to_string(),
         };
         let last_line = said.lines().last().unwrap_or_default();
-        let cause = format!("Python could not do this: {last_line}");
-        let advice =
-            "Run `pip install 'unmoor[verify]'` where the model's own library is installed.";
+        let cause = format!(
+            "this option needs unmoor's Python package, and running it failed: {last_line}"
+        );
+        let advice = "Run `pip install 'unmoor[verify]'` in the Python environment that has the \
+                model's own library, such as TensorFlow or Keras.";
         Err(Message::error("no-runtime", flag, &cause, advice).into())
     }
 }

@@ -1,5 +1,6 @@
 //! The manual's page on the command, made from its definition.
 
+use std::collections::HashMap;
 use std::io::{Result, Write};
 
 use clap::{Arg, Command};
@@ -7,8 +8,9 @@ use clap::{Arg, Command};
 const INTRODUCTION: &str = "\
 # The command
 
-Results go to stdout and messages to stderr. The exit code is 0 on success, 1 on a refusal and 2 on wrong usage.
-`--quiet` works with every command. This page is the output of `unmoor reference`.";
+Results go to stdout and messages to stderr. The exit code is 0 on success, 1 after an error, and 2
+if the command line is wrong. `--quiet` works with every command, and hides warnings, progress and
+the summary. This page is the output of `unmoor reference`.";
 
 fn usage(argument: &Arg) -> String {
     let value = argument.get_value_names().and_then(<[_]>::first);
@@ -44,19 +46,34 @@ fn effect(argument: &Arg) -> String {
 
 pub fn write(program: &Command, out: &mut impl Write) -> Result<()> {
     writeln!(out, "{INTRODUCTION}")?;
+    // The command under which each group of options is listed. Later ones refer to it.
+    let mut listed_under = HashMap::new();
     for command in program
         .get_subcommands()
         .filter(|command| !command.is_hide_set())
     {
         let about = command.get_about().unwrap_or_default();
-        writeln!(out, "\n## `unmoor {}`\n\n{about}.", command.get_name())?;
+        let name = command.get_name();
+        writeln!(out, "\n## `unmoor {name}`\n\n{about}.")?;
         let mut last_heading = None;
         for argument in command
             .get_arguments()
             .filter(|argument| !argument.is_hide_set())
         {
             let heading = argument.get_help_heading().unwrap_or("Argument");
-            if last_heading.replace(heading) != Some(heading) {
+            let is_new_heading = last_heading.replace(heading) != Some(heading);
+            let first = *listed_under.entry(heading).or_insert(name);
+            if first != name && argument.get_help_heading().is_some() {
+                if is_new_heading {
+                    let link = format!("[`unmoor {first}`](#unmoor-{first})");
+                    writeln!(
+                        out,
+                        "\nIt also takes the options of {link} under \"{heading}\"."
+                    )?;
+                }
+                continue;
+            }
+            if is_new_heading {
                 writeln!(out, "\n| {heading} | Effect |\n|---|---|")?;
             }
             writeln!(out, "| {} | {} |", usage(argument), effect(argument))?;

@@ -55,7 +55,7 @@ pub fn report_truncated_files() {
     const MESSAGE: &str = "\
 error[changed-file]: a file was cut short, or its disk failed, while unmoor read it
   at: the model
-  next: Wait until it is complete, or copy it, and try again.
+  next: Wait until the file is completely written, or make a copy of it, and try again.
 ";
     extern "C" fn report(_: c_int) {
         // SAFETY: the message is valid for its length, and both calls are allowed in a handler.

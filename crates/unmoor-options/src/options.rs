@@ -31,34 +31,34 @@ declare_options!(
         /// Lets another thread watch the call, and cancel it.
         pub progress: Option<Progress>,
 
-        /// The tensors to feed, or keys of the signature, each with an optional shape:
-        /// `x:0[-1,28,28,1],mask`.
+        /// The inputs, as names of tensors, Keras layers or signature keys, each with an optional
+        /// shape: `x:0[-1,28,28,1],mask`. A size of -1 stays open.
         ///
         /// They may lie anywhere in the graph.
         #[flag(Part, "--inputs", placeholder = "NAMES")]
         pub inputs: Vec<Input>,
 
-        /// The tensors to compute, or keys of the signature.
+        /// The outputs, as names of tensors, Keras layers or signature keys.
         #[flag(Part, "--outputs", placeholder = "NAMES")]
         #[refused(KerasOutput)]
         pub outputs: Vec<String>,
 
-        /// Inputs of a TensorFlow graph to fix, each to one value: `is_training=false,keep_prob=1`.
+        /// Replace inputs of a TensorFlow graph with constants: `is_training=false,keep_prob=1`.
         #[flag(Part, "--set", placeholder = "NAME=VALUE")]
         #[refused(KerasModel, Agent, KerasOutput)]
         pub set: Vec<String>,
 
-        /// The signature to convert; otherwise `serving_default`, or the only one.
+        /// The signature to convert. The default is `serving_default`, or the only signature.
         #[flag(Part, "--signature_def", placeholder = "KEY", alias = "--signature")]
         #[refused(KerasModel, KerasOutput)]
         pub signature: Option<String>,
 
-        /// The tags of its meta graph; otherwise the only one, or `serve`.
+        /// The tags of the SavedModel's meta graph. The default is the only meta graph, or `serve`.
         #[flag(Part, "--tag", placeholder = "TAGS")]
         #[refused(KerasModel, KerasOutput)]
         pub tags: Option<Vec<String>>,
 
-        /// In place of a signature, this concrete function of the saved object's `__call__`.
+        /// Convert this concrete function of the saved object's `__call__` instead of a signature.
         #[flag(
             Part,
             "--concrete_function",
@@ -73,11 +73,12 @@ declare_options!(
         #[refused(Graph, Agent)]
         pub weights: Option<PathBuf>,
 
-        /// The Keras that wrote the model, where its file does not tell.
+        /// The version of Keras that wrote the model, if the file does not show it.
         #[flag(Part, "--keras-version", placeholder = "VERSION")]
         pub keras_version: Option<String>,
 
-        /// What the global names in a Lambda mean: `latent_dim=2,mean=[0.5,0.4],F=tensorflow.nn`.
+        /// The values of the global names that a Lambda layer uses:
+        /// `latent_dim=2,mean=[0.5,0.4],F=tensorflow.nn`.
         #[flag(Part, "--define", placeholder = "NAME=VALUE")]
         pub define: Vec<String>,
 
@@ -95,12 +96,12 @@ declare_options!(
         #[refused(Graph, KerasModel, KerasOutput)]
         pub activation: Option<String>,
 
-        /// Placeholders that take their default, and are no inputs.
+        /// Placeholders to replace with their default values, so that they are not inputs.
         #[flag(Part, "--use_default", placeholder = "NAMES")]
         #[refused(KerasModel, KerasOutput)]
         pub use_default: Vec<String>,
 
-        /// Placeholders that become inputs without their default.
+        /// Placeholders with a default value that become ordinary inputs, without the default.
         #[flag(Part, "--ignore_default", placeholder = "NAMES")]
         #[refused(KerasModel, KerasOutput)]
         pub ignore_default: Vec<String>,
@@ -115,19 +116,19 @@ declare_options!(
         #[flag(Format, "--to", placeholder = "FORMAT", keyword = "to")]
         pub target: Target,
 
-        /// The ONNX opset, from 11 to 23; otherwise 17, or a later one if the model needs it.
+        /// The ONNX opset, from 11 to 23. The default is 17, or a later one if the model needs it.
         #[flag(Format, "--opset", placeholder = "OPSET")]
         #[refused(KerasOutput)]
         pub opset: Option<u32>,
 
-        /// The runtime that the file is for: `openvino`, `opencv` or `onnxruntime-web`. --verify runs
-        /// it there.
+        /// The runtime that will run the file: `openvino`, `opencv` or `onnxruntime-web`. --verify
+        /// then uses that runtime.
         ///
         /// The values of tf2onnx's option are accepted, and change nothing.
         #[flag(Format, "--target", placeholder = "RUNTIME", keyword = "target")]
         pub runtimes: Vec<String>,
 
-        /// Fix the first axis of each input to this size, where it is open.
+        /// Set the first axis of each input to this size, unless the model already fixes it.
         #[flag(Format, "--batch", placeholder = "SIZE")]
         #[refused(KerasOutput)]
         pub batch: Option<u32>,
@@ -138,7 +139,7 @@ declare_options!(
         #[refused(KerasOutput)]
         pub precision: Option<String>,
 
-        /// Refuse a model that draws any warning, and write nothing for it.
+        /// Treat warnings as errors, and write nothing for a model that gives one.
         #[flag(Format, "--deny-warnings")]
         pub deny_warnings: bool,
 
@@ -152,12 +153,12 @@ declare_options!(
         #[refused(KerasOutput)]
         pub dequantize: bool,
 
-        /// Inputs to take as NCHW where the model takes NHWC.
+        /// Image inputs that the result takes as NCHW, where the original takes NHWC.
         #[flag(Ends, "--inputs-as-nchw", placeholder = "NAMES")]
         #[refused(KerasOutput)]
         pub inputs_as_nchw: Vec<String>,
 
-        /// Outputs to give as NCHW where the model gives NHWC.
+        /// Image outputs that the result gives as NCHW, where the original gives NHWC.
         #[flag(Ends, "--outputs-as-nchw", placeholder = "NAMES")]
         #[refused(KerasOutput)]
         pub outputs_as_nchw: Vec<String>,
@@ -182,18 +183,18 @@ declare_options!(
         #[refused(KerasModel, KerasOutput)]
         pub custom_ops: Vec<String>,
 
-        /// Keep every unknown op in that way, with a warning, in place of refusing it.
+        /// Keep every unknown op as a custom op, with a warning, instead of refusing the model.
         #[flag(Tf2onnx, "--continue_on_error")]
         #[refused(KerasOutput)]
         pub keep_unknown_ops: bool,
 
-        /// More domains for the file to import, with their versions.
+        /// More operator domains for the ONNX file to import, with their versions.
         #[flag(Tf2onnx, "--extra_opset", placeholder = "DOMAIN:VERSION")]
         #[refused(KerasOutput)]
         pub extra_opsets: Vec<(String, u32)>,
 
-        /// Put the weights in a second file, as is done anyway over 2 GB. If the output's name ends
-        /// in `.zip`, both go into that archive.
+        /// Put the weights in a second file, which happens anyway for a model over 2 GB. If the
+        /// output's name ends in `.zip`, both files go into that archive.
         #[flag(Tf2onnx, "--large_model")]
         #[refused(KerasOutput)]
         pub external_data: bool,

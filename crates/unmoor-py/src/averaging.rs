@@ -70,6 +70,6 @@ pub mod averaging {
     }
 
     fn finished() -> PyErr {
-        PyValueError::new_err("this mean is finished; make a new one")
+        PyValueError::new_err("this mean is finished and cannot be used again; make a new one")
     }
 }

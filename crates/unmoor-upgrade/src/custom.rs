@@ -75,8 +75,8 @@ pub fn supplied_function(
 /// How to give the function of the layer that has this name.
 pub fn advice_to_supply(name: &str) -> String {
     format!(
-        "Write it with keras.ops and call unmoor.load_model(path, \
-         custom_objects={{{name:?}: function}}). The result can be saved as .keras."
+        "Write the function with keras.ops and call unmoor.load_model(path, \
+            custom_objects={{{name:?}: function}}). The result can be saved as .keras."
     )
 }
 
@@ -105,7 +105,8 @@ pub fn name_lambda(upgrader: &mut Upgrader, layer: &mut Layer) -> Result<()> {
             lambda_options(name)
         }
         _ => {
-            let cause = "its function is Python bytecode, and here no ops can stand in its place";
+            let cause = "this Lambda's function is stored as Python bytecode, and unmoor cannot \
+                replace it with Keras ops at this place in the model";
             supplied_function(upgrader, &layer.name, cause)?
         }
     };

@@ -32,8 +32,8 @@ pub fn warning(model: &Layer) -> Option<Finding> {
     if emulated.is_empty() {
         return None;
     }
-    let cause = "Keras 3 would compute something else here, so the file names unmoor's subclass \
-        of this layer";
+    let cause = "Keras 3's own layer would give other results, so the new file uses unmoor's \
+        subclass of this layer";
     let advice = "Load the file with unmoor.load_model.";
     let places = list_names(emulated.into_iter().map(Layer::place));
     Some(Finding::new(Code::NeedsUnmoor, cause, advice).at(places))

@@ -96,7 +96,7 @@ pub fn upgrade(
     let here = |fault| vec![source.locate(fault)];
     let (mut model, version) = source.describe_for(request).map_err(here)?;
     if import::is_cut(&model, request) {
-        let cause = "a model in Keras 3's format keeps its own inputs";
+        let cause = "a model for Keras 3 keeps its own inputs, and cannot start at an inner layer";
         let advice = "Convert to ONNX or to a SavedModel, or name only the model's inputs.";
         return Err(vec![
             Finding::new(Code::UnsupportedOption, cause, advice).at("--inputs"),
@@ -168,9 +168,10 @@ impl Upgraded {
     /// The members of its `.keras` archive.
     pub fn members(&self) -> Result<Vec<(String, Vec<Piece>)>> {
         let Some(weights) = hdf5::write(&self.arrays, &["vars"]) else {
-            let cause =
-                "a weight holds text, or the model has over 65,000 layers or optimiser variables";
-            let advice = "Load it with unmoor.load_model.";
+            let cause = "unmoor cannot write this model as a .keras file: a weight holds text, or \
+                the model has over 65,000 layers or optimiser variables";
+            let advice =
+                "Load the original file with unmoor.load_model, which needs no .keras file.";
             return Err(Finding::new(Code::TooLarge, cause, advice));
         };
         let Version(major, minor) = KERAS_3;

@@ -169,11 +169,11 @@ impl Tracer<'_> {
     fn obstacle(&self, layer: &Layer, inputs: &[MaskId]) -> Option<&'static str> {
         let is_any_lost = inputs.iter().flatten().any(|mask| self.lost.contains(mask));
         if is_any_lost && may_read_masks(layer) {
-            Some("it reads a mask that TimeDistributed makes in Keras 2, and does not in Keras 3")
+            Some("this layer reads a mask that TimeDistributed makes in Keras 2 but not in Keras 3")
         } else if layer.mask_rule() == Some(Mask::WeighsInKeras2) {
-            Some("it is given a mask, which Keras 3 ignores")
+            Some("this layer is given a mask, which it uses in Keras 2 but ignores in Keras 3")
         } else if layer.provider != Provider::User && layer.has_flag_within("time_major") {
-            Some("it is time-major, and is given a mask")
+            Some("this layer is time-major and is given a mask, which Keras 3 cannot express")
         } else {
             None
         }
@@ -217,7 +217,10 @@ impl Tracer<'_> {
     fn through(&mut self, layer: &mut Layer, inputs: &[MaskId]) -> Result<Vec<MaskId>> {
         self.calls += 1;
         if self.calls > MAX_CALLS {
-            let cause = format!("the model comes to over {MAX_CALLS} calls of layers");
+            let cause = format!(
+                "the model makes over {MAX_CALLS} calls of layers, which is too many for unmoor \
+                to follow its masks"
+            );
             return Err(inexpressible(cause));
         }
         let new = Some(self.calls);

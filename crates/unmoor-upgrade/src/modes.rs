@@ -41,8 +41,9 @@ fn keep_in_calls(upgrader: &mut Upgrader, layer: &mut Layer, calls: &[Node<Refer
         return;
     }
     if !modes.contains(&Some(true)) {
-        let cause = "it is called with training=False, which Keras 3's fit overrides";
-        let advice = "Freeze its BatchNormalization layers before you train.";
+        let cause = "this layer is called with training=False, which Keras 3's fit overrides";
+        let advice =
+            "Before you train, set trainable=False on the BatchNormalization layers in it.";
         upgrader.warn_of_training(&layer.place(), cause, advice);
     } else if modes.len() == 1 && affected.into_iter().all(can_always_train) {
         layer.for_each(&mut |inner| {
@@ -54,7 +55,7 @@ fn keep_in_calls(upgrader: &mut Upgrader, layer: &mut Layer, calls: &[Node<Refer
             }
         });
     } else {
-        let cause = "it is called with training=True, which Keras 3's predict overrides";
+        let cause = "this layer is called with training=True, which Keras 3's predict overrides";
         refuse(upgrader, layer, cause);
     }
 }
@@ -84,8 +85,8 @@ fn refuse_unstated(upgrader: &mut Upgrader, model: &Layer) {
         if layer.network.is_some() {
             refuse_unstated(upgrader, layer);
         } else if within.any(|inner| may_depend_on_mode(inner, version)) {
-            let cause = "in Keras 3.16 it trains if it runs after a layer that is called with \
-                training=True";
+            let cause = "in Keras 3.16 this layer is in training mode if it runs after a layer \
+                that is called with training=True";
             refuse(upgrader, layer, cause);
         }
     }

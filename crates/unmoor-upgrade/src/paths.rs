@@ -39,9 +39,10 @@ impl Placer<'_> {
     fn custom_listed(&mut self, layer: &Layer, list: &Named, prefix: &str) -> Result<()> {
         let mut scopes = list.iter().filter_map(|(name, _)| name.rsplit('/').nth(1));
         if !self.is_live && scopes.any(|scope| scope != layer.name) {
-            let cause = "this custom layer contains other layers, and only its class can tell which weights belong to which";
-            let advice =
-                "Give its class to unmoor.load_model in custom_objects, and save the result.";
+            let cause = "this custom layer contains other layers, and only its class can tell \
+                which weights belong to which";
+            let advice = "Pass the layer's class to unmoor.load_model in custom_objects, and save \
+                the model that it returns.";
             return Err(Finding::new(Code::CustomCode, cause, advice));
         }
         for (at, (name, array)) in list.iter().enumerate() {
@@ -87,7 +88,10 @@ impl Placer<'_> {
         }
         for slot in layer.slots(KERAS_3) {
             let Some(array) = layer.weight(&slot.name) else {
-                return Err(misfit(format!("the file has no {} for it", slot.name)));
+                return Err(misfit(format!(
+                    "the file has no {} for this layer",
+                    slot.name
+                )));
             };
             add(&slot.path, array);
         }

@@ -68,9 +68,9 @@ impl<'a> Upgrader<'a> {
     /// Notes that loading will need an object of this name.
     pub fn need(&mut self, place: &str, name: &str) {
         if self.writes_file() {
-            let cause = format!("the file names '{name:.80}', and does not hold its code");
-            let advice =
-                "Write it for Keras 3, and give it in custom_objects when you load the file.";
+            let cause = format!("the new file refers to '{name:.80}', but does not hold its code");
+            let advice = "Write that class or function for Keras 3, and pass it in custom_objects \
+                when you load the file.";
             let warning = Finding::new(Code::CustomCode, cause, advice);
             self.warnings.push(warning.at(place));
         }

@@ -47,7 +47,7 @@ pub fn convert_all(
 ) -> Result<Vec<Outcome<Converted>>, Error> {
     let folder = folder.as_ref();
     if options.frozen_graph.is_some() {
-        let cause = "one file cannot hold the graphs of several models";
+        let cause = "this option names one file, which cannot hold the graphs of several models";
         let finding = Finding::new(Code::InvalidOption, cause, "Leave the option out.");
         return Err(to_error(vec![finding.at("--output_frozen_graph")]));
     }
@@ -110,7 +110,9 @@ fn prepare_place(output: &Path, sources: &HashSet<PathBuf>) -> Result<(), Findin
     if let Ok(replaced) = output.canonicalize()
         && sources.iter().any(|source| source.starts_with(&replaced))
     {
-        return Err(refuse("this would replace one of the models".into()));
+        return Err(refuse(
+            "a result would replace one of the models that are being converted".into(),
+        ));
     }
     let parent = output.parent().unwrap_or(output);
     std::fs::create_dir_all(parent).map_err(|error| refuse(error.to_string()))
@@ -203,7 +205,11 @@ fn for_each<T: Send>(
     });
     if meter.is_cancelled.load(Relaxed) {
         let cause = "the call was cancelled, and only some of the models are done";
-        let finding = Finding::new(Code::Cancelled, cause, "Call it again to finish.");
+        let finding = Finding::new(
+            Code::Cancelled,
+            cause,
+            "Run the batch again to convert all of the models.",
+        );
         return Err(to_error(vec![finding.at("the batch")]));
     }
     outcomes.sort_unstable_by_key(|(position, _)| *position);

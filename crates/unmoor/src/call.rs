@@ -80,7 +80,11 @@ pub(crate) fn check_not_cancelled() -> Result<(), Finding> {
 
 fn cancelled() -> Finding {
     let cause = "the call was cancelled, and wrote nothing";
-    Finding::new(Code::Cancelled, cause, "Call it again to finish.")
+    Finding::new(
+        Code::Cancelled,
+        cause,
+        "Run it again if you still need the result.",
+    )
 }
 
 fn cause_of(panic: &(dyn Any + Send)) -> String {
@@ -92,7 +96,7 @@ fn cause_of(panic: &(dyn Any + Send)) -> String {
 }
 
 fn fault(cause: &str, place: &Path) -> Refusal {
-    let advice = "Please report this, with the model if you can.";
+    let advice = "This is a bug in unmoor. Please report it, with the model if you can.";
     let finding = Finding::new(Code::InternalError, cause, advice);
     finding.at(place.display()).into()
 }

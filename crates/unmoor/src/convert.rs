@@ -125,8 +125,8 @@ impl Written {
         if !are_denied || self.warnings.is_empty() {
             return Ok(());
         }
-        let cause = "the findings above are warnings, and no warning was allowed";
-        let advice = "Follow their advice, or leave --deny-warnings out.";
+        let cause = "the conversion gave warnings, and --deny-warnings allows none";
+        let advice = "Follow the advice of each warning, or leave --deny-warnings out.";
         let denial = Finding::new(Code::DeniedWarnings, cause, advice).at("--deny-warnings");
         Err(Refusal([&self.warnings[..], &[denial]].concat()))
     }
@@ -193,8 +193,12 @@ fn with_plan<T>(
 fn serialise(model: &OpenModel, request: &Request) -> Result<(Vec<u8>, Converted), Refusal> {
     let serialised = with_plan(model, request, |plan, check_finite| {
         let Some(pieces) = plan.onnx.single_file() else {
-            let cause = "the model is over 2 GB";
-            let too_large = Finding::new(Code::TooLarge, cause, "Convert it to a file.");
+            let cause = "the model is over 2 GB, which is more than ONNX can hold in one piece";
+            let too_large = Finding::new(
+                Code::TooLarge,
+                cause,
+                "Convert it to a file on disk, so that the weights can go into a second file.",
+            );
             return Err(too_large.at(&model.source.files()[0]).into());
         };
         let bytes = Piece::join(&pieces);

@@ -17,7 +17,7 @@ impl Destination {
             let named = files_in_options(request.peek());
             let mut inputs = model.paths_on_disk.iter().chain(&named);
             if inputs.any(|input| input.starts_with(&replaced)) {
-                let cause = "this would replace the model itself";
+                let cause = "the output would replace the model itself";
                 let advice = "Choose another output path.";
                 return Err(Finding::new(Code::CannotWrite, cause, advice).at(path.display()));
             }

@@ -115,7 +115,8 @@ pub(crate) fn fix_batch(model: &mut Model, batch: u32) -> Result<(), Finding> {
         }
     }
     if shapes.is_empty() && !fixed.contains(&batch.into()) {
-        let cause = "no input of the model has an open first axis".into();
+        let cause =
+            "no input of the model has an open first axis, so there is no batch size to fix".into();
         return refuse(
             cause,
             "Leave the option out, or give whole shapes with --inputs.",
@@ -128,8 +129,8 @@ pub(crate) fn fix_batch(model: &mut Model, batch: u32) -> Result<(), Finding> {
 /// The warning for inputs and outputs without a rank, which ONNX's checker does not allow.
 pub(crate) fn warn_of_unranked(model: &Model) -> Option<Finding> {
     let is_unranked = |port: &&Port| model.builder.expr(port.value).rank().is_none();
-    let cause = "its number of axes is unknown, which onnxruntime allows, but onnx.checker and \
-        OpenVINO do not";
+    let cause = "the number of axes of this tensor is unknown, which onnxruntime allows, but \
+        onnx.checker and OpenVINO do not";
     let mut ports = &model.outputs;
     let mut advice =
         "Fix more sizes with --inputs, or name an earlier tensor with --outputs.".to_owned();
@@ -141,7 +142,8 @@ pub(crate) fn warn_of_unranked(model: &Model) -> Option<Finding> {
         };
         let inputs = Vec::from_iter(model.inputs.iter().map(spell)).join(",");
         advice = format!(
-            "Pass --inputs '{inputs:.400}'. SIZES is as in -1,28,28, and empty for a scalar."
+            "Pass --inputs '{inputs:.400}'. Replace SIZES with sizes such as -1,28,28, or \
+                with nothing for a scalar."
         );
     }
     let names = Vec::from_iter(ports.iter().filter(is_unranked).map(|port| &port.name));

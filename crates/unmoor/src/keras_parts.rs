@@ -28,7 +28,8 @@ pub struct KerasParts {
 }
 
 /// Reads the model at a path, or the one in `bytes`, for which the path is only a name in messages.
-/// `release` is that of the installed Keras. With `rewrites`, even a `.keras` file of Keras 3 is taken apart.
+/// `release` is that of the installed Keras. With `rewrites`, even a `.keras` file of Keras 3 is
+/// taken apart.
 #[doc(hidden)]
 pub fn keras_parts(
     path: &Path,

@@ -142,8 +142,9 @@ impl OpenModel {
 
     fn check_same_choice(&self, request: &Request) -> Result<(), Finding> {
         if let Some(option) = request.contradiction(&self.chosen_by) {
-            let cause = "this option chooses the model, which was opened with another value";
-            let advice = "Open the model again with it.";
+            let cause = "this option decides which model is opened, and the model was opened with \
+                another value";
+            let advice = "Open the model again with the new value.";
             return Err(Finding::new(Code::InvalidOption, cause, advice).at(option.flag));
         }
         request.adopt(&self.chosen_by);
@@ -156,7 +157,8 @@ impl OpenModel {
             return Ok(());
         };
         let cause = "the file was written to while unmoor had it open";
-        let advice = "Wait until it is complete, or copy it, and try again.";
+        let advice =
+            "Wait until the file is completely written, or make a copy of it, and try again.";
         Err(Finding::new(Code::ChangedFile, cause, advice).at(file.outermost()))
     }
 

@@ -63,7 +63,9 @@ fn images(
         if let Some(rank) = model.builder.expr(ports[position].value).rank()
             && rank != 4
         {
-            let cause = format!("'{name}' has {rank} axes, and images have 4");
+            let cause = format!(
+                "'{name}' has {rank} axes, but only an image with 4 axes can be changed to NCHW"
+            );
             let advice = "Leave it out of this option.";
             return Err(Finding::new(Code::InvalidOption, cause, advice));
         }
@@ -87,9 +89,9 @@ fn find(ports: &[Port], new_names: &[String], name: &str) -> Result<usize, Findi
         .position(is_meant)
         .or_else(by_new_name)
         .ok_or_else(|| {
-            let cause = format!("'{name}' is not among them");
+            let cause = format!("'{name}' is not one of the names that this option takes");
             let advice = format!(
-                "{}They are: {}.",
+                "{}The names are: {}.",
                 suggest(name, names()),
                 list_names(names())
             );
@@ -103,9 +105,9 @@ fn rename(ports: &mut [Port], names: &[String]) -> Result<(), Finding> {
     }
     let distinct: HashSet<_> = names.iter().collect();
     if names.len() != ports.len() || distinct.len() != names.len() {
-        let cause = format!("{} different names are needed", ports.len());
+        let cause = format!("this option needs exactly {} different names", ports.len());
         let old_names = list_names(ports.iter().map(|port| &port.name));
-        let advice = format!("Give a name of its own to each of: {old_names}.");
+        let advice = format!("Give one new name, in this order, for each of: {old_names}.");
         return Err(Finding::new(Code::InvalidOption, cause, advice));
     }
     for (port, name) in ports.iter_mut().zip(names) {

@@ -17,7 +17,9 @@ pub fn position(index: Object, length: usize) -> Result<usize> {
     };
     match usize::try_from(from_start) {
         Ok(position) if position < length => Ok(position),
-        _ => Err(refusal(format!("takes item {index} of a list of {length}"))),
+        _ => Err(refusal(format!(
+            "takes item {index} of a list of {length} items"
+        ))),
     }
 }
 
@@ -82,7 +84,9 @@ impl Machine<'_, '_> {
             Object::Group(Kind::Dict, _) => Ok(count / 2),
             Object::Tensor(_) => {
                 let rows = self.static_shape(object)?.first().copied().flatten();
-                rows.ok_or_else(|| refusal("goes through the rows of a tensor of open size"))
+                rows.ok_or_else(|| {
+                    refusal("goes through the rows of a tensor whose number of rows is not fixed")
+                })
             }
             other => Err(other.misused("a list")),
         }
@@ -122,7 +126,11 @@ impl Machine<'_, '_> {
                 let middle = items.drain(before..count - after).collect_vec();
                 items.insert(before, self.heap.list(middle));
             }
-            _ => return Err(refusal(format!("unpacks {count} values into {before}"))),
+            _ => {
+                return Err(refusal(format!(
+                    "unpacks {count} values into {before} names"
+                )));
+            }
         }
         Ok(items)
     }
@@ -140,14 +148,16 @@ impl Machine<'_, '_> {
     /// `container[key]`
     pub fn subscript(&mut self, container: Object, key: Object) -> Result<Object> {
         match (container, key.kind()) {
-            (Object::Tensor(_) | Object::Group(Kind::Array, _), Some(Kind::Array)) => {
-                Err(refusal("indexes by an array"))
-            }
+            (Object::Tensor(_) | Object::Group(Kind::Array, _), Some(Kind::Array)) => Err(refusal(
+                "indexes by an array, which unmoor does not convert",
+            )),
             // TensorFlow reads a list as a tuple, and the other backends as rows to pick.
             (Object::Tensor(_), Some(Kind::List)) if self.setting.is_keras_3() => {
-                Err(refusal("indexes by a list"))
+                Err(refusal("indexes by a list, which unmoor does not convert"))
             }
-            (Object::Group(Kind::Array, _), Some(Kind::List)) => Err(refusal("indexes by a list")),
+            (Object::Group(Kind::Array, _), Some(Kind::List)) => {
+                Err(refusal("indexes by a list, which unmoor does not convert"))
+            }
             (Object::Tensor(_), _) => self.tf("__operators__.getitem", &[container, key]),
             (Object::Group(Kind::Array, _), Some(Kind::Tuple)) | (_, None)
                 if container.kind() == Some(Kind::Array) && key.as_int().is_none() =>
@@ -181,7 +191,9 @@ impl Machine<'_, '_> {
     ) -> Result<()> {
         if container.kind() == Some(Kind::Dict) {
             if self.look_up(container, key)?.is_some() {
-                return Err(refusal("replaces a value in a dict"));
+                return Err(refusal(
+                    "replaces a value in a dict, which unmoor does not convert",
+                ));
             }
             self.heap
                 .items_mut(container, Kind::Dict)?

@@ -88,7 +88,7 @@ impl Object {
     pub fn description(self) -> &'static str {
         match self {
             Self::Null => "a variable that has no value",
-            Self::None => "None or an open size",
+            Self::None => "None (or a size that is not fixed)",
             Self::Ellipsis => "an ellipsis",
             Self::Bool(_) | Self::Int(_) | Self::Float(_) => "a number",
             Self::Text(_) => "a string",

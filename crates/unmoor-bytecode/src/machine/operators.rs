@@ -100,7 +100,9 @@ impl Machine<'_, '_> {
                 Some(number) => number != 0.0,
                 None => return Err(refusal("branches on the value of a tensor")),
             },
-            Object::Null | Object::Group(Kind::Array, _) => return Err(object.misused("a truth")),
+            Object::Null | Object::Group(Kind::Array, _) => {
+                return Err(object.misused("a condition"));
+            }
             Object::Group(Kind::Tuple | Kind::List | Kind::Dict, _) => self.length(object)? > 0,
             Object::Ellipsis | Object::Name(_) | Object::Code(_) | Object::Group(..) => true,
         })

@@ -41,7 +41,7 @@ fn fault_of(mut value: Expr) -> Finding {
             None => break,
         }
     }
-    Finding::invalid("an input is refused")
+    Finding::invalid("one of its inputs could not be converted")
 }
 
 fn failed_call(name: &str, fault: Finding) -> Finding {
@@ -210,7 +210,7 @@ impl<'b> Machine<'_, 'b> {
         let value = self.value(array, 0)?;
         let leaves = value.leaves();
         let dtype = if !value.tensors().is_empty() {
-            return Err(refusal("gives NumPy a tensor"));
+            return Err(refusal("passes a tensor to NumPy"));
         } else if leaves.iter().all(|leaf| matches!(leaf, Value::Bool(_))) {
             "bool"
         } else if leaves.iter().any(|leaf| matches!(leaf, Value::Float(_))) {
@@ -226,7 +226,7 @@ impl<'b> Machine<'_, 'b> {
     pub fn tensor_as_array(&mut self, tensor: Object) -> Result<Object> {
         let Some(constant) = self.real(tensor)?.constant() else {
             return Err(refusal(
-                "computes an array that is too large, or of open size",
+                "computes an array that is too large, or whose size is not fixed",
             ));
         };
         self.heap.spend(constant.len())?;

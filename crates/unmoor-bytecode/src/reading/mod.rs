@@ -51,7 +51,10 @@ impl Program {
             Constant::Tuple(items) => items,
             other => std::slice::from_ref(other),
         });
-        let is_typed = |constant: &&Constant| matches!(constant, Constant::Float(float) if format!("{float:e}").len() < 13);
+        let is_typed = |constant: &&Constant| match constant {
+            Constant::Float(float) => format!("{float:e}").len() < 13,
+            _ => false,
+        };
         leaves.take(MAX_BYTECODE).filter(is_typed).count()
     }
 }

@@ -26,17 +26,18 @@ Examples:
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Run {
-    /// A model's folder, any file of it, a checkpoint's prefix, an archive, or an ONNX file
+    /// A model's file or folder, a checkpoint's prefix, an archive that holds a model, or an ONNX
+    /// file
     model: PathBuf,
-    /// NAME=FILE (.npy, .npz or JSON), NAME=JSON, or a file of several by name.
-    /// A sole input needs no name
+    /// The value of an input: NAME=FILE (.npy, .npz or JSON) or NAME=JSON. Leave NAME= out if the
+    /// model has one input, or if the file holds several inputs by name
     #[arg(short, long, value_name = "NAME=VALUE")]
     input: Vec<String>,
-    /// Draw the inputs that are not given, the same on every run.
-    /// Open sizes are 1 for the first axis, else 32
+    /// Fill the inputs that are not given with random values, the same on every run. A size that
+    /// the model leaves open is 1 on the first axis and 32 on the others
     #[arg(long)]
     random: bool,
-    /// Save the outputs as .npz, in place of printing them
+    /// Save the outputs as .npz instead of printing them
     #[arg(long, value_name = "FILE")]
     save: Option<PathBuf>,
     /// Compare the outputs with those in this file, and exit with 1 if they differ
@@ -45,7 +46,7 @@ pub struct Run {
     /// The error that --expect allows, relative to the expected value
     #[arg(long, default_value_t = 1e-3)]
     rtol: f64,
-    /// The error that it allows on top of that
+    /// The absolute error that --expect allows, in addition to the relative one
     #[arg(long, default_value_t = 1e-4)]
     atol: f64,
     #[command(flatten)]

@@ -69,8 +69,8 @@ where
 }
 
 pub fn from_runtime(value: &DynValue) -> ort::Result<Tensor> {
-    let dtype =
-        dtype_of(value.dtype()).ok_or_else(|| ort::Error::new("an output is no plain tensor"))?;
+    let dtype = dtype_of(value.dtype())
+        .ok_or_else(|| ort::Error::new("an output is not a plain tensor"))?;
     let (shape, bytes) = match dtype {
         DType::I8 => numbers_from_runtime(value, i8::to_le_bytes)?,
         DType::I16 => numbers_from_runtime(value, i16::to_le_bytes)?,
@@ -91,8 +91,9 @@ pub fn from_runtime(value: &DynValue) -> ort::Result<Tensor> {
             return Ok(Tensor::from_strings(strings).reshape(&sizes(shape)));
         }
     };
-    Tensor::from_bytes(dtype, shape, bytes)
-        .ok_or_else(|| ort::Error::new("an output does not fill its shape"))
+    Tensor::from_bytes(dtype, shape, bytes).ok_or_else(|| {
+        ort::Error::new("an output has another number of values than its shape needs")
+    })
 }
 
 /// The shape and the bytes of a numeric output.

@@ -64,7 +64,7 @@ fn parse_json(place: &str, text: &[u8]) -> Result<Named> {
     let json = serde_json::from_slice(text).map_err(|error| {
         invalid(
             place,
-            format!("this is no file of arrays, and no JSON: {error}"),
+            format!("this is not a .npy file, a .npz file or valid JSON: {error}"),
         )
     })?;
     let entries = match json {
@@ -75,7 +75,10 @@ fn parse_json(place: &str, text: &[u8]) -> Result<Named> {
         Ok((
             name,
             from_json(&value).ok_or_else(|| {
-                invalid(place, "the lists are uneven, or mix strings and numbers")
+                invalid(
+                    place,
+                    "the nested lists have different lengths, or mix strings and numbers",
+                )
             })?,
         ))
     };
@@ -221,7 +224,12 @@ fn drawn(info: &TensorInfo, dtype: DType, rng: &mut fastrand::Rng) -> Result<Ten
         .map_or(vec![1], |dims| dims.iter().enumerate().map(size).collect());
     let count = unmoor_graph::element_count(&shape)
         .filter(|&count| count <= MAX_DRAWN)
-        .ok_or_else(|| invalid(&info.name, "it is too large to draw"))?;
+        .ok_or_else(|| {
+            invalid(
+                &info.name,
+                "this input is too large to fill with random values",
+            )
+        })?;
     let tensor = match dtype {
         DType::Str => Tensor::from_strings(
             (0..count)
@@ -264,7 +272,7 @@ pub fn inputs(
             None => {
                 return Err(invalid(
                     &info.name,
-                    format!("there is no value for {info}, and no --random"),
+                    format!("no value was given for {info}, and --random was not passed"),
                 ));
             }
         };

@@ -18,7 +18,10 @@ pub fn parse(text: &[u8]) -> serde_json::Result<Value> {
     let text = unmarked(text);
     let objects = text.iter().filter(|&&byte| byte == b'{').count();
     if objects > FREE_OBJECTS + text.len() / BYTES_PER_OBJECT {
-        let cause = format!("it holds more than one object for each {BYTES_PER_OBJECT} bytes");
+        let cause = format!(
+            "it has far more objects than a model of its size can have (more than one object for \
+            each {BYTES_PER_OBJECT} bytes)"
+        );
         return Err(serde_json::Error::io(std::io::Error::other(cause)));
     }
     let mut json =

@@ -129,7 +129,7 @@ pub fn function(layer: &Layer, key: &str) -> Result<Function> {
     let is_wrapper =
         |(name, file): (String, String)| WRAPPERS.contains(&&*name) && file.contains("tensorflow");
     if bytecode.origin().is_some_and(is_wrapper) {
-        let cause = "is one of a library's, and the file holds only TensorFlow's wrapper of it";
+        let cause = "comes from a library, and the file holds only TensorFlow's wrapper around it";
         return Err(Finding::new(Code::CustomCode, cause, ""));
     }
     Ok(Function::Code(bytecode))

@@ -62,7 +62,10 @@ pub fn may_change_nothing(layer: &Layer) -> bool {
 /// One call of an op layer.
 pub fn decode<T: Copy>(layer: &Layer, node: &Node<T>) -> Result<Invocation<T>> {
     let function = function(layer).ok_or_else(|| {
-        Finding::unsupported(format!("unmoor does not know {:.80}", function_name(layer)))
+        Finding::unsupported(format!(
+            "unmoor does not know the function {:.80}",
+            function_name(layer)
+        ))
     })?;
     let positional = node
         .positional

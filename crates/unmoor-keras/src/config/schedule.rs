@@ -54,10 +54,12 @@ impl Schedule {
                 calls.push(call);
             } else if !done.contains(&call) {
                 let Some(node) = network.nodes[layer].get(position) else {
-                    return Err(miswired("the model uses a layer that nothing feeds"));
+                    return Err(miswired(
+                        "the model uses a layer that is not connected to any input",
+                    ));
                 };
                 if !begun.insert(call) {
-                    return Err(miswired("a layer feeds itself"));
+                    return Err(miswired("a layer takes its own output as an input"));
                 }
                 let count = met.len();
                 met.entry(layer).or_insert(count);

@@ -119,8 +119,8 @@ pub fn of_tensorflow(architecture: &Value, stated: Option<&str>) -> Option<u32> 
 fn newer_warning(stated: &str) -> Finding {
     let Version(major, minor) = Version::NEWEST;
     let cause = format!(
-        "Keras {stated:.40} wrote this model, and unmoor knows the releases up to {major}.{minor}, \
-         whose behaviour it takes"
+        "Keras {stated:.40} wrote this model, but unmoor knows the releases only up to \
+            {major}.{minor}, and assumes that the layers behave as in that release"
     );
     let advice = "Upgrade unmoor, or compare the results with Keras's.";
     Finding::new(Code::NewerKeras, cause, advice)
@@ -134,8 +134,8 @@ fn sampling_warning(layers: &[&Layer]) -> Option<Finding> {
         return None;
     }
     let cause = "TensorFlow changed its bilinear sampling in 1.15, and the file does not show \
-        which side it is from; the later sampling is used";
-    let advice = "If TensorFlow 1.14 or older wrote it, pass --keras-version 2.2.4.";
+        whether an earlier release wrote it; unmoor uses the sampling of 1.15 and later";
+    let advice = "If TensorFlow 1.14 or older wrote the file, pass --keras-version 2.2.4.";
     let places = list_names(affected.into_iter().map(Layer::place));
     Some(Finding::new(Code::UncertainRelease, cause, advice).at(places))
 }
@@ -147,10 +147,10 @@ fn interpolation_warning(layers: &[&Layer]) -> Option<Finding> {
     if affected.is_empty() {
         return None;
     }
-    let cause = "TensorFlow 1.13 and 1.14 do not save how this layer interpolates; it repeats \
-        pixels here, as it does when Keras loads the file";
-    let advice = "If it was built with interpolation='bilinear', export a SavedModel from the live \
-        model and convert that.";
+    let cause = "TensorFlow 1.13 and 1.14 do not save how this layer interpolates; unmoor repeats \
+        pixels (interpolation='nearest'), as Keras does when it loads the file";
+    let advice = "If the layer was built with interpolation='bilinear', build the model in Keras, \
+        load its weights, export a SavedModel and convert that.";
     let places = list_names(affected.into_iter().map(Layer::place));
     Some(Finding::new(Code::UncertainRelease, cause, advice).at(places))
 }
@@ -165,8 +165,8 @@ fn masked_steps_warning(layers: &[&Layer]) -> Option<Finding> {
         return None;
     }
     let cause = "TensorFlow 2.1 repeats this layer's last output at a masked step, and 2.2 gives \
-        zeros there; the file does not show which wrote it, so zeros are given";
-    let advice = "If TensorFlow 2.1 wrote it, pass --keras-version 2.2.4-tf.";
+        zeros there; the file does not show which of them wrote it, so unmoor gives zeros";
+    let advice = "If TensorFlow 2.1 wrote the file, pass --keras-version 2.2.4-tf.";
     let places = list_names(affected.into_iter().map(Layer::place));
     Some(Finding::new(Code::UncertainRelease, cause, advice).at(places))
 }
@@ -178,8 +178,8 @@ fn activation_warnings(layer: &Layer, version: Version) -> impl Iterator<Item = 
             return None;
         }
         let cause = format!(
-            "'{name}' is taken for Keras's activation, though the release that wrote the file may \
-             not have had it yet"
+            "unmoor assumes that '{name}' is Keras's own activation, but the release that \
+                wrote the file may not have had one of that name"
         );
         let advice =
             "If it is a function of your own, pass --code FILE.py with the script that defines it.";

@@ -53,8 +53,8 @@ pub fn check_each_call_is_used(model: &Layer) -> Result<()> {
     for (at, layer) in model.inner.iter().enumerate() {
         let mut later_calls = 1..network.nodes[at].len();
         if layer.shared_id.is_none() && later_calls.any(|call| !used.contains(&(at, call))) {
-            let cause = "this layer is called several times, and Keras 3.2 did not save which result \
-                goes where";
+            let cause = "this layer is called several times, and Keras 3.2 did not save which \
+                result goes where";
             let advice = "Build the model again, give it these weights with load_weights, and save \
                 it with a later Keras.";
             return Err(Finding::new(Code::InvalidGraph, cause, advice).at(layer.place()));

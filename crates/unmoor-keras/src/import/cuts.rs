@@ -81,8 +81,8 @@ impl Cuts {
     ) -> Result<Expr<'b>> {
         let is_made = self.made.borrow().iter().any(|port| port.name == path);
         let ([Flow { value, .. }], false) = (outputs, is_made) else {
-            let cause = "this layer gives several tensors, so no one input can stand for it";
-            return Err(wrong_cut(cause, "Cut the model at another layer."));
+            let cause = "this layer gives several tensors, so a single input cannot replace it";
+            return Err(wrong_cut(cause, "Name another layer with --inputs."));
         };
         let dim = |&size: &i64| match size {
             0.. => Dim::Known(size),
@@ -92,7 +92,7 @@ impl Cuts {
         let known = Some(value).filter(|value| !value.is_refused());
         let Some(dims) = given.or_else(|| known?.dims()) else {
             let cause = "this layer cannot be converted, so the shape of its result is not known";
-            let advice = format!("Give it, as in --inputs '{path}[-1,28,28,1]'.");
+            let advice = format!("Give the shape, as in --inputs '{path}[-1,28,28,1]'.");
             return Err(wrong_cut(cause, &advice));
         };
         let input = b.input_like(Fact::new(

@@ -13,10 +13,12 @@ fn dtype(layer: &Layer) -> Result<DType> {
     let advice = "Save the model with a dense input of numbers or strings.";
     let unsupported = |cause| Finding::new(Code::UnsupportedLayer, cause, advice);
     if layer.flag("sparse", false) {
-        return Err(unsupported("this input is sparse"));
+        return Err(unsupported(
+            "this input is sparse, and unmoor converts only dense inputs",
+        ));
     }
     let dtype = layer.policy().map_or(Some(DType::F32), dtype_named);
-    dtype.ok_or_else(|| unsupported("ONNX lacks this input's type"))
+    dtype.ok_or_else(|| unsupported("ONNX has no data type for this input"))
 }
 
 /// The shape that the file gives an input, negative where it is open.
@@ -42,14 +44,15 @@ fn shape(layer: &Layer, given: Option<Vec<i64>>) -> Result<Vec<i64>> {
                 declared.len(),
                 given.len()
             );
-            let advice = "Give every axis, the batch first.";
+            let advice =
+                "Give a size for every axis, starting with the batch axis. -1 leaves a size open.";
             Err(Finding::new(Code::InvalidOption, cause, advice).at("--inputs"))
         }
         (Some(given), _) => Ok(given),
         (None, Some(declared)) => Ok(declared),
         (None, None) => {
             let cause = "the file does not give the shape of this input";
-            let advice = format!("Give it, as in --inputs '{name}[-1,28,28,1]'.");
+            let advice = format!("Give the shape, as in --inputs '{name}[-1,28,28,1]'.");
             Err(Finding::new(Code::UnknownRank, cause, advice))
         }
     }

@@ -65,10 +65,10 @@ pub fn is_cut(root: &Layer, request: &Request) -> bool {
 }
 
 fn state_warning(states: &[State]) -> Finding {
-    let cause = "each call changes these states, so each is an extra input, with an extra output \
-        NAME/updated";
-    let advice = "Feed each output to its input in the next call. Start from zeros, as after \
-        reset_states().";
+    let cause = "the model keeps these states from call to call, so each has become an extra \
+        input NAME and an extra output NAME/updated";
+    let advice = "Feed each output NAME/updated to the input NAME in the next call. Start from \
+        zeros, as after reset_states().";
     let names = states.iter().map(|state| &state.name);
     Finding::new(Code::StateInputs, cause, advice).at_all(names)
 }
@@ -127,7 +127,7 @@ fn build(
 ) -> Result<Imported> {
     layers::check_class(root)?;
     let (Some(network), [_, _, ..]) = (&root.network, &root.inner[..]) else {
-        let cause = "this is no model with layers";
+        let cause = "the file does not describe a model with layers";
         let advice = "Save a Sequential or functional model.";
         return Err(Finding::new(Code::EmptyGraph, cause, advice));
     };

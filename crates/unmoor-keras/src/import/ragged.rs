@@ -49,7 +49,8 @@ impl<'b> Ragged<'b> {
         };
         if is_known(steps) || !features.iter().all(is_known) || declared.dtype() == DType::Str {
             return Err(unsupported(
-                "this input holds strings, or is ragged in a later axis",
+                "this ragged input holds strings, or is ragged in an axis after the second; \
+                    unmoor converts neither",
             ));
         }
         b.forget_input(declared.id());
@@ -113,7 +114,9 @@ impl<'b> Ragged<'b> {
             .iter()
             .find(|port| self.0.borrow().contains_key(&port.value))
         {
-            Some(port) => Err(unsupported("this output is ragged").at(&port.name)),
+            Some(port) => Err(
+                unsupported("this output is ragged, and ONNX has no ragged tensors").at(&port.name),
+            ),
             None => Ok(()),
         }
     }

@@ -55,7 +55,7 @@ pub fn check(network: &Network, call: CallId, node: &Node<Flow>, outputs: &[Flow
             && contradict(&actual, recorded)
         {
             let cause = format!(
-                "its result has the shape {}, and the file records {}",
+                "the converted layer's result has the shape {}, but the file records {}",
                 show(&actual),
                 show(recorded)
             );

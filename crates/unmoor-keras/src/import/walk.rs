@@ -32,8 +32,10 @@ pub struct Importer<'b> {
 }
 
 fn precision_warning() -> Finding {
-    let cause = "this layer computed in 16 bits; here it computes in float32, and so rounds less";
-    let advice = "Compare with a tolerance of about 1e-2. For a smaller file, pass --float16.";
+    let cause = "this layer computed in 16 bits in Keras; the converted layer computes in \
+        float32, so its results differ slightly";
+    let advice = "Allow a tolerance of about 1e-2 when you compare the results with Keras's. For \
+        a smaller file, pass --float16.";
     Finding::new(Code::Precision, cause, advice)
 }
 
@@ -178,7 +180,9 @@ impl<'b> Importer<'b> {
             let miswired =
                 |cause| Finding::new(Code::InvalidGraph, cause, "Save the model again.").at(&path);
             let Some(node) = network.nodes[at].get(call) else {
-                return Err(miswired("the model uses this layer, but nothing feeds it"));
+                return Err(miswired(
+                    "the model uses this layer, but it is not connected to any input",
+                ));
             };
             let mut needed = node.tensors().iter().map(Reference::call).collect_vec();
             needed.retain(|call| !done.contains_key(call));
@@ -197,7 +201,7 @@ impl<'b> Importer<'b> {
                 pending.push(next);
                 pending.extend(needed.into_iter().rev());
             } else {
-                return Err(miswired("this layer feeds itself"));
+                return Err(miswired("this layer takes its own output as an input"));
             }
         }
         Ok(done)
@@ -244,7 +248,11 @@ impl<'b> Walker<'b> for Importer<'b> {
         let network = match &model.network {
             Some(network) if network.inputs.len() == inputs.len() => network,
             _ => {
-                let cause = format!("the model is called with {} inputs", inputs.len());
+                let cause = format!(
+                    "this nested model is called with {} inputs, which is not the number that it \
+                    takes",
+                    inputs.len()
+                );
                 return Err(Finding::invalid(cause));
             }
         };

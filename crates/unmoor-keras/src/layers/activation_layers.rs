@@ -188,9 +188,9 @@ pub fn masked_softmax<'b>(
 pub const SOFTMAX_READS_MASKS: Version = Version(2, 4);
 
 fn uncertain_mask() -> Finding {
-    let cause = "its mask is applied as in TensorFlow 2.4, but TensorFlow 2.3 states the same \
-        version of Keras and ignores the mask";
-    let advice = "If TensorFlow 2.3 wrote it, pass --keras-version 2.3.0-tf.";
+    let cause = "unmoor applies this layer's mask as TensorFlow 2.4 does, but the file may come \
+        from TensorFlow 2.3, which records the same version of Keras and ignores the mask";
+    let advice = "If TensorFlow 2.3 wrote the file, pass --keras-version 2.3.0-tf.";
     Finding::new(Code::UncertainRelease, cause, advice)
 }
 

@@ -52,7 +52,7 @@ pub fn encoded<'b>(
         "one_hot" if is_column => Ok(hot(indices.squeeze(&[-1]))),
         "one_hot" => Ok(hot(indices)),
         _ if indices.rank() > Some(2) => {
-            Err(c.unsupported("it counts tokens in an input of over two axes"))
+            Err(c.unsupported("unmoor cannot count tokens in an input of more than two axes"))
         }
         mode => pooled(c, mode, depth, |kind| {
             hot(indices).reduce(kind, &[-2], false)

@@ -255,7 +255,9 @@ fn locally_connected<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let patches = c.b.stack(&views, if is_first { 2 } else { 1 });
     let sizes = (1..axes as i64 + 3).map(|axis| patches.known_size(axis));
     let Some(sizes) = sizes.collect::<Option<Vec<_>>>() else {
-        return Err(Finding::invalid("the size of the input must be fixed"));
+        return Err(Finding::invalid(
+            "this layer has a kernel for each position, so the size of the input must be fixed",
+        ));
     };
     let features = sizes[0] * sizes[1];
     let positions = sizes[2..].iter().product();

@@ -69,8 +69,8 @@ pub fn resized<'b>(x: Expr<'b>, size: Expr<'b>, method: &str, antialias: bool) -
     resizing.filtered(kernel, antialias, scales, scales.filled_like(0.0))
 }
 
-pub const ROUNDS: &str =
-    "it resizes integers and rounds them, which another runtime would not do alike";
+pub const ROUNDS: &str = "this layer resizes integers and rounds them, and another runtime would \
+    round them differently";
 
 /// Whether `keras.ops.image.resize` rounds what it makes of these images.
 pub fn rounds(x: Expr, method: &str) -> bool {

@@ -41,8 +41,8 @@ pub const LAMBDA: Entry = Entry {
 };
 
 /// The way out for any function that cannot be read.
-pub const ADVICE_ON_FUNCTION: &str =
-    "Write the function in a Python file, under the layer's name, and pass --code FILE.py.";
+pub const ADVICE_ON_FUNCTION: &str = "Write the function in a Python file, give it the name of the \
+    layer, and pass --code FILE.py.";
 
 /// A finding of the bytecode's reader, as one about this layer.
 fn of_layer(layer: &Layer, mut finding: Finding) -> Finding {
@@ -55,7 +55,7 @@ fn of_layer(layer: &Layer, mut finding: Finding) -> Finding {
     if finding.advice.is_empty() {
         finding.advice = ADVICE_ON_FUNCTION.into();
     } else if finding.advice.starts_with("If") {
-        finding.advice += &format!(" There is another way too. {ADVICE_ON_FUNCTION}");
+        finding.advice += &format!(" If not, supply the function yourself. {ADVICE_ON_FUNCTION}");
     }
     finding
 }
@@ -179,9 +179,10 @@ fn apply<'b>(c: &Call<'_, 'b>) -> Result<Vec<Flow<'b>>> {
 }
 
 fn doubt() -> Finding {
-    let cause = "if the model was saved on Windows, where Keras writes the byte 92 of a function \
-        as 47, this function may have been another";
-    let advice = "Check the function that `unmoor inspect` shows.";
+    let cause = "unmoor may have misread this function if the model was saved on Windows, where \
+        Keras changes each backslash byte (92) of a function's bytecode into a slash (47)";
+    let advice = "Check that the function which `unmoor inspect` shows for this layer is the one \
+        that you wrote.";
     Finding::new(Code::UncertainRelease, cause, advice)
 }
 
@@ -209,10 +210,11 @@ fn check_declared_shape(c: &Call, result: Expr) -> Option<Finding> {
         return None;
     }
     let cause = format!(
-        "its result has the shape {}, and its output_shape says {}",
+        "the function's result has the shape {}, but the layer's output_shape says {}",
         unmoor_graph::show_shape(&dims),
         Json::from(declared.clone())
     );
-    let advice = "Check the function that `unmoor inspect` shows.";
+    let advice = "Check that the function which `unmoor inspect` shows for this layer is the one \
+        that you wrote.";
     Some(Finding::new(Code::UnexpectedShape, cause, advice))
 }

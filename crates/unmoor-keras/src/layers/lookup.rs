@@ -61,9 +61,9 @@ pub const INTEGER_LOOKUP: Entry = Entry {
 
 /// The finding for a vocabulary, or its `idf_weights`, that the file lacks.
 pub fn missing_from_file(what: &str) -> Finding {
-    let cause = format!("the file does not hold its {what}");
-    let advice = "Save the model as .keras or as a SavedModel, with the vocabulary given as a list \
-        or adapted.";
+    let cause = format!("the file does not hold this layer's {what}");
+    let advice = "Give the layer its vocabulary as a list or with adapt(), and save the model as \
+        .keras or as a SavedModel.";
     Finding::new(Code::MissingWeights, cause, advice)
 }
 
@@ -160,7 +160,8 @@ impl Vocabulary {
             0 => c.b.int(-1),
             1 => c.b.int(first - 1),
             _ if is_hashed => {
-                let cause = "it hashes unknown tokens, and ONNX has no op for that hash function";
+                let cause =
+                    "this layer hashes unknown tokens, and ONNX has no op for that hash function";
                 return Err(c.unsupported(cause));
             }
             buckets => x.long() % buckets + (first - buckets),

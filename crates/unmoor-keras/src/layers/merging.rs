@@ -108,7 +108,9 @@ fn operands<'b>(c: &Call<'_, 'b>) -> Result<Vec<Flow<'b>>> {
 fn pair<'b>(c: &Call<'_, 'b>) -> Result<[Expr<'b>; 2]> {
     match operands(c)?[..] {
         [x, y] => Ok([x.value, y.value]),
-        _ => Err(Finding::invalid("the layer takes two inputs")),
+        _ => Err(Finding::invalid(
+            "the layer takes two inputs, but is called with another number of them",
+        )),
     }
 }
 

@@ -151,9 +151,9 @@ impl Layer {
 }
 
 /// The way out for any layer that cannot be converted.
-pub const EXPORT_INSTEAD: &str = "Where the model still loads, export a SavedModel \
-    (model.export(path), or tf.saved_model.save) and convert that. Or stop before this layer with \
-    --outputs.";
+pub const EXPORT_INSTEAD: &str = "In an environment where Keras can load the model, export a \
+    SavedModel (model.export(path), or tf.saved_model.save) and convert that. Or stop before \
+    this layer by naming an earlier one with --outputs.";
 
 fn unsupported(cause: impl Display) -> Finding {
     Finding::new(Code::UnsupportedLayer, cause, EXPORT_INSTEAD)
@@ -163,8 +163,9 @@ fn unsupported(cause: impl Display) -> Finding {
 fn custom_code(what: impl Display, name: &str) -> Finding {
     let cause = format!("{what} Python code, which the file does not hold");
     let advice = format!(
-        "Pass --code FILE.py, with the script, notebook or module that defines {:.60}. Or export a \
-         SavedModel where the model still loads, or cut this layer off with --inputs or --outputs.",
+        "Pass --code FILE.py, with the script, notebook or module that defines {:.60}. Or \
+            export a SavedModel in an environment where Keras can load the model. To leave this \
+            layer out, name where to start or stop with --inputs or --outputs.",
         short_name(name)
     );
     Finding::new(Code::CustomCode, cause, advice)

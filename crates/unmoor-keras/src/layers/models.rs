@@ -70,9 +70,9 @@ fn model<'b>(c: &Call<'_, 'b>) -> Result<Vec<Flow<'b>>> {
 /// At inference the wrapped layer's kernel is normalised already.
 fn spectral_normalisation<'b>(c: &Call<'_, 'b>) -> Result<Vec<Flow<'b>>> {
     if c.training {
-        return Err(
-            c.unsupported("it is called with training=True, so each call changes its kernel")
-        );
+        return Err(c.unsupported(
+            "this layer is called with training=True, so each call changes its kernel",
+        ));
     }
     let output = c.delegate(c.wrapped()?, c.node)[0];
     let dtype = c.x()?.dtype();
@@ -87,7 +87,9 @@ fn spectral_normalisation<'b>(c: &Call<'_, 'b>) -> Result<Vec<Flow<'b>>> {
 fn time_distributed<'b>(c: &Call<'_, 'b>) -> Result<Vec<Flow<'b>>> {
     let wrapped = c.wrapped()?;
     if wrapped.has_flag_within("stateful") {
-        return Err(c.unsupported("it wraps a stateful layer, so its steps depend on each other"));
+        return Err(
+            c.unsupported("this layer wraps a stateful layer, so its steps depend on each other")
+        );
     }
     let Flow { value: x, mask } = c.input()?;
     let steps = x.sizes(0, 2);

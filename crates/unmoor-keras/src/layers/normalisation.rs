@@ -179,14 +179,15 @@ impl<'c, 'a, 'b> Along<'c, 'a, 'b> {
         let c = self.c;
         let is_virtual = c.option("virtual_batch_size").is_some();
         if c.flag("renorm", false) || is_virtual || c.input()?.mask.is_some() {
-            let cause =
-                "it is called with training=True, and has renorm, virtual batches or a mask";
+            let cause = "unmoor does not convert a batch normalisation that is called with \
+                    training=True and has renorm, virtual batches or a mask";
             return Err(c.unsupported(cause));
         }
         let (mean, variance) = self.x.moments(&self.others(0).collect_vec());
-        let cause = "the model calls it with training=True, so each result depends on the rest of \
-            its batch";
-        let advice = "If that is not meant, build the model without.";
+        let cause = "the model calls this layer with training=True, so each result depends on the \
+            rest of its batch";
+        let advice = "If you did not intend that, build the model without training=True, load the \
+            weights, and save it again.";
         let warning = Finding::new(Code::TrainingMode, cause, advice);
         c.b.warn(mean, warning);
         Ok((mean, variance))
@@ -251,7 +252,9 @@ fn group<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let x = along.x;
     let axis = c.axis("axis", x)?;
     if !c.version.is_keras_3() && c.input()?.mask.is_some() {
-        return Err(c.unsupported("unmoor does not convert Keras 2's group norm under a mask"));
+        return Err(c.unsupported(
+            "unmoor does not convert Keras 2's GroupNormalization when it is given a mask",
+        ));
     }
     let groups = if c.ints("groups")? == Some(vec![-1]) {
         x.size(axis)

@@ -40,8 +40,9 @@ impl<'b> ComplexTensors<'b> {
         };
         let finding = Finding::new(
             Code::UnsupportedLayer,
-            "its result is complex, and ONNX has no complex tensors",
-            "Take its real and imaginary parts, or its magnitude, before an output or a layer.",
+            "this layer's result is complex, and ONNX has no complex tensors",
+            "Change the model to take the real and imaginary parts, or the magnitude, before \
+                the value reaches an output or another layer.",
         );
         let value = b.refuse_after(Some(finding), &parts);
         self.0.borrow_mut().insert(value.id(), data);
@@ -97,18 +98,18 @@ fn apply<'b>(c: &Call<'_, 'b>) -> Result<Vec<Flow<'b>>> {
     let outputs = invocation.evaluate(c.b, (c.version.0, c.version.1));
     let outputs = outputs.map_err(|fault| of_layer(c, fault))?;
     if outputs.is_empty() {
-        return Err(c.unsupported("it gives no tensor"));
+        return Err(c.unsupported("this layer returns no tensor"));
     }
     let mut flows: Vec<Flow> = Vec::new();
     for data in outputs {
         flows.push(complex.value(c.b, data).into());
     }
     if rounded {
-        let cause = "this layer rounded to 16 bits; here it gives float32";
+        let cause = "this layer rounded to 16 bits in Keras; the converted layer gives float32";
         let warning = Finding::new(
             Code::Precision,
             cause,
-            "Compare with a tolerance of about 1e-2.",
+            "Allow a tolerance of about 1e-2 when you compare the results with Keras's.",
         );
         flows
             .iter()

@@ -85,7 +85,9 @@ fn integers(c: &Call, name: &str, shape: &[i64]) -> Result<Tensor> {
     let tensor = c.fitting(name, shape)?;
     if tensor.dtype() != DType::I8 {
         let dtype = tensor.dtype();
-        return Err(misfit(format!("its {name} is {dtype}, and must be int8")));
+        return Err(misfit(format!(
+            "the stored {name} is {dtype}, and must be int8"
+        )));
     }
     Ok(tensor.clone())
 }
@@ -136,7 +138,9 @@ fn block_numbers<'b>(c: &Call<'_, 'b>, count: i64, size: i64) -> Result<Expr<'b>
     let stored = c.fitting("g_idx", &[count])?.floats();
     let numbers = (0..count).map(|position| position / size).collect_vec();
     if !numbers.iter().map(|&number| number as f64).eq(stored) {
-        return Err(c.unsupported("the blocks of its 4-bit weights are not in order"));
+        return Err(
+            c.unsupported("the blocks of this layer's 4-bit weights are not stored in order")
+        );
     }
     Ok(c.b.ints(&numbers))
 }
@@ -145,7 +149,7 @@ fn block_numbers<'b>(c: &Call<'_, 'b>, count: i64, size: i64) -> Result<Expr<'b>
 pub fn four_bit_kernel<'b>(c: &Call<'_, 'b>, rows: i64, columns: i64) -> Result<Expr<'b>> {
     let packed = integers(c, "kernel", &[rows, (columns + 1) / 2])?;
     let rows = packed.shape()[0] as i64;
-    let unpacked = unpacked(&packed).ok_or_else(|| misfit("its kernel is no matrix"))?;
+    let unpacked = unpacked(&packed).ok_or_else(|| misfit("the stored kernel is not a matrix"))?;
     let kernel = constant(c, "kernel", unpacked.slice(1, 0, columns as usize, 1));
     let Some(Scheme::Blocks(size)) = Scheme::of(c.layer) else {
         return Ok(as_floats(kernel, true) / c.weight("scale", &[columns])?);

@@ -38,7 +38,7 @@ pub const ENTRIES: &[&Entry] = &[
     },
     &Entry {
         classes: &["MaxNumBoundingBoxes"],
-        formula: Refused("it works on labels, for training"),
+        formula: Refused("it works on labels, and is meant only for training"),
         keras_3: Keras3::New,
         ..Entry::PLAIN
     },
@@ -61,7 +61,7 @@ pub const ENTRIES: &[&Entry] = &[
             "Deconv2D",
             "Deconvolution2D",
         ],
-        formula: Refused("it ended with Keras 1"),
+        formula: Refused("it exists only in Keras 1"),
         ..GONE
     },
     &Entry {
@@ -81,13 +81,13 @@ pub const ENTRIES: &[&Entry] = &[
 /// Keras 1's `Merge`, where no later layer does the same.
 pub const MERGE: Entry = Entry {
     classes: &["Merge"],
-    formula: Refused("it ended with Keras 1"),
+    formula: Refused("it exists only in Keras 1"),
     ..GONE
 };
 
 /// What Keras 2 makes of `model.add_loss` and `model.add_metric`.
 pub const ADDED_TERM: Entry = Entry {
     classes: &["AddLoss", "AddMetric"],
-    formula: Refused("it adds a loss or a metric, for training"),
+    formula: Refused("it adds a loss or a metric, and is meant only for training"),
     ..GONE
 };

@@ -76,7 +76,9 @@ fn vectorised<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
     };
     let vocabulary = Vocabulary::of(c, Some(String::new()), "[UNK]".into(), 1)?;
     if x.dtype() != DType::Str {
-        return Err(Finding::invalid("the layer takes text"));
+        return Err(Finding::invalid(
+            "the layer takes text, but its input has another type",
+        ));
     }
     let mut x = standardised(c, x)?;
     let depth = vocabulary.depth(c)?;
@@ -89,7 +91,9 @@ fn vectorised<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
         return Ok(length.map_or(y, |length| y.fit_axis(-1, length)));
     }
     if x.known_rank()? > 2 || mode == "one_hot" {
-        return Err(c.unsupported("it splits text and gives a result of over two axes"));
+        return Err(
+            c.unsupported("unmoor cannot split text when the result has more than two axes")
+        );
     }
     if x.rank() == Some(2) {
         x = x.squeeze(&[1]);

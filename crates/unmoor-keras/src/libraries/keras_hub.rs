@@ -41,7 +41,8 @@ pub const KERAS_HUB: Library = Library {
         },
         Class {
             names: "TokenAndPositionEmbedding",
-            options: "vocabulary_size sequence_length embedding_dim mask_zero embeddings_initializer",
+            options: "vocabulary_size sequence_length embedding_dim mask_zero \
+                embeddings_initializer",
             more_options: "tie_weights",
             adopt: tokens_and_positions,
         },
@@ -74,7 +75,8 @@ fn tokens_and_positions(layer: &Layer, arrays: &mut Arrays) -> Option<Layer> {
     Some(both)
 }
 
-/// Gives a block an attention and a norm for each of `attentions`, and then its feed-forward layers.
+/// Gives a block an attention and a norm for each of `attentions`, and then its feed-forward
+/// layers.
 fn block(
     layer: &Layer,
     arrays: &mut Arrays,

@@ -111,8 +111,8 @@ pub fn set_aside(model: &mut Layer) {
 
 fn assumption(layer: &Layer, library: &Library) -> Finding {
     let cause = format!(
-        "the file names no module for this class, so it is taken for that of {}, whose options and \
-         weights it has",
+        "the file names no module for this class; its options and weights match the class of \
+            that name in {}, so unmoor converts it as that class",
         library.name
     );
     let advice = "If it is your own class, pass --code FILE.py with the script that defines it.";

@@ -1,4 +1,5 @@
-//! The wrappers of tensorflow-model-optimization: pruning, clustering and training for quantisation.
+//! The wrappers of tensorflow-model-optimization: pruning, clustering and training for
+//! quantisation.
 
 use itertools::Itertools;
 use serde_json::{Value, json};

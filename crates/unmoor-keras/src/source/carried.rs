@@ -19,7 +19,8 @@ pub fn open(place: &Location, blob: &Blob) -> Result<Option<Source>> {
     };
     if version > carried::VERSION {
         let cause = format!(
-            "it is in version {version} of unmoor's format, and this unmoor reads version {}",
+            "this pickle is in version {version} of unmoor's format, and the installed unmoor \
+                reads up to version {}",
             carried::VERSION
         );
         return Err(Finding::new(Code::NewerFormat, cause, "Upgrade unmoor.").at(place));
@@ -31,7 +32,11 @@ pub fn open(place: &Location, blob: &Blob) -> Result<Option<Source>> {
         return Err(Finding::new(Code::CustomCode, reason, advice).at(place));
     }
     let Some(mut source) = described(place, &container) else {
-        return Err(Error::damaged(place, "its description does not fit its tensors").into());
+        return Err(Error::damaged(
+            place,
+            "the model's architecture does not match the tensors that are stored with it",
+        )
+        .into());
     };
     source.version = text("keras_version");
     source.backend = text("backend");

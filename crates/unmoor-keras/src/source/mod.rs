@@ -127,8 +127,9 @@ impl Source {
     /// Takes the model to be from this Keras, whatever its file says.
     pub fn assume_version(&mut self, version: &str) -> Result<()> {
         if Version::parse(version).is_none() {
-            let cause = format!("'{version:.40}' is no version of Keras");
-            let advice = "Give it as keras.__version__ does, as in 2.2.4 or 3.15.1.";
+            let cause = format!("'{version:.40}' is not a version of Keras");
+            let advice =
+                "Write the version as keras.__version__ prints it, such as 2.2.4 or 3.15.1.";
             return Err(Finding::new(Code::InvalidOption, cause, advice).at("--keras-version"));
         }
         self.version = Some(version.to_owned());
@@ -145,7 +146,8 @@ impl Source {
             if !self.rivals.is_empty() {
                 let cause = "this file holds weights, and several architectures beside it fit them";
                 let advice = format!(
-                    "Convert the right one, and pass this file with --weights. They are: {}.",
+                    "Convert the right architecture, and pass this file with --weights. The \
+                        architectures are: {}.",
                     unmoor_model::list_names(&self.rivals)
                 );
                 return Err(self.locate(Finding::new(Code::MissingGraph, cause, advice)));
@@ -275,14 +277,15 @@ impl Source {
         places.first()?;
         let Version(major, minor) = assumed;
         let cause = format!(
-            "releases of Keras 3 differ in this layer, and the file does not say which wrote it; \
-             {major}.{minor} is taken"
+            "releases of Keras 3 differ in this layer, and the file does not say which of \
+                them wrote it; unmoor assumes {major}.{minor}"
         );
-        let advice = "Say which it was, as in --keras-version 3.8.0.";
+        let advice = "Name the release that wrote the file, as in --keras-version 3.8.0.";
         Some(Finding::new(Code::UncertainRelease, cause, advice).at_all(places))
     }
 
-    /// The warning for a model of Keras 3 that computes something else in the Keras that will run it.
+    /// The warning for a model of Keras 3 that computes something else in the Keras that will run
+    /// it.
     pub fn changed_since(
         &self,
         model: &Layer,
@@ -297,10 +300,11 @@ impl Source {
         let [written, running] =
             [written, running].map(|Version(major, minor)| format!("{major}.{minor}"));
         let cause = format!(
-            "Keras {running} may compute something else here than Keras {written}, which wrote the model"
+            "this layer may give other results in Keras {running} than in Keras {written}, \
+                which wrote the model"
         );
-        let advice =
-            "Run the model in that release, or convert it to ONNX, which keeps its results.";
+        let advice = "Run the model in the release that wrote it, or convert it to ONNX, which \
+            keeps its results.";
         Some(Finding::new(Code::ChangedLayer, cause, advice).at_all(places))
     }
 
@@ -322,8 +326,8 @@ impl Source {
 }
 
 fn theano_warning() -> Finding {
-    let cause = "Theano flips kernels as it convolves; they are applied unflipped here, as \
-        tf.keras does";
+    let cause = "this model was saved with Theano, which flips kernels as it convolves; unmoor \
+        applies them unflipped, as tf.keras does";
     let advice = "For Theano's results, load the file in Keras 2.2 on TensorFlow, which flips \
         them, and save it again.";
     Finding::new(Code::TheanoKernels, cause, advice)

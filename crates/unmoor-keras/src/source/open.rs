@@ -79,7 +79,7 @@ impl Source {
         match Self::at(unpacked.as_ref().unwrap_or(place))? {
             Some(source) if source.store.is_some() => Ok(source),
             _ => {
-                let cause = "this holds no Keras weights";
+                let cause = "this file or folder holds no Keras weights";
                 let advice =
                     "Pass the HDF5 file or the checkpoint that model.save_weights() writes.";
                 Err(Finding::new(Code::MissingWeights, cause, advice).at(place))
@@ -176,7 +176,7 @@ impl Source {
             if weights.is_none() {
                 return Ok(None);
             }
-            let cause = "it does not say which Keras wrote the model";
+            let cause = "the file does not say which version of Keras wrote the model";
             return Err(Error::damaged(&metadata, cause).into());
         };
         let mut source = Self::new(Format::Archive, folder);
@@ -186,7 +186,7 @@ impl Source {
         if let Some(weights) = weights {
             match Self::in_file(&weights)? {
                 Some(held) if held.store.is_some() => source = source.with_weights(held),
-                _ => return Err(Error::damaged(&weights, "it holds no weights").into()),
+                _ => return Err(Error::damaged(&weights, "the file holds no weights").into()),
             }
         }
         if let Some(Store::Paths(paths)) = &mut source.store {

@@ -123,8 +123,11 @@ impl Source {
         } else {
             ("weights", self.with_weights(partner))
         };
-        let cause = format!("'{name}' gives the {what}, as the file beside this that fits best");
-        let advice = "For another pair, convert the architecture and pass --weights.";
+        let cause = format!(
+            "unmoor took the {what} from '{name}', the file in the same folder that fits best"
+        );
+        let advice = "To pair other files, convert the architecture and name the file of weights \
+            with --weights.";
         Self {
             format,
             files,

@@ -92,8 +92,8 @@ impl Source {
     }
 
     /// The members of a `.keras` archive that Keras 3 wrote, which need no change. `None` for any
-    /// other model, and for one that must be rewritten: it has lost an option, or has a Lambda whose
-    /// function `is_supplied` does not know by name.
+    /// other model, and for one that must be rewritten: it has lost an option, or has a Lambda
+    /// whose function `is_supplied` does not know by name.
     pub fn keras_3_members(
         &self,
         is_supplied: impl Fn(&str) -> bool,

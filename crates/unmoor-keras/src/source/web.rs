@@ -21,7 +21,11 @@ fn mark_later_activations(topology: &mut Value) {
                     let is_later = matches!(value.as_str(), Some("gelu" | "mish" | "swish"));
                     if is_later && key.ends_with("activation") {
                         let name = value.take();
-                        *value = json!({"module": OF_JAVASCRIPT, "class_name": "function", "config": name});
+                        *value = json!({
+                            "module": OF_JAVASCRIPT,
+                            "class_name": "function",
+                            "config": name,
+                        });
                     } else {
                         waiting.push(value);
                     }

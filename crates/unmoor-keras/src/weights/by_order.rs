@@ -103,10 +103,11 @@ fn positions(layer: &Layer, wanted: &[&Wanted], stored: &Named) -> Result<Vec<us
         Some(positions) if is_complete || !is_known => Ok(positions),
         _ if is_complete => Ok((0..stored.len()).collect()),
         _ if !is_known => Err(misfit(
-            "its weights cannot be told from those of the layers that cannot be converted",
+            "unmoor cannot tell this layer's weights from those of the layers that cannot be \
+                converted",
         )),
         _ => Err(misfit(format!(
-            "it takes {} arrays, and the file has {}",
+            "this layer takes {} arrays of weights, and the file has {}",
             wanted.len(),
             stored.len()
         ))),

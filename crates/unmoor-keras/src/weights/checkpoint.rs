@@ -71,8 +71,11 @@ fn locate(place: &Location) -> Result<Option<(Location, String)>> {
         [] => Ok(None),
         [prefix] => Ok(Some((place.clone(), prefix.to_owned()))),
         ref several => {
-            let cause = format!("it holds {} checkpoints", several.len());
-            let advice = format!("Pass one of: {}.", unmoor_model::list_names(several));
+            let cause = format!("this folder holds {} checkpoints", several.len());
+            let advice = format!(
+                "Add one of these prefixes to the folder's path: {}.",
+                unmoor_model::list_names(several)
+            );
             Err(Finding::new(Code::SeveralModels, cause, advice).at(place))
         }
     }
@@ -96,7 +99,8 @@ fn has_table(layer: &Layer) -> bool {
 
 fn cannot_fill_custom() -> Finding {
     let cause = "unmoor reads only the weights of Keras's own layers from a checkpoint";
-    let advice = "Load it in tf-keras, and save the weights under a name that ends in .h5.";
+    let advice = "Build the model in tf-keras, load the checkpoint, and save the weights under a \
+        name that ends in .h5.";
     Finding::new(Code::CustomCode, cause, advice)
 }
 
@@ -115,7 +119,8 @@ impl Objects {
         let corrupt = |cause| Error::damaged(place, format!("it is cut short or corrupt: {cause}"));
         let graph = CheckpointGraph::of(&checkpoint).map_err(corrupt)?;
         if graph.nodes.is_empty() {
-            let cause = "this checkpoint names variables of a graph, and no Keras layers";
+            let cause = "this checkpoint holds the variables of a TensorFlow 1 graph, not the \
+                weights of Keras layers";
             let advice = "Convert its .meta file, or save the weights with model.save_weights().";
             return Err(Finding::new(Code::MissingWeights, cause, advice).at(place));
         }
@@ -204,7 +209,8 @@ impl Objects {
                 let is_taken = slots.iter().any(|slot| slot.name.ends_with(optional));
                 if !is_taken && holder.is_some_and(|holder| self.child(holder, optional).is_some())
                 {
-                    let cause = format!("the checkpoint has a {optional} that it does not take");
+                    let cause =
+                        format!("the checkpoint has a {optional} that this layer does not take");
                     return Err(misfit(cause));
                 }
             }
@@ -213,7 +219,7 @@ impl Objects {
         for slot in slots {
             let Some(array) = self.weight(object, &slot) else {
                 return Err(misfit(format!(
-                    "the checkpoint has no {} for it",
+                    "the checkpoint has no {} for this layer",
                     slot.name
                 )));
             };
@@ -239,7 +245,10 @@ impl Objects {
         for (at, inner) in layer.inner.iter_mut().enumerate() {
             match self.wrapped(object, holds, at) {
                 Some(object) => self.bind_layer(inner, object, version),
-                None => spoil(inner, &misfit("the checkpoint has no weights for it")),
+                None => spoil(
+                    inner,
+                    &misfit("the checkpoint has no weights for this layer"),
+                ),
             }
         }
     }

@@ -72,7 +72,11 @@ pub fn merge(layer: &mut Layer) {
         };
         match merged(base, &a, &b, scale) {
             Some(sum) => *base = sum,
-            None => layer.weights = Err(misfit(format!("its LoRA factors do not fit its {name}"))),
+            None => {
+                layer.weights = Err(misfit(format!(
+                    "this layer's LoRA factors do not fit its {name}"
+                )))
+            }
         }
     }
 }

@@ -40,7 +40,7 @@ pub fn bind(model: &mut Layer, store: Option<&Store>, version: Version) -> Resul
         Some(Store::Objects(objects)) => objects.bind(model, version),
         None => {
             let cause = "the architecture comes without weights";
-            let advice = "Pass the file that model.save_weights() wrote with --weights.";
+            let advice = "Use --weights to name the file that model.save_weights() wrote.";
             spoil(model, &Finding::new(Code::MissingWeights, cause, advice));
         }
     }

@@ -148,7 +148,11 @@ impl Store {
                 return Err(Error::MissingShard { place }.into());
             };
             let Some(file) = open_hdf5(&shard, shard.read()?)? else {
-                return Err(Error::damaged(&shard, "it is not HDF5").into());
+                return Err(Error::damaged(
+                    &shard,
+                    "this shard of the weights is not an HDF5 file",
+                )
+                .into());
             };
             paths.add(&file)?;
             shards.push(shard);

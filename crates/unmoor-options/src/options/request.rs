@@ -105,7 +105,7 @@ impl Request {
         let when = match situation {
             Situation::Graph => "to a TensorFlow graph",
             Situation::KerasModel => "to a Keras model",
-            Situation::Agent => "to an agent",
+            Situation::Agent => "to a Stable Baselines agent",
             Situation::KerasOutput => "when a .keras file is written",
         };
         for (position, option) in DECLARATIONS.iter().enumerate() {
@@ -122,7 +122,7 @@ impl Request {
         for (option, was_read) in DECLARATIONS.iter().zip(&self.was_read) {
             let is_given = (option.get)(&self.options).is_some();
             if wanted(option) && is_given && !was_read.load(Relaxed) {
-                let when = "to this model and this output, so it changed nothing";
+                let when = "to this model and this output format, so it changed nothing";
                 warnings.push(does_not_apply(option, when));
             }
         }

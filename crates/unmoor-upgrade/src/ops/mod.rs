@@ -1,5 +1,5 @@
-//! Spells the calls of op layers and Lambdas with `keras.ops`. A spelling is chosen by the name of the
-//! decoded call, and gives `None` for what it cannot spell exactly.
+//! Spells the calls of op layers and Lambdas with `keras.ops`. A spelling is chosen by the name of
+//! the decoded call, and gives `None` for what it cannot spell exactly.
 
 mod arithmetic;
 mod classes;

@@ -13,7 +13,7 @@ use crate::upgrader::inexpressible;
 use crate::wiring::POSITIONS;
 
 fn odd(name: &str) -> Finding {
-    misfit(format!("its {name} has the wrong shape"))
+    misfit(format!("the stored {name} has the wrong shape"))
 }
 
 pub fn add_count(weights: &mut Weights) {
@@ -154,7 +154,9 @@ pub fn list_vocabulary(layer: &mut Layer, weights: &mut Weights) -> Result<()> {
     if listed_count.is_none() {
         let file = file.ok_or_else(|| missing_from_file("vocabulary"))?;
         let Some(tokens) = tokens(layer, &file) else {
-            return Err(inexpressible("its vocabulary is not text in UTF-8"));
+            return Err(inexpressible(
+                "this layer's vocabulary is not text in UTF-8",
+            ));
         };
         layer.set("vocabulary", tokens);
     }

@@ -87,7 +87,8 @@ fn adjust(
         }
         Adjustment::NeedBoundaries => {
             if layer.option("bin_boundaries").is_none() {
-                let cause = "its boundaries were adapted, and are not in its config";
+                let cause = "this layer's bin boundaries were learnt with adapt(), and are not in \
+                    its config";
                 return Err(inexpressible(cause));
             }
         }
@@ -120,9 +121,9 @@ fn replace(
             layer.become_a(&RELU);
         }
         Replacement::Identity => {
-            let cause = "Keras 3 has dropped this augmentation";
-            let advice =
-                "Its place is kept by an Identity. Use RandomZoom to train with such changes.";
+            let cause = "Keras 3 has dropped this augmentation, so an Identity layer replaces it";
+            let advice = "Predictions are not affected. To train with a similar augmentation, use \
+                    RandomZoom.";
             upgrader.warn_of_training(&layer.place(), cause, advice);
             layer
                 .options
@@ -139,7 +140,9 @@ fn replace(
 fn keep_one_axis(layer: &mut Layer) -> Result<()> {
     let axes = layer.option("axis").cloned().unwrap_or(json!(-1));
     let [axis] = leaves(&axes)[..] else {
-        return Err(inexpressible("Keras 3 normalises along one axis only"));
+        return Err(inexpressible(
+            "this layer normalises along several axes, and Keras 3 normalises along one axis only",
+        ));
     };
     layer.set("axis", axis.clone());
     Ok(())

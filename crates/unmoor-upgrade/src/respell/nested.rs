@@ -97,12 +97,12 @@ fn old_hard_sigmoid(policy: &str) -> Value {
 
 fn activation_layer(upgrader: &mut Upgrader, layer: &Layer, key: &str) -> Result<Value> {
     let Some(mut activation) = layer.activations.get(key).cloned() else {
-        let cause = format!("its {key} is neither a function nor a layer");
+        let cause = format!("this layer's {key} is neither a function nor a layer");
         return Err(inexpressible(cause));
     };
     custom::mark(upgrader, &mut activation);
     if !activation.slots(upgrader.version).is_empty() {
-        let cause = "its activation is a layer with weights of its own";
+        let cause = "this layer's activation is a layer with weights of its own";
         return Err(inexpressible(cause));
     }
     super::everything(upgrader, &mut activation);

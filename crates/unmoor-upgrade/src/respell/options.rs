@@ -62,7 +62,7 @@ fn check_modes(layer: &mut Layer) -> Result<()> {
     let padding = mode("padding");
     let interpolation = mode("interpolation");
     if padding == "full" || matches!(&*interpolation, "area" | "gaussian" | "mitchellcubic") {
-        let cause = format!("Keras 3 has no '{padding}{interpolation}' mode for it");
+        let cause = format!("Keras 3 has no '{padding}{interpolation}' mode for this layer");
         return Err(inexpressible(cause));
     }
     if !padding.is_empty() {
@@ -90,12 +90,12 @@ fn is_kept(upgrader: &mut Upgrader, layer: &Layer, key: &str, value: &Value) -> 
         return Ok(false);
     }
     if LOST_IN_TRAINING.contains(&key) {
-        let cause = format!("the option '{key}' is left out");
+        let cause = format!("Keras 3 lacks this layer's option '{key}', so it is left out");
         upgrader.warn_of_training(&layer.place(), cause, "Predictions are not affected.");
         return Ok(false);
     }
     let value = value.to_string();
-    let cause = format!("Keras 3 lacks its option {key}={value:.80}");
+    let cause = format!("Keras 3 lacks this layer's option {key}={value:.80}");
     Err(inexpressible(cause))
 }
 
@@ -139,7 +139,8 @@ pub fn respell(upgrader: &mut Upgrader, layer: &mut Layer) -> Result<()> {
         }
     }
     if layer.is_quantised() {
-        let cause = "it is quantised, which only a .keras file of Keras 3 records fully";
+        let cause = "this layer is quantised, and only a .keras file of Keras 3 records \
+            quantisation fully";
         return Err(inexpressible(cause));
     }
     if let Some(dtype) = dtype(layer) {

@@ -10,7 +10,8 @@ use crate::upgrader::Upgrader;
 
 pub const PLACE: &str = "optimizer";
 
-const EARLY_STEPS_DIFFER: &str = "Early steps will differ a little.";
+const EARLY_STEPS_DIFFER: &str =
+    "If you train further, expect the first steps to differ a little from those of the old Keras.";
 
 /// Options of Keras 2 that change no result.
 const DROPPED: [&str; 5] = [
@@ -99,8 +100,13 @@ fn modernise_legacy(upgrader: &mut Upgrader, class: Class, config: &mut Map<Stri
         });
         config["learning_rate"] = schedule("InverseTimeDecay", options);
     } else if decay > 0.0 {
-        let cause = "'decay' on top of a schedule is left out";
-        upgrader.warn_of_training(PLACE, cause, "Make it part of the schedule.");
+        let cause = "the optimiser has both a learning rate schedule and 'decay'; Keras 3 has no \
+            'decay', so it is left out";
+        upgrader.warn_of_training(
+            PLACE,
+            cause,
+            "Before you train, make the decay part of the schedule.",
+        );
     }
     // These added epsilon to a square root, and Keras 3 adds it under the root.
     if epsilon > 0.0 && (class == Class::Adagrad || class == Class::RmsProp && momentum == 0.0) {
@@ -172,7 +178,8 @@ fn respelt(upgrader: &mut Upgrader, json: &Value) -> Option<Optimiser> {
     let config = &json["config"];
     if short_name(written).starts_with("LossScaleOptimizer") {
         let cause = "the loss scale is left out, and the optimiser inside it is kept";
-        let advice = "Keras 3 adds one when it compiles a model whose policy is mixed_float16.";
+        let advice = "Keras 3 adds loss scaling by itself when it compiles a model whose policy \
+            is mixed_float16.";
         upgrader.warn_of_training(PLACE, cause, advice);
         let inner = config.get("inner_optimizer");
         return respelt(upgrader, inner.unwrap_or(&config["optimizer"]));

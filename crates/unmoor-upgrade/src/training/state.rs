@@ -181,7 +181,7 @@ fn old_positions(before: &[Trained], after: &[Trained], count: usize) -> Carried
         return Ok((0..count).collect());
     }
     if !is_known(before) {
-        return Err("only unmoor.load_model can tell which of it belongs to your own layers");
+        return Err("only unmoor.load_model can tell which part of it belongs to your own layers");
     }
     let positions: HashMap<_, _> = before.iter().zip(0..).collect();
     Ok(after.iter().map(|weight| positions[weight]).collect())
@@ -193,7 +193,7 @@ fn variables(
     before: &[Trained],
     after: &[Trained],
 ) -> Carried<Vec<Variable>> {
-    let runs = runs(optimiser).ok_or("unmoor does not know how this optimiser keeps it")?;
+    let runs = runs(optimiser).ok_or("unmoor does not know how this optimiser stores its state")?;
     let slots = old_slots(optimiser, state, &runs, before)?;
     let order = old_positions(before, after, slots.first().map_or(0, Vec::len))?;
     let steps = steps(state).unwrap_or(0);
@@ -235,7 +235,8 @@ pub fn carry_state(
     let has_slots = state.iter().any(|array| !array.shape().is_empty());
     if has_slots && let Err(reason) = carried {
         let cause = format!("the optimiser's state is left out, because {reason}");
-        let advice = "Training goes on from the weights with a fresh optimiser.";
+        let advice = "Predictions are not affected. Further training starts from the saved \
+            weights with a fresh optimiser.";
         upgrader.warn_of_training(PLACE, cause, advice);
     }
     carried.unwrap_or_default()

@@ -129,7 +129,8 @@ fn function(
     }
     let function = old.text("function").unwrap_or(&old.class);
     let cause = format!(
-        "it applies TensorFlow's {function} in a way that unmoor cannot spell with keras.ops"
+        "this layer applies TensorFlow's {function} in a way that unmoor cannot express with \
+            keras.ops"
     );
     match custom::supplied_function(upgrader, &old.name, &cause) {
         Ok(options) => {
@@ -166,7 +167,8 @@ fn recurrent(graph: &mut Graph, at: usize, mut node: Node<Reference>) -> Result<
     let has_constants = node.is_given("constants") || layer.flag("num_constants", false);
     let inputs = node.positional.first().map(Argument::tensors);
     let (Some([sequence, states @ ..]), false) = (inputs.as_deref(), has_constants) else {
-        let cause = "Keras 3's recurrent layers take no constants";
+        let cause = "this layer is called with constants, and Keras 3's recurrent layers take no \
+            constants";
         return Err(inexpressible(cause));
     };
     if !states.is_empty() {
@@ -315,7 +317,8 @@ fn on_patches(
 ) -> Result<Reference> {
     let layer = &mut graph.layers[at];
     let (Some(positions), Some(mut x)) = (positions(layer, known), node.tensors().pop()) else {
-        let cause = "Keras 3 has no such layer, and the size of its input is not known";
+        let cause = "Keras 3 has no such layer, and unmoor cannot build a replacement because the \
+            size of its input is not known";
         return Err(inexpressible(cause));
     };
     layer.set(POSITIONS, positions);

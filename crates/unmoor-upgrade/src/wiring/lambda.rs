@@ -80,12 +80,15 @@ fn check_masks(layer: &Layer, imported: &Imported) -> Result<()> {
     if takes_mask && imported.inputs.iter().flatten().any(has_mask) {
         return Err(refusal(
             layer,
-            "reads a mask, which no op of Keras 3 is given",
+            "reads a mask, and the Keras 3 ops that would replace it cannot read one",
         ));
     }
     let may_give_mask = imported.outputs.is_empty() || imported.outputs.iter().any(has_mask);
     if layer.option("mask").is_some() && may_give_mask {
-        return Err(refusal(layer, "gives a mask, which no op of Keras 3 can"));
+        return Err(refusal(
+            layer,
+            "gives a mask, and the Keras 3 ops that would replace it cannot give one",
+        ));
     }
     Ok(())
 }
@@ -151,7 +154,7 @@ impl<'b> Inliner<'_, 'b> {
     /// Stands for a step that has no spelling. It is refused only if an output needs it.
     fn placeholder(&mut self, step: &Step) -> Reference {
         let what = format!(
-            "applies {} in a way that unmoor cannot spell with keras.ops",
+            "applies {} in a way that unmoor cannot express with keras.ops",
             step.name
         );
         let node = Node::with(
@@ -227,7 +230,7 @@ pub fn inline(
         .first()
         .map_or(trace.tensors.len(), |step| step.first_output);
     if trace.results.is_empty() || input_count != values.len() {
-        return Err(refusal(layer, "does not take and give tensors"));
+        return Err(refusal(layer, "does not both take and return tensors"));
     }
     let mut inliner = Inliner {
         graph,
@@ -245,8 +248,8 @@ pub fn inline(
     let results = results.collect_vec();
     graph.swap_names(at, results[0].layer);
     if (LAMBDA.depends_on_mode)(layer, version) {
-        let cause =
-            "its function may do something else in training, and only its prediction is kept";
+        let cause = "this Lambda's function may do something else in training, and unmoor keeps \
+            only what it does in prediction";
         upgrader.warn_of_training(
             &layer.place(),
             cause,

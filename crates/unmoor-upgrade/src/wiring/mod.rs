@@ -64,7 +64,8 @@ fn drop_options_of_calls(layer: &mut Layer) {
 fn outgrow_sequence(model: &mut Layer, has_ops: bool) -> Result<()> {
     let is_shaped = model.inner[0].option("batch_shape").is_some();
     if has_ops && !is_shaped {
-        let cause = "it must become a functional model, and does not give the shape of its input";
+        let cause = "this Sequential model must become a functional model in Keras 3, but the \
+            file does not give the shape of its input";
         return Err(inexpressible(cause));
     }
     let shares = model.inner.iter().any(|layer| layer.shared_id.is_some());
@@ -86,7 +87,8 @@ fn prune(upgrader: &mut Upgrader, model: &mut Layer) -> Result<()> {
         if ADDED_TERM.is_named(&layer.class) {
             let cause =
                 "Keras 3 has no model.add_loss or model.add_metric, so this term is left out";
-            let advice = "Add it in the call of a layer of your own.";
+            let advice = "If you train further, add the loss or metric in the call() of a layer \
+                of your own.";
             upgrader.warn_of_training(&layer.place(), cause, advice);
         }
     }

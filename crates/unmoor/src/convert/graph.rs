@@ -95,7 +95,8 @@ pub(super) fn frozen_destination(
     if let (Ok(frozen), Ok(main)) = (absolute(path), absolute(output.path()))
         && frozen == main
     {
-        let cause = "the frozen graph and the output would replace each other";
+        let cause =
+            "the frozen graph and the output have the same path, so one would replace the other";
         let advice = "Give --output_frozen_graph a path of its own.";
         return Err(Finding::new(Code::CannotWrite, cause, advice).at(path.display()));
     }
@@ -111,11 +112,12 @@ fn names_in(folder: &Path) -> io::Result<Vec<String>> {
 /// The whole folder is replaced, so it must hold nothing, or a SavedModel and nothing else.
 fn check_is_replaceable(output: &Path) -> Result<(), Finding> {
     let refuse = |cause: &str| {
-        let advice = "Name a new or empty folder, or one with a SavedModel to replace.";
+        let advice = "Choose a new or empty folder as the output, or one that holds only a \
+            SavedModel to replace.";
         Err(Finding::new(Code::CannotWrite, cause, advice))
     };
     if output.is_file() {
-        return refuse("a SavedModel is a folder, and this is a file");
+        return refuse("a SavedModel is a folder, but the output path is an existing file");
     }
     let mut names = match names_in(output) {
         Ok(names) => names,
@@ -131,6 +133,6 @@ fn check_is_replaceable(output: &Path) -> Result<(), Finding> {
     names.sort_unstable();
     let names = list_names(names);
     refuse(&format!(
-        "this folder holds what is no part of a SavedModel: {names}"
+        "the output folder holds files that are not part of a SavedModel: {names}"
     ))
 }

@@ -91,7 +91,7 @@ pub(super) fn stage(
     let name = weights_name(path);
     let (model, weights) = onnx.with_external_data(&name);
     let cause = format!("the weights are in a second file, {name}");
-    let advice = "Keep it beside the model, under that name.";
+    let advice = "Keep that file in the same folder as the model, and do not rename it.";
     let warning = Finding::new(Code::ExternalData, cause, advice).at(path.display());
     written.warnings.push(warning);
     written.files.push(weights_file.path().to_owned());

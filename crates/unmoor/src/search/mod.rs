@@ -99,7 +99,7 @@ fn select(mut found: Vec<Candidate>, request: &Request) -> Result<Candidate, Fin
             return Ok(found.swap_remove(position));
         }
     }
-    let cause = format!("it holds {} models", found.len());
+    let cause = format!("this folder or archive holds {} models", found.len());
     // No path leads into an archive.
     let advice = if files.iter().all(|file| file.container().is_some()) {
         format!(
@@ -196,8 +196,13 @@ impl Search<'_> {
             if !found.is_empty() {
                 return Ok(found);
             }
-            let cause = "it holds too much to search";
-            return Err(Finding::new(Code::NotAModel, cause, "Pass the model itself.").at(folder));
+            let cause = "this folder holds too many files to search for a model";
+            return Err(Finding::new(
+                Code::NotAModel,
+                cause,
+                "Pass the model's own file or folder.",
+            )
+            .at(folder));
         }
         self.places_left -= others.len();
         for entry in others {
@@ -253,19 +258,21 @@ fn saved_by_transformers(folder: &Location) -> Option<Location> {
 fn not_a_model(place: &Location) -> Finding {
     const USUAL: &str = "Pass a SavedModel, a frozen graph, a checkpoint, a Keras file, a \
                          TensorFlow Lite or TensorFlow.js model, or a Stable Baselines agent.";
+    const FETCH_AGAIN: &str = "Copy, download or export it again.";
     let bytes = place.read().ok();
     let (cause, advice) = match bytes.as_deref() {
         None => ("this folder holds no model", USUAL),
-        Some([]) => ("the file is empty", "Copy, download or export it again."),
+        Some([]) => ("the file is empty", FETCH_AGAIN),
         Some([b'P', b'K', ..] | [0x1f, 0x8b, ..]) => {
             ("this archive holds no model that unmoor reads", USUAL)
         }
-        Some([8, 3..=20, ..]) => ("this looks like an ONNX file that is damaged", USUAL),
+        Some([8, 3..=20, ..]) => ("this looks like an ONNX file that is damaged", FETCH_AGAIN),
         Some(text) if text.trim_ascii_start().starts_with(b"<") => (
             "this is a web page or XML",
-            "If it was downloaded, fetch the raw file.",
+            "If you downloaded it, you may have saved the page that shows the file. Download \
+                the raw file.",
         ),
-        Some(_) => ("this is no model that unmoor reads", USUAL),
+        Some(_) => ("this file is not a model that unmoor reads", USUAL),
     };
     Finding::new(Code::NotAModel, cause, advice).at(place)
 }

@@ -114,7 +114,10 @@ fn status(folder: &Location, progress: &Progress) -> &'static str {
 pub(crate) fn open(folder: &Location, request: &Request) -> Opened {
     let Some(manifest_file) = file_in(folder, "manifest.json").filter(is_ours) else {
         if file_in(folder, "unmoor-packing").is_some() {
-            return Err(damaged("the bundle is half written").at(folder));
+            return Err(damaged(
+                "the bundle is half written: packing is still running, or was interrupted",
+            )
+            .at(folder));
         }
         return Ok(None);
     };
@@ -123,8 +126,10 @@ pub(crate) fn open(folder: &Location, request: &Request) -> Opened {
         return Ok(None);
     }
     if version > VERSION {
-        let cause =
-            format!("the bundle has version {version}, and this unmoor reads up to {VERSION}");
+        let cause = format!(
+            "the bundle has version {version}, and the installed unmoor reads up to version \
+                {VERSION}"
+        );
         return Err(Finding::new(Code::NewerFormat, cause, "Upgrade unmoor.").at(folder));
     }
     let manifest: Manifest = read_json(&manifest_file)?;
@@ -208,9 +213,12 @@ impl OpenBundle {
     fn unfinished(&self) -> Finding {
         let cause =
             "training has not finished, so the bundle has only the weights that it was packed with";
-        let advice = format!(
-            "Wait for the job. To convert the model as it was packed, pass {PACKED_MODEL}."
-        );
+        let packed = match self.manifest.parent().child(PACKED_MODEL) {
+            Some(file) if file.container().is_none() => format!("pass {file}"),
+            _ => format!("unpack the bundle and pass its {PACKED_MODEL}"),
+        };
+        let advice =
+            format!("Wait for the job to finish. To convert the model as it was packed, {packed}.");
         Finding::new(Code::UntrainedWeights, cause, advice).at(self.manifest.parent())
     }
 }

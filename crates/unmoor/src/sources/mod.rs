@@ -79,8 +79,10 @@ impl KerasModel<'_> {
 }
 
 fn no_keras_model(place: &Location) -> Finding {
-    let cause = "this is a graph or an agent, and has no Keras layers";
-    let advice = "Convert it to ONNX or to a SavedModel, which keras.layers.TFSMLayer can call.";
+    let cause = "this model is a graph or an agent without Keras layers, so it cannot become a \
+        Keras model";
+    let advice = "Convert it to ONNX, or to a SavedModel, which Keras 3 can call through \
+        keras.layers.TFSMLayer.";
     Finding::new(Code::NotAModel, cause, advice).at(place)
 }
 

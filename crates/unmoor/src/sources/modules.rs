@@ -61,11 +61,12 @@ impl SavedModels for WithModules {
             .flatten()
         else {
             let cause = format!(
-                "it calls the SavedModel '{:.200}', which is not in the model's folder",
+                "this layer calls the SavedModel '{:.200}', which is not in the model's \
+                    folder",
                 call.path
             );
-            let advice = "Download or copy it there, into a folder that is named as the end of \
-                that path, such as mobilenet_v2/feature_vector/4.";
+            let advice = "Download or copy that SavedModel into the model's folder, under the \
+                last parts of its path, such as mobilenet_v2/feature_vector/4.";
             return Err(Finding::new(Code::CustomCode, cause, advice));
         };
         let source = unmoor_tensorflow::Source::open(found)?;

@@ -13,8 +13,8 @@ const OTHERS: &[(&str, &str, &str)] = &[
     (
         "unmoor",
         "unmoor",
-        "Pickle the whole model, and without a buffer_callback, which leaves the weights \
-         out of the file.",
+        "Pickle the whole model, and do not pass a buffer_callback, because that leaves the \
+            weights out of the file.",
     ),
     ("torch", "PyTorch", "Export it with torch.onnx.export."),
     ("keras", "Keras", SAVE_AGAIN),
@@ -29,8 +29,8 @@ const OTHERS: &[(&str, &str, &str)] = &[
     ("lightgbm", "LightGBM", "Convert it with onnxmltools."),
     ("sklearn", "scikit-learn", "Convert it with skl2onnx."),
 ];
-const SAVE_AGAIN: &str =
-    "If that is a model, load it where it was made and call model.save('model.h5').";
+const SAVE_AGAIN: &str = "If that is a model, unpickle it in the environment that made it, call \
+        model.save('model.h5'), and convert that file.";
 
 /// The model file inside a pickle. `None` if the file is no pickle. Unless the request
 /// selects a model, the one at `usual_path` is taken, or else the only one.

@@ -103,7 +103,7 @@ fn single_head<'b>(
 ) -> Result<Vec<Flow<'b>>> {
     dropout(c)?;
     let (&[query, value @ key] | &[query, value, key]) = &masked_inputs(c, 1)?[..] else {
-        let cause = "the layer takes a query, a value and perhaps a key";
+        let cause = "the layer must be called with a query, a value and optionally a key";
         return Err(Finding::invalid(cause));
     };
     let [q, v, k] = [query, value, key].map(|flow| flow.value.cast(c.dtype));

@@ -59,7 +59,9 @@ impl<'a, 'b> Call<'a, 'b> {
         }
         let is_constant = |item: &Argument<Flow>| matches!(item, Argument::Plain(_));
         if first.items().iter().any(is_constant) {
-            return Err(self.unsupported("one of its inputs is a constant"));
+            return Err(self.unsupported(
+                "one of this layer's inputs is a constant, where unmoor needs a tensor",
+            ));
         }
         let masks = self.keyword("mask").map(Argument::items);
         for (flow, given) in flows.iter_mut().zip(masks.unwrap_or_default()) {
@@ -73,7 +75,9 @@ impl<'a, 'b> Call<'a, 'b> {
     /// The sole input, with its mask.
     pub(crate) fn input(&self) -> Result<Flow<'b>> {
         let sole = self.inputs()?.into_iter().exactly_one();
-        sole.map_err(|_| Finding::invalid("the layer takes one input"))
+        sole.map_err(|_| {
+            Finding::invalid("the layer takes one input, but is called with another number of them")
+        })
     }
 
     /// The sole input, for a layer that only moves elements.

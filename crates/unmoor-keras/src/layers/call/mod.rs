@@ -178,13 +178,13 @@ fn check_policy(layer: &Layer) -> Result<()> {
         return Ok(());
     }
     if layer.is_quantised() {
-        let cause = format!("unmoor does not know its quantisation '{policy}'");
-        let advice = "Convert the model as it was before `quantize`, or quantise that with \
-            \"int8\" or \"int4\" in the latest Keras.";
+        let cause = format!("unmoor does not know this layer's quantisation '{policy}'");
+        let advice = "Convert the model as it was before model.quantize(), or quantise that model \
+            with \"int8\" or \"int4\" in the latest Keras.";
         return Err(Finding::new(Code::UnsupportedLayer, cause, advice));
     }
     if dtype_named(policy.trim_start_matches("mixed_")).is_none() {
-        let cause = format!("it has the unknown dtype '{policy}'");
+        let cause = format!("this layer has the unknown dtype '{policy}'");
         return Err(super::unsupported(cause));
     }
     Ok(())
@@ -253,7 +253,7 @@ impl<'a, 'b> Call<'a, 'b> {
     pub(crate) fn invalid(&self, key: &str) -> Finding {
         self.unsupported(match self.option(key).map(ToString::to_string) {
             Some(value) => format!("unmoor does not know the option {key}={value:.80}"),
-            None => format!("its '{key}' is missing, or is not fixed"),
+            None => format!("this layer's '{key}' is missing, or is not fixed"),
         })
     }
 

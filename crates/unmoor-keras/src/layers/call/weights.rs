@@ -29,13 +29,13 @@ impl<'a, 'b> Call<'a, 'b> {
     /// A weight as the file has it, which must have this shape. A negative size is any.
     pub(crate) fn fitting(&self, name: &str, shape: &[i64]) -> Result<&'a Tensor> {
         let Some(tensor) = self.stored(name)? else {
-            return Err(misfit(format!("the file has no {name} for it")));
+            return Err(misfit(format!("the file has no {name} for this layer")));
         };
         let stored = tensor.shape().iter().map(|&size| size as i64).collect_vec();
         let fits = |(&has, &needs): (&i64, &i64)| needs < 0 || has == needs;
         if stored.len() != shape.len() || !stored.iter().zip(shape).all(fits) {
             let [has, needs] = [&stored, shape].map(|shape| self.show(shape));
-            let cause = format!("its {name} has the shape {has}, and must be {needs}");
+            let cause = format!("the stored {name} has the shape {has}, and must be {needs}");
             return Err(misfit(cause));
         }
         Ok(tensor)
@@ -46,7 +46,9 @@ impl<'a, 'b> Call<'a, 'b> {
         let tensor = self.fitting(name, shape)?;
         let dtype = tensor.dtype();
         if !dtype.is_float() {
-            return Err(misfit(format!("its {name} is {dtype}, and must be float")));
+            return Err(misfit(format!(
+                "the stored {name} is {dtype}, and must be float"
+            )));
         }
         let origin = self.b.origin();
         self.b.enter(format!("{}/{name}", self.path), "variable");

@@ -77,9 +77,10 @@ fn wrapper<'b>(c: &Call<'_, 'b>) -> Result<Vec<Flow<'b>>> {
             .chain(&outputs)
             .any(|flow| flow.mask.is_some())
     {
-        return Err(
-            c.unsupported("it wraps a layer that has a mask, or is called with training=True")
-        );
+        return Err(c.unsupported(
+            "unmoor does not convert this wrapper when its layer has a mask, or is called \
+                with training=True",
+        ));
     }
     for output in &mut outputs {
         output.value = rounded(c, "output", output.value, 8, false)?;

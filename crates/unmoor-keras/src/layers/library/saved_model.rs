@@ -47,7 +47,10 @@ pub fn variable_name(position: usize) -> String {
 
 fn call<'b>(c: &Call<'_, 'b>) -> Result<Vec<Flow<'b>>> {
     let Some(saved_models) = c.context().saved_models.filter(|_| !c.training) else {
-        return Err(c.unsupported("it calls a SavedModel in training, or inside a pickle"));
+        return Err(c.unsupported(
+            "this layer calls a SavedModel, which unmoor cannot convert with training=True or \
+            from inside a pickle",
+        ));
     };
     let text = |key| c.option(key).and_then(|value| value.as_str());
     let weights = c.layer.weights.as_ref().map_err(Finding::clone)?;

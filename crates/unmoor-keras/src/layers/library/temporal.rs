@@ -40,7 +40,9 @@ fn block<'b>(c: &Call<'_, 'b>) -> Result<Vec<Flow<'b>>> {
 
 fn network<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
     if c.training {
-        return Err(c.unsupported("it is called with training=True"));
+        return Err(c.unsupported(
+            "unmoor does not convert this layer when it is called with training=True",
+        ));
     }
     let mut x = c.float()?;
     if c.flag("go_backwards", false) {

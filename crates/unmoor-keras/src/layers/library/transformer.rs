@@ -70,7 +70,9 @@ fn learnt_positions<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
 fn sines<'b>(c: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let x = c.x()?;
     let width = x.known_size(-1).filter(|&width| width <= 1 << 20);
-    let width = width.ok_or_else(|| Finding::unsupported("the width of its input is not fixed"))?;
+    let width = width.ok_or_else(|| {
+        Finding::unsupported("the last axis of this layer's input has no fixed size")
+    })?;
     let wavelength = c.number("max_wavelength", 10_000.0)?;
     let frequency = |at: i64| wavelength.powf(-(at / 2 * 2) as f64 / width as f64);
     let frequencies: Vec<f64> = (0..width).map(frequency).collect();
@@ -155,7 +157,9 @@ fn residual<'b>(
 
 fn feed_forward<'b>(c: &Call<'_, 'b>, x: Expr<'b>, input: Flow<'b>) -> Result<Vec<Flow<'b>>> {
     let ([.., wide, narrow, norm], false) = (&c.layer.inner[..], c.training) else {
-        return Err(c.unsupported("it is called with training=True"));
+        return Err(c.unsupported(
+            "unmoor does not convert this layer when it is called with training=True",
+        ));
     };
     let value = residual(c, norm, x, |x| through(c, narrow, through(c, wide, x)));
     Ok(vec![Flow { value, ..input }])

@@ -73,7 +73,10 @@ impl<'c, 'a, 'b> Cell<'c, 'a, 'b> {
         } else if c.layer.is(&CONVOLUTIONAL) {
             return Self::convolutional(c, x);
         } else {
-            return Err(c.unsupported(format_args!("a {} is no cell", c.layer.class)));
+            return Err(c.unsupported(format_args!(
+                "a {} is not a recurrent cell that unmoor knows",
+                c.layer.class
+            )));
         };
         let x = x.with_rank(3);
         let units = c.size("units")?;

@@ -27,7 +27,9 @@ fn arguments<'b>(c: &Call<'_, 'b>) -> Result<Arguments<'b>> {
     for given in listed.unwrap_or_default() {
         let tensors = given.tensors();
         if tensors.is_empty() {
-            return Err(c.unsupported("one of its initial states is a constant"));
+            return Err(c.unsupported(
+                "one of this layer's initial states is a constant, where unmoor needs a tensor",
+            ));
         }
         states.extend(tensors);
     }
@@ -160,7 +162,8 @@ pub fn layer<'b>(c: &Call<'_, 'b>) -> Result<Vec<Flow<'b>>> {
     }
     let is_stateful = c.flag("stateful", false);
     if !stack.given.is_empty() && (stack.given.len() != stack.states.len() || is_stateful) {
-        let cause = "it is given initial states that it does not have, or is stateful as well";
+        let cause = "this layer is given the wrong number of initial states, or is given initial \
+            states although it is stateful";
         return Err(c.unsupported(cause));
     }
     let mut outputs = vec![Flow::from(stack.last)];

@@ -22,11 +22,11 @@ const MAX_DEPTH: usize = 60;
 
 /// The way out for a SavedModel that does not describe its layers.
 const USE_THE_GRAPH: &str =
-    "Convert it to ONNX, or call it in Keras 3 through keras.layers.TFSMLayer.";
+    "Convert the SavedModel to ONNX, or call it in Keras 3 through keras.layers.TFSMLayer.";
 
 fn too_large() -> Finding {
     let cause =
-        format!("the model nests over {MAX_DEPTH} deep, or its models hold each other too often");
+        format!("the model nests over {MAX_DEPTH} deep, or repeats its nested models too often");
     let advice = "Convert it to ONNX, or save a part of it.";
     Finding::new(Code::TooLarge, cause, advice)
 }

@@ -71,8 +71,8 @@ fn read_metadata(graph: &ObjectGraph, folder: &Location) -> Result<HashMap<Id, V
     }
     let root = metadata.get(&ROOT).unwrap_or(&Value::Null);
     if !root["class_name"].is_string() {
-        let cause = "this SavedModel does not describe Keras layers: Keras 2's model.save() did \
-            not write it";
+        let cause = "this SavedModel does not describe Keras layers, because it was not written \
+            by Keras 2's model.save()";
         return Err(Finding::new(Code::NotAModel, cause, USE_THE_GRAPH).at(folder));
     }
     Ok(metadata)
