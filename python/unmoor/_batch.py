@@ -16,10 +16,20 @@ from ._results import Converted, Outcome, Report, converted_of, report_of
 def convert_all(
     paths: PathLike | Iterable[PathLike], folder: PathLike, **options: object
 ) -> list[Outcome[Converted]]:
-    """Converts every model in a folder, or under several paths, into `folder`.
+    """Converts every model under one or more paths. A model that fails does not stop the others.
 
-    It goes on past refusals, and gives an outcome for each model. It takes the options of `convert`, and
-    raises no `ModelWarning`: each result has its own `warnings`.
+    No `ModelWarning` is issued. Look at the `warnings` of each result instead.
+
+    Args:
+        paths: A folder to search for models, or a list of folders and files.
+        folder: The folder to write the converted models to.
+        **options: The options of `convert`, which apply to every model.
+
+    Returns:
+        A list with an `Outcome` for each model, whose `result` is a `Converted` or None.
+
+    Raises:
+        Error: An option, such as `frozen_graph`, does not work for several models at once.
     """
     return [
         Outcome(model, select, converted_of(*result) if result else None, _findings_in(errors))
@@ -30,7 +40,16 @@ def convert_all(
 
 
 def inspect_all(paths: PathLike | Iterable[PathLike], **options: object) -> list[Outcome[Report]]:
-    """Inspects every model in a folder, or under several paths. One that cannot be read has no result."""
+    """Inspects every model under one or more paths.
+
+    Args:
+        paths: A folder to search for models, or a list of folders and files.
+        **options: The options of `inspect`, which apply to every model.
+
+    Returns:
+        A list with an `Outcome` for each model. Its `result` is a `Report`, or None if the model cannot be
+            read.
+    """
     return [
         Outcome(model, select, report_of(json.loads(result)) if result else None, _findings_in(errors))
         for model, select, result, errors in _core.files.inspect_all(_listed(paths), normalise(options))

@@ -17,7 +17,7 @@ from ._verify import verify
 
 
 def _verify(source: str, tolerance: dict[str, float], options: dict[str, Any]) -> dict[str, object]:
-    """The trial is thrown away, so a mismatch leaves no file."""
+    """Converts into a temporary folder and verifies that file, so a mismatch leaves no output."""
     whole = {
         key: value for key, value in options.items() if key not in ("output_frozen_graph", "large_model")
     }

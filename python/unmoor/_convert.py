@@ -16,38 +16,68 @@ from ._results import Converted, Report, converted_of, report_of
 
 
 def convert(source: object, output: PathLike, **options: object) -> Converted:
-    """Converts a model to ONNX, or to what `to` names. An output that ends in `.keras` is a Keras 3 file.
+    """Converts a model to ONNX, a SavedModel or a Keras 3 file.
 
-    `source` is a path, a Keras model, a `tf.function`, a GraphDef or a `tf.Session`. A refusal raises `Error`
-    and writes nothing; what you should know of a result comes as a `ModelWarning`.
+    Each warning about the result is issued as a `ModelWarning`. No code from the model's file runs. For a
+    Keras file with layers of your own, pass their classes in `custom_objects`, or name the script, notebook
+    or module that defines them in `code`. The code that you name does run.
 
-    For a Keras file with layers of your own, give them in `custom_objects`, or name a script, a notebook or
-    a module in `code`. That code runs, and none from the file.
+    Args:
+        source: A path, a Keras model, a `tf.function`, a GraphDef or a `tf.Session`.
+        output: The path to write. The format is Keras 3 if the name ends in `.keras`, and otherwise ONNX,
+            unless the option `to` is `"onnx"`, `"saved-model"` or `"keras"`.
+        **options: Keywords such as `opset`, `inputs` and `outputs`. The Python guide lists them all.
+
+    Returns:
+        A `Converted` with the inputs, outputs and files of the result.
+
+    Raises:
+        Error: The model cannot be read, converted or written. Nothing is written then.
+        TypeError: The source or an option has the wrong type, or an option does not exist.
+        ValueError: `output` ends in `.h5`, a format that unmoor does not write.
     """
     given = _with_target(normalise(options), output)
     with as_file(source, given) as file:
         # The compiled part sees only the copy that was made with the user's code.
         for path in (source, given.get("weights"), given.get("code")):
             if file.label and _is_same_file(path, output):
-                cause = "the model is read from this file"
+                cause = "the conversion reads this file, so writing the output here would overwrite it"
                 raise error("cannot-write", output, cause, "Choose another name for the output.")
         return convert_file(file, output)
 
 
 def inspect(source: object, **options: object) -> Report:
-    """Says what a model is, and whether it converts with these options.
+    """Says what a model is and whether it converts, without writing an output.
 
-    It raises `Error` only for a source that cannot be read at all.
+    Args:
+        source: Any source that `convert` takes.
+        **options: The options of `convert`. With `check_weights=True`, all weights are also read, to find
+            damage, NaN and infinity.
+
+    Returns:
+        A `Report`. If the model does not convert, its `converts` is false and its `findings` say why.
+
+    Raises:
+        Error: The source cannot be read at all.
+        TypeError: The source or an option has the wrong type, or an option does not exist.
     """
     with as_file(source, normalise(options)) as file:
         return inspect_file(file)
 
 
 def open_model(source: object, **options: object) -> OpenModel:
-    """Opens a model once, to be inspected and converted many times.
+    """Reads a model once, so that it can be inspected and converted many times.
 
-    `source` is what `convert` takes, or the bytes of a model file or archive. The options hold for every
-    call, and each call may add to them.
+    Args:
+        source: Any source that `convert` takes, or the bytes of a model file or of an archive.
+        **options: The options of `convert`. They apply to every call on the open model.
+
+    Returns:
+        An `OpenModel`.
+
+    Raises:
+        Error: The source cannot be read.
+        TypeError: The source or an option has the wrong type, or an option does not exist.
     """
     given = normalise(options)
     if isinstance(source, (str, os.PathLike)):
@@ -62,23 +92,30 @@ def open_model(source: object, **options: object) -> OpenModel:
 
 
 class OpenModel:
-    """What `open_model` gives. Close it, or use it in a `with` block, to let go of its files."""
+    """A model that `open_model` has read. Do not construct one yourself.
+
+    Use it in a `with` block, or call `close`, to release its files. Threads may share it. Once it is closed,
+    `inspect` and `convert` raise `ValueError`.
+    """
 
     def __init__(self, file: ModelFile, resources: ExitStack) -> None:
         self._file = file
         self._resources = resources
 
     def inspect(self, **options: object) -> Report:
-        """Does what `unmoor.inspect` does."""
+        """Returns a `Report`, as `unmoor.inspect` does. `options` add to those of `open_model`."""
         return inspect_file(replace(self._file, options=self._file.options | normalise(options)))
 
     def convert(self, output: PathLike, **options: object) -> Converted:
-        """Does what `unmoor.convert` does."""
+        """Writes the model to `output` and returns a `Converted`, as `unmoor.convert` does.
+
+        `options` add to those of `open_model`.
+        """
         given = _with_target(self._file.options | normalise(options), output)
         return convert_file(replace(self._file, options=given), output)
 
     def close(self) -> None:
-        """Lets go of its files. A call that is running still finishes."""
+        """Releases the model's files. A call that is already running still finishes."""
         self._resources.close()
 
     def __enter__(self) -> OpenModel:

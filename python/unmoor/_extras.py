@@ -16,7 +16,7 @@ def require(module: str, extra: str | None, purpose: str, package: str | None = 
         raise error(
             "no-runtime",
             module,
-            f"{purpose} needs it, and it is not installed",
+            f"{purpose} needs this package, and it is not installed",
             f"Run `pip install {package}`.",
         )
     return import_module(module)

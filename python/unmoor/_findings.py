@@ -13,7 +13,16 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Finding:
-    """An error or a warning. Its code is stable; the other texts are not."""
+    """One error or warning.
+
+    Attributes:
+        code: The kind of problem, such as `"unsupported-op"`. Codes stay the same between releases, while the
+            wording of `place`, `cause` and `advice` may change. `unmoor explain CODE` describes a code.
+        severity: Either `"error"` or `"warning"`.
+        place: Where the problem is: a file, a layer, a node or an option.
+        cause: What is wrong.
+        advice: What you can do about it.
+    """
 
     code: str
     severity: Literal["error", "warning"]
@@ -28,7 +37,12 @@ class Finding:
 
 
 class Error(Exception):
-    """A refusal. `findings` holds every reason, and `code` is that of the first."""
+    """The exception that unmoor raises when it cannot do what was asked.
+
+    Attributes:
+        findings: A `Finding` for each reason. There is at least one.
+        code: The code of the first finding.
+    """
 
     def __init__(self, *findings: Finding) -> None:
         super().__init__(*findings)
@@ -40,7 +54,12 @@ class Error(Exception):
 
 
 class ModelWarning(UserWarning):
-    """Something to know about a result, in `finding`."""
+    """The category of unmoor's warnings. The call succeeded, but you should check its result.
+
+    Attributes:
+        finding: The `Finding` that says what happened.
+        code: The code of that finding.
+    """
 
     def __init__(self, finding: Finding) -> None:
         super().__init__(finding)
@@ -61,7 +80,7 @@ def warn(code: str, place: object, cause: str, advice: str) -> None:
 
 
 def warn_of(findings: Iterable[Finding]) -> None:
-    """Warns at the nearest line that is not ours."""
+    """Issues each finding as a warning that points at the nearest caller outside unmoor."""
     frame: FrameType | None = sys._getframe()
     level = 1
     while frame and frame.f_globals.get("__name__", "").split(".")[0] == "unmoor":

@@ -19,7 +19,7 @@ KERAS = frozenset({"keras", "tf_keras"})
 
 
 def per_class(function: F) -> F:
-    """Caches what is asked of a class, for each of its many objects."""
+    """Caches a function of a class, since it is called for each of the class's many instances."""
     return cast(F, lru_cache(maxsize=4096)(function))
 
 
@@ -48,7 +48,7 @@ def library_of(thing: object) -> ModuleType | None:
 
 
 def keras_of(thing: KerasModel | Optimiser) -> ModuleType:
-    """The same for an object that is known to be of Keras."""
+    """Returns the Keras package of an object that is known to come from Keras."""
     return import_module(str(library_name(thing)))
 
 

@@ -22,7 +22,7 @@ def _plain(value: object) -> object:
 
 
 def _names(value: object) -> object:
-    """A list may also be one string with commas, and a list of NAME=VALUE a dict."""
+    """Also accepts a list as one string with commas, and a list of NAME=VALUE as a dict."""
     if isinstance(value, str):
         return [name.strip() for name in value.split(",") if name.strip()]
     if isinstance(value, Mapping):
@@ -89,7 +89,7 @@ _NORMALISERS |= dict.fromkeys(["code", "custom_objects", "input_signature", "pro
 
 
 def normalise(options: Mapping[str, object]) -> Options:
-    """Those that are given, each in the one form that the compiled part takes."""
+    """Drops the options that are None, and puts the others into the form that the Rust code takes."""
     for keyword in options:
         if keyword not in _NORMALISERS:
             raise TypeError(f"there is no option {keyword!r}; there are {', '.join(_NORMALISERS)}")

@@ -12,7 +12,14 @@ from ._findings import Finding
 
 @dataclass(frozen=True)
 class TensorInfo:
-    """An input or an output. A size is a number, a name that is the same wherever the size is, or None."""
+    """An input or an output of a model.
+
+    Attributes:
+        name: The name by which it is fed or fetched.
+        dtype: The type of its elements, such as `"float32"`.
+        shape: The size of each axis, or None if the rank is unknown. A size is a number if it is fixed, and
+            otherwise a name such as `"batch"` or None. Axes with the same name have the same size.
+    """
 
     name: str
     dtype: str
@@ -21,7 +28,15 @@ class TensorInfo:
 
 @dataclass(frozen=True)
 class Converted:
-    """What `convert` wrote. The model is the first of `files`."""
+    """The result of `convert`.
+
+    Attributes:
+        inputs: A `TensorInfo` for each input of the written model, in order.
+        outputs: A `TensorInfo` for each output, in order.
+        opset: The ONNX opset, or None if the output is not ONNX.
+        files: The paths that were written. The model comes first.
+        warnings: A `Finding` for each warning about the conversion.
+    """
 
     inputs: list[TensorInfo]
     outputs: list[TensorInfo]
@@ -32,7 +47,19 @@ class Converted:
 
 @dataclass(frozen=True)
 class Report:
-    """What a model is, and whether it converts."""
+    """The result of `inspect`: what a model is, and whether it converts.
+
+    Attributes:
+        file: The file that holds the graph, or a short description of a model that is in memory.
+        format: The kind of file, such as `"saved_model"`, `"keras"` or `"tflite"`.
+        producer: The library that wrote the file, or None if that is unknown.
+        inputs: A `TensorInfo` for each input, in order.
+        outputs: A `TensorInfo` for each output, in order.
+        parameters: The number of values in the model's weights.
+        converts: Whether the model converts to ONNX with the given options.
+        findings: A `Finding` for each error and warning that a conversion would give.
+        json: The whole report as a dict, with the fields of `unmoor inspect --json`.
+    """
 
     file: str
     format: str
@@ -50,9 +77,13 @@ _Result = TypeVar("_Result")
 
 @dataclass(frozen=True)
 class Outcome(Generic[_Result]):
-    """What became of one of several models. `result` is None if it was refused, and `errors` says why.
+    """The result for one model of `convert_all` or `inspect_all`.
 
-    `model` is the path by which it can be converted on its own, and `select` its name in an archive.
+    Attributes:
+        model: The path to pass to `convert` to convert this model alone.
+        select: The model's name within an archive, to pass as the option `select`, or None.
+        result: The `Converted` or the `Report`, or None if the model failed.
+        errors: A `Finding` for each reason why the model failed.
     """
 
     model: Path

@@ -27,7 +27,11 @@ _MODEL_MEMBER = "__MODEL_PROTO.onnx"
 
 @dataclass(frozen=True)
 class ExternalTensorStorage:
-    """With `large_model`, the bytes of each file that the model names."""
+    """The weights that are stored outside the `ModelProto` when `large_model` is true.
+
+    Attributes:
+        name_to_tensor_data: The bytes of each external file, by the name that the model uses for it.
+    """
 
     name_to_tensor_data: dict[str, bytes]
 
@@ -51,7 +55,28 @@ def from_keras(
     output_path: PathLike | None = None,
     optimizers: object = None,
 ) -> _Result:
-    """The `onnx.ModelProto` of a Keras model, and its external weights if `large_model`."""
+    """Converts a Keras model to ONNX, like `tf2onnx.convert.from_keras`.
+
+    Args:
+        model: The Keras model.
+        input_signature: A `tf.TensorSpec` or a sample array for each input. The default is the model's own.
+        opset: The ONNX opset. The default is 17, or a later one if the model needs it.
+        custom_ops: The TensorFlow ops to keep as they are, as a dict from an op's name to its ONNX domain.
+        custom_op_handlers, custom_rewriter: These are not supported, and passing either raises `Error`.
+        inputs_as_nchw, outputs_as_nchw: The names of the inputs and outputs to change from NHWC to NCHW.
+        extra_opset: More opsets for the file to import, each with a `domain` and a `version`.
+        shape_override: New shapes for inputs, as a dict by name.
+        target, optimizers: These are ignored, with a `ModelWarning`.
+        large_model: Whether to store the weights outside the `ModelProto`.
+        output_path: Where to save the model. By default it is only returned.
+
+    Returns:
+        A pair of the `onnx.ModelProto` and its `ExternalTensorStorage`, which is None if the weights are
+            inside the model.
+
+    Raises:
+        Error: The model cannot be converted, or the `onnx` package is not installed.
+    """
     return _run(model, locals(), input_signature=input_signature)
 
 
@@ -70,7 +95,13 @@ def from_function(
     large_model: bool = False,
     output_path: PathLike | None = None,
 ) -> _Result:
-    """The same for a `tf.function`. Outputs outside a dict are `Identity:0`, `Identity_1:0` and so on."""
+    """Converts a `tf.function` to ONNX, like `tf2onnx.convert.from_function`.
+
+    `input_signature` has a `tf.TensorSpec` for each argument of `function`, and is needed unless the function
+    has a signature of its own. If the function returns a dict, the outputs are named after its keys.
+    Otherwise they are `Identity:0`, `Identity_1:0` and so on. The other arguments, the result and the errors
+    are those of `from_keras`.
+    """
     arguments = dict(locals())
     traced = trace.of_function(function, input_signature)
     if not isinstance(traced.function.structured_outputs, Mapping):
@@ -96,7 +127,16 @@ def from_graph_def(
     tensors_to_rename: Mapping[str, str] | None = None,
     output_path: PathLike | None = None,
 ) -> _Result:
-    """The same for a frozen GraphDef. The names of inputs and outputs may be left out."""
+    """Converts a frozen GraphDef to ONNX, like `tf2onnx.convert.from_graph_def`.
+
+    The arguments that are not listed here, the result and the errors are those of `from_keras`.
+
+    Args:
+        graph_def: The graph, with its weights as constants.
+        name: This is ignored.
+        input_names, output_names: The tensors to feed and to compute. By default unmoor finds them.
+        tensors_to_rename: New names for inputs and outputs, as a dict from the old name to the new one.
+    """
     return _run(graph_def, locals(), inputs=input_names, outputs=output_names)
 
 
@@ -104,14 +144,24 @@ def _check(arguments: Mapping[str, Any]) -> None:
     for name in ("custom_op_handlers", "custom_rewriter"):
         if arguments[name]:
             advice = "Leave it out. To keep an op as it is, name it in custom_ops."
-            raise error("unsupported-option", name, "this is code for tf2onnx's own graph", advice)
+            raise error(
+                "unsupported-option",
+                name,
+                "this argument is code that works on tf2onnx's own graph classes, which unmoor does not have",
+                advice,
+            )
     for name in ("target", "optimizers"):
         if arguments.get(name) is not None:
-            warn("unsupported-option", name, "the file is the same whatever this is", "Leave it out.")
+            warn(
+                "unsupported-option",
+                name,
+                "unmoor ignores this argument, so it has no effect on the ONNX file",
+                "Leave it out.",
+            )
 
 
 def _run(source: object, arguments: Mapping[str, Any], **options: object) -> _Result:
-    onnx = require("onnx", "verify", "a ModelProto")
+    onnx = require("onnx", "verify", "returning an onnx.ModelProto")
     _check(arguments)
     is_large, path = bool(arguments["large_model"]), arguments["output_path"]
     options |= {name: arguments[name] for name in ("opset", "inputs_as_nchw", "outputs_as_nchw")}

@@ -59,7 +59,11 @@ def test_mistakes_in_model_fn_are_caught_when_building(keras):
         ("invalid-model-fn", "no trainable weights", lambda: frozen(keras)),
         ("invalid-model-fn", "critic_optimizer", lambda: with_own_optimizer(keras)),
         ("invalid-model-fn", "loss=Huber()", lambda: from_keras_model(network(keras), keras.losses.Huber)),
-        ("invalid-model-fn", "another Keras", lambda: from_keras_model(network(keras), other.losses.Huber())),
+        (
+            "invalid-model-fn",
+            "a different Keras package",
+            lambda: from_keras_model(network(keras), other.losses.Huber()),
+        ),
         ("missing-loss", "model.compile(loss=...)", lambda: network(keras)),
         ("missing-loss", "model.compile(loss=...)", lambda: compiled(network(keras), None)),
         ("missing-loss", "loss=...", lambda: from_keras_model(network(keras), metrics=["mae"])),

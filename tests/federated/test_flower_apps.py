@@ -125,7 +125,7 @@ FAULTS = {
     "array 1 holds NaN": putting("update", "1", np.full(8, np.nan)),
     "metric variable 0": putting("metrics", "0", np.zeros(3)),
     "not whole numbers": putting("numbers", "examples", -7),
-    "another version": putting("numbers", "version", 2),
+    "a different message format": putting("numbers", "version", 2),
     "x has shape (None, 9)": putting("layout", "[0]", np.zeros((0, 9))),
     "one example would have": putting("layout", "[1]", np.zeros((0, 2**40))),
 }

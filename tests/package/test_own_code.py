@@ -86,7 +86,7 @@ def test_keras_2_is_not_let_run_what_the_file_holds(tmp_path):
     shifted = tf_keras.layers.Lambda(lambda x: x + 1, name="shifted")
     model = functional(tf_keras, lambda x: objects["Twice"]()(shifted(x)), X)
     path = save(model, tmp_path / "model.h5")
-    with pytest.raises(unmoor.Error, match="Keras 2 would run its bytecode"):
+    with pytest.raises(unmoor.Error, match="would load this Lambda by running bytecode"):
         unmoor.convert(path, tmp_path / "model.onnx", custom_objects=objects)
     unmoor.convert(path, tmp_path / "model.onnx", custom_objects=objects | {"shifted": lambda x: x + 1})
     assert_same(Converted(tmp_path / "model.onnx")(X)[0], predictions(model, X)[0])
@@ -94,7 +94,7 @@ def test_keras_2_is_not_let_run_what_the_file_holds(tmp_path):
     path = save(functional(tf_keras, lambda x: objects["Twice"]()(tf.abs(x)), X), tmp_path / "other.h5")
     with h5py.File(path, "a") as file:
         file.attrs["model_config"] = file.attrs["model_config"].replace('"math.abs"', '"io.read_file"')
-    with pytest.raises(unmoor.Error, match=r"io\.read_file, which may do more than compute"):
+    with pytest.raises(unmoor.Error, match=r"io\.read_file, which may have side effects"):
         unmoor.convert(path, tmp_path / "other.onnx", custom_objects=objects)
 
 

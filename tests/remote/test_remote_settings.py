@@ -92,7 +92,7 @@ def test_obstore_s_own_variables_still_count(set_variables):
         ({"ENDPOINT_URL": "127.0.0.1:9000"}, "endpoint"),
         (
             {"ENDPOINT_URL_S3": "http://127.0.0.1:9005", "IGNORE_CONFIGURED_ENDPOINT_URLS": "true"},
-            "cannot be ignored",
+            "ask to ignore AWS_ENDPOINT_URL_S3",
         ),
     ],
 )

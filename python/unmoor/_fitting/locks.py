@@ -12,7 +12,7 @@ from typing import BinaryIO
 
 @contextmanager
 def try_lock(path: Path) -> Iterator[bool]:
-    """Yields whether the lock was free. Its file is there only meanwhile, or after a kill."""
+    """Yields whether the lock was acquired. The file is removed on release, but stays after a kill."""
     with path.open("ab") as file:
         is_ours = _lock(file) and _is_at(file, path)
         try:

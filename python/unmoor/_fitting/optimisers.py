@@ -23,9 +23,9 @@ def unique(values: Iterable[T]) -> list[T]:
 
 
 def variables_of(optimiser: Optimiser, *, with_settings: bool) -> list[Variable]:
-    """All that its steps change, and if asked the rates that only a callback would.
+    """Returns the variables that training steps change. Saved states depend on this order.
 
-    Stored states go by this order.
+    `with_settings` adds those that only a callback changes, such as the learning rate.
     """
     listed = optimiser.variables
     found: list[object] = list(listed() if callable(listed) else listed)
@@ -42,7 +42,7 @@ def variables_of(optimiser: Optimiser, *, with_settings: bool) -> list[Variable]
 
 
 def recount(optimiser: Optimiser) -> None:
-    """After its variables were set. When it runs eagerly, Keras 2's Nadam also counts its steps in Python."""
+    """Updates the step count that Keras 2's eager Nadam keeps in Python, after its variables were set."""
     inner = getattr(optimiser, "inner_optimizer", optimiser)
     if hasattr(inner, "_u_product_counter"):
         inner._u_product_counter = int(inner.iterations.numpy()) + 1

@@ -31,7 +31,9 @@ def as_file(source: object, options: Options) -> Iterator[ModelFile]:
             return
         source = keras_model.cut(_own_code.load(Path(source), options), options)
     elif has_code:
-        raise TypeError("`code` and `custom_objects` are for a model in a file; a live one has its code")
+        raise TypeError(
+            "`code` and `custom_objects` are for a model in a file; leave them out for a model in memory"
+        )
     with ExitStack() as stack:
         path = Path(stack.enter_context(TemporaryDirectory(prefix="unmoor-"))) / "model"
         yield _save(source, path, signature, options, stack)

@@ -21,7 +21,7 @@ from .file import ModelFile
 if TYPE_CHECKING:
     from typing_extensions import TypeGuard
 
-# Tracing would not mend these.
+# These errors come from the options, so tracing the model would not avoid them.
 _OF_OPTIONS = ("invalid-option", "needs-opset", "unknown-name", "unsupported-option")
 
 
@@ -65,7 +65,11 @@ def results_of_layers(model: KerasModel) -> dict[str, Any]:
 
 
 def cut(model: KerasModel, options: Options) -> KerasModel:
-    """The part that ends at the layers in `outputs`, which is then spent. A trace has no layers."""
+    """Returns the part of the model that ends at the layers in the option `outputs`.
+
+    The option is then removed. This has to happen before tracing, because a traced graph no longer has
+    layers.
+    """
     names = options.get("outputs", [])
     results = results_of_layers(model) if names else {}
     if not (names and all(name in results for name in names)):
@@ -84,7 +88,10 @@ def save(model: KerasModel, path: Path, signature: object, options: Options, sta
     is_tensorflow = keras_of(model).backend.backend() == "tensorflow"
     must_save = options.get("to") == "keras" or not is_tensorflow
     if must_save and signature is not None:
-        raise TypeError("input_signature needs TensorFlow to trace the model; give shapes with `inputs`")
+        raise TypeError(
+            "input_signature needs Keras's TensorFlow backend, and cannot be used for a .keras output; "
+            "give shapes with `inputs` instead"
+        )
     if must_save:
         if not is_tensorflow and options.get("to") != "keras":
             _check_needs_no_trace(model)
@@ -104,7 +111,7 @@ def _is_read_whole(file: ModelFile) -> bool:
 
 
 def _own_code(model: KerasModel) -> list[Layer]:
-    """The layers whose class, or one of whose functions, is the user's: a file would only name it."""
+    """Returns the layers whose class or functions are the user's. A Keras file would only name that code."""
 
     def has_own_code(layer: Layer) -> bool:
         functions = (
@@ -118,9 +125,14 @@ def _own_code(model: KerasModel) -> list[Layer]:
 
 def _check_needs_no_trace(model: KerasModel) -> None:
     for layer in _own_code(model):
-        advice = "Build the model with KERAS_BACKEND=tensorflow, and give it these weights."
+        advice = (
+            "Build the model again with KERAS_BACKEND=tensorflow, load its weights, and convert that model."
+        )
         raise error(
-            "custom-code", layer.name, "its Python code can be traced only through TensorFlow", advice
+            "custom-code",
+            layer.name,
+            "this layer has Python code of its own, which can be converted only on the TensorFlow backend",
+            advice,
         )
 
 
@@ -162,7 +174,12 @@ def _recorded_signature(model: KerasModel) -> list[object]:
     shapes = getattr(model, "_build_shapes_dict", None)
     if not shapes:
         advice = "Call it on a batch first, or pass input_signature=[tf.TensorSpec(shape, dtype)]."
-        raise error("unknown-rank", model.name, "the model does not say what it takes", advice)
+        raise error(
+            "unknown-rank",
+            model.name,
+            "the model has not recorded the shapes and types of its inputs",
+            advice,
+        )
     return [spec(shape, name.removesuffix("_shape")) for name, shape in shapes.items()]
 
 
@@ -175,7 +192,7 @@ def arguments_for(model: KerasModel, signature: object) -> list[object]:
         return _recorded_signature(model) if signature is None else trace.as_specs(signature)
     given = own if signature is None else tf.nest.flatten(trace.as_specs(signature))
     if len(given) != len(own):
-        cause = f"it has {len(given)} tensors, and the model takes {len(own)}"
+        cause = f"the signature has {len(given)} tensors, but the model takes {len(own)}"
         raise error("invalid-option", "input_signature", cause, "Give a spec for each input of the model.")
     names = list(map(layer_name, own))
     if signature is not None and {spec.name for spec in given} == set(names):

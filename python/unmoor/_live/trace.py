@@ -74,7 +74,9 @@ def _specs(function: ConcreteFunction) -> list[Any]:
     ]
     for spec in specs:
         if not isinstance(spec, tf.TensorSpec):
-            advice = "Take its parts as dense tensors, and put them together inside the function."
+            advice = (
+                "Make the function take the input's parts as dense tensors, and put them together inside it."
+            )
             raise error("unsupported-op", type(spec).__name__, "ONNX has no input of this kind", advice)
     return specs
 
@@ -142,10 +144,12 @@ def of_function(function: Any, signature: object) -> Trace:
             if signature is not None or function.input_signature is not None:
                 raise
             advice = "Pass input_signature=[tf.TensorSpec(shape, dtype), ...]."
-            raise error("unknown-rank", "the function", "it does not say what it takes", advice) from failure
+            raise error(
+                "unknown-rank", "the function", "the shapes and types of its arguments are unknown", advice
+            ) from failure
     inputs = distinct(spec.name or f"input_{at}" for at, spec in enumerate(_specs(function)))
     keys = keys_of(function.structured_outputs)
     if len(keys) != len(_tensors(function.structured_outputs)):
-        advice = "Return dense tensors, such as its parts or to_tensor()."
+        advice = "Return dense tensors instead: use tf.sparse.to_dense() or to_tensor(), or return the parts."
         raise error("unsupported-op", "the function", "it returns a sparse or ragged tensor", advice)
     return Trace(function, inputs, distinct(key or f"output_{at}" for at, key in enumerate(keys)))

@@ -19,7 +19,7 @@ from .sources import code_named
 __all__ = ["KEYWORDS", "OF_THE_FILE", "load"]
 
 KEYWORDS = ("code", "custom_objects")
-# These say how to read the file, and so are spent once the model is live.
+# These options say how to read the file, so they no longer apply once the model is loaded.
 OF_THE_FILE = ("define", "keras_version", "select", "weights")
 _OF_CODE = ("custom-code", "uncertain-release")
 _OF_TENSORFLOW = ("checkpoint", "graphdef", "stable_baselines")
@@ -32,8 +32,13 @@ def load(path: Path, options: Options) -> KerasModel:
     of_file = {key: options.pop(key) for key in OF_THE_FILE if key in options}
     report = json.loads(_core.files.inspect(path, of_file))
     if report["format"] in _OF_TENSORFLOW:
-        cause = "it is no Keras model, so it has no use for your code"
-        raise error("unsupported-option", report["file"], cause, "Leave the code out.")
+        cause = "this is not a Keras model, and only Keras models are loaded with your code"
+        raise error(
+            "unsupported-option",
+            report["file"],
+            cause,
+            "Convert it without --code (in Python, without `code` and `custom_objects`).",
+        )
     if named is None:
         return _build(path, given, of_file)
 

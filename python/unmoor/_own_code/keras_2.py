@@ -45,8 +45,11 @@ def _guards(keras: Any, objects: dict[str, Any]) -> dict[str, type]:
         def from_config(config: dict[str, Any]) -> Any:
             name = config["name"]
             if name not in objects:
-                cause = "Keras 2 would run its bytecode, and your classes are written for Keras 2"
-                advice = f"Add its function to your code, under the name {name!r}."
+                cause = (
+                    "your code needs Keras 2, which would load this Lambda by running bytecode from the "
+                    "model's file"
+                )
+                advice = f"Add the Lambda's function to your code, under the name {name!r}."
                 raise error("custom-code", f"{name} (Lambda)", cause, advice)
             keys = ("name", "dtype", "arguments", "batch_input_shape")
             kept = {key: config[key] for key in keys if key in config}
@@ -58,8 +61,16 @@ def _guards(keras: Any, objects: dict[str, Any]) -> dict[str, type]:
         def from_config(config: dict[str, Any]) -> Any:
             function = config.get("function") or f"raw_ops.{config['node_def']['op']}"
             if not _core.upgrade.is_stateless_function(function):
-                cause = f"it applies TensorFlow's {function}, which may do more than compute"
-                raise error("custom-code", config["name"], cause, "Load the model yourself if you trust it.")
+                cause = (
+                    f"this layer calls TensorFlow's {function}, which may have side effects, so unmoor does "
+                    "not load it"
+                )
+                raise error(
+                    "custom-code",
+                    config["name"],
+                    cause,
+                    "If you trust the file, load it in Keras yourself and pass the model to unmoor.convert.",
+                )
             return real.from_config(config)
 
         return type(name, (), {"from_config": staticmethod(from_config)})
@@ -69,9 +80,10 @@ def _guards(keras: Any, objects: dict[str, Any]) -> dict[str, type]:
 
 def load(keras: ModuleType, path: Path, objects: dict[str, Any], options: Options) -> KerasModel:
     if path.suffix.lower() not in (".h5", ".hdf5", ".json"):
-        cause = "your classes are written for Keras 2, and unmoor gives it only .h5 and .json files"
+        cause = "your code is written for Keras 2, and unmoor loads only .h5 and .json files in Keras 2"
         advice = (
-            "Derive them from Keras 3's layers, or load the model yourself and pass it to unmoor.convert."
+            "Derive your classes from Keras 3's layers, or load the model yourself and pass it to "
+            "unmoor.convert."
         )
         raise error("unsupported-option", path, cause, advice)
     guarded = objects | _guards(keras, objects)

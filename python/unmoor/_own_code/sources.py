@@ -27,7 +27,9 @@ def _running(what: object, place: str) -> Iterator[None]:
         raise
     except (Exception, SystemExit) as failure:
         cause = f"{what} fails with {type(failure).__name__}: {' '.join(str(failure).split())[:300]}"
-        advice = "Mend that, or copy what the model needs into a file of its own."
+        advice = (
+            "Fix that error, or copy the classes and functions that the model needs into a separate file."
+        )
         raise error("custom-code", place, cause, advice) from failure
 
 
@@ -37,7 +39,7 @@ def _is_own(value: object) -> bool:
 
 
 class Module:
-    """Importing it may be all that is needed, since libraries register their layers with Keras."""
+    """The user's code as a module. Importing it may be enough, since libraries register their layers."""
 
     def __init__(self, name: str) -> None:
         # The working directory comes last, so that a model's folder cannot replace a library.
@@ -73,9 +75,13 @@ class Script:
         for statement in needed:
             if statement.trains:
                 cause = (
-                    f"the model needs {', '.join(sorted(statement.binds))}, which this line gets by training"
+                    f"the model needs {', '.join(sorted(statement.binds))}, but running this line to get it "
+                    "would start training"
                 )
-                advice = "Give the value with --define NAME=VALUE, or copy the code into a file of its own."
+                advice = (
+                    "Give the value with --define NAME=VALUE, or copy the code that the model needs into a "
+                    "separate file."
+                )
                 raise error("custom-code", f"{self.path}:{statement.node.lineno}", cause, advice)
         with self._as_if_started():
             for statement in needed:
@@ -124,7 +130,7 @@ def _is_python(text: str) -> bool:
 
 
 def code_named(name: str, defined: Mapping[str, object]) -> Module | Script:
-    """`defined` holds the values that stand for a script's own."""
+    """Opens a script, notebook or module. The values in `defined` replace a script's own variables."""
     path = Path(name)
     if path.is_file():
         return Script(path.absolute(), defined)

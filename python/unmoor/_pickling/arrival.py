@@ -1,4 +1,4 @@
-"""Makes a model from a container: from its objects on the same Keras, and else from its description."""
+"""Loads a pickled model: from its objects if the Keras is the same, and otherwise from its config."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _PLACE = "the pickled model"
 
 
 class Arrival:
-    """One root of a pickle. If it `awaits_outside`, it is of no use before `finish`."""
+    """One model or layer being loaded. If `awaits_outside` is true, call `finish` before using it."""
 
     def __init__(self, container: Container, arrivals: Arrivals) -> None:
         self._container, self._header, self._arrivals = container, container.header, arrivals
@@ -48,13 +48,16 @@ class Arrival:
                 raise error from None
 
     def _difference(self) -> str | None:
-        """What keeps this process from using the objects."""
+        """Says which version or backend differs from the one that pickled the objects, if any does."""
         for name, version in self._header["versions"].items():
             found = version_of(name) if find_spec(name) else "none"
             if found != version:
-                return f"it is from {name} {version}, and this process has {found}"
+                return f"it was pickled with {name} {version}, and this process has {found}"
             if name == self._header.get("library") and backend_of(name) != self._header["backend"]:
-                return f"it is from the {self._header['backend']} backend, and this is {backend_of(name)}"
+                return (
+                    f"it was pickled on the {self._header['backend']} backend, and this process uses "
+                    f"{backend_of(name)}"
+                )
         return None
 
     def _from_graph(self) -> object:
@@ -93,7 +96,7 @@ class Arrival:
         except Exception as error:
             if missing:
                 cause = "; ".join(f"it needs {name}, but {why}" for name, why in missing.items())
-                advice = "Define or import that in the script that loads."
+                advice = "Define or import the missing code before you load the pickle."
                 raise cannot_load("custom-code", cause, advice) from error
             if isinstance(error, Error):
                 raise
@@ -108,7 +111,9 @@ class Arrival:
         values, missing = {}, {}
         for name, graph in self._container.json(self._header[section]).items():
             if graph is None:
-                missing[name] = "it holds objects of Keras, or cannot be pickled"
+                missing[name] = (
+                    "its value could not be pickled, or holds Keras objects that a rebuilt model cannot reuse"
+                )
                 continue
             try:
                 decoder = PortableDecoder(graph, Arrivals(), self._container.array, self._header["bytecode"])
@@ -123,7 +128,12 @@ class Arrival:
             setattr(root, name, value)
         for name, why in missing.items():
             if not hasattr(root, name):
-                warn("rebuilt-model", f"{_PLACE}'s attribute {name}", why, "It is left out. Set it again.")
+                warn(
+                    "rebuilt-model",
+                    f"{_PLACE}'s attribute {name}",
+                    why,
+                    "The loaded model lacks this attribute, so set it again.",
+                )
 
     def finish(self, outside: Sequence[object]) -> None:
         if self._decoder:

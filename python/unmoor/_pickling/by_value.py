@@ -161,7 +161,7 @@ class _Outline:
 
 
 def fingerprints(thing: Any) -> list[str]:
-    """One of the code, and one of the code with all that it refers to."""
+    """Returns two hashes: one of the code alone, and one that includes the values that it refers to."""
     prints = _fingerprints(thing)
     if isinstance(thing, type):
         _departed[prints[1]] = thing

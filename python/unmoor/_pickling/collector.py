@@ -9,7 +9,11 @@ from contextlib import contextmanager
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """A walk makes many small lists and no garbage, and a collection visits all of TensorFlow's objects."""
+    """Pauses garbage collection.
+
+    Pickling makes many small lists and no garbage, and each collection that they trigger would visit all of
+    TensorFlow's objects.
+    """
     was_enabled = gc.isenabled()
     gc.disable()
     try:

@@ -89,7 +89,7 @@ class Container:
         except (TypeError, ValueError, IndexError, struct.error):
             magic = None
         if magic != MAGIC:
-            raise damaged("it does not start as unmoor's format does")
+            raise damaged("its data does not start with the header of unmoor's format")
         if version > VERSION:
             cause = f"it is in version {version} of unmoor's format, and this unmoor reads version {VERSION}"
             raise cannot_load("newer-format", cause, "Upgrade unmoor.")

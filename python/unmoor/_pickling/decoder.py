@@ -168,8 +168,10 @@ class Decoder:
 
     def _tag_member(self, number: int) -> Any:
         if number not in self._members:
-            cause = "it shares a part with a model that had to be rebuilt for this version of Keras"
-            raise cannot_load("other-version", cause, "Load it with the Keras that pickled it.")
+            cause = (
+                "it shares a layer or variable with a model that had to be rebuilt for this version of Keras"
+            )
+            raise cannot_load("other-version", cause, "Load it with the version of Keras that pickled it.")
         member = self._members[number]
         if isinstance(member, LoadError):
             raise member
@@ -310,13 +312,15 @@ class Decoder:
         except AttributeError as error:
             cause = f"it needs {qualname}, which the module {module} does not have"
             raise cannot_load(
-                "custom-code", cause, "Use the version of it that pickled the model."
+                "custom-code", cause, "Install the version of that module with which the model was pickled."
             ) from error
 
     def _tag_code(self, module: str, place: str) -> types.CodeType:
         if place not in module_code(module):
             raise cannot_load(
-                "other-version", f"{module} has changed", "Load it with the Keras that pickled it."
+                "other-version",
+                f"the module {module} has changed since the model was pickled",
+                "Load it with the version of Keras that pickled it.",
             )
         return module_code(module)[place]
 
@@ -329,8 +333,10 @@ class Decoder:
 
     def _require_bytecode(self, name: str) -> None:
         if self._bytecode != BYTECODE:
-            cause = f"it holds {name} as bytecode of {self._bytecode}, and this is {BYTECODE}"
-            advice = "Use that version of Python, or define the class or function in the script that loads."
+            cause = f"it holds {name} as bytecode of {self._bytecode}, but this Python is {BYTECODE}"
+            advice = (
+                "Use the Python that pickled it, or define the class or function before you load the pickle."
+            )
             raise cannot_load("custom-code", cause, advice)
 
     def _tag_globals(self, module: str) -> Any:
@@ -350,7 +356,7 @@ class Decoder:
         found = by_value.recognise(module, qualname, prints[0] if can_be_made else None)
         if found is None and absent:
             cause = f"it holds only the name of {qualname}, because {absent}"
-            raise cannot_load("custom-code", cause, f"Define {qualname} in the script that loads.")
+            raise cannot_load("custom-code", cause, f"Define {qualname} before you load the pickle.")
         if found is None:
             self._require_bytecode(qualname)
         return found

@@ -278,7 +278,7 @@ class Encoder(ValueEncoder):
         if package_of(cls) in FRAMEWORKS and hasattr(cls, "_fields"):
             return ["namedtuple", cls.__module__, cls.__name__, *cls._fields]
         if package_of(cls) in FRAMEWORKS or not cls.__flags__ & _HEAP_TYPE:
-            raise Uncarriable(cls, f"{cls.__qualname__} was made at run time")
+            raise Uncarriable(cls, f"{cls.__qualname__} was made at run time and cannot be imported")
         recipe = (type(cls), cls.__bases__, vars(cls).get("__slots__"), by_value.members_of(cls))
         return self._enrol_code("class", cls, recipe)
 

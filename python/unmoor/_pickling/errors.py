@@ -1,4 +1,4 @@
-"""Why something does not travel."""
+"""The errors of pickling, copying and unpickling."""
 
 from __future__ import annotations
 
@@ -43,7 +43,9 @@ class Uncarriable(Exception):
 
     @property
     def cause(self) -> str:
-        return f"this is {self.what}, which cannot be carried" + (f" ({self.reason})" if self.reason else "")
+        return f"this is {self.what}, which cannot be pickled or copied" + (
+            f" ({self.reason})" if self.reason else ""
+        )
 
     def refusal(self) -> DumpError:
         advice = "Delete the attribute first, or leave it out in the __getstate__ of the class that holds it."
@@ -52,11 +54,11 @@ class Uncarriable(Exception):
 
 @contextmanager
 def refusing(fault: Uncarriable) -> Iterator[None]:
-    """Around building a model again, in place of carrying what `fault` names."""
+    """Wraps the fallback of rebuilding a model from its config, and reports `fault` if that fails too."""
     try:
         yield
     except Exception as failure:
         why = failure.findings[0].cause if isinstance(failure, Error) else str(failure).strip()[-300:]
         finding = fault.refusal().findings[0]
-        cause = f"{finding.cause}, and the model cannot be built again: {why}"
+        cause = f"{finding.cause}, and the model cannot be built again from its config: {why}"
         raise DumpError(replace(finding, cause=cause)) from failure

@@ -54,7 +54,10 @@ def can_be_pickled(obj: object) -> bool:
 
 
 def is_for_the_pickler(obj: object, roots: Container[int]) -> bool:
-    """The pickler keeps an object shared with the rest, but may be unable to carry its code."""
+    """Whether to leave an object to the running pickler, instead of encoding it with the model.
+
+    The pickler keeps the object shared with the rest of the pickle, but may be unable to pickle its code.
+    """
     if isinstance(obj, Enum):  # Its class keeps it shared.
         return False
     rehearsal = _Rehearsal(roots)

@@ -69,7 +69,7 @@ def _deepcopy(self: object, memo: dict[int, Any]) -> Any:
 
 
 def _copy(self: object) -> Any:
-    """As deep as it is without unmoor: Keras copies whatever it can save in full."""
+    """Keeps `copy.copy` as it is without unmoor: deep for what Keras can save, and otherwise shallow."""
     if not keras_bases(type(self)).keys().isdisjoint({"Model", "KerasSaveable"}):
         return copy.deepcopy(self)
     return vars(copy)["_reconstruct"](self, None, *object.__reduce_ex__(self, 4))
@@ -120,9 +120,10 @@ _finder = _Finder()
 
 
 def install() -> None:
-    """Makes pickle, cloudpickle, dill, joblib and `copy.deepcopy` carry Keras models in unmoor's format.
+    """Makes pickle, cloudpickle, dill, joblib and `copy.deepcopy` use unmoor's format for Keras models.
 
-    It may be called before Keras is imported, and more than once. It imports neither Keras nor TensorFlow.
+    The change applies to the whole process. You may call this before Keras is imported, and more than once.
+    It imports neither Keras nor TensorFlow.
     """
     with _lock:
         if _finder not in sys.meta_path:
@@ -132,7 +133,7 @@ def install() -> None:
 
 
 def uninstall() -> None:
-    """Gives Keras its own pickling back. Loading one of unmoor's pickles installs it again."""
+    """Restores Keras's own pickling. Loading a pickle in unmoor's format calls `install` again."""
     with _lock:
         if _finder in sys.meta_path:
             sys.meta_path.remove(_finder)

@@ -87,7 +87,11 @@ def is_revived(root: object) -> bool:
 
 
 def settle(root: object, fault: Uncarriable, is_described: bool) -> None:
-    """Lets a model go by its description if building it again makes what cannot be carried."""
+    """Decides what to do about a value that cannot be pickled.
+
+    If rebuilding the model from its config would recreate the value, this warns and returns. Otherwise it
+    raises the error, or `KerasMustDoIt` to fall back to Keras's own pickling.
+    """
     is_model = "Model" in keras_bases(type(root))
     if is_model and is_revived(root):
         raise KerasMustDoIt(fault)
@@ -101,7 +105,12 @@ def settle(root: object, fault: Uncarriable, is_described: bool) -> None:
     elif names_keras_3(library_name(root)):
         raise fault.refusal() from fault.__cause__
     else:
-        warn("rebuilt-model", fault.path, fault.cause, "The model is left to Keras's own pickling.")
+        warn(
+            "rebuilt-model",
+            fault.path,
+            fault.cause,
+            "The model is pickled by Keras's own method instead of unmoor's.",
+        )
         raise KerasMustDoIt(fault)
 
 

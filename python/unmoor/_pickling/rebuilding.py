@@ -47,8 +47,8 @@ def library_for(header: dict[str, Any]) -> str:
 def check_lambdas(description: dict[str, Any], bytecode: str) -> None:
     """Bytecode of another Python would crash this one."""
     if bytecode != BYTECODE and any(map(lambda_in, dicts_in(description))):
-        cause = f"it holds a lambda as bytecode of {bytecode}, and this is {BYTECODE}"
-        raise cannot_load("custom-code", cause, "Load it with that version of Python.")
+        cause = f"it holds a lambda as bytecode of {bytecode}, but this Python is {BYTECODE}"
+        raise cannot_load("custom-code", cause, "Load it with the version of Python that pickled it.")
 
 
 def rebuild(library: str, description: dict[str, Any], array: Arrays, custom: dict[str, Any]) -> Any:
@@ -69,7 +69,7 @@ def _keras_3(description: dict[str, Any], array: Arrays, custom: dict[str, Any])
     for path, part in parts_of(obj):
         part.load_own_variables(stores.pop(_public(path), {}))
     if stores:
-        raise ValueError(f"it has weights at {next(iter(stores))}, where the config builds no layer")
+        raise ValueError(f"the pickle has weights for {next(iter(stores))}, but the config has no such layer")
     _assign(seeds_of(obj), description["seeds"], array, "the random generators")
     return obj
 
@@ -105,6 +105,8 @@ def _keras_2(library: str, description: dict[str, Any], array: Arrays, custom: d
 
 def _assign(variables: Sequence[Variable], numbers: Sequence[int], array: Arrays, owner: str) -> None:
     if len(variables) != len(numbers):
-        raise ValueError(f"it has {len(numbers)} arrays for {owner}, and the config builds {len(variables)}")
+        raise ValueError(
+            f"the pickle has {len(numbers)} arrays for {owner}, but the config needs {len(variables)}"
+        )
     for variable, number in zip(variables, numbers):
         variable.assign(array(number).copy())

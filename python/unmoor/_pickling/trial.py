@@ -39,7 +39,7 @@ def check_keras_of(root: object) -> None:
                 raise
         verdict = _verdicts[library, version]
     if verdict:
-        fault = Uncarriable(root, f"{library} {version} is newer than unmoor knows, and {verdict}")
+        fault = Uncarriable(root, f"{library} {version} is newer than unmoor was tested with, and {verdict}")
         fault.is_remade = True
         raise fault.inside(type(root).__name__)
 
@@ -60,8 +60,10 @@ def _fault_in_a_copy(keras: ModuleType) -> str:
             trains_alike = losses[0] == losses[1] and all(np.array_equal(*pair) for pair in pairs)
             is_wired_alike = _wiring(twin) == _wiring(model)
     except Exception as failure:
-        return f"a trial copy raised {type(failure).__name__}"
-    return "" if trains_alike and is_wired_alike else "a trial copy differed from its model"
+        return f"copying a small test model raised {type(failure).__name__}"
+    return (
+        "" if trains_alike and is_wired_alike else "the copy of a small test model differed from the original"
+    )
 
 
 def _small_model(keras: ModuleType) -> Any:

@@ -36,12 +36,26 @@ def load_model(
     keras_version: str | None = None,
     define: Mapping[str, object] | None = None,
 ) -> Any:
-    """Gives a live Keras 3 model for a Keras file of any age, a pickle, or a SavedModel of Keras 2.
+    """Loads a model that any version of Keras saved, as a Keras 3 model.
 
-    No code from the file runs: a Lambda becomes ops, and `define` says what its global names mean.
-    `custom_objects` holds your own classes and functions under their names, and may hold the function of a
-    Lambda under the layer's name. `weights` goes with an architecture in JSON, and `select` picks among the
-    models of a pickle. `keras_version` says which Keras wrote a file that does not tell.
+    No code from the file runs. The function of a Lambda layer is translated into Keras ops instead. If
+    something that only training needs has to be left out, a `ModelWarning` says so.
+
+    Args:
+        path: A Keras file, a pickle that holds a Keras model, or a SavedModel that Keras 2 wrote.
+        custom_objects: Your own classes and functions, by name. To supply the function of a Lambda layer, use
+            the layer's name as the key.
+        weights: The file with the weights, if `path` is an architecture in JSON.
+        select: The name of the model to load, if the pickle or archive holds several.
+        keras_version: The version of Keras that wrote the file, if the file does not record it.
+        define: The values of the global names that Lambda layers use, such as `{"latent_dim": 2}`.
+
+    Returns:
+        A `keras.Model` with its weights.
+
+    Raises:
+        Error: The file cannot be read, the model needs code that you did not supply, Keras cannot build it,
+            or Keras 3 is not installed.
     """
     options = {"weights": weights, "select": select, "keras_version": keras_version, "define": define}
     return load_with(path, custom_objects, normalise(options))
@@ -59,10 +73,10 @@ def load_with(
     data: bytes | None = None,
     compiles: bool = True,
 ) -> Any:
-    """Without `compiles`, what only training needs is passed over, and draws no warning."""
+    """With `compiles=False`, the loss, metrics and optimiser are left out without a warning."""
     keras = require("keras", None, "load_model")
     if int(keras.__version__.split(".")[0]) < 3:
-        cause = f"load_model gives Keras 3 models, and this is Keras {keras.__version__}"
+        cause = f"loading the model needs Keras 3, but Keras {keras.__version__} is installed"
         raise error("no-runtime", path, cause, "Run `pip install --upgrade keras`.")
     from .supply import Supply
 
@@ -106,12 +120,15 @@ def _warn_if_newer(path: str | PathLike[str], metadata: dict[str, str], installe
     written = metadata["keras_version"]
     # unmoor's own files name the Keras that they are tested with.
     if "unmoor_version" not in metadata and _release(written) > _release(installed):
-        cause = f"Keras {written} wrote this model, and Keras {installed} may compute something else"
+        cause = (
+            f"Keras {written} wrote this model, and the older Keras {installed} that is installed may "
+            "compute different results"
+        )
         warn("newer-keras", str(path), cause, "Run `pip install --upgrade keras`.")
 
 
 def _load_archive(members: dict[str, bytes], supply: Supply) -> Any:
-    """What Keras 3 wrote, Keras 3 reads."""
+    """Loads a file that Keras 3 wrote, with Keras 3's own loader."""
     from keras.src.saving import saving_lib
 
     config = json.loads(members["config.json"])

@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 
 def _misfit(place: str, cause: str) -> Error:
     advice = (
-        "Your own layers must make the weights that they made when the file was saved, in the same order."
+        "Check that your custom layers create the same weights, in the same order, as when the file was "
+        "saved."
     )
     return error("weights-do-not-fit", place.replace("@", "").strip("/") or "model", cause, advice)
 
@@ -58,7 +59,11 @@ class _Paths:
             names = (step, f"_{step}", step.lstrip("_"))
             found = next((getattr(holder, name) for name in names if hasattr(holder, name)), None)
         if found is None:
-            raise _misfit(parent, f"the file has weights for its {step!r}, which it lacks")
+            raise _misfit(
+                parent,
+                f"the file has weights for {step!r}, but this layer has no attribute or sublayer of that "
+                "name",
+            )
         return found
 
 

@@ -117,7 +117,10 @@ class Supply:
     def _obstacle(self, metric: dict[str, Any]) -> tuple[str, str] | None:
         """Why a metric cannot be had, and the way out."""
         for name, _ in self._missing(metric, ""):
-            return f"{name!r} is your own code", f"Pass custom_objects={{{_short(name)!r}: ...}} to keep it."
+            return (
+                f"the metric {name!r} is your own code",
+                f"Pass custom_objects={{{_short(name)!r}: ...}} to keep it.",
+            )
         try:
             keras.saving.deserialize_keras_object(copy.deepcopy(metric), self.found)
         except (TypeError, ValueError):
@@ -150,7 +153,7 @@ class Supply:
                 settings[key] = self._available(value)
                 continue
             for name, _ in self._missing(value, ""):
-                cause = f"{name!r} is your own code, so the model is not compiled"
+                cause = f"{name!r} is your own code and was not supplied, so the model is not compiled"
                 advice = f"Pass custom_objects={{{_short(name)!r}: ...}} to keep it."
                 warn("training-state", "compile", cause, advice)
                 config["compile_config"] = None

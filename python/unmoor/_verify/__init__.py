@@ -28,10 +28,10 @@ __all__ = ["verify"]
 
 _OF_THE_RESULT = ("inputs_as_nchw", "outputs_as_nchw", "rename_inputs", "rename_outputs")
 _OBSTACLES = {
-    "embedded-code": "running it would run code from the file",
-    "example-inputs": "it takes tf.Example records, and the ONNX file their features",
-    "random-output": "its result is random",
-    "state-inputs": "it keeps state between calls",
+    "embedded-code": "running the original model would run Python code that is stored in its file",
+    "example-inputs": "the model takes tf.Example records, while the ONNX file takes their parsed features",
+    "random-output": "the model's result is random, so two runs cannot be compared",
+    "state-inputs": "the model keeps state between calls, so single runs cannot be compared",
 }
 
 
@@ -44,11 +44,28 @@ def verify(
     atol: float = 1e-4,
     **options: object,
 ) -> dict[str, float]:
-    """Runs `source` in its own library and `onnx_file` in onnxruntime, and gives each output's largest error.
+    """Checks that an ONNX file computes the same as the model that it was made from.
 
-    `samples` is an array, a list in the order of the inputs or a dict by name; what it leaves out is drawn at
-    random. Pass the options that `convert` was given. With `target`, the file runs in that runtime instead.
-    A mismatch raises `Error`, with the code `mismatch` and the first layer or node that differs as its place.
+    The model runs in its own library, and the ONNX file runs in onnxruntime, on the same inputs. A float
+    agrees if it is within `atol + rtol * abs(expected)` of the model's value. Integers and strings must be
+    equal.
+
+    Args:
+        source: The original model, in any form that `convert` takes.
+        onnx_file: The path of the ONNX file, which may come from any converter.
+        samples: The inputs, as one array, a list in the order of the inputs, or a dict by name. Inputs that
+            you leave out get random values, which are the same on every run.
+        rtol: The allowed error, relative to the model's value.
+        atol: The allowed absolute error, on top of that.
+        **options: The options that `convert` was given. With `target`, the ONNX file runs in that runtime.
+
+    Returns:
+        A dict with the largest absolute error of each output, by the output's name.
+
+    Raises:
+        Error: The code is `mismatch` if the results differ, and the finding's `place` is then the first layer
+            or node that differs. The code is `cannot-verify` if this model cannot be compared, `run-failed`
+            if either side fails to run, and `no-runtime` if a library is not installed.
     """
     given, converted = normalise(options), OnnxFile(Path(onnx_file))
     converted.runtime = next(
@@ -73,18 +90,18 @@ def _check_can_run(report: Report) -> None:
         raise error(
             "cannot-verify",
             report.file,
-            "this is ONNX already",
-            "Pass the source first, and then the ONNX file.",
+            "this is an ONNX file, but the original model was expected",
+            "Pass the original model first, and then the ONNX file.",
         )
     if not report.converts:
         raise Error(*(finding for finding in report.findings if finding.severity == "error"))
     causes = [_OBSTACLES[found.code] for found in report.findings if found.code in _OBSTACLES]
     if report.format == "stable_baselines":
-        causes.append("only Stable Baselines can run it")
+        causes.append("only Stable Baselines can run the original agent")
     if report.format == "tfjs_graph":
-        causes.append("only TensorFlow.js can run it")
+        causes.append("only TensorFlow.js can run the original model")
     for cause in causes:
-        advice = "Run it yourself, and check the outputs with `unmoor run --expect`."
+        advice = "Run the original yourself, save its outputs, and compare them with `unmoor run --expect`."
         raise error("cannot-verify", report.file, cause, advice)
 
 
@@ -115,7 +132,9 @@ def _compare(
         raise
     except Exception as failure:
         cause = f"the model itself fails on these inputs: {failure}"
-        raise error("run-failed", "the source", cause, "Pass samples that it takes.") from failure
+        raise error(
+            "run-failed", "the source", cause, "Call unmoor.verify with `samples` that the model accepts."
+        ) from failure
     got = converted.run(inputs.as_in_onnx(fed))
     slack = reference.slack(fed) if isinstance(reference, LiteReference) else [0.0] * len(wanted)
     differences = {
@@ -127,13 +146,21 @@ def _compare(
             if converted.runtime:
                 cause = f"in {converted.runtime}, this output {difference}"
                 raise error(
-                    "mismatch", name, cause, "Convert with this `target`. If you did, use onnxruntime."
+                    "mismatch",
+                    name,
+                    cause,
+                    "Convert the model with this runtime as the target. If you already did, run the "
+                    "file in onnxruntime instead.",
                 )
             values = converted.all_values(inputs.as_in_onnx(fed))
             place = first_difference(reference.steps(fed, position), values, tolerance) or name
             cause = (
-                f"the values first differ here, or in what is fused with it, and output {name!r} {difference}"
+                f"output {name!r} {difference}, and the difference starts here or in a step that was merged "
+                "with this one"
             )
-            advice = "Check that the file has these weights. If unmoor made it from them, please report this."
+            advice = (
+                "Check that the ONNX file was made from this model with its current weights. If unmoor "
+                "made it from them, please report this as a bug."
+            )
             raise error("mismatch", place, cause, advice)
     return {name: tolerance.largest_error(got[name], want) for name, want in wanted.items()}

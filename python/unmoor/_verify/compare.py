@@ -81,10 +81,10 @@ def _ancestors(steps: Sequence[Step], marked: Iterable[int]) -> set[int]:
 
 
 def first_difference(steps: Sequence[Step], values: Iterable[Array], tolerance: Tolerance) -> str | None:
-    """The first step behind the last one whose result is none of `values`.
+    """Names the first step that the output depends on and whose result is not among `values`.
 
-    Steps are found by their values, since converters rename, transpose and fuse. One that was fused away is
-    taken to be right if a later one is.
+    Steps are matched by their values, since converters rename, transpose and fuse them. A step that has no
+    match still counts as correct if a later step that depends on it has one.
     """
     by_size = defaultdict(list)
     for value in values:

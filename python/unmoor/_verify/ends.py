@@ -27,8 +27,8 @@ class Ends:
         if by_name.keys() >= set(names):
             theirs = [by_name[name] for name in names]
         if len(theirs) != len(own):
-            cause = f"its {side} are {list(by_name)}, and those of the model {names}"
-            raise error("mismatch", path, cause, "Pass the options that it was converted with.")
+            cause = f"the ONNX file's {side} are {list(by_name)}, but the model's are {names}"
+            raise error("mismatch", path, cause, "Pass the same options as when you converted the model.")
         self.theirs = theirs
         turned = {name.removesuffix(":0") for name in options[f"{side}_as_nchw"]}
         self.is_turned = [
@@ -40,7 +40,7 @@ class Ends:
         return {end.name: value.transpose(0, 3, 1, 2) if turn else value for end, value, turn in ends}
 
     def with_fixed_sizes(self) -> list[TensorInfo]:
-        """The source's ends, with the sizes that only the ONNX file fixes."""
+        """Returns the source's inputs or outputs, with the open sizes that the ONNX file fixes filled in."""
 
         def merged(own: TensorInfo, theirs: TensorInfo, is_turned: bool) -> TensorInfo:
             shape = (

@@ -64,8 +64,13 @@ class KerasReference:
         ends = keras_model.results_of_layers(model)
         ends |= {keras_model.layer_name(tensor): tensor for tensor in keras_model.input_tensors(model)}
         if not all(end.name in ends for end in (*report.inputs, *report.outputs)):
-            advice = "Leave `outputs` out, or build that part as a model and verify it."
-            raise error("cannot-verify", "outputs", "Keras can cut a model only at its own layers", advice)
+            advice = "Leave `inputs` and `outputs` out, or build that part as a Keras model and verify that."
+            raise error(
+                "cannot-verify",
+                "outputs",
+                "Keras can run a part of a model only if that part starts and ends at its top-level layers",
+                advice,
+            )
         inputs, outputs = ([ends[end.name] for end in side] for side in (report.inputs, report.outputs))
         return cast(KerasModel, self.keras.Model(inputs, outputs))
 

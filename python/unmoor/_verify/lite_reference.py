@@ -30,7 +30,7 @@ def _keys(ends: Sequence[TensorInfo], tensors: Mapping[Any, Mapping[str, Any]]) 
     by_name = {tensor["name"] or f"tensor_{tensor['index']}": key for key, tensor in tensors.items()}
     keys = [end.name if end.name in tensors else by_name.get(end.name) for end in ends]
     if None in keys:
-        cause = "LiteRT runs a model only from its own inputs to its own outputs"
+        cause = "LiteRT can run only the whole model, not a part of it"
         raise error("cannot-verify", "the source", cause, "Leave `inputs` and `outputs` out.")
     return keys
 
@@ -52,7 +52,9 @@ class LiteReference:
             )
             interpreter.allocate_tensors()
         except (RuntimeError, ValueError) as failure:
-            advice = "Run it yourself, and check the outputs with `unmoor run --expect`."
+            advice = (
+                "Run the original yourself, save its outputs, and compare them with `unmoor run --expect`."
+            )
             cause = f"LiteRT cannot load it: {failure}"
             raise error("cannot-verify", self.report.file, cause, advice) from failure
         return interpreter

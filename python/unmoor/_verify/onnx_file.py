@@ -36,7 +36,12 @@ class OnnxFile:
             yield
         except Exception as failure:  # onnxruntime's errors have no common base.
             cause = f"{runtime} rejects it: {failure}"
-            raise error("run-failed", self.path, cause, "Check the file, and any samples.") from failure
+            raise error(
+                "run-failed",
+                self.path,
+                cause,
+                "Check that this is a complete ONNX file, and that any samples fit its inputs.",
+            ) from failure
 
     def _open(self, model: str | bytes) -> RuntimeSession:
         runtime = require("onnxruntime", "verify", "running an ONNX file")
@@ -60,7 +65,9 @@ class OnnxFile:
 
     def all_values(self, inputs: Mapping[str, Array]) -> list[Array]:
         """The inputs, and the float tensors that the nodes outside loops and branches give."""
-        model = require("onnx", "verify", "finding a mismatch").load(self.path, load_external_data=False)
+        model = require("onnx", "verify", "finding where the results start to differ").load(
+            self.path, load_external_data=False
+        )
         names = {name for node in model.graph.node for name in node.output if name}
         for name in sorted(names - {end.name for end in self.outputs}):
             model.graph.output.add(name=name)

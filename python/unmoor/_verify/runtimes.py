@@ -66,8 +66,16 @@ class OnnxRuntimeWeb:
                 [node, str(script)], stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, encoding="utf-8"
             )
         if node is None or self._answer() is None:
-            advice = "Run `npm install onnxruntime-web`, and set NODE_PATH to that node_modules folder."
-            raise error("no-runtime", "onnxruntime-web", "Node.js or this package was not found", advice)
+            advice = (
+                "Install Node.js, run `npm install onnxruntime-web`, and set NODE_PATH to the node_modules "
+                "folder that it makes."
+            )
+            raise error(
+                "no-runtime",
+                "onnxruntime-web",
+                "Node.js or the npm package onnxruntime-web was not found",
+                advice,
+            )
 
     def _answer(self) -> Any:
         assert self.process.stdout
@@ -81,7 +89,7 @@ class OnnxRuntimeWeb:
             }
             job = {"model": str(path), "inputs": described, "outputs": list(outputs), "folder": folder}
             print(json.dumps(job), file=self.process.stdin, flush=True)
-            answer = self._answer() or {"error": "Node.js ended"}
+            answer = self._answer() or {"error": "Node.js exited without giving a result"}
             if "error" in answer:
                 raise RuntimeError(answer["error"])
             return [_from_web(tensor) for tensor in answer["outputs"]]

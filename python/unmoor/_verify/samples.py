@@ -24,15 +24,22 @@ def complete(given: object, inputs: Sequence[TensorInfo], other_names: Sequence[
         )
         listed = [] if given is None else given if isinstance(given, (list, tuple)) and is_list else [given]
         if listed and len(listed) != len(inputs):
-            cause = f"there are {len(listed)}, and the model takes {names}"
-            raise error("invalid-value", "samples", cause, "Give one for each, or a dict by name.")
+            cause = f"{len(listed)} samples were given, but the model's inputs are {names}"
+            raise error(
+                "invalid-value",
+                "samples",
+                cause,
+                "Give one array for each input, or a dict of arrays by input name.",
+            )
         given = dict(zip(names, listed))
     positions = {name.removesuffix(":0"): at for both in (other_names, names) for at, name in enumerate(both)}
     values = {}
     sizes: dict[str, int] = {}
     for name, value in given.items():
         if (position := positions.get(name.removesuffix(":0"))) is None:
-            raise error("unknown-name", "samples", f"the model has no input {name!r}", f"It has {names}.")
+            raise error(
+                "unknown-name", "samples", f"the model has no input {name!r}", f"Its inputs are {names}."
+            )
         info, array = inputs[position], np.asarray(value)
         values[position] = as_text(array) if info.dtype == "string" else array.astype(info.dtype)
         sizes |= {
@@ -44,7 +51,12 @@ def complete(given: object, inputs: Sequence[TensorInfo], other_names: Sequence[
 
 def _draw(info: TensorInfo, sizes: dict[str, int], random: np.random.Generator) -> Array:
     if info.shape is None:
-        raise error("unknown-rank", info.name, "this input may have any shape", "Pass a sample for it.")
+        raise error(
+            "unknown-rank",
+            info.name,
+            "this input may have any shape, so no random sample can be made for it",
+            "Call unmoor.verify with a sample for it.",
+        )
 
     def length(axis: int, size: int | str | None) -> int:
         usual = _OPEN_SIZE if axis else _OPEN_BATCH

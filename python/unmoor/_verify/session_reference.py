@@ -71,7 +71,7 @@ class SessionReference:
             )
         except Exception as failure:
             cause = f"TensorFlow cannot load it, or cannot reach its inputs and outputs: {failure}"
-            advice = "Load it yourself, and pass the session or function."
+            advice = "Load the model yourself, and pass its tf.Session or tf.function to unmoor.verify."
             raise error("cannot-verify", report.file, cause, advice) from failure
 
     def _load(self, report: Report, file: ModelFile, stack: ExitStack) -> list[dict[str, str]]:

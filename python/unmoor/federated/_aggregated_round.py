@@ -69,14 +69,18 @@ def checked_state(state: Any) -> list[Array]:
 
 
 def invalid_aggregator(cause: str) -> Error:
-    advice = "Use robust_aggregator or its like, or follow unmoor.federated.Aggregator."
+    advice = (
+        "Use a built-in aggregator such as robust_aggregator(), or implement unmoor.federated.Aggregator."
+    )
     return error("invalid-aggregator", "model_aggregator", cause, advice)
 
 
 def _numeric(value: object, name: str) -> Array:
     array = np.array(value)
     if array.dtype.kind not in "biuf":
-        raise invalid_aggregator(f"{name} holds something other than numbers, which a checkpoint needs")
+        raise invalid_aggregator(
+            f"{name} holds something other than numbers, and a checkpoint can store only numbers"
+        )
     return array
 
 

@@ -21,20 +21,38 @@ Aggregate = tuple[Optional[Sequence[Array]], Sequence[Array], Mapping[str, Any]]
 
 @runtime_checkable
 class Aggregator(Protocol):
-    """What `model_aggregator` takes. All that it remembers is in its state, so that a run can resume."""
+    """The protocol for `model_aggregator`: an object that combines the clients' updates in each round.
+
+    An aggregator must keep everything that it remembers between rounds in its state, so that a run can resume
+    from a checkpoint.
+    """
 
     def initialize(self) -> Sequence[Array]:
-        """The first state: arrays whose number and shapes never change."""
+        """Returns the first state: a list of numeric arrays, whose number and shapes must never change."""
 
     def aggregate(self, state: Sequence[Array], updates: Updates, weights: Sequence[Array]) -> Aggregate:
-        """Combines a round's `updates`, which can be read once, and are finite and shaped like `weights`.
+        """Combines the updates of one round.
 
-        Returns the update for the server, or None for no step; the next state; and numbers by name.
+        `state` is the state after the previous round, and `weights` holds the server's trainable weights,
+        read-only. `updates` yields `(update, weight)` for each client, and can be read only once. An update
+        is the server's weights minus the client's trained weights, and is always finite. Return a tuple of
+        three things: the combined update (or None to leave the model as it is), the next state, and a dict of
+        numbers to report.
         """
 
 
 def robust_aggregator(*, zeroing: bool = True, clipping: bool = True, weighted: bool = True) -> Aggregator:
-    """The mean after zeroing outliers and clipping large updates, with bounds that follow the updates."""
+    """Returns an `Aggregator` that limits extreme updates before it takes their mean.
+
+    Its limits adapt from round to round, following estimated percentiles of the updates.
+
+    Args:
+        zeroing: Whether to replace an update with zeros if its largest absolute value is an outlier. The
+            limit is 1 plus twice the 98th percentile of those values.
+        clipping: Whether to scale updates down to at most the 80th percentile of their L2 norms.
+        weighted: Whether the mean follows the process's `client_weighting`. If not, all clients count
+            equally.
+    """
     aggregator: Aggregator = Mean(weighted)
     if clipping:
         aggregator = Clipping(Bound(1.0, quantile=0.8, rate=0.2), aggregator)
@@ -42,7 +60,14 @@ def robust_aggregator(*, zeroing: bool = True, clipping: bool = True, weighted: 
 
 
 def clipping_aggregator(clip: float) -> Aggregator:
-    """The mean after scaling each update down to an L2 norm of at most `clip`."""
+    """Returns an `Aggregator` that scales each update down to a fixed L2 norm, and takes the mean.
+
+    Args:
+        clip: The largest L2 norm that an update may have. Smaller updates are not changed.
+
+    Raises:
+        ValueError: `clip` is not a positive number.
+    """
     return Clipping(Bound(real_number("clip", clip)), Mean())
 
 

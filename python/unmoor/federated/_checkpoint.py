@@ -114,7 +114,9 @@ def load(path: Path) -> Progress:
         ) from cause
     except (zipfile.BadZipFile, EOFError, KeyError, OSError, RuntimeError, TypeError, ValueError) as cause:
         advice = "Restore it from a copy, or delete it to start again."
-        raise error("damaged-file", path, f"it is not a whole checkpoint ({cause})", advice) from cause
+        raise error(
+            "damaged-file", path, f"the file is not a complete checkpoint ({cause})", advice
+        ) from cause
 
 
 def _read(archive: zipfile.ZipFile, path: Path) -> Progress:

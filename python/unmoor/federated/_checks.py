@@ -94,7 +94,9 @@ def _check_inputs(x: object, model: KerasModel) -> None:
 
 def _check_targets(y: object, model: KerasModel) -> None:
     if y is None and model.loss:
-        raise Misfit("there are no targets for the loss", "Give (x, y).")
+        raise Misfit(
+            "there are no targets for the loss", "Give the data as (x, y), where y holds the targets."
+        )
     outputs = getattr(model, "outputs", None) or []
     if len(outputs) != 1 or not isinstance(y, Spec):
         return
@@ -109,7 +111,10 @@ def _check_targets(y: object, model: KerasModel) -> None:
     if name not in _FREE_FORM_LOSSES and not _fits(y.shape, tuple(expected)):
         cure = "Reshape it, or change the model's last layer."
         if "categorical" in name:
-            cure = "Use sparse_categorical_crossentropy for class numbers, the plain one for one-hot rows."
+            cure = (
+                "Use sparse_categorical_crossentropy for class numbers, and categorical_crossentropy for "
+                "one-hot rows."
+            )
         raise Misfit(f"y has shape {y.shape} but the loss needs {tuple(expected)}", cure)
 
 

@@ -13,9 +13,12 @@ from ._arguments import whole_number
 
 
 class ClientData(Mapping[Hashable, Any]):
-    """A `tf.data.Dataset` for each client. It is a mapping, so a process and a driver take it as it is.
+    """A mapping from each client's id to its `tf.data.Dataset`, like TensorFlow Federated's `ClientData`.
 
-    `clients` maps each id to a dataset, or to arrays whose rows are the examples.
+    Once its datasets are batched, for example with `preprocess`, you can pass it as `client_datasets`.
+
+    Args:
+        clients: A dict from each client's id to a dataset, or to arrays whose rows are the examples.
     """
 
     def __init__(self, clients: Mapping[Any, Any]) -> None:
@@ -29,7 +32,10 @@ class ClientData(Mapping[Hashable, Any]):
     def from_clients_and_tf_fn(
         cls, client_ids: Iterable[Hashable], serializable_dataset_fn: Callable[[Any], Any]
     ) -> ClientData:
-        """The function gets an id as it was given, and returns that client's dataset."""
+        """Returns a `ClientData` that makes each dataset only when it is needed.
+
+        `serializable_dataset_fn` is called with one of the `client_ids`, and returns that client's dataset.
+        """
         if not callable(serializable_dataset_fn):
             raise TypeError("serializable_dataset_fn must be a function from a client's id to its dataset")
         made = cls(dict.fromkeys(client_ids))
@@ -40,7 +46,11 @@ class ClientData(Mapping[Hashable, Any]):
     def train_test_client_split(
         cls, client_data: ClientData, num_test_clients: int, seed: int | None = None
     ) -> tuple[ClientData, ClientData]:
-        """The clients for training, and as many others as asked for, of which each has an example."""
+        """Splits the clients of `client_data` at random, and returns `(train, test)` as two `ClientData`.
+
+        `test` has `num_test_clients` clients, each with at least one example, and `train` has the rest.
+        `seed` makes the split repeatable. It raises `ValueError` if too few clients have data.
+        """
         wanted = whole_number("num_test_clients", num_test_clients)
         train, empty = client_data._shuffled_ids(seed), []
         test: list[Hashable] = []
@@ -51,13 +61,16 @@ class ClientData(Mapping[Hashable, Any]):
             else:
                 test.append(client_id)
         if len(test) < wanted:
-            raise ValueError(f"there are too few clients with data to set {wanted} aside and keep one")
+            raise ValueError(
+                f"there are too few clients with data to set {wanted} aside for testing and keep one for "
+                "training"
+            )
         make = client_data._dataset_fn
         return cls.from_clients_and_tf_fn(train + empty, make), cls.from_clients_and_tf_fn(test, make)
 
     @property
     def client_ids(self) -> list[Any]:
-        """The names of all clients."""
+        """The ids of all clients, as a list."""
         return list(self._ids)
 
     @property
@@ -68,13 +81,13 @@ class ClientData(Mapping[Hashable, Any]):
         return self[next(iter(self))].element_spec
 
     def create_tf_dataset_for_client(self, client_id: Hashable) -> Any:
-        """The data of one client."""
+        """Returns the dataset of the client `client_id`, or raises `ValueError` if there is none."""
         if client_id not in self:
             raise ValueError(f"there is no client {client_id!r}; client_ids lists them")
         return self[client_id]
 
     def create_tf_dataset_from_all_clients(self, seed: int | None = None) -> Any:
-        """The examples of one client after another, with the clients in a random order."""
+        """Returns all clients' datasets joined into one, in a random order of clients that `seed` fixes."""
         parts = list(self.datasets(seed=seed))
         if not parts:
             raise ValueError("there are no clients")
@@ -85,11 +98,11 @@ class ClientData(Mapping[Hashable, Any]):
         return parts[0]
 
     def datasets(self, limit_count: int | None = None, seed: int | None = None) -> Iterator[Any]:
-        """The clients' datasets in a random order."""
+        """Yields the clients' datasets in a random order that `seed` fixes, at most `limit_count` of them."""
         return (self[client_id] for client_id in self._shuffled_ids(seed)[:limit_count])
 
     def preprocess(self, preprocess_fn: Callable[[Any], Any]) -> ClientData:
-        """The same clients, with the function applied to the dataset of each."""
+        """Returns a new `ClientData` in which each client's dataset is `preprocess_fn(dataset)`."""
         return self.from_clients_and_tf_fn(self, lambda client_id: preprocess_fn(self[client_id]))
 
     def __getitem__(self, client_id: Hashable) -> Any:

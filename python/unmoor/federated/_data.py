@@ -109,7 +109,8 @@ def open_data(
 ) -> Data:
     if is_endless(data):
         raise Misfit(
-            "its data never ends", "Give one pass and set local_epochs: remove repeat(), or add take(n)."
+            "its data never ends",
+            "Remove repeat() or add take(n), and set the number of passes with local_epochs.",
         )
     if is_dataset(data):
         return Dataset(data)
@@ -148,13 +149,23 @@ def by_client(client_datasets: Any) -> Mapping[Hashable, object]:
     """Each client's data under its name, or its position."""
     place, cure = "client_datasets", "Give a list or dict with the data of each client, such as [(x, y)]."
     if is_dataset(client_datasets) or hasattr(client_datasets, "shape") or not _is_iterable(client_datasets):
-        raise error("data-does-not-fit", place, f"it is one {type(client_datasets).__name__}", cure)
+        raise error(
+            "data-does-not-fit",
+            place,
+            f"it is one {type(client_datasets).__name__}, not a collection of clients",
+            cure,
+        )
     # A mapping is not copied, since it may make a client's data only when asked.
     clients = client_datasets if isinstance(client_datasets, Mapping) else dict(enumerate(client_datasets))
     if not clients:
         raise error("data-does-not-fit", place, "there are no clients", cure)
     if all(hasattr(data, "shape") for data in clients.values()):
-        raise error("data-does-not-fit", place, "it holds bare arrays", cure)
+        raise error(
+            "data-does-not-fit",
+            place,
+            "it holds bare arrays, where each client needs its own (x, y) or dataset",
+            cure,
+        )
     return clients
 
 

@@ -21,7 +21,8 @@ from ._data import by_client, reusable
 from ._process import Process
 from ._state import RoundResult, State
 
-# The words of a metric's name that tell. An output's name comes first, so the last of them counts.
+# Words in a metric's name that show whether lower or higher is better. If several match, the last one counts,
+# because Keras puts the name of the output first.
 _DIRECTIONS = {
     "min": r"\w*(loss|error|entropy)|r?m[as][lp]?e",
     "max": r"\w*acc(uracy)?|auc|precision|recall|f1|fbeta|m?iou|r2",
@@ -31,10 +32,16 @@ OnRound = Callable[[State, dict[str, Any]], object]
 
 
 class Driver:
-    """Drives a process through its rounds.
+    """Runs a `Process` for many rounds, keeps the best model, and can resume from a checkpoint.
 
-    With a `checkpoint` folder, it writes there after each round, and starts from what it finds there.
-    Otherwise it starts from `state`, or from `process.initialize()`.
+    Args:
+        process: The process to run, such as the result of `build_weighted_fed_avg`.
+        checkpoint: A folder in which the driver saves its progress after each round. If the folder already
+            has a checkpoint, the driver resumes from it.
+        state: The `State` to start from if there is no checkpoint. The default is `process.initialize()`.
+
+    Raises:
+        Error: The checkpoint cannot be read, or the checkpoint or state does not fit the process.
     """
 
     def __init__(
@@ -51,11 +58,27 @@ class Driver:
             self._progress = _checkpoint.load(path)
             process._check(self.state, path)
             if self._progress.server_optimizer != process._server.name:
-                cause = f"its server optimiser is {self._progress.server_optimizer or 'the default'}"
-                raise error("weights-do-not-fit", path, cause, "Use that one, or another checkpoint folder.")
+                cause = (
+                    "the checkpoint was made with another server optimiser: "
+                    f"{self._progress.server_optimizer or 'the default'}"
+                )
+                raise error(
+                    "weights-do-not-fit",
+                    path,
+                    cause,
+                    "Build the process with the same one, or use another checkpoint folder.",
+                )
             if self._progress.aggregator != process._aggregator_name:
-                cause = f"its model_aggregator is {self._progress.aggregator or 'the default'}"
-                raise error("weights-do-not-fit", path, cause, "Use that one, or another checkpoint folder.")
+                cause = (
+                    "the checkpoint was made with another model_aggregator: "
+                    f"{self._progress.aggregator or 'the default'}"
+                )
+                raise error(
+                    "weights-do-not-fit",
+                    path,
+                    cause,
+                    "Build the process with the same one, or use another checkpoint folder.",
+                )
         else:
             first = process.initialize() if state is None else state
             self._progress = Progress(first, process._server.name, process._aggregator_name)
@@ -68,27 +91,41 @@ class Driver:
 
     @property
     def history(self) -> list[dict[str, Any]]:
-        """For each round: `round`, the metrics of `train` and `validation`, and who was `dropped`."""
+        """A list with a dict for each finished round.
+
+        Each dict has the number of the `round`, the `train` and `validation` metrics, and in `dropped` the
+        reason for each client that was left out. With a `model_aggregator`, its measurements are in
+        `aggregator`.
+        """
         return list(self._progress.history)
 
     @property
     def best_round(self) -> int | None:
-        """The round of the best model, if any was evaluated."""
+        """The number of the round that gave the best model, or None if no model has been chosen."""
         return None if self._progress.best is None else self._progress.best.round
 
     # Models go to the user untyped, because our protocol lists only what this package uses of them.
     def get_last_model(self) -> Any:
-        """The model after the last finished round."""
+        """Returns a Keras model with the latest weights, or raises `Error` if no round has trained it."""
         return self._trained_model(self.state)
 
     def get_best_model(self) -> Any:
-        """The model that did best in evaluation. With `monitor=None`, that is the last."""
+        """Returns a Keras model with the weights that did best on the metric `monitor`.
+
+        If `run` had `monitor=None`, this is the last model. It raises `Error` if no round has trained the
+        model, or no evaluation gave a finite result.
+        """
         best = self._progress.best
         if best is None and self._progress.goal is None:
             return self.get_last_model()
         if best is None:
             cause = "no trained model has been evaluated with a finite result"
-            raise error("untrained-weights", "driver", cause, "Look in history, or use get_last_model().")
+            raise error(
+                "untrained-weights",
+                "driver",
+                cause,
+                "Check the validation metrics in driver.history, or use get_last_model().",
+            )
         return self._trained_model(replace(self.state, global_model_weights=best.global_model_weights))
 
     def run(
@@ -102,11 +139,27 @@ class Driver:
         verbose: bool = True,
         on_round: OnRound | None = None,
     ) -> Driver:
-        """Runs until `rounds` rounds are finished in all, and returns this driver.
+        """Trains until `rounds` rounds are finished, and evaluates the model after each.
 
-        Each new model is evaluated on `validation_datasets`, or else on the training data, and judged by the
-        metric `monitor`. `mode` says which end of it is good, where the name does not. `on_round` gets the
-        state and the entry of `history` after each round, once they are in the checkpoint.
+        Args:
+            client_datasets: The training data of each client, as for `Process.next`.
+            rounds: The total number of rounds, including those that were finished before this call.
+            validation_datasets: The data to evaluate on, in the same form. The default is the training data.
+            monitor: The name of the metric that picks the best model. With None, no best model is kept, and
+                the model is evaluated only if you give `validation_datasets`.
+            mode: Whether lower (`"min"`) or higher (`"max"`) is better. You can leave it out for a loss, an
+                error, an accuracy or another common metric.
+            verbose: Whether to show a progress bar.
+            on_round: A function that is called after each round, once the checkpoint is written. It gets the
+                new `State` and the round's entry in `history`.
+
+        Returns:
+            This driver.
+
+        Raises:
+            Error: A client's data does not fit the model, no metric is called `monitor`, or the checkpoint
+                folder is in use or cannot be written.
+            ValueError: `rounds` is not a positive integer, or `mode` is needed and was not given.
         """
         if on_round is not None and not callable(on_round):
             raise TypeError("on_round must be a function of a state and an entry of the history")
@@ -144,7 +197,10 @@ class Driver:
         if self._progress.best is not None and goal != self._progress.goal:
             cause = f"the best model so far was chosen by {self._progress.goal}, not {goal}"
             raise error(
-                "invalid-option", "monitor", cause, "Keep it, or give this driver's state to a new one."
+                "invalid-option",
+                "monitor",
+                cause,
+                "Keep the same monitor and mode, or start a new Driver with state=driver.state.",
             )
         with _checkpoint.exclusive(self._folder) if self._folder else nullcontext():
             # Also shows, before any work, that the folder can be written.
@@ -181,7 +237,10 @@ class Driver:
             if _checkpoint.fingerprint(self._folder) not in (None, self._fingerprint):
                 cause = "another driver has written here since this one read the checkpoint"
                 raise error(
-                    "checkpoint-in-use", self._folder, cause, "Make a new Driver, which goes on from there."
+                    "checkpoint-in-use",
+                    self._folder,
+                    cause,
+                    "Make a new Driver, which resumes from the newer checkpoint.",
                 )
             try:
                 _checkpoint.save(progress, self._folder)
@@ -209,7 +268,9 @@ def goal_of(monitor: str | None, mode: str | None) -> tuple[str, str] | None:
     told = (end for word in words for end, telling in _DIRECTIONS.items() if re.fullmatch(telling, word))
     mode = mode or next(told, None)
     if mode not in _DIRECTIONS:
-        raise ValueError(f"say whether low or high {name!r} is good, with mode='min' or mode='max'")
+        raise ValueError(
+            f"cannot tell whether a lower or a higher {name!r} is better: pass mode='min' or mode='max'"
+        )
     return name, mode
 
 

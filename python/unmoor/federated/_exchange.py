@@ -46,7 +46,7 @@ def exchange(grid: Grid, tasks: dict[int, Message], timeout: float) -> Iterator[
 
 
 def _start(call: Callable[[], Iterable[Any]]) -> Future[list[Any]]:
-    """On a thread that can be left behind, which those of a pool cannot."""
+    """Runs a call on a daemon thread. Unlike a pool's thread, it does not keep the process from exiting."""
     future: Future[list[Any]] = Future()
 
     def run() -> None:
@@ -85,8 +85,9 @@ def _flower_s_log() -> Iterator[list[str]]:
 
 
 def _too_large() -> Error:
-    cause = "it, or a proxy in front of it, refused a message as too large (HTTP 413)"
+    cause = "the SuperLink, or a proxy in front of it, refused a message as too large (HTTP 413)"
     advice = (
-        "Raise that limit, such as nginx's client_max_body_size, and run again. No finished round is lost."
+        "Raise the size limit, such as nginx's client_max_body_size, and run again. No finished round is "
+        "lost."
     )
     return error("message-too-large", "the SuperLink", cause, advice)

@@ -46,9 +46,10 @@ class Settings:
 
 @dataclass
 class Report:
-    """What a client hands in.
+    """What a client sends to the server.
 
-    After training, `update` is how far each trainable weight fell, and then the batch-norm statistics.
+    After training, `update` holds the server's trainable weights minus the client's, followed by the client's
+    batch-norm statistics.
     """
 
     update: list[Array]

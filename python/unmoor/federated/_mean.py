@@ -13,9 +13,13 @@ from ._keras import Array
 
 
 class WeightedMean:
-    """The weighted mean of lists of arrays shaped like `like`, summed in float64 as they arrive.
+    """Computes the weighted mean of many updates, each of which is a list of arrays.
 
-    It keeps no update, and threads may share it.
+    Updates are summed in float64 as they arrive, so memory does not grow with their number. Threads may share
+    one instance.
+
+    Args:
+        like: Arrays with the shapes and types that each update has.
     """
 
     def __init__(self, like: Iterable[ArrayLike]) -> None:
@@ -23,7 +27,11 @@ class WeightedMean:
         self._sums = _core.averaging.Sums([shape for shape, _ in self._layout])
 
     def add(self, update: Iterable[ArrayLike], weight: float = 1.0) -> None:
-        """Adds all of an update, or adds none of it and raises `unmoor.Error`."""
+        """Adds `update` to the mean, with the given `weight`, which must be positive.
+
+        If the update has other shapes than `like`, or holds NaN or infinity, this raises `Error` and adds
+        nothing.
+        """
         arrays = []
         for index, array in enumerate(map(np.asarray, update)):
             if not np.can_cast(array.dtype, np.float64, "same_kind"):
@@ -36,7 +44,10 @@ class WeightedMean:
             raise _dropped(fault)
 
     def finish(self) -> list[Array] | None:
-        """The mean, or None if nothing was added. This frees the sums, so it can be called once."""
+        """Returns the mean as a list of arrays, or None if nothing was added.
+
+        This frees the sums, so any later call of `add` or `finish` raises `ValueError`.
+        """
         means: list[Array] = [np.empty(shape, dtype) for shape, dtype in self._layout]
         return means if self._sums.finish(means) else None
 
@@ -46,4 +57,6 @@ def _float_type(array: Array) -> type:
 
 
 def _dropped(cause: str) -> Error:
-    return error("dropped-update", "update", cause, "The mean goes on without it.")
+    return error(
+        "dropped-update", "update", cause, "The update was not added, and you can go on adding others."
+    )

@@ -35,10 +35,20 @@ def from_keras_model(
     metrics: object = None,
     loss_weights: object = None,
 ) -> ModelWithLoss:
-    """Pairs an uncompiled model with its loss and metrics, as the result of a `model_fn`.
+    """Pairs an uncompiled Keras model with its loss and metrics, for a `model_fn` to return.
 
-    `input_spec` describes `(x, y)`, with or without the batch axis. It is needed only to build a model that
-    has no `Input`.
+    Args:
+        model: The Keras model.
+        loss, metrics, loss_weights: The same as for `model.compile`. A metric may also be a function without
+            arguments that returns one.
+        input_spec: The tensor specs of `(x, y)`, with or without the batch axis, such as a dataset's
+            `element_spec`. It is needed only to build a model that has no `Input`.
+
+    Returns:
+        An object that `model_fn` can return in place of a compiled model.
+
+    Raises:
+        Error: `model` is not a Keras model, or the loss, the metrics or `input_spec` cannot be used with it.
     """
     if not is_model(model):
         raise _invalid(f"from_keras_model got a {type(model).__name__}", "Give it a Keras model.")
@@ -49,7 +59,7 @@ def from_keras_model(
     keras = keras_of(model)
     for part in leaves((loss, metrics)):
         if library_of(part) not in (None, keras):
-            cause = f"{type(part).__name__} is from another Keras than the model"
+            cause = f"{type(part).__name__} comes from a different Keras package than the model"
             raise _invalid(cause, f"Take losses and metrics from {keras.__name__}.")
     return ModelWithLoss(model, loss, _read_spec(input_spec), metrics, loss_weights)
 
@@ -112,7 +122,7 @@ class ModelSource:
         if self._written_spec is not None:
             model(map_leaves(Spec.zeros, with_batch_axis(self._written_spec, model)[0]))
         elif not model.built or not input_tensors(model):
-            cure = "Start it with keras.Input(shape), call it once in model_fn, or give an input_spec."
+            cure = "Start the model with keras.Input(shape), call it once in model_fn, or give an input_spec."
             raise _invalid("the model has no weights yet", cure)
 
     def _call(self) -> ModelWithLoss:

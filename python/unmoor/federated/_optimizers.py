@@ -51,8 +51,10 @@ def _unused_copy(optimizer: Optimiser, keras: ModuleType, place: str) -> Optimis
         with keras.utils.custom_object_scope({schedule.__name__: schedule}):
             copy = type(optimizer).from_config(optimizer.get_config())
     except (NotImplementedError, TypeError, ValueError) as cause:
-        advice = "Pass a function that makes a new one."
-        raise error("invalid-optimizer", place, "it cannot be rebuilt from its config", advice) from cause
+        advice = "Pass a function that makes a new optimiser each time it is called."
+        raise error(
+            "invalid-optimizer", place, "the optimiser cannot be copied from its config", advice
+        ) from cause
     # The config leaves this out.
     vars(copy).update({name: value for name, value in vars(optimizer).items() if "exclude_from" in name})
     return copy
@@ -78,6 +80,14 @@ def set_learning_rate(optimizer: Any, rate: float) -> None:
     inner = getattr(optimizer, "inner_optimizer", optimizer)
     current = inner._learning_rate if hasattr(inner, "_learning_rate") else inner.learning_rate
     if not hasattr(current, "assign"):
-        cause = "its learning rate has a schedule of its own, besides client_learning_rate_fn"
-        raise error("invalid-optimizer", "client_optimizer_fn", cause, "Give it a number as its rate.")
+        cause = (
+            "the optimiser has a learning-rate schedule of its own, which conflicts with "
+            "client_learning_rate_fn"
+        )
+        raise error(
+            "invalid-optimizer",
+            "client_optimizer_fn",
+            cause,
+            "Give the optimiser a plain number as its learning rate, or leave client_learning_rate_fn out.",
+        )
     current.assign(rate)

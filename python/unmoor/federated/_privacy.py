@@ -25,16 +25,27 @@ def dp_aggregator(
     sampling_probability: float = 1.0,
     seed: int | None = None,
 ) -> Aggregator:
-    """Clips updates to a private estimate of their median norm, and adds Gaussian noise to their sum.
+    """Returns an `Aggregator` with differential privacy for each client, and an adaptive clipping norm.
+
+    It clips the updates to a private estimate of their median norm, adds Gaussian noise to their sum, and
+    divides the sum by `clients_per_round`.
 
     Args:
-        noise_multiplier: The deviation of the noise over the clipping norm, for the update and the estimate
-            together.
-        clients_per_round: What the sum is divided by, however many clients took part.
-        zeroing: Whether outliers are zeroed first. That step is not private.
-        delta: If it is given, each round reports the `epsilon` spent so far.
-        sampling_probability: For `epsilon`, if you draw each client independently and in secret.
-        seed: Only for tests, since whoever knows it can take the noise away.
+        noise_multiplier: The standard deviation of the noise, as a multiple of the clipping norm. This one
+            value covers both the sum and the estimate of the median.
+        clients_per_round: The number by which the sum is divided, however many clients took part. It must be
+            more than `10 * noise_multiplier`.
+        zeroing: Whether outliers are first replaced with zeros, as in `robust_aggregator`. That step is not
+            private.
+        delta: The delta of the privacy guarantee. If you give it, each round reports the `epsilon` spent so
+            far.
+        sampling_probability: The probability that a client takes part in a round, which is used to compute
+            `epsilon`. Lower it only if you draw each client yourself, independently and in secret.
+        seed: A seed for the noise. Use it only in tests, since anyone who knows it can remove the noise.
+
+    Raises:
+        ValueError: A number is out of range, or `clients_per_round` is too small.
+        Error: `delta` is given, and `unmoor[privacy]` is not installed.
     """
     noise = Noise.checked(noise_multiplier, clients_per_round, delta, sampling_probability, seed)
     aggregator = adaptive_gaussian(noise)
@@ -53,7 +64,13 @@ def gaussian_aggregator(
     sampling_probability: float = 1.0,
     seed: int | None = None,
 ) -> Aggregator:
-    """Like `dp_aggregator` without zeroing, but it clips to the fixed L2 norm `clip`."""
+    """Returns an `Aggregator` with differential privacy for each client, and a fixed clipping norm.
+
+    It clips each update to the L2 norm `clip`, adds Gaussian noise with the standard deviation
+    `noise_multiplier * clip` to their sum, and divides the sum by `clients_per_round`, which may be any
+    positive number. It does not zero outliers. The other arguments and the errors are those of
+    `dp_aggregator`.
+    """
     noise = Noise.checked(noise_multiplier, clients_per_round, delta, sampling_probability, seed)
     return Gaussian(noise, Bound(real_number("clip", clip)), noise.multiplier, count_deviation=0.0)
 

@@ -38,23 +38,41 @@ def build_weighted_fed_avg(
     client_learning_rate_fn: Callable[[int], float] | None = None,
     proximal_strength: float = 0.0,
 ) -> Process:
-    """Builds federated averaging: clients train the server's model, which follows their mean update.
+    """Builds a process for federated averaging.
+
+    In each round, every client trains a copy of the server's model on its own data. The server then applies
+    the mean of the clients' updates to its model.
 
     Args:
-        model_fn: Returns a compiled Keras model, or `from_keras_model(...)`.
-        client_optimizer_fn: A Keras optimiser, or a function that returns one. Each client starts it anew.
-        server_optimizer_fn: The same for the server, where it keeps its state. The default is SGD at rate 1.
-        local_epochs: Passes over its data that a client makes in a round.
-        batch_size: For data given as `(x, y)`.
-        shuffle: Whether data given as `(x, y)` is shuffled for each pass.
-        clients_per_round: How many clients are drawn for each round. The default is all.
-        client_weighting: Whether a client counts by the examples it processed, or all count alike.
-        average_batch_norm: False leaves batch-norm statistics as they began, like TensorFlow Federated.
-            By default they are averaged, unless there is a `model_aggregator`.
-        seed: For drawing clients, shuffling, and Keras 3's dropout.
-        model_aggregator: What combines the updates in place of their mean, such as `robust_aggregator()`.
-        client_learning_rate_fn: Gives the clients' learning rate from the number of finished rounds.
-        proximal_strength: FedProx's pull towards the server's weights.
+        model_fn: A function without arguments that returns a compiled Keras model, or the result of
+            `from_keras_model`.
+        client_optimizer_fn: The clients' optimiser, as a Keras optimiser, its name, or a function that
+            returns one. Its state is reset for each client in each round.
+        server_optimizer_fn: The server's optimiser, in the same forms. It takes the mean update as its
+            gradient, and keeps its state between rounds. The default is SGD with a learning rate of 1.
+        local_epochs: How many passes a client makes over its data in a round.
+        batch_size: The batch size for data that is given as `(x, y)` arrays.
+        shuffle: Whether data that is given as `(x, y)` arrays is shuffled for each pass.
+        clients_per_round: How many clients are drawn at random for each round. The default is all of them.
+        client_weighting: With `"num_examples"`, each client's update is weighted by the number of examples
+            that the client processed. With `"uniform"`, all clients count equally.
+        average_batch_norm: Whether the clients' batch-norm statistics are averaged. If not, they keep their
+            initial values, as in TensorFlow Federated. The default is true unless there is a
+            `model_aggregator`.
+        seed: The seed for drawing clients, for shuffling, and for Keras 3's dropout.
+        model_aggregator: An `Aggregator` that combines the updates in place of the plain mean, such as
+            `robust_aggregator()`.
+        client_learning_rate_fn: A function that takes the number of finished rounds, and returns the clients'
+            learning rate for the next round.
+        proximal_strength: How strongly a client's weights are pulled towards the server's, as in
+            `build_weighted_fed_prox`. The default of 0 turns this off.
+
+    Returns:
+        A `Process`.
+
+    Raises:
+        Error: The model, an optimiser or the aggregator cannot be used.
+        TypeError, ValueError: An option has the wrong type, or is out of range.
     """
     if client_weighting not in ("num_examples", "uniform"):
         raise ValueError(f"client_weighting must be 'num_examples' or 'uniform', not {client_weighting!r}")
@@ -85,9 +103,10 @@ def build_weighted_fed_prox(
     server_optimizer_fn: object = None,
     **options: Any,
 ) -> Process:
-    """Builds FedProx: clients add `proximal_strength / 2 * |w - w_server|^2` to what they minimise.
+    """Builds a process for FedProx, which keeps each client's weights close to the server's.
 
-    The options are those of `build_weighted_fed_avg`.
+    Each client adds `proximal_strength / 2 * |w - w_server|^2` to the loss that it minimises. The other
+    arguments, the result and the errors are those of `build_weighted_fed_avg`.
     """
     return build_weighted_fed_avg(
         model_fn, client_optimizer_fn, server_optimizer_fn, proximal_strength=proximal_strength, **options
@@ -101,7 +120,7 @@ def build_unweighted_fed_prox(
     server_optimizer_fn: object = None,
     **options: Any,
 ) -> Process:
-    """Builds FedProx in which all clients count alike."""
+    """Does the same as `build_weighted_fed_prox` with `client_weighting="uniform"`."""
     return build_weighted_fed_prox(
         model_fn,
         proximal_strength,
@@ -119,11 +138,21 @@ def _check_aggregator(aggregator: object, average_batch_norm: bool) -> None:
         raise invalid_aggregator("it is not an object with the methods initialize and aggregate")
     if average_batch_norm and any(isinstance(part, Gaussian) for part in parts_of(aggregator)):
         cause = "the clients' batch-norm statistics would reach the model without noise"
-        raise error("invalid-option", "average_batch_norm", cause, "Leave it out.")
+        raise error(
+            "invalid-option",
+            "average_batch_norm",
+            cause,
+            "Leave average_batch_norm out when you use a private aggregator.",
+        )
 
 
 class Process:
-    """What `build_weighted_fed_avg` returns. All progress is in the states. Not for several threads."""
+    """A federated training algorithm, as `build_weighted_fed_avg` returns it. Do not construct one yourself.
+
+    A process keeps no progress of its own: you pass it a `State`, and it returns the next one. Its methods
+    raise `Error` if a state or a client's data does not fit the model. Do not share a process between
+    threads.
+    """
 
     def __init__(
         self, learner: Learner, server: ServerOptimizer, settings: Settings, aggregator: Aggregator | None
@@ -135,37 +164,42 @@ class Process:
         self._initial = State(0, learner.initial_weights, server.initial_state, aggregator_state)
 
     def initialize(self) -> State:
-        """The state before the first round, with the weights that `model_fn` first gave."""
+        """Returns the `State` before the first round, with the weights of `model_fn`'s first model."""
         return deepcopy(self._initial)
 
     def next(self, state: State, client_datasets: object) -> RoundResult:
-        """Runs a round on a list or dict with the data of each client."""
+        """Runs one round from `state`, and returns a `RoundResult` with the new state.
+
+        `client_datasets` is a list or a dict with the data of each client: an `(x, y)` pair of arrays, a
+        batched `tf.data.Dataset`, or an iterable of batches. A client that has no examples, or whose update
+        holds NaN or infinity, is left out with a `ModelWarning`.
+        """
         this_round = self._round(state)
         clients = by_client(client_datasets)
         self._run(this_round, clients, self._draw(state, len(clients)))
         return this_round.finish()
 
     def evaluate(self, state: State, client_datasets: object) -> dict[str, Any]:
-        """The loss and metrics of the state's model over the examples of all clients."""
+        """Returns a dict with the loss and metrics of the model in `state`, over all `client_datasets`."""
         evaluation = self._evaluation(state)
         clients = by_client(client_datasets)
         self._run(evaluation, clients, range(len(clients)))
         return evaluation.metrics()
 
     def get_model(self, state: State) -> Any:
-        """A new, compiled Keras model with the state's weights."""
+        """Returns a new, compiled Keras model with the weights in `state`."""
         self._check(state)
         model = self._learner.new_model()
         state.global_model_weights.assign_weights_to(model)
         return model
 
     def get_model_weights(self, state: State) -> ModelWeights:
-        """The weights of the global model in a state."""
+        """Returns a copy of the `ModelWeights` in `state`."""
         self._check(state)
         return deepcopy(state.global_model_weights)
 
     def set_model_weights(self, state: State, weights: object) -> State:
-        """The state with other weights, from `ModelWeights` or a Keras model."""
+        """Returns a copy of `state` with new `weights`, given as `ModelWeights` or as a Keras model."""
         self._check(state)
         given = ModelWeights.from_model(weights) if is_model(weights) else weights
         if not isinstance(given, ModelWeights):
@@ -212,8 +246,11 @@ class Process:
         check_weights(state.global_model_weights, self._learner.initial_weights, place)
         if fault := shape_fault(state.aggregator, self._initial.aggregator, "aggregator variable"):
             advice = (
-                "Use the model_aggregator that it was made with, or take its weights with set_model_weights."
+                "Use the model_aggregator that this state was made with, or copy its weights into a new "
+                "state with set_model_weights."
             )
             raise error("weights-do-not-fit", place, fault, advice)
         if fault := shape_fault(state.optimizer, self._server.initial_state, "optimiser variable"):
-            raise error("weights-do-not-fit", place, fault, "Use the server optimiser that it was made with.")
+            raise error(
+                "weights-do-not-fit", place, fault, "Use the server optimiser that this state was made with."
+            )

@@ -91,7 +91,7 @@ class Evaluation:
             "dropped-update",
             f"client {client!r} in {stage}",
             cause,
-            "It is left out; check its data and its log.",
+            "The client is left out this time. Check its data and its log.",
         )
 
     def metrics(self) -> dict[str, Any]:
@@ -108,7 +108,7 @@ class Evaluation:
 
     def _fault_in(self, tally: Tally) -> str | None:
         if tally.examples <= 0:
-            return "it has no examples, or is a generator that was read before"
+            return "it has no examples, or its data is a generator that is already used up"
         return shape_fault(tally.metrics, metric_variables(self._learner.model), "metric variable")
 
     def _take(self, report: Report) -> str | None:

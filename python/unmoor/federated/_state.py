@@ -25,18 +25,23 @@ class ModelVariables(NamedTuple):
 
 
 class ModelWeights(NamedTuple):
-    """Arrays in the order of a model's `trainable_weights` and `non_trainable_weights`."""
+    """The weights of a model, as a named tuple of two lists of NumPy arrays.
+
+    Attributes:
+        trainable: The arrays in the order of the model's `trainable_weights`.
+        non_trainable: The arrays in the order of its `non_trainable_weights`.
+    """
 
     trainable: Sequence[Array]
     non_trainable: Sequence[Array]
 
     @classmethod
     def from_model(cls, model: Weighted) -> ModelWeights:
-        """The weights that a Keras model has now."""
+        """Returns a copy of the current weights of the Keras model `model`."""
         return cls(*map(read, ModelVariables.of(model)))
 
     def assign_weights_to(self, model: Weighted) -> None:
-        """Gives these weights to a Keras model with the same layers."""
+        """Copies these weights into the Keras model `model`, or raises `Error` if the shapes differ."""
         variables = ModelVariables.of(model)
         check_weights(self, variables, "weights")
         for targets, values in zip(variables, self):
@@ -45,7 +50,14 @@ class ModelWeights(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class State:
-    """All that the server knows after `round` rounds. A round makes a new one."""
+    """Everything that the server keeps between rounds. Each round returns a new state.
+
+    Attributes:
+        round: The number of finished rounds.
+        global_model_weights: The server's model, as `ModelWeights`.
+        optimizer: The variables of the server's optimiser, as arrays.
+        aggregator: The state of the `model_aggregator`, as arrays. It is empty if there is no aggregator.
+    """
 
     round: int
     global_model_weights: ModelWeights
@@ -67,14 +79,20 @@ class RoundMetrics(dict[str, Any]):
 
 
 class RoundResult(NamedTuple):
-    """The state after a round, and what was measured while the clients trained."""
+    """The named tuple that `Process.next` returns.
+
+    Attributes:
+        state: The `State` after the round.
+        metrics: What was measured, in TensorFlow Federated's nested dicts. The clients' training metrics are
+            in `metrics["client_work"]["train"]`, and `metrics["loss"]` is a shortcut to the loss there.
+    """
 
     state: State
     metrics: RoundMetrics
 
     @property
     def dropped(self) -> dict[Hashable, str]:
-        """Why each client that was left out was left out."""
+        """A dict that gives the reason for each client that was left out of the round."""
         return dict(self.metrics["aggregator"]["dropped"])
 
 

@@ -36,7 +36,7 @@ _CAUSES = {
     Failure.OTHER: "it raised an exception",
     Failure.DATA: "its data does not fit the model",
     Failure.MODEL: "its model differs from the server's",
-    Failure.VERSION: "its unmoor speaks another version of the messages",
+    Failure.VERSION: "its version of unmoor uses a different message format than the server's",
 }
 
 

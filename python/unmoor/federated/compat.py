@@ -146,7 +146,12 @@ def _ours(options: dict[str, Any]) -> dict[str, Any]:
         options.pop(name, None)
     for name in ("model_distributor", "broadcast_process", "metrics_aggregator"):
         if options.pop(name, None) is not None:
-            raise error("unsupported-option", name, "only the default is built in", "Leave it out.")
+            raise error(
+                "unsupported-option",
+                name,
+                "unmoor supports only the default value of this argument",
+                "Leave it out.",
+            )
     return options
 
 
@@ -200,7 +205,7 @@ class _Names:
 
 
 def _absent(path: str, name: str, present: list[str]) -> AttributeError:
-    return AttributeError(f"unmoor has no {path}.{name}; there it has only {', '.join(present)}")
+    return AttributeError(f"unmoor has no {path}.{name}; in {path} it has only {', '.join(present)}")
 
 
 def __getattr__(name: str) -> Any:

@@ -15,7 +15,7 @@ try:
     from flwr.serverapp import Grid, ServerApp
 except ImportError as missing:
     raise ImportError(
-        "this needs Python 3.11 or later, and Flower: pip install 'unmoor[flower]'"
+        "unmoor.federated.flower needs Python 3.11 or later, and Flower: pip install 'unmoor[flower]'"
     ) from missing
 
 from .._findings import Error, error
@@ -42,10 +42,15 @@ def client_app(
     training_data_fn: Callable[[Context], object],
     validation_data_fn: Callable[[Context], object] | None = None,
 ) -> ClientApp:
-    """The app of a site. Each function gets Flower's context, whose `node_config` is the site's own.
+    """Returns the Flower app that each site runs.
 
-    The data functions return what one client has in `process.next`. Without `validation_data_fn`, models are
-    evaluated on the training data.
+    Each function is called with Flower's context, whose `node_config` holds the site's own settings.
+
+    Args:
+        process_fn: Returns the `Process`, built in the same way as on the server.
+        training_data_fn: Returns the site's training data, in any form that `Process.next` takes for one
+            client.
+        validation_data_fn: Returns the site's data for evaluation. The default is the training data.
     """
     app = ClientApp()
 
@@ -83,10 +88,14 @@ def _answer(
 
 
 def server_app(process_fn: Callable[[Context], Process], *, on_round: OnRound | None = None) -> ServerApp:
-    """The app of the server. It resumes from its checkpoint.
+    """Returns the Flower app that the server runs. The app resumes from its checkpoint, if there is one.
 
-    The run config must hold `rounds`, `checkpoint` (a folder) and `min-sites`, and may hold `sites`,
-    `timeout`, `monitor` and `mode`. `on_round` is that of `Driver.run`.
+    Flower's run config must hold `rounds`, `checkpoint` (a folder) and `min-sites`. It may also hold `sites`,
+    `timeout`, `monitor` and `mode`.
+
+    Args:
+        process_fn: Takes Flower's context, and returns the `Process`.
+        on_round: A function to call after each round, as in `Driver.run`.
     """
     app = ServerApp()
 
@@ -107,7 +116,7 @@ def _log_round(entry: dict[str, Any]) -> None:
         "Finished round %(round)d: train %(train)s, validation %(validation)s, dropped %(dropped)s", entry
     )
     if "aggregator" in entry:
-        _log.info("Its aggregator measured %(aggregator)s", entry)
+        _log.info("In this round the aggregator measured %(aggregator)s", entry)
 
 
 @dataclass(frozen=True)
@@ -144,7 +153,12 @@ class _Sites:
         self._awaited = config.sites
         self._absent: set[int] = set()
         if (process._settings.clients_per_round or config.min_sites) < config.min_sites:
-            raise error("invalid-option", "min-sites", "it is more than clients_per_round", "Lower it.")
+            raise error(
+                "invalid-option",
+                "min-sites",
+                "it is more than clients_per_round",
+                "Lower min-sites, or raise clients_per_round.",
+            )
 
     def train(self, state: State) -> RoundResult:
         nodes = self._connected()
@@ -185,7 +199,9 @@ class _Sites:
         for node, reply in self._exchange(collector, nodes):
             if reply.has_error():
                 collector.drop(
-                    node, f"it died, was late or lacks the app (Flower's error {reply.error.code})"
+                    node,
+                    "the site crashed, answered too late or does not have the app (Flower's error "
+                    f"{reply.error.code})",
                 )
                 continue
             self._absent.remove(node)

@@ -88,12 +88,12 @@ def _unknown(name: str, known: list[str]) -> str:
     if name in _CLOUD_FIT:
         return f"{name} is an argument of cloud_fit. Instead, {_CLOUD_FIT[name]}"
     if name in _RAY_OPTIONS:
-        return f"{name} says how Ray runs a bundle: it is an argument of unmoor.remote.fit, not of pack"
+        return f"{name} is an option for Ray, so it is an argument of unmoor.remote.fit, not of pack"
     close = difflib.get_close_matches(name, [*known, *_RAY_OPTIONS, "overwrite"], n=1)
     return f"fit has no argument {name!r}" + (f". Did you mean {close[0]!r}?" if close else "")
 
 
-def endless(name: str, cause: str = "it never ends") -> Error:
+def endless(name: str, cause: str = "the data never ends") -> Error:
     advice = f"Pass {STEPS[name]}, or state a dataset's length with tf.data.experimental.assert_cardinality."
     return error("endless-data", name, f"{cause}, and {STEPS[name]} is not given", advice)
 
@@ -133,7 +133,7 @@ def _pickles(value: object) -> bool:
 
 
 def _unpicklable(place: str, value: object, failure: Exception) -> Error:
-    advice = "Leave out what cannot be pickled."
+    advice = "Remove the object that cannot be pickled, or replace it with one that can."
     if place.startswith("callbacks"):
         advice = "Open files, locks and connections in on_train_begin, and not before."
         culprits = [name for name, held in vars(value).items() if not _pickles(held)]

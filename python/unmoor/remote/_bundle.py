@@ -68,7 +68,7 @@ def damaged(store: Store, name: str, cause: str) -> Error:
 
 
 def checked_chunks(store: Store, name: str, seal: Seal) -> Iterator[Chunk]:
-    """Nothing that this yields may be used before it has ended."""
+    """Yields a file's chunks. The checksum is checked at the end, so use none of them before then."""
     found = Seal(size=0, crc32c=0)
     try:
         for chunk in sealing(store.chunks(name), found):
@@ -123,13 +123,18 @@ class Bundle:
             raise error("damaged-file", store.location, "the bundle is half written", advice)
         if manifest is None or manifest.get("format") != FORMAT:
             advice = "Give the remote_dir that unmoor.remote.fit or unmoor.remote.pack was given."
-            raise error("no-bundle", store.location, f"there is no bundle's {MANIFEST} here", advice)
+            raise error(
+                "no-bundle",
+                store.location,
+                f"there is no packed job here: {MANIFEST} is missing or was not written by unmoor",
+                advice,
+            )
         version = manifest.get("version")
         if isinstance(version, int) and version > VERSION:
             cause = f"the bundle has version {version}, and this unmoor reads up to {VERSION}"
             raise error("newer-format", store.location, cause, "Upgrade unmoor.")
         if version != VERSION or not _is_whole(manifest):
-            raise damaged(store, MANIFEST, "the manifest lacks fields")
+            raise damaged(store, MANIFEST, "required fields of the manifest are missing or invalid")
         self.manifest = manifest
         self.files: dict[str, Seal] = manifest["files"]
 

@@ -23,7 +23,7 @@ class Claim:
     def __init__(self, store: Store, take_over: bool) -> None:
         self._store, self._take_over = store, take_over
         self._token = uuid.uuid4().hex.encode()
-        #: The file outlasts the claim then, and shows whose the other files are.
+        #: If true, the file `PACKING` stays after the claim ends, to mark the partial bundle as unmoor's.
         self.is_half_written = False
         self._renewals = count()
         self._renewing = ExitStack()
@@ -66,5 +66,5 @@ class Claim:
                 self._store.put(PACKING, b"%s %d" % (self._token, next(self._renewals)))
 
     def _refusal(self) -> Error:
-        advice = "Give each job its own remote_dir. If that call was killed, pass overwrite=True."
+        advice = "Give each job its own remote_dir. If the other call was killed, pass overwrite=True."
         return error("bundle-exists", self._store.location, "another call is packing a bundle here", advice)

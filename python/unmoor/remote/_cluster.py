@@ -70,7 +70,12 @@ def _check_fits(order: Order) -> None:
         needed, present = amount * order["workers"], ray.cluster_resources().get(name, 0)
         if needed > present:
             cause = f"the job needs {needed:g} of {name}, and this machine has {present:g}"
-            raise error("ray-failed", "local Ray", cause, "Ask for less, or give the address of a cluster.")
+            raise error(
+                "ray-failed",
+                "local Ray",
+                cause,
+                "Ask for fewer workers or resources, or give the address of a cluster.",
+            )
 
 
 def submit(order: Order) -> Any:
@@ -103,7 +108,8 @@ def submit(order: Order) -> Any:
         ray.kill(supervisor)
         cause = f"the cluster cannot read the bundle: {refusal['cause']}"
         advice = (
-            "Use a bucket or a folder that all nodes share, and give them credentials, or pass env={...}."
+            "Use a bucket or a folder that all nodes can reach. For a bucket, set the credentials on the "
+            "nodes, or pass them in env={...}."
         )
         raise error(refusal["code"], order["remote_dir"], cause, advice)
     return supervisor
@@ -148,7 +154,7 @@ class Supervisor:
             self._journal.fail(Finding("ray-failed", "error", "Ray", _last_lines(failure), advice))
         finally:
             with suppress(Error):
-                # Without an outcome, the worker's beat is that of a process that has taken over.
+                # If the job has no outcome, another process has taken it over, so its heartbeat must stay.
                 self._journal.fall_silent("pending", *(["running"] if self._journal.outcome() else []))
             # A short job may end before its submitter has had an answer.
             self._heard.wait(60)

@@ -92,14 +92,14 @@ class Graph:
         return False
 
     def _is_forgetful(self) -> bool:
-        """Whether a pass is the same, however much of the earlier ones was read."""
+        """Whether each pass gives the same batches no matter how much of the earlier passes was read."""
         ops = {node.op for node in self._nodes()}
         if any("Var" in op or "Mutable" in op for op in ops) or self._original.cardinality() < 0:
             return False
         return all(_FORGETFUL.fullmatch(op) for op in ops if "Dataset" in op)
 
     def copy(self) -> Dataset:
-        """A dataset that can be read here without moving the original's shuffles on."""
+        """Returns a dataset that can be read without advancing the original's shuffle order."""
         if not self._graph.node:
             return self._original
         return _restore(self._graph.SerializeToString(), self._original.element_spec)

@@ -8,7 +8,11 @@ from .._findings import Error, Finding
 
 
 class TrainingError(Error):
-    """An exception on a worker. `traceback` is its traceback there, as text."""
+    """The `unmoor.Error` that `Job.result` raises when training raised an exception on a worker.
+
+    Attributes:
+        traceback: The traceback on the worker, as text.
+    """
 
     traceback = ""
 
@@ -21,9 +25,9 @@ def describe(failure: BaseException, place: str) -> tuple[Finding, str]:
     """Our own refusals need no traceback."""
     if isinstance(failure, Error):
         return failure.findings[0], ""
-    advice = "It is not retried. The worker's traceback follows."
+    advice = "The job is not retried after an exception. The worker's traceback follows."
     if isinstance(failure, ImportError):
-        advice = "Install it on the workers, or name it in pip=[...]."
+        advice = "Install the missing package on the workers, or name it in pip=[...]."
     message = next((line.strip() for line in str(failure).splitlines() if line.strip()), "")
     finding = Finding("training-failed", "error", place, f"{type(failure).__name__}: {message}", advice)
     return finding, "".join(format_exception(type(failure), failure, failure.__traceback__))

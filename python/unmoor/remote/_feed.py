@@ -12,10 +12,11 @@ from ._spool import Spool
 
 
 class Feed:
-    """Swaps spooled batches in, and passes over the epochs that an earlier worker has trained.
+    """Wraps a train or test function, to feed it recorded batches and to skip epochs that are finished.
 
-    A resumed `fit` starts from its first epoch again, without training. That leaves Keras's iterators, step
-    counts and shuffles exactly where the lost worker had them, whatever the kind of data.
+    A resumed `fit` starts from its first epoch again, but does not train until it is past the last saved
+    epoch. That leaves Keras's iterators, step counts and shuffles exactly where the lost worker had them,
+    whatever the kind of data.
     """
 
     def __init__(

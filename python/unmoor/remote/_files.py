@@ -60,7 +60,10 @@ def plan(flavour: Flavour, callbacks: list[Callback], store: Store) -> dict[str,
             name = _name_in_bundle(path, store) if attribute in written else None
             if name:
                 if name.split("/")[0] in _RESERVED:
-                    raise ValueError(f"callbacks[{index}] writes to {path}, which is the bundle's own")
+                    raise ValueError(
+                        f"callbacks[{index}] writes to {path}, which unmoor uses for the job's own files: "
+                        "choose another path"
+                    )
                 moves.append((index, attribute, name))
                 folders.append(str(PurePosixPath(name).parent))
             elif not Path(path).anchor and ".." not in Path(path).parts:

@@ -23,7 +23,7 @@ from ._writer import Writer
 
 
 class Inputs(ExitStack):
-    """All that can be refused is refused on construction, and by `stage`."""
+    """The data arguments of a fit call. The constructor and `stage` check them before anything is written."""
 
     def __init__(self, flavour: Flavour, model: KerasModel, arguments: dict[str, Any]) -> None:
         super().__init__()
@@ -92,7 +92,9 @@ class Inputs(ExitStack):
         if self._arguments.get("validation_split") and self._arguments.get("validation_data") is None:
             raise ValueError("validation_split needs x to be arrays: pass validation_data instead")
         if given:
-            raise ValueError(f"{given[0]} must not be given when x yields batches: yield it with them")
+            raise ValueError(
+                f"{given[0]} must not be given when x yields batches: make it a part of each batch"
+            )
 
     def _spool(self, put: Callable[[str, bytes], None]) -> dict[str, Any]:
         sources = {

@@ -20,7 +20,16 @@ from ._storage import Folder, Location, open_store
 
 
 def attach(remote_dir: Location) -> Job:
-    """The job of the bundle in `remote_dir`, whoever started it and however it runs."""
+    """Returns the `Job` for the bundle in `remote_dir`, from any process or machine.
+
+    It needs no Ray, and works whether `fit` or `pack` wrote the bundle.
+
+    Args:
+        remote_dir: The folder or bucket that `fit` or `pack` was given.
+
+    Raises:
+        Error: There is no bundle there, the bundle is damaged, or the storage cannot be reached.
+    """
     return Job(remote_dir)
 
 
@@ -32,7 +41,11 @@ def job_of(remote_dir: Location, files: dict[str, Seal]) -> Job:
 
 
 class Job:
-    """A fit call that runs elsewhere. `fit` and `attach` return one. It never stands for a later call."""
+    """A handle on a training job that runs elsewhere. `fit` and `attach` return one.
+
+    A `Job` belongs to the bundle that was in `remote_dir` when it was made. If a later call overwrites that
+    bundle, `status` returns `"cancelled"`, and `progress` and `result` raise `Error`.
+    """
 
     def __init__(self, remote_dir: Location) -> None:
         self._store = open_store(remote_dir)
@@ -52,17 +65,26 @@ class Job:
         return self._store.location
 
     def status(self) -> Status:
-        """One of packed, pending, running, finished, failed, cancelled and lost."""
+        """Returns the job's current status, as a string.
+
+        It is `"packed"` if nothing has started the job, `"pending"` while the job waits for a worker, and
+        then `"running"`. A job ends as `"finished"`, `"failed"` or `"cancelled"`. It is `"lost"` if its
+        process stopped without a result, or has shown no sign of life for two minutes.
+        """
         status = self._journal.status()
         return status if still_holds(self._store, self._files) else "cancelled"
 
     def cancel(self) -> None:
-        """Stops the job, and waits until it has stopped. The epochs so far are kept."""
+        """Stops the job and waits until it has stopped. Finished epochs are kept, so it can resume."""
         if still_holds(self._store, self._files):
             self._journal.cancel()
 
     def progress(self, timeout: float | None = None) -> Iterator[tuple[int, dict[str, Any]]]:
-        """Yields the index and logs of each epoch, from the first, as it is committed. Ends with the job."""
+        """Yields `(epoch, logs)` for each finished epoch, and waits for more until the job ends.
+
+        It always starts with the first epoch. `epoch` counts from 0, and `logs` is Keras's dict of metrics.
+        If the job has not ended after `timeout` seconds, it raises `TimeoutError`.
+        """
         deadline = None if timeout is None else time.monotonic() + timeout
         seen = 0
         while True:
@@ -79,9 +101,12 @@ class Job:
             time.sleep(0.1 if isinstance(self._store, Folder) else 1.0)
 
     def result(self, timeout: float | None = None) -> tuple[Any, Any]:
-        """Waits for the trained model and its Keras `History`. Loading them runs the bundle's code.
+        """Waits for the job to end, and returns the trained model and its Keras `History` as a pair.
 
-        Prints a line for each epoch, unless `fit` had `verbose=0`. A timeout leaves the job running.
+        Loading the model runs code from the bundle, so use this only on bundles that you trust. While it
+        waits, it prints a line for each epoch, unless `fit` had `verbose=0`. It raises `TrainingError` if
+        training raised an exception, and `Error` if the job failed otherwise, was cancelled or was lost.
+        After `timeout` seconds it raises `TimeoutError`, and the job keeps running.
         """
         arguments = self._bundle.manifest.get("arguments", {})
         prints = arguments.get("verbose") not in ("0", "False") and self.status() != "finished"
@@ -107,7 +132,11 @@ class Job:
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
-        """A manifest is the first file to be removed. So if it is there afterwards, this job was read."""
+        """Raises if the bundle was replaced while the block read it.
+
+        Replacing a bundle removes its manifest first. So if the same manifest is still there after the block,
+        everything that the block read belongs to this job.
+        """
         try:
             yield
         except Error:
@@ -118,7 +147,12 @@ class Job:
     def _check_not_replaced(self) -> None:
         if not still_holds(self._store, self._files):
             cause = "this job's bundle has been replaced or removed, with its results"
-            raise error("job-replaced", self.remote_dir, cause, "attach(remote_dir) gives the job there now.")
+            raise error(
+                "job-replaced",
+                self.remote_dir,
+                cause,
+                "Call unmoor.remote.attach(remote_dir) to get the job that is there now.",
+            )
 
     def _failure(self) -> Error:
         failure = self._journal.failure()
@@ -126,4 +160,9 @@ class Job:
             return cancelled(self._store)
         if failure:
             return failure_of(Finding(**failure["finding"]), failure["traceback"])
-        return error("job-lost", self.remote_dir, "whatever ran the job has gone", HOW_TO_RESUME)
+        return error(
+            "job-lost",
+            self.remote_dir,
+            "the process that ran the job has stopped without a result",
+            HOW_TO_RESUME,
+        )

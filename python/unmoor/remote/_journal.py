@@ -28,7 +28,7 @@ _BEATS = {"running": "run/worker.json", "pending": "run/supervisor.json"}
 BEAT_SECONDS = 2.0
 # Long enough for a busy machine, and for clocks that differ a little.
 LOST_SECONDS = 120.0
-HOW_TO_RESUME = "`python -m unmoor.remote remote_dir` resumes it after the last whole epoch."
+HOW_TO_RESUME = "Run `python -m unmoor.remote remote_dir` to resume the job after its last finished epoch."
 
 
 class Journal:
@@ -125,7 +125,7 @@ class Journal:
 
     def _interruption(self) -> Error | None:
         if self.store.get(_OWNER) != self._token.encode():
-            cause = "another process has taken this bundle over"
+            cause = "another process has started to run this job, so this process stops"
             return error("job-taken-over", self.store.location, cause, "Run a bundle in one place at a time.")
         return cancelled(self.store) if self.store.get(_CANCELLED) is not None else None
 

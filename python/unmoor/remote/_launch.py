@@ -51,17 +51,33 @@ def fit(
     overwrite: bool = False,
     **fit_kwargs: Any,
 ) -> Job:
-    """Starts `model.fit(**fit_kwargs)` on Ray, and returns once Ray has the job, which outlives the caller.
+    """Starts `model.fit(**fit_kwargs)` on Ray, as a job that keeps running if this process exits.
+
+    The call is first written to `remote_dir` as a bundle, as by `pack`. The model that you pass is not
+    changed: `Job.result` returns a trained copy.
 
     Args:
+        model: A compiled Keras model.
         remote_dir: A folder, or an `s3://`, `gs://` or `az://` address, that all of Ray's nodes can reach.
-        address: The Ray cluster. Without one, the Ray that this process has joined, or else a new local one.
-        workers: How many workers share each batch.
-        num_cpus, num_gpus, resources: What each worker reserves. By default a GPU, if there is one for each.
-        pip: Requirements to install for the job, or the path of a file of them.
+        address: The Ray cluster, as `"HOST:PORT"`, `"ray://HOST:PORT"` or `"auto"`. By default the job runs
+            on the Ray that this process is connected to, or else on a new local Ray.
+        workers: The number of workers. Each batch is split between them.
+        num_cpus: The CPUs that each worker reserves.
+        num_gpus: The GPUs that each worker reserves. The default is 1 if the cluster has a GPU for every
+            worker, and otherwise 0.
+        resources: Other Ray resources that each worker reserves, as amounts by name.
+        pip: A list of requirements to install for the job, or the path of a requirements file.
         env: Environment variables for the workers. They are not written to the bundle.
-        retries: How often training resumes after losing a worker.
-        overwrite: Whether to replace a bundle in `remote_dir`, and cancel its job.
+        retries: How many times training resumes after a worker is lost.
+        overwrite: Whether to replace a bundle that is already in `remote_dir`, and cancel its job.
+        **fit_kwargs: The arguments of `model.fit`, such as `x`, `y`, `epochs` and `callbacks`.
+
+    Returns:
+        A `Job`, as soon as Ray has accepted it.
+
+    Raises:
+        Error: Ray cannot be reached or cannot run the job, or the bundle cannot be written, as for `pack`.
+        TypeError, ValueError: An argument is wrong, or the model is not compiled.
     """
     model = checked_model(model)
     check_location(remote_dir)
@@ -136,7 +152,7 @@ def _check_listens(address: str) -> None:
     try:
         socket.create_connection((parts.hostname, parts.port or 10001), timeout=20).close()
     except OSError as failure:
-        advice = "Give the address that `ray start --head` printed, or none for a local Ray."
+        advice = "Give the address that `ray start --head` printed, or leave it out to start Ray locally."
         raise error("ray-failed", address, f"no Ray answers there: {failure}", advice) from None
 
 
@@ -168,7 +184,9 @@ def _submit_apart(order: Order) -> None:
         if not answer:
             messages.seek(0)
             cause = messages.read().decode(errors="replace").strip().rpartition("\n")[2]
-            advice = "Check that Ray runs there, in the same version and Python as here."
+            advice = "Check that the cluster is running, with the same versions of Ray and Python as here."
+            if order["address"] is None:
+                advice = "Check that ray.init() works on this machine, or give the address of a cluster."
             raise error("ray-failed", order["address"] or "local Ray", cause, advice)
     if json.loads(answer):
         raise error_from_json(answer.decode())

@@ -24,11 +24,22 @@ from ._writer import Writer
 
 
 def pack(model: object, remote_dir: Location, *, overwrite: bool = False, **fit_kwargs: Any) -> None:
-    """Writes `model.fit(**fit_kwargs)` to `remote_dir`, for `python -m unmoor.remote remote_dir` to run.
+    """Saves the call `model.fit(**fit_kwargs)` as a bundle, without running it.
 
-    `remote_dir` is a folder, or an `s3://`, `gs://` or `az://` address. A bundle that is there is replaced,
-    with its results, only if `overwrite` is true. Nothing that you pass changes, except that a generator is
-    read.
+    A bundle is a set of files with the model, the data, the callbacks and your local modules. `python -m
+    unmoor.remote remote_dir` runs it, and `attach` follows it. Packing changes nothing that you pass, except
+    that it reads batches from a generator.
+
+    Args:
+        model: A compiled Keras model.
+        remote_dir: A folder, or an `s3://`, `gs://` or `az://` address.
+        overwrite: Whether to replace a bundle that is already in `remote_dir`, together with its results.
+        **fit_kwargs: The arguments of `model.fit`, such as `x`, `y`, `epochs` and `callbacks`.
+
+    Raises:
+        Error: `remote_dir` is in use or cannot be written, something cannot be pickled, or the data never
+            ends and no number of steps is given.
+        TypeError, ValueError: An argument is wrong, or the model is not compiled.
     """
     model = checked_model(model)
     check_location(remote_dir)
@@ -110,13 +121,13 @@ def _writing(store: Store, overwrite: bool, fit_kwargs: dict[str, Any]) -> Itera
 
 
 def _check_room(store: Store, overwrite: bool) -> None:
-    # This comes first, so that the files of a call under way are never taken for a stranger's.
+    # List the files before looking for the markers, so that those of a running pack call never look foreign.
     taken = next((top for top in TOPS if store.names(top)), None)
     if store.get(PACKING) is not None or has_manifest(store):
         if not overwrite:
             raise _occupied(store)
     elif taken:
-        cause = f"there is no sound bundle here, and one would replace `{taken}`"
+        cause = f"`{taken}` here is not part of a valid bundle, and packing a job would overwrite it"
         raise error("bundle-exists", store.location, cause, "Choose another remote_dir, or empty this one.")
 
 

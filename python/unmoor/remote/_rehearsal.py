@@ -1,7 +1,8 @@
-"""Records the batches that `fit` would read, by running Keras's own loop on a model that does not train.
+"""Records the batches that `fit` would read, for data that cannot be sent to another machine.
 
-When Keras starts a pass, what it peeks at, how it shuffles and when it calls a Sequence's hooks all differ
-between versions and backends. This way, none of it has to be known.
+It runs Keras's own training loop on a dummy model whose steps only record their batches. Versions and
+backends differ in when they start a pass, which batches they peek at, how they shuffle and when they call a
+Sequence's hooks. Running the real loop reproduces all of that without having to know it.
 """
 
 from __future__ import annotations
@@ -32,7 +33,7 @@ _SOURCE_ARGUMENTS = {
 
 
 def own_copy(sequence: object) -> object:
-    """A Sequence whose hooks leave the caller's alone. Handles and mapped files are shared."""
+    """Copies a Sequence, so that its hooks do not change the caller's. Open and mapped files are shared."""
     twin = object.__new__(type(sequence))
     memo: dict[int, Any] = {id(sequence): twin}
     for name, value in vars(sequence).items():
@@ -67,7 +68,7 @@ def rehearse(
                     count > MOST_BATCHES or recorder.size - size_before[name] > MOST_BYTES
                 ):
                     limits = f"{MOST_BATCHES:,} batches or {MOST_BYTES >> 30} GiB"
-                    raise endless(name, f"it has not ended within {limits}")
+                    raise endless(name, f"one pass over the data has not ended within {limits}")
             if ended:
                 raise StopIteration
             return _steps.idle_result(given, {})

@@ -21,9 +21,10 @@ _INTERRUPTIONS = ("job-cancelled", "job-taken-over")
 
 
 def run(remote_dir: Location, supervised: bool = False) -> None:
-    """Trains to the end, or records why not and raises that.
+    """Trains to the end. If training fails, this records the failure in the bundle and raises it.
 
-    Under Ray (`supervised`), it raises only what another attempt may overcome, and prints into the bundle.
+    Under Ray (`supervised`), it raises only the failures that a retry may overcome, and what it prints goes
+    to a file in the bundle.
     """
     bundle = Bundle(open_store(remote_dir))
     journal = Journal(bundle.store)

@@ -114,7 +114,9 @@ def _set_endpoint(options: dict[str, Any], client: Any, bucket: str) -> None:
     # obstore reads this variable itself, and prefers it to any option.
     if overriding := _first_set("AWS_ENDPOINT_URL_S3"):
         if overriding != endpoint:
-            raise BadSettings("AWS_ENDPOINT_URL_S3 is set, and cannot be ignored as other settings ask")
+            raise BadSettings(
+                "other AWS settings ask to ignore AWS_ENDPOINT_URL_S3, which works only if you unset it"
+            )
     elif (client.meta.config.s3 or {}).get("addressing_style") == "virtual":
         endpoint = endpoint.replace("://", f"://{bucket}.", 1)
         options["virtual_hosted_style_request"] = True

@@ -181,7 +181,10 @@ class Spool:
 
 
 def _refuse_to_be_read() -> None:
-    raise RuntimeError("with spooled data, a callback may compile the model again only between epochs")
+    raise RuntimeError(
+        "a callback may compile the model again only between epochs when the batches were recorded in "
+        "advance, as they are for a generator, a Sequence or a dataset that reads files"
+    )
 
 
 def _unreadable_dataset(length: int) -> object:

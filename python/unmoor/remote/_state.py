@@ -73,7 +73,11 @@ def cannot_resume(cause: str) -> Error:
 
 
 class State:
-    """Made when training begins. What exists then is saved by its place, and so keeps its identity."""
+    """Saves and restores the state of training. It is created when training begins.
+
+    Layers, variables and callbacks that exist by then are saved as positions in a list. References to them
+    therefore point to the live objects again after a restore.
+    """
 
     def __init__(self, flavour: Flavour, model: KerasModel, callbacks: list[Callback]) -> None:
         self._flavour, self._model, self._callbacks = flavour, model, callbacks
@@ -156,7 +160,8 @@ class State:
         known = self._known(variables)
         if _outline(known) != state["outline"]:
             raise cannot_resume(
-                "the model is not that of the saved epoch, as when a callback has compiled it anew"
+                "the saved training state does not fit the model, perhaps because a callback compiled the "
+                "model again"
             )
         for variable, value in zip(variables, state["variables"]):
             variable.assign(value)

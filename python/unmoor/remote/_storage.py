@@ -188,7 +188,10 @@ class Bucket(Store):
         )
         cause = _gist(failure)
         if "HTTP error" in cause:
-            advice = "No whole answer came. Check the network, and the endpoint in this machine's settings."
+            advice = (
+                "The server's answer was missing or incomplete. Check the network, and the endpoint in "
+                "this machine's settings."
+            )
         return error(STORAGE_FAILED, self.place(name), cause, advice)
 
     def put(self, name: str, content: bytes | Iterable[Chunk], durable: bool = False) -> None:

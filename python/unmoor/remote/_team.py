@@ -26,8 +26,16 @@ def check_model(flavour: Flavour, model: KerasModel) -> None:
             raise error("unsupported-workers", loss.name, cause, "Use one worker, or the default reduction.")
     for layer in model._flatten_layers():
         if isinstance(layer, flavour.keras.layers.BatchNormalization) and layer.trainable:
-            cause = "each worker normalises over its own rows of a batch, so the result is not one worker's"
-            warn("workers-differ", layer.name, cause, "Keep each worker's part of a batch large.")
+            cause = (
+                "each worker normalises over its own rows of a batch, so the result differs from training "
+                "on one worker"
+            )
+            warn(
+                "workers-differ",
+                layer.name,
+                cause,
+                "Use a batch size that gives each worker many rows, or use one worker.",
+            )
             break
 
 
@@ -68,7 +76,7 @@ class Team:
         """Averages the weights that change without a gradient, such as those of batch normalisation."""
 
     def part_ways(self) -> None:
-        """After all have taken the chief's state, gives each worker its own dropout masks."""
+        """Gives each worker its own dropout masks again, after all have loaded the same state."""
 
     def is_broken_by(self, failure: BaseException) -> bool:
         """Whether `failure` means only that another worker has gone."""

@@ -135,7 +135,8 @@ class Training:
             raise
         if self._saved:
             raise cannot_resume(
-                f"fit ended before epoch {self._saved['epoch'] + 1}, which it had reached before"
+                f"the resumed fit ended before epoch {self._saved['epoch'] + 1}, which the earlier run had "
+                "finished"
             )
         self._train.remove()
         self._test.remove()
@@ -208,8 +209,16 @@ class Training:
                 callback.append = True
                 callback.on_train_begin()
         for name in saved["unsaved"]:
-            cause = "it cannot be pickled, so the resumed run has it as on_train_begin left it"
-            self._warn("state-not-restored", name, cause, "Keep a callback's state in plain attributes.")
+            cause = (
+                "this attribute cannot be pickled, so on resuming it went back to its value after "
+                "on_train_begin"
+            )
+            self._warn(
+                "state-not-restored",
+                name,
+                cause,
+                "Keep a callback's state in attributes that can be pickled.",
+            )
         logs.update(saved["logs"])
         self._saved = None
         print(f"Resuming after epoch {saved['epoch'] + 1}.", flush=True)

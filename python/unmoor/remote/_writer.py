@@ -14,7 +14,7 @@ from ._storage import Chunk, Store
 
 
 class Writer:
-    """It changes nothing once it has lost its claim."""
+    """Writes a bundle. It raises instead of writing once another call has taken over its `Claim`."""
 
     def __init__(self, store: Store, claim: Claim) -> None:
         self.store, self._claim = store, claim
