@@ -75,7 +75,7 @@ def test_the_loading_side_needs_only_unmoor(tmp_path):
     """
     run("jax", "-c", script, paths[0])
 
-    with pytest.warns(unmoor.ModelWarning, match="from the jax backend"):
+    with pytest.warns(unmoor.ModelWarning, match="pickled on the jax backend"):
         model = pickle.loads(paths[0].read_bytes())
     model.train_on_batch(X, Y)
     np.testing.assert_allclose(array(model(X)), np.load(f"{paths[0]}.npy"), atol=1e-5)

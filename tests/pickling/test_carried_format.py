@@ -92,7 +92,7 @@ def test_another_version_builds_it_from_the_description(make, monkeypatch):
     model = trained(make())
     model.settings = types.SimpleNamespace(model=model)
     data = from_another_version(model, monkeypatch)
-    with pytest.warns(unmoor.ModelWarning, match=r"from keras 3\.0\.0"):
+    with pytest.warns(unmoor.ModelWarning, match=r"pickled with keras 3\.0\.0"):
         got = pickle.loads(data)
     assert got.settings.model is got
     for each in (got, model):

@@ -121,8 +121,7 @@ def _warn_if_newer(path: str | PathLike[str], metadata: dict[str, str], installe
     # unmoor's own files name the Keras that they are tested with.
     if "unmoor_version" not in metadata and _release(written) > _release(installed):
         cause = (
-            f"Keras {written} wrote this model, and the older Keras {installed} that is installed may "
-            "compute different results"
+            f"the model may give other results in Keras {installed} than in Keras {written}, which wrote it"
         )
         warn("newer-keras", str(path), cause, "Run `pip install --upgrade keras`.")
 
