@@ -96,7 +96,7 @@ def test_random_inputs_repeat():
         ([], "no value was given for image"),
         (["-i", "imgae=[1]"], "Did you mean 'image'"),
         (["-i", "image=[[1, 2]]"], "takes image: float32 [batch, 12, 12, 1]"),
-        (["-i", "image=[[1], 2]"], "uneven"),
+        (["-i", "image=[[1], 2]"], "different lengths"),
         (["-i", "image=nowhere.npy"], "nowhere.npy"),
     ],
 )
@@ -114,3 +114,9 @@ def test_the_runtime_is_found_by_its_variable_or_missed_clearly(monkeypatch, tmp
         "ORT_DYLIB_PATH", str(next(Path(onnxruntime.__path__[0], "capi").glob("libonnxruntime.*")))
     )
     assert unmoor("run", EXAMPLE, "--random").returncode == 0
+
+
+def test_an_unreadable_file_of_expected_outputs_gets_advice_on_that_option(tmp_path):
+    (tmp_path / "notes.txt").write_text("no arrays")
+    result = unmoor("run", EXAMPLE, "--random", "--expect", tmp_path / "notes.txt")
+    assert result.returncode == 1 and "Give --expect a .npz" in result.stderr

@@ -92,7 +92,9 @@ def test_options_that_are_unknown_or_do_not_fit(options, words, tmp_path):
     )
 
 
-@pytest.mark.parametrize(("source", "words"), [("last", "takes its own output as an input"), ("nobody", "no layer")])
+@pytest.mark.parametrize(
+    ("source", "words"), [("last", "takes its own output as an input"), ("nobody", "no layer")]
+)
 def test_wrong_wiring(source, words, tmp_path):
     def rewire(config):
         config["layers"][1]["inbound_nodes"][0]["args"][0]["config"]["keras_history"][0] = source

@@ -36,7 +36,7 @@ def test_each_output_matches_keras(name, tmp_path):
         (lambda x: tf.signal.stft(x, 2, 1), "this layer's result is complex"),
         (lambda x: tf.norm(x, 2, [0, 1]), "norm is not supported with ord=2"),
         (lambda x: tf.nn.embedding_lookup(x, [0], max_norm=1.0), "not supported with max_norm=1.0"),
-        (lambda x: x == 3, "lacks its 'other'"),
+        (lambda x: x == 3, "is called without its argument 'other'"),
     ],
 )
 def test_a_refusal_names_its_cause(build, cause, tmp_path):

@@ -68,7 +68,7 @@ def test_another_module_than_the_model_was_built_on_is_refused(tmp_path):
     path = copy_of("hub_modules", tmp_path)
     shutil.rmtree(path.parent / "tuned")
     tf_keras.Sequential([tf_keras.Input((4,)), tf_keras.layers.Dense(4)]).save(path.parent / "tuned")
-    assert "its weights are not the variables of its SavedModel" in refusal(path, tmp_path / "model.onnx")
+    assert "weights do not match the variables of the SavedModel" in refusal(path, tmp_path / "model.onnx")
 
 
 class InstanceNormalization(tf_keras.layers.Layer):

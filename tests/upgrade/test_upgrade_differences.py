@@ -74,7 +74,7 @@ def test_boundaries_that_only_keras_2_can_work_out(tmp_path):
     x, layer = Draw("bins").floats(9, 2), layers.Discretization(num_bins=3)
     layer.adapt(x)
     path = save(functional(tf_keras, layer, x), tmp_path, "keras")
-    assert "adapted" in support.refusal(path, tmp_path / "new.keras")
+    assert "learnt with adapt()" in support.refusal(path, tmp_path / "new.keras")
 
 
 def test_an_activation_with_a_name_that_keras_3_has_taken(tmp_path):

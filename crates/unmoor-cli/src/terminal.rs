@@ -60,6 +60,14 @@ impl Message {
         }
     }
 
+    /// The same with other advice, if it has this code.
+    pub fn with_advice_for(mut self, code: &str, advice: &str) -> Self {
+        if self.code == code {
+            self.advice = plain(advice);
+        }
+        self
+    }
+
     /// The same, for one of several models.
     pub fn within(mut self, model: &str) -> Self {
         let model = plain(model);

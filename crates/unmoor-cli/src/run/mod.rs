@@ -167,7 +167,10 @@ fn compare(
 ) -> Result<(), Failure> {
     let mut differing = Vec::new();
     let mut report = String::new();
-    for (position, wanted) in values::by_name(path, declared, "out_")? {
+    let advice = "Give --expect a .npz, .npy or JSON file of outputs, such as --save writes.";
+    let expected = values::by_name(path, declared, "out_")
+        .map_err(|message| message.with_advice_for("invalid-value", advice))?;
+    for (position, wanted) in expected {
         let (name, got) = &outputs[position];
         let (how, is_close) = difference(args, got, &wanted);
         let verdict = if is_close { "ok" } else { "MISMATCH" };
