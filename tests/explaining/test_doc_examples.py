@@ -65,8 +65,12 @@ def test_no_block_is_left_out(monkeypatch):
     assert 2 * len(BLOCKS) == sum(len(re.findall(r"(?m)^\s*(```|~~~)", page.read_text())) for page in PAGES)
 
 
+def copy_files_of_the_guides(folder):
+    for path in ("examples", "tests/data/keras"):
+        shutil.copytree(ROOT / path, folder / path)
+
+
 def run_script(text, folder, **variables):
-    (folder / "examples").symlink_to(ROOT / "examples")
     (folder / "page.py").write_text(text)
     command, env = [sys.executable, "page.py"], with_package(**variables)
     result = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True, timeout=900)
@@ -83,6 +87,7 @@ def shell(command, folder):
 
 @pytest.mark.parametrize("page", with_mark(pytest.mark.slow, pages_with("python"), but=["README.md"]))
 def test_python(page, tmp_path):
+    copy_files_of_the_guides(tmp_path)
     run_script("\n".join(example.text for example in blocks_on(page, "python")), tmp_path)
 
 
@@ -109,7 +114,7 @@ def samples(tmp_path_factory):
         return library.Model(image, library.layers.Dense(2)(pooled))
 
     folder, new, old = tmp_path_factory.mktemp("samples"), network(keras), network(tf_keras)
-    shutil.copytree(ROOT / "examples", folder / "examples")
+    copy_files_of_the_guides(folder)
     shutil.copy(ROOT / "examples/cartpole.zip", folder / "agent.zip")
     (folder / "own.zip").write_bytes(
         gzip.decompress((ROOT / "tests/data/agents/own_policy.zip.gz").read_bytes())
@@ -139,6 +144,30 @@ def test_commands(examples, samples, tmp_path):
         assert result.returncode == 0, (command, result.stderr)
         for output in re.findall(r" (?:-o|--output|--output_frozen_graph|--html) (\S+)", command):
             assert (folder / output).exists(), command
+
+
+def follow_guide(script, folder):
+    """Runs a page's commands among the files of a clone, and then a script that reads what they wrote."""
+    copy_files_of_the_guides(folder)
+    for example in blocks_on(script.page, "commands"):
+        for command in filter(OURS.match, example.commands()):
+            result = shell(command, folder)
+            assert result.returncode == 0, (command, result.stderr)
+    run_script(script.text, folder)
+
+
+@pytest.mark.slow
+@runs_blocks("first-conversion.md", "import numpy")
+def test_the_first_conversion_loads_in_onnxruntime(blocks, tmp_path):
+    follow_guide(*blocks, tmp_path)
+
+
+@pytest.mark.slow
+@runs_blocks("keras-3.md", "import keras")
+def test_the_old_model_gives_its_outputs_in_keras_3(blocks, tmp_path):
+    follow_guide(*blocks, tmp_path)
+    with pytest.raises(TypeError):
+        keras.saving.load_model(tmp_path / "tests/data/keras/tf115_lstm_h5/model.h5")
 
 
 @by_page("excerpt")
@@ -178,6 +207,15 @@ def test_links_between_pages_lead_somewhere():
     for page in PAGES:
         for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), (page.name, target)
+
+
+def test_links_to_sections_lead_to_a_heading():
+    for page in PAGES:
+        for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#([^)]+)\)", page.read_text()):
+            text = (page.parent / (target or page.name)).read_text()
+            headings = re.findall(r"(?m)^#+ (.+)", text.lower())
+            anchors = [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
+            assert anchor in anchors, (page.name, target, anchor)
 
 
 def test_the_pages_that_are_generated_are_current():
