@@ -140,6 +140,18 @@ def test_an_unused_normalisation_is_told_of(source, folder, saved, tmp_path, out
     assert "unused-normalisation" not in convert(agent, output, "--vec-normalize", tmp_path / folder).messages
 
 
+def test_a_normalisation_inside_an_archive_must_be_unpacked(saved, tmp_path, output):
+    agent, statistics = saved("normalised.zip"), DATA / "saved/vec_normalize.pkl"
+    with zipfile.ZipFile(tmp_path / "run.zip", "w") as archive:
+        archive.write(agent, "agent.zip")
+        archive.write(statistics, "vec_normalize.pkl")
+    assert f"unpack {tmp_path / 'run.zip'} and pass" in convert(tmp_path / "run.zip", output).messages
+    with zipfile.ZipFile(tmp_path / "two.zip", "w") as archive:
+        archive.write(statistics, "vec_normalize_1.pkl")
+        archive.write(statistics, "vec_normalize_2.pkl")
+    assert "Unpack the archive" in refusal(agent, output, "--vec-normalize", tmp_path / "two.zip")
+
+
 @pytest.mark.parametrize(
     ("model", "option", "suffix"),
     [

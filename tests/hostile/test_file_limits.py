@@ -38,7 +38,7 @@ def with_stated_size(path, size):
 def test_a_zip_is_held_to_the_sizes_that_it_states(tmp_path):
     path = zipped(tmp_path / "model", {"saved_model.pb": MEGABYTE})
     assert "[too-large]" in refused(with_stated_size(path, 4_000_000_000))
-    assert "longer than it states" in refused(with_stated_size(path, 1000))
+    assert "longer than the archive says" in refused(with_stated_size(path, 1000))
 
 
 def test_archives_inside_an_archive_share_its_limit(tmp_path):
@@ -56,7 +56,7 @@ def test_archives_nest_up_to_the_limit(tmp_path):
 
 def test_an_archive_of_very_many_files(tmp_path):
     model = zipped(tmp_path / "model", {f"{at}": b"" for at in range(20_000)}, zipfile.ZIP_STORED)
-    assert "too much to search" in refused(model)
+    assert "too many files to search" in refused(model)
 
 
 def test_a_tar_member_that_states_more_than_there_is(tmp_path):

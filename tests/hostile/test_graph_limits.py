@@ -44,15 +44,15 @@ def test_one_node_that_stands_for_many_ops(tmp_path):
     parts = [node(f"p{at}", "Split", "axis", f"x{at}", num_split="i: 65536") for at in range(1000)]
     inputs = [placeholder(f"x{at}", 65536) for at in range(1000)]
     model = graph(tmp_path, [AXIS, *inputs, *parts])
-    assert "tensors that nothing consumes" in refused(model)
-    assert "written out" in refused(model, "--outputs", ",".join(f"p{at}" for at in range(1000)))
+    assert "tensors that no node reads" in refused(model)
+    assert "op expanded" in refused(model, "--outputs", ",".join(f"p{at}" for at in range(1000)))
 
 
 @pytest.mark.slow
 def test_one_node_whose_rule_loops_over_an_attribute(tmp_path):
     grams = node("y", "StringNGrams", "words", "splits", ngram_widths=f"list {{ i: {[64, 63] * 2000} }}")
     inputs = placeholder("words", -1, dtype="STRING"), placeholder("splits", -1, dtype="INT64")
-    assert "written out" in refused(graph(tmp_path, [*inputs, grams]))
+    assert "op expanded" in refused(graph(tmp_path, [*inputs, grams]))
 
 
 def test_a_large_constant_in_a_function_is_written_once(tmp_path):
@@ -70,7 +70,7 @@ def test_cycles_and_recursion(tmp_path):
     nested = [function(f"f{at}", "x", [node("y", f"f{at + 1}", "x")], "y:r0:0") for at in range(1000)]
     assert "calls nest over 100 deep" in refused(graph(tmp_path, [X, node("y", "f0", "x")], nested))
     model = functional("m", [layer("Add", "sum", [("x", 0), ("sum", 0)])], ("sum", 0))
-    assert "feeds itself" in refused(architecture(tmp_path, model))
+    assert "takes its own output as an input" in refused(architecture(tmp_path, model))
 
 
 def test_a_chain_of_nodes_takes_no_stack(tmp_path):
@@ -156,7 +156,7 @@ def test_old_style_branches_whose_sides_share_a_branch(tmp_path):
             node(f"b{at}", "AddV2", f"s{at + 1}", inner),
         ]
         nodes += [node(f"m{at}", "Merge", f"a{at}", f"b{at}")]
-    assert "tangled" in refused(graph(tmp_path, nodes), "--outputs", "m0")
+    assert "not properly nested" in refused(graph(tmp_path, nodes), "--outputs", "m0")
 
 
 HUGE = 1 << 40

@@ -42,7 +42,7 @@ def test_a_shard_that_is_missing_short_or_elsewhere_is_named(name, tmp_path):
     message = refusal(with_shards(sample, folder, [SHARD]), output)
     assert "[missing-weights]" in message and SHARD in message
     (folder / SHARD).write_bytes((sample.folder / SHARD).read_bytes()[:-8])
-    assert "the shards end before" in refusal(folder, output)
+    assert "the weights files end before" in refusal(folder, output)
 
 
 @pytest.mark.parametrize("name", ["tfjs-layers-uint8", "tfjs-layers-javascript-rnn"])

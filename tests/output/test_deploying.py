@@ -142,7 +142,7 @@ def test_opencv_is_told_to_need_the_length_of_a_sequence(tmp_path):
         [keras.Input((None, 2), name="x"), layers.LSTM(3, recurrent_activation="hard_sigmoid")]
     )
     model.save(path := tmp_path / "m.keras")
-    assert "Fix the length" in convert(path, tmp_path / "m.onnx", "--target", "opencv").messages
+    assert "a fixed length" in convert(path, tmp_path / "m.onnx", "--target", "opencv").messages
     converted = convert(path, tmp_path / "m.onnx", "--target", "opencv", "--inputs", "x[-1,4,2]")
     assert converted.messages == "" and not {"LSTM", "Loop"} & set(converted.ops)
     x = floats(2, 4, 2)

@@ -135,7 +135,7 @@ def test_inputs_that_python_cannot_tell_apart_are_renamed(tmp_path):
     path, options = graph_of(lambda a, b, c: a * b - c, tmp_path, a=scalar, b=scalar, c=scalar)
     saved = Saved(path, tmp_path, *options, "--rename-inputs", "in,a/b,a:b", "--rename-outputs", "é y")
     assert saved.inputs == ["in_1", "a/b", "a_b_1"]
-    assert "the input is called 'in_1'" in saved.messages
+    assert "the input was renamed to 'in_1'" in saved.messages
     assert saved(dict(zip(saved.inputs, np.array([2, 3, 4]), strict=True))) == {"é y": 2}
 
 

@@ -36,7 +36,7 @@ def test_a_checkpoint_file_that_cannot_be_followed_draws_a_warning(run, state, f
     output = tmp_path / "m.onnx"
     assert convert(run, output).messages == ""
     (run / "checkpoint").write_bytes(state)
-    warning = f"[chosen-checkpoint]: the file 'checkpoint' {fault}, so 'm-10' was taken"
+    warning = f"[chosen-checkpoint]: the file 'checkpoint' {fault}, so the weights were taken from 'm-10'"
     for place in (run, run / "checkpoint"):
         converted = convert(place, output)
         assert warning in converted.messages
@@ -82,7 +82,7 @@ def test_a_numbered_folder_hides_no_model(tmp_path):
     assert inspect(top)["file"] == str(top / "10/saved_model.pb")
     shutil.copytree(EXAMPLE, top / "final")
     message = refusal(top, tmp_path / "m.onnx")
-    assert "[several-models]: it holds 2 models" in message
+    assert "[several-models]: this folder or archive holds 2 models" in message
     assert "10/saved_model.pb" in message
     for version in ("9", "10"):
         shutil.rmtree(top / version)

@@ -306,7 +306,7 @@ def test_set_fixes_keys_of_a_signature_and_refuses_what_does_not_fit(tmp_path):
     assert (converted.inputs, converted.ops["If"]) == (["x"], 0)
     assert converted(np.float32([1]))[0] == [-6]
     for setting, message in {
-        "negate": "is not a name with a value",
+        "negate": "does not have the form NAME=VALUE",
         "negate=maybe": "takes bool",
         "count=256": "takes uint8",
         "x=1": "is not fixed",

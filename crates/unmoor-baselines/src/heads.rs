@@ -237,8 +237,8 @@ fn ddpg_observations<'b>(agent: &Agent, net: &mut Network<'b>, mut obs: Expr<'b>
     net.b.enter(SCOPE, "Normalise");
     if agent.settings.is_on("normalize_observations") {
         if !net.has(SCOPE) {
-            let cause =
-                "the agent normalises observations, but this version did not save the statistics";
+            let cause = "the agent normalises observations, but its version of Stable Baselines \
+                did not save the statistics";
             return Err(Finding::new(
                 Code::MissingWeights,
                 cause,
@@ -267,7 +267,7 @@ fn ddpg_observations<'b>(agent: &Agent, net: &mut Network<'b>, mut obs: Expr<'b>
     }
     let range = agent.settings.get("observation_range");
     let (low, high) = range[0].as_f64().zip(range[1].as_f64()).ok_or_else(|| {
-        let cause = "observation_range is no pair of numbers";
+        let cause = "observation_range is not a pair of numbers";
         Finding::new(Code::UnsupportedOption, cause, EXPORT_GRAPH)
     })?;
     Ok(obs.clamp(low, high))

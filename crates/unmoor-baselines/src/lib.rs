@@ -104,7 +104,7 @@ fn find(ports: &[Port], name: &str, flag: &str) -> Result<Port, Finding> {
         return Ok(port.clone());
     }
     let names = || ports.iter().map(|port| &*port.name);
-    let cause = format!("the agent has no '{name}'");
+    let cause = format!("the agent has no input or output '{name}'");
     let advice = format!(
         "{}Choose from: {}.",
         suggest(name, names()),

@@ -79,8 +79,12 @@ impl<'b> Network<'b> {
             .iter()
             .any(|(given, shape)| given == name && !shape.as_deref().is_none_or(fits))
         {
-            let cause = format!("'{name}' is a batch of samples of shape {sample:?}");
-            let advice = "Change only the first size, and alike for all inputs.";
+            let cause = format!(
+                "the shape given does not fit '{name}', which is a batch of samples of shape \
+                 {sample:?}"
+            );
+            let advice =
+                "Change only the batch size, which comes first, and give all inputs the same one.";
             return Err(Finding::new(Code::InvalidOption, cause, advice).at("--inputs"));
         }
         self.b.enter(name, "Input");
@@ -114,9 +118,9 @@ impl<'b> Network<'b> {
             return Ok(());
         };
         let (name, _) = &self.parameters[position];
-        Err(self
-            .policy
-            .misfit(format!("{name:?} belongs to no layer that unmoor knows")))
+        Err(self.policy.misfit(format!(
+            "the parameter {name:?} belongs to no layer that unmoor knows"
+        )))
     }
 
     /// The inputs, and the elements and bytes of the parameters that were taken.
@@ -231,7 +235,7 @@ impl<'b> Network<'b> {
         if x.rank() != Some(4) {
             return Err(self
                 .policy
-                .misfit("the policy has convolutions, but the observations are no images"));
+                .misfit("the policy has convolutions, but the observations are not images"));
         }
         x = x.transpose(&[0, 3, 1, 2]);
         for (name, filters, size, stride) in [("c1", 32, 8, 4), ("c2", 64, 4, 2), ("c3", 64, 3, 1)]

@@ -61,14 +61,26 @@ impl Normalisation {
         let file = match archive.as_ref().map(saved_in).as_deref() {
             None => place.clone(),
             Some([only]) => only.clone(),
-            Some([]) => return Err(invalid("it holds no saved VecNormalize".into(), ADVICE)),
+            Some([]) => {
+                return Err(invalid(
+                    "this folder or archive holds no saved VecNormalize".into(),
+                    ADVICE,
+                ));
+            }
             Some(several) => {
-                let advice = format!("Pass one of: {}.", list_names(several));
-                return Err(invalid("it holds several normalisations".into(), &advice));
+                let names = list_names(several);
+                let advice = match several[0].container() {
+                    Some(_) => format!("Unpack the archive, and pass one of these files: {names}."),
+                    None => format!("Pass one of: {names}."),
+                };
+                return Err(invalid(
+                    "this folder or archive holds several normalisations".into(),
+                    &advice,
+                ));
             }
         };
         let pickle = Pickle::parse(&file, &file.read()?)?
-            .ok_or_else(|| invalid("this is no pickle".into(), ADVICE))?;
+            .ok_or_else(|| invalid("this file is not a pickle".into(), ADVICE))?;
         let root = pickle.root();
         let number = |name| root.get(name)?.number();
         if number("norm_obs") == Some(0.0) {
@@ -89,8 +101,9 @@ impl Normalisation {
                 ));
             }
         };
-        let statistics =
-            Some(statistics.ok_or_else(|| Error::damaged(&file, "its statistics are malformed"))?);
+        let statistics = Some(statistics.ok_or_else(|| {
+            Error::damaged(&file, "the statistics of this VecNormalize are malformed")
+        })?);
         Ok(Self { file, statistics })
     }
 
@@ -109,16 +122,18 @@ impl Normalisation {
         let (dtype, shape) = space.sample();
         if mean.shape() != shape {
             let cause = format!(
-                "its statistics have the shape {:?}, and the observations {shape:?}",
+                "the saved statistics have the shape {:?}, but the agent's observations have \
+                 {shape:?}",
                 mean.shape()
             );
-            let advice = "Pass the one saved with this agent. If frames were stacked after it, \
-                          normalise them yourself.";
+            let advice = "Pass the VecNormalize that was saved with this agent. If frames were \
+                stacked after they were normalised, normalise them yourself.";
             return Err(Finding::new(Code::WeightsDoNotFit, cause, advice).at(&self.file));
         }
         if !matches!(space, Space::Box { .. }) || dtype.is_unsigned() || dtype == DType::Bool {
-            let cause =
-                format!("the agent takes {dtype} observations, which cannot hold normalised ones");
+            let cause = format!(
+                "the agent takes {dtype} observations, which cannot hold normalised values"
+            );
             let advice = "Leave --vec-normalize out, and prepare the observations as in training.";
             return Err(Finding::new(Code::UnsupportedOption, cause, advice).at(&self.file));
         }
@@ -181,14 +196,19 @@ pub(crate) fn unused_beside(agent: &Location) -> Option<Finding> {
         .chain([&folder])
         .flat_map(saved_in)
         .find(matters)?;
+    // The option takes only a path on the disk.
+    let step = match file.container() {
+        Some(archive) => format!("unpack {archive} and pass this file with --vec-normalize"),
+        None => format!("pass --vec-normalize {file}"),
+    };
     let advice = format!(
-        "If the agent was trained with it, pass --vec-normalize {file}; without it the \
-         actions are wrong."
+        "If the agent was trained with this normalisation, {step}; otherwise its actions will be \
+         wrong."
     );
     Some(
         Finding::new(
             Code::UnusedNormalisation,
-            "this saved normalisation lies beside the agent, unused",
+            "a saved VecNormalize lies beside the agent, but was not applied",
             advice,
         )
         .at(file),

@@ -56,12 +56,12 @@ impl Policy {
         if !(arguments.is_null() || arguments.is_object()) {
             return Err(Finding::new(
                 Code::CustomCode,
-                "policy_kwargs is no dict",
+                "policy_kwargs is not a dict",
                 EXPORT_GRAPH,
             ));
         }
         let stored = match arguments.get("act_fun") {
-            _ if is_custom => Err(format!("the policy is a class of its own{}", named(class))),
+            _ if is_custom => Err(format!("the policy is a custom class{}", named(class))),
             None if matches!(family, Family::ActorCritic | Family::Acer) => Ok("tanh"),
             None => Ok("relu"),
             Some(function) => global(function)
@@ -84,7 +84,7 @@ impl Policy {
     /// The finding for weights that are not those of a known policy.
     pub fn misfit(&self, cause: impl Display) -> Finding {
         if self.is_custom {
-            let cause = format!("the policy builds layers of its own: {cause}");
+            let cause = format!("the custom policy builds layers of its own: {cause}");
             return Finding::new(Code::CustomCode, cause, EXPORT_GRAPH);
         }
         let advice = "Check that the agent loads, and save it again.";
@@ -103,7 +103,7 @@ fn checked_padding(arguments: &Json) -> Result<Padding, Finding> {
             ("pad", Some("SAME")) => padding = Padding::Same,
             ("cnn_extractor", _) if global(value).is_some_and(is_nature) => {}
             ("cnn_extractor", _) => {
-                let cause = "its cnn_extractor is Python code, which unmoor does not run";
+                let cause = "the policy's cnn_extractor is Python code, which unmoor does not run";
                 return Err(Finding::new(Code::CustomCode, cause, EXPORT_GRAPH));
             }
             _ if SEEN_IN_WEIGHTS.contains(&&**key) => {}
@@ -171,7 +171,7 @@ fn choose(stored: Result<&str, String>, given: Option<&str>) -> Result<Activatio
                 list_names(names())
             );
             invalid(
-                format!("'{name}' is no activation that unmoor knows"),
+                format!("'{name}' is not an activation that unmoor knows"),
                 advice,
             )
         })

@@ -49,7 +49,7 @@ impl Agent {
             return Ok(None);
         };
         let Some(algorithm) = Algorithm::of(&settings) else {
-            let cause = "its settings are those of no algorithm in Stable Baselines 2";
+            let cause = "the agent's settings match no algorithm in Stable Baselines 2";
             return Err(Finding::new(Code::CustomCode, cause, EXPORT_GRAPH).at(place));
         };
         let file = match place.container() {
@@ -130,7 +130,9 @@ fn from_pickle(file: &Location) -> Result<Option<(Settings, Parameters)>, Findin
         match tensor {
             Some(tensor) if bytes <= blob.len() => tensors.push(tensor),
             _ => {
-                let cause = format!("parameter {position} is no array of its own");
+                let cause = format!(
+                    "parameter {position} is not an array, or shares its data with another"
+                );
                 return Err(Error::damaged(file, cause).into());
             }
         }

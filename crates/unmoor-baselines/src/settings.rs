@@ -42,7 +42,11 @@ impl Settings {
         let mut values: Map<String, Json> = match serde_json::from_slice(&text) {
             Ok(values) => values,
             Err(error) if is_certain => {
-                return Err(Error::damaged(file, format!("the JSON is malformed: {error}")).into());
+                return Err(Error::damaged(
+                    file,
+                    format!("the agent's JSON is malformed: {error}"),
+                )
+                .into());
             }
             Err(_) => return Ok(None),
         };
@@ -60,7 +64,7 @@ impl Settings {
             pickle
                 .transpose()?
                 .flatten()
-                .ok_or_else(|| Error::damaged(place, "this is no pickle in base64"))
+                .ok_or_else(|| Error::damaged(place, "this setting is not a base64-encoded pickle"))
         };
         // The readable copy of a space is cut short where it is long.
         let [observations, actions] = SPACES.map(|key| {

@@ -26,7 +26,12 @@ pub(crate) enum Space {
 impl Space {
     pub fn of(file: &Location, key: &str, space: Option<Value>) -> Result<Self, Finding> {
         let place = format!("{file} ({key})");
-        let damaged = || Error::damaged(&place, "the space is missing or malformed");
+        let damaged = || {
+            Error::damaged(
+                &place,
+                "the observation or action space is missing or malformed",
+            )
+        };
         let space = space.ok_or_else(damaged)?;
         let count = |count: usize| (1..MAX_CHOICES).contains(&count).then_some(count);
         let array = |name| {
@@ -65,7 +70,7 @@ impl Space {
             _ if space.get("low").is_some() => bounds(),
             _ => {
                 let cause = format!(
-                    "the space is {}, and no Box, Discrete, MultiDiscrete or MultiBinary",
+                    "the space is {}, not a Box, Discrete, MultiDiscrete or MultiBinary",
                     space.describe()
                 );
                 return Err(Finding::new(Code::CustomCode, cause, EXPORT_GRAPH).at(place));

@@ -184,7 +184,7 @@ impl Namer<'_> {
 
     fn unknown(&self) -> Finding {
         self.policy
-            .misfit("the shapes of the parameters are those of no policy that unmoor knows")
+            .misfit("the shapes of the parameters match no policy that unmoor knows")
     }
 
     /// The one way to read the shapes.

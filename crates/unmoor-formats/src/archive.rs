@@ -73,6 +73,7 @@ fn failure(place: impl Display, error: io::Error) -> Error {
         io::ErrorKind::FileTooLarge => Error::TooLarge {
             place: place.to_string(),
             cause: error.to_string(),
+            advice: "If you trust the file, unpack it yourself and pass what it holds.",
         },
         io::ErrorKind::StorageFull | io::ErrorKind::PermissionDenied | io::ErrorKind::NotFound => {
             Error::Io {
@@ -225,7 +226,7 @@ impl Unpacker {
                         flate2::bufread::DeflateDecoder::new(Releasing::new(&packed, &consumed));
                     self.inflate(reader, |_, total| {
                         if total > file.size() {
-                            let cause = format!("{name} is longer than it states");
+                            let cause = format!("{name} is longer than the archive says");
                             return Err(io::Error::other(cause));
                         }
                         Ok(())
@@ -238,7 +239,9 @@ impl Unpacker {
                 }
             };
             if crc32(&member) != checksum {
-                return Err(io::Error::other(format!("{name} fails its CRC-32")));
+                return Err(io::Error::other(format!(
+                    "{name} fails its CRC-32 checksum"
+                )));
             }
             self.add(&name, member);
         }

@@ -40,7 +40,8 @@ impl Container {
     /// Opens a container of [`VERSION`].
     pub fn open(place: impl ToString, blob: &Blob) -> Result<Self> {
         let place = place.to_string();
-        let damaged = |cause: &str| Error::damaged(&place, cause);
+        let damaged =
+            |cause: &str| Error::damaged(&place, format!("the stored model is corrupt: {cause}"));
         let length = |at: usize| Some(u64::from_le_bytes(*blob.get(at..)?.first_chunk()?));
         let parts = || {
             let header = blob.part(HEADER as u64, length(CHECKED)?)?;

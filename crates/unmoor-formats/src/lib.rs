@@ -64,6 +64,8 @@ pub enum Error {
         place: String,
         /// The limit.
         cause: String,
+        /// The way out, which depends on the format.
+        advice: &'static str,
     },
 }
 

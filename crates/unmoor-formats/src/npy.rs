@@ -21,18 +21,19 @@ pub fn is_npy(bytes: &[u8]) -> bool {
 pub fn read(place: impl Display, blob: &Blob) -> Result<Tensor> {
     let damaged = |cause: &str| Error::damaged(&place, cause);
     let (header, body) =
-        split(blob).ok_or_else(|| damaged("this is no .npy file, or it is cut short"))?;
-    let layout = layout(header).ok_or_else(|| damaged("its header describes no plain array"))?;
+        split(blob).ok_or_else(|| damaged("this is not a .npy file, or it is cut short"))?;
+    let layout =
+        layout(header).ok_or_else(|| damaged("the .npy header does not describe a plain array"))?;
     match (layout.element.kind, layout.element.dtype()) {
         ('O', _) => Pickle::parse(&place, &body)?
             .and_then(|pickle| pickle.root().tensor())
             .ok_or_else(|| damaged("the array holds Python objects other than strings")),
         (_, None) => Err(damaged(
-            "its elements are no real numbers, bools or strings",
+            "the array's elements are not real numbers, bools or strings",
         )),
         _ => layout
             .tensor(body)
-            .ok_or_else(|| damaged("its elements do not fit its shape")),
+            .ok_or_else(|| damaged("the array's elements do not fit its shape")),
     }
 }
 

@@ -134,7 +134,8 @@ impl WebModel {
         }
         let text =
             crate::json::replace_specials(text, ["\"NaN\"", "\"Infinity\"", "\"-Infinity\""]);
-        let unreadable = |cause| Error::damaged(place, format!("its JSON cannot be read: {cause}"));
+        let unreadable =
+            |cause| Error::damaged(place, format!("the model's JSON cannot be read: {cause}"));
         let json: Value = serde_json::from_slice(&text).map_err(unreadable)?;
         if !json["modelTopology"].is_object() {
             return Ok(None);
@@ -154,7 +155,8 @@ impl WebModel {
         let folder = place.parent();
         if path.starts_with('/') || path.contains("://") || path.split('/').any(|step| step == "..")
         {
-            let cause = format!("its shard '{path:.200}' does not lie in the model's folder");
+            let cause =
+                format!("the weights file '{path:.200}' does not lie in the model's folder");
             return Err(Error::damaged(place, cause));
         }
         let Some(shard) = folder.child(path).filter(Location::is_file) else {
@@ -164,7 +166,10 @@ impl WebModel {
         // Otherwise a small file could list one large shard without end.
         let is_same = |file: &Location| file.path() == shard.path();
         if self.files.iter().any(is_same) {
-            return Err(Error::damaged(place, format!("it lists '{path}' twice")));
+            return Err(Error::damaged(
+                place,
+                format!("the weights manifest lists '{path}' twice"),
+            ));
         }
         self.files.push(shard.clone());
         shard.read()
@@ -181,7 +186,10 @@ impl WebModel {
         for entry in group["weights"].as_array().into_iter().flatten() {
             let name = entry["name"].as_str().unwrap_or_default();
             let Some(tensor) = weight(entry, &mut shards) else {
-                let cause = format!("the shards end before '{name:.200}', or its entry is invalid");
+                let cause = format!(
+                    "the weights files end before '{name:.200}', or its entry in the manifest is \
+                     invalid"
+                );
                 return Err(Error::damaged(place, cause));
             };
             self.weights.push((name.to_owned(), tensor));
@@ -190,7 +198,7 @@ impl WebModel {
         let surplus: usize = shards.rest.iter().map(|shard| shard.len()).sum();
         if surplus > 0 {
             let cause =
-                format!("its shards hold {surplus} bytes more than the weights that it lists");
+                format!("the weights files hold {surplus} bytes more than the manifest lists");
             return Err(Error::damaged(place, cause));
         }
         Ok(())

@@ -49,7 +49,7 @@ fn signature<'f>(file: &'f LiteFile, asked: Option<&str>) -> Result<Option<&'f S
         (Some(key), _) => {
             let cause = format!("the model has no signature '{key}'");
             let advice = match keys().count() {
-                0 => "It has none at all, so leave the option out.".to_owned(),
+                0 => "The model has no signatures, so leave the option out.".to_owned(),
                 _ => suggest(key, keys()) + &advice,
             };
             Err(Finding::new(Code::UnknownName, cause, advice).at("--signature_def"))

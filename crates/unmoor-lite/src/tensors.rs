@@ -97,7 +97,7 @@ impl<'b> Declared<'_, 'b> {
             (Some(Ok(tensor)), _) => tensor.clone(),
             (Some(Err(cause)), _) => {
                 return Err(Finding::invalid(format!(
-                    "of '{:.80}', {cause}",
+                    "the tensor '{:.80}' cannot be read: {cause}",
                     self.own.name
                 )));
             }
@@ -183,7 +183,10 @@ impl<'b> Declared<'_, 'b> {
             return Ok(value);
         }
         if own.grid.is_four_bit {
-            return Err(Finding::unsupported("its result has fewer than eight bits"));
+            return Err(Finding::unsupported(
+                "this op's result is quantised to fewer than eight bits, which unmoor cannot \
+                 convert",
+            ));
         }
         // On x86, onnxruntime has its integer kernels only for activations in uint8.
         Ok(own.unsigned().round(value.cast(DType::F32)))

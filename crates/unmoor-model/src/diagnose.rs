@@ -5,7 +5,7 @@ use unmoor_graph::{Scope, Tensor, Value};
 use crate::ops::{Binary, Op, Reduction, Unary};
 use crate::{Applied, Code, Expr, Finding, IdMap, Model};
 
-const FOR_INFERENCE: &str = "Unless you mean that, export the model again with training=False.";
+const FOR_INFERENCE: &str = "If that is not intended, export the model again with training=False.";
 
 /// A model's weights by name, to be checked once they have been read.
 pub struct Weights(Vec<(String, Tensor)>);
@@ -80,8 +80,7 @@ impl Model {
             .outputs
             .iter()
             .filter(|port| !self.inputs.is_empty() && !varying[port.value]);
-        let advice = "If it should, choose another tensor with --outputs; \
-            `unmoor inspect` lists likely ones.";
+        let advice = "If that is not intended, choose another output with --outputs.";
         warnings.extend(fixed.map(|port| {
             Finding::new(
                 Code::ConstantOutput,

@@ -115,8 +115,8 @@ impl Finding {
 
     /// Something valid that we cannot convert exactly.
     pub fn unsupported(cause: impl Display) -> Self {
-        let advice = "Cut the model before this node with --outputs, or after it with --inputs, \
-            or export it without.";
+        let advice = "Convert only the part before this step with --outputs, or the part after it \
+            with --inputs, or export the model without this step.";
         Self::new(Code::UnsupportedOp, cause, advice)
     }
 
@@ -129,10 +129,11 @@ impl Finding {
 
     /// An op that needs a rank which the file does not give.
     pub fn unknown_rank() -> Self {
-        let advice = "Give the shapes of the inputs, as in --inputs 'x:0[-1,28,28,1]'.";
+        let advice = "Give the shapes of the model's inputs, as in --inputs 'NAME[-1,28,28,1]'.";
         Self::new(
             Code::UnknownRank,
-            "the rank of this node's input must be known",
+            "the rank (number of axes) of this step's input must be known, and the file does not \
+             give it",
             advice,
         )
     }
@@ -201,7 +202,7 @@ impl From<unmoor_formats::Error> for Finding {
         let (code, advice) = match &error {
             Io { .. } => (
                 Code::CannotRead,
-                "Check the path, and that you may read it.",
+                "Check the path, and that you have permission to read it.",
             ),
             Damaged { .. } => (
                 Code::DamagedFile,
@@ -213,12 +214,9 @@ impl From<unmoor_formats::Error> for Finding {
             ),
             MissingShard { .. } => (
                 Code::MissingWeights,
-                "Copy all files of the model, under their own names.",
+                "Copy all of the model's files, and keep their names.",
             ),
-            TooLarge { .. } => (
-                Code::TooLarge,
-                "If you trust the file, unpack it yourself and pass what it holds.",
-            ),
+            TooLarge { advice, .. } => (Code::TooLarge, *advice),
         };
         Self::new(code, &error, advice).at(error.place())
     }

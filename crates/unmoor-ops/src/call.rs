@@ -81,7 +81,7 @@ fn bit(position: usize) -> u64 {
 
 fn computed(what: &str) -> Finding {
     Finding::unsupported(format!(
-        "the {what} must be known before the model runs, and is computed"
+        "the {what} must be known before the model runs, but this model computes it"
     ))
 }
 
@@ -201,7 +201,7 @@ impl<'a, 'b> Call<'a, 'b> {
         match self.fixed_ints(position, what)?[..] {
             [int] if int.unsigned_abs() <= i32::MAX as u64 => Ok(int),
             _ => Err(Finding::invalid(format!(
-                "the {what} is not one small number"
+                "the {what} is not a single 32-bit integer"
             ))),
         }
     }

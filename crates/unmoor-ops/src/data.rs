@@ -56,7 +56,9 @@ impl<'b> Outputs<'b> {
     pub fn real(&self) -> Result<Vec<Expr<'b>>> {
         let real = |data: &Data<'b>| match *data {
             Data::Real(value) => Ok(value),
-            Data::Complex(..) => Err(Finding::unsupported("the result is complex")),
+            Data::Complex(..) => Err(Finding::unsupported(
+                "the result is complex, and only real numbers are supported here",
+            )),
         };
         self.data.iter().map(real).collect()
     }

@@ -135,7 +135,8 @@ impl Objects {
         ids.unique().filter_map(key).collect()
     }
 
-    /// The checkpoint's keys of the variables that the saved object lists, the trainable ones first.
+    /// The checkpoint's keys of the variables that the saved object lists, the trainable ones
+    /// first.
     pub fn listed_variables(&self) -> Vec<&str> {
         let lists = ["trainable_variables", "variables"].into_iter();
         let lists = lists.filter_map(|list| self.saved.nodes.get(self.position_of(0, list)?));

@@ -178,8 +178,10 @@ fn checkpoint_of(found: &Found) -> Result<(Option<Checkpoint>, Option<Finding>),
         && checkpoint.is_some()
         && let Latest::Unusable(fault) = Latest::in_folder(&folder)
     {
-        let cause = format!("the file 'checkpoint' {fault}, so '{prefix}' was taken");
-        let advice = "If you mean another step, copy its files here and pass one of them.";
+        let cause =
+            format!("the file 'checkpoint' {fault}, so the weights were taken from '{prefix}'");
+        let advice =
+            "To convert another training step, put its files in this folder and pass one of them.";
         let warning = Finding::new(Code::ChosenCheckpoint, cause, advice).at(&folder);
         return Ok((checkpoint, Some(warning)));
     }

@@ -224,7 +224,7 @@ impl Source {
         let find = |name: &str| self.constants.get(name);
         let weight = find(&node.name).or_else(|| find(node.name.strip_prefix(INITIALISER)?));
         let Some(weight) = weight else {
-            let cause = "the manifest lists no weight for this constant";
+            let cause = "the weights manifest in model.json has no value for this constant";
             let advice = "Convert the model with tensorflowjs_converter again.";
             return Err(Finding::new(Code::MissingWeights, cause, advice));
         };

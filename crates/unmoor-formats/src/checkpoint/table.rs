@@ -72,10 +72,10 @@ fn append_block(file: &mut Vec<u8>, rows: &[(&[u8], Vec<u8>)]) -> Vec<u8> {
 pub fn rows(file: &Bytes) -> Result<Vec<Row>, &'static str> {
     if !is_table(file) {
         return Err(
-            "it does not end as a checkpoint table does, so it is cut short or is no checkpoint",
+            "the file does not end as a checkpoint does, so it is cut short or is not a checkpoint",
         );
     }
-    all_rows(file).ok_or("a block of its table is malformed or fails its checksum")
+    all_rows(file).ok_or("a block of the checkpoint is malformed or fails its checksum")
 }
 
 fn all_rows(file: &Bytes) -> Option<Vec<Row>> {

@@ -36,7 +36,12 @@ fn add_table(checkpoint: &mut Checkpoint, file: &Blob) -> std::result::Result<()
             checkpoint.variables.entry(listed.name).or_insert(variable);
         }
         let Some(slice) = row.data else { continue };
-        let misfit = || format!("a slice of '{}' does not fit it", slice.name);
+        let misfit = || {
+            format!(
+                "a saved slice of '{}' does not fit that variable's shape",
+                slice.name
+            )
+        };
         let variable = checkpoint
             .variables
             .get_mut(&slice.name)

@@ -19,10 +19,12 @@ pub(super) fn read(folder: &Location, prefix: &str, index: Location) -> Result<C
         .collect();
     let header = rows
         .get(&b""[..])
-        .ok_or_else(|| damaged(&"the index has no header"))?;
+        .ok_or_else(|| damaged(&"the checkpoint's index has no header"))?;
     let header = BundleHeaderProto::decode(header.clone()).map_err(|error| damaged(&error))?;
     if header.endianness != 0 {
-        return Err(damaged(&"the checkpoint is big-endian"));
+        return Err(damaged(
+            &"the checkpoint is big-endian, which unmoor does not read",
+        ));
     }
     let stem = format!("{prefix}.data");
     let count = header.num_shards.max(0) as usize;
@@ -47,7 +49,7 @@ pub(super) fn read(folder: &Location, prefix: &str, index: Location) -> Result<C
     for (key, row) in rows.range(vec![1]..) {
         let name = String::from_utf8_lossy(key).into_owned();
         let whole = entry(row)?;
-        let invalid = || damaged(&format!("the entry of '{name}' is invalid"));
+        let invalid = || damaged(&format!("the checkpoint's entry for '{name}' is invalid"));
         let shape = whole.shape.stored_sizes().ok_or_else(invalid)?;
         let mut variable = Variable {
             data_type: DataType(whole.dtype),

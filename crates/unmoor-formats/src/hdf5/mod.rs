@@ -43,7 +43,7 @@ fn decoded<T, E: Display>(
     let damaged =
         |cause: &dyn Display| Error::damaged(place, format!("the HDF5 file is corrupt: {cause}"));
     catch_unwind(AssertUnwindSafe(step))
-        .map_err(|_| damaged(&"it makes no sense"))?
+        .map_err(|_| damaged(&"its structure cannot be decoded"))?
         .map_err(|e| damaged(&e))
 }
 
@@ -113,10 +113,12 @@ impl Hdf5 {
         {
             return Ok(());
         }
-        let cause = format!("the arrays come to over {MAX_RATIO} times the size of the file");
+        let cause =
+            format!("the arrays would unpack to over {MAX_RATIO} times the size of the file");
         Err(Error::TooLarge {
             place: self.place.clone(),
             cause,
+            advice: "If you trust the file, save it again without compression.",
         })
     }
 
@@ -197,7 +199,11 @@ impl Hdf5 {
         let mut stored = None;
         for message in &header.messages {
             match message {
-                HdfMessage::ExternalFiles(_) => return Err(damaged("lies in another file")),
+                HdfMessage::ExternalFiles(_) => {
+                    return Err(damaged(
+                        "is stored in another file, which unmoor does not read",
+                    ));
+                }
                 HdfMessage::DataLayout(message) => {
                     if let DataLayout::Contiguous { address, size } = message.layout
                         && size > 0
@@ -213,13 +219,13 @@ impl Hdf5 {
             Some((address, size)) => self
                 .blob
                 .part(address, size)
-                .ok_or_else(|| damaged("is not in the file"))?,
+                .ok_or_else(|| damaged("lies past the end of the file"))?,
             None => self.decode(dataset, dtype, order)?,
         };
         let shape = dataset.shape().iter().map(|&size| size as usize).collect();
         Tensor::from_bytes(dtype, shape, bytes)
             .map(Some)
-            .ok_or_else(|| damaged("does not fill its shape"))
+            .ok_or_else(|| damaged("has data that does not fit its shape"))
     }
 }
 

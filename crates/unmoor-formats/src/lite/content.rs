@@ -64,7 +64,8 @@ impl<'a> Contents<'a> {
     }
 
     fn spend(&mut self, bytes: usize) -> Checked<()> {
-        let too_large = || format!("the weights unfold to over {MAX_RATIO} times the file's size");
+        let too_large =
+            || format!("the weights would unpack to over {MAX_RATIO} times the file's size");
         self.bytes_left = self.bytes_left.checked_sub(bytes).ok_or_else(too_large)?;
         Ok(())
     }

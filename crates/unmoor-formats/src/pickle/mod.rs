@@ -73,9 +73,9 @@ impl Pickle {
             _ if machine.is_overfull() => Err(Error::TooLarge {
                 place: place.to_string(),
                 cause: format!(
-                    "the pickle holds over {MAX_OBJECTS} objects, or more than fit in memory; \
-                     pickle the model alone"
+                    "the pickle holds over {MAX_OBJECTS} objects, or more than fit in memory"
                 ),
+                advice: "Pickle the model alone, without the data around it.",
             }),
             Ok(root) if has_header(blob) || blob[machine.position..].trim_ascii().is_empty() => {
                 Ok(Some(Self {

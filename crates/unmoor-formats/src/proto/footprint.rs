@@ -25,7 +25,8 @@ pub fn check<M: Footprint>(encoded: &[u8]) -> Result<(), String> {
     let limit = FREE_BYTES.saturating_add(encoded.len().saturating_mul(MAX_RATIO));
     if encoded.len() >= MIN_CHECKED && M::footprint(encoded, 0) > limit {
         return Err(format!(
-            "its entries are nearly all empty, and would take over {MAX_RATIO} times its size"
+            "its entries are nearly all empty, and would take over {MAX_RATIO} times its size in \
+             memory"
         ));
     }
     Ok(())

@@ -84,7 +84,9 @@ impl<'a, 'f, 'b> Call<'a, 'f, 'b> {
     pub fn handle(&self, position: usize) -> Result<Rc<str>> {
         match self.item(position)? {
             Item::Handle(name) => Ok(name),
-            Item::Data(_) => Err(Finding::unsupported("the variable or table is not fixed")),
+            Item::Data(_) => Err(Finding::unsupported(
+                "the variable or table that this op uses is not known until the model runs",
+            )),
         }
     }
 
@@ -137,7 +139,7 @@ impl<'a, 'f, 'b> Call<'a, 'f, 'b> {
     pub fn result(&self) -> Result<Declared<'f, 'b>> {
         match self.operator.outputs.first() {
             Some(&position) => Ok(self.importer.declared(self.subgraph, position)),
-            None => Err(Finding::invalid("it has no output")),
+            None => Err(Finding::invalid("this op has no output")),
         }
     }
 
@@ -150,7 +152,9 @@ impl<'a, 'f, 'b> Call<'a, 'f, 'b> {
     pub fn with_inputs(&self, mut call: NamedCall<'b>) -> Result<NamedCall<'b>> {
         for item in self.items()? {
             let Item::Data(data) = item else {
-                return Err(Finding::unsupported("it takes a variable or a table"));
+                return Err(Finding::unsupported(
+                    "this op is given a variable or a table where unmoor needs a tensor",
+                ));
             };
             call = call.input(data);
         }
@@ -167,7 +171,7 @@ impl<'a, 'f, 'b> Call<'a, 'f, 'b> {
     /// What was read of an option, which now counts as read.
     pub fn option<T>(&self, slot: usize, value: Checked<T>) -> Result<T> {
         self.ignore(&[slot]);
-        value.map_err(|cause| Finding::invalid(format!("in its options, {cause}")))
+        value.map_err(|cause| Finding::invalid(format!("this op's options are corrupt: {cause}")))
     }
 
     pub fn number<T: Scalar>(&self, slot: usize, default: T) -> Result<T> {
@@ -208,7 +212,7 @@ impl<'a, 'f, 'b> Call<'a, 'f, 'b> {
             .find(|&slot| self.operator.options.has(slot))
         {
             Some(slot) => Err(Finding::unsupported(format!(
-                "option {slot} of {} is not understood",
+                "option {slot} of {} is set, and unmoor does not know what it does",
                 self.name()
             ))),
             None => Ok(()),
@@ -225,7 +229,9 @@ impl<'a, 'f, 'b> Call<'a, 'f, 'b> {
             return Ok(vec![refusal.into(); outputs.len()]);
         }
         if results.len() < outputs.len() {
-            return Err(Finding::invalid("it lists more outputs than it has"));
+            return Err(Finding::invalid(
+                "the file lists more outputs for this op than the op gives",
+            ));
         }
         let store = |(&position, item)| match item {
             Item::Data(Data::Real(value)) => {

@@ -50,7 +50,8 @@ impl<'b> Item<'b> {
         match *self {
             Self::Data(Data::Real(value)) => Ok(value),
             _ => Err(Finding::unsupported(
-                "a complex tensor or a handle stands where a real tensor must",
+                "this op is given a complex tensor, a variable or a table where unmoor needs real \
+                 numbers",
             )),
         }
     }
@@ -141,7 +142,9 @@ impl<'f, 'b> Importer<'f, 'b> {
         self.b.enter(&end.name, "input");
         let input = self.b.input(dtype, shape.map(Vec::as_slice));
         if input.is_refused() {
-            return Err(Finding::invalid("no tensor can have its shape").at(&end.name));
+            return Err(
+                Finding::invalid("no tensor can have the shape of this input").at(&end.name),
+            );
         }
         Ok(input)
     }
@@ -179,7 +182,7 @@ impl<'f, 'b> Importer<'f, 'b> {
         let finding = match tensor.constant() {
             Ok(Some(constant)) => return Item::Data(constant),
             Ok(None) if tensor.own.is_state => {
-                Finding::unsupported("it reads the state that another op keeps")
+                Finding::unsupported("this op reads the state of another recurrent op")
             }
             Ok(None) => {
                 let name = tensor_name(&self.file.subgraphs[subgraph], position);
@@ -195,7 +198,7 @@ impl<'f, 'b> Importer<'f, 'b> {
     /// Runs each op of a graph. A tensor that holds something already keeps it.
     fn run(&self, subgraph: usize, items: &mut Items<'b>) -> Result<()> {
         if self.running.borrow().contains(&subgraph) {
-            return Err(Finding::invalid("a graph calls itself"));
+            return Err(Finding::invalid("a subgraph calls itself"));
         }
         if self.running.borrow().len() > MAX_NESTING {
             return Err(Finding::too_deep());
@@ -247,7 +250,8 @@ impl<'f, 'b> Importer<'f, 'b> {
         let subgraph = subgraph as usize;
         let graph = self.file.subgraphs.get(subgraph);
         let Some(graph) = graph.filter(|graph| graph.inputs.len() == arguments.len()) else {
-            let cause = "the graph that it calls is missing, or takes other inputs";
+            let cause =
+                "the subgraph that this op calls is missing, or takes a different number of inputs";
             return Err(Finding::new(
                 Code::InvalidGraph,
                 cause,

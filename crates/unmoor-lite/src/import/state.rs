@@ -80,7 +80,7 @@ impl<'f, 'b> Importer<'f, 'b> {
             self.b.enter(&**name, "variable");
             let default = start.tensor.stored(start.value)?;
             if default.constant().is_none() {
-                let cause = "the first content of this variable is not a constant";
+                let cause = "the initial value of this variable is not a constant";
                 return Err(Finding::unsupported(cause).at(name));
             }
             let input = self.b.input_like(default.fact().outline());
@@ -121,7 +121,7 @@ impl<'f, 'b> Importer<'f, 'b> {
             let cause = "each call changes these variables, so each is an extra input, with an \
                 extra output NAME/updated";
             let advice = "Feed each output to its input in the next call. In the first call, leave \
-                them out: their defaults are what LiteRT starts from.";
+                these inputs out: their defaults are what LiteRT starts from.";
             let names = ports.inputs.iter().map(|port| &port.name);
             ports.warning = Some(Finding::new(Code::StateInputs, cause, advice).at_all(names));
         }

@@ -80,7 +80,7 @@ impl Builder {
 
     fn too_large(&self) -> Finding {
         let cause = format!(
-            "with its calls and ops written out, the model comes to over {} values",
+            "with every function call and op expanded, the model has over {} tensors",
             self.limit()
         );
         Finding::new(Code::TooLarge, cause, "Export a smaller part of the model.")

@@ -47,7 +47,7 @@ pub fn gather_nd(x: Inputs, batch: usize) -> Checked<Fact> {
     let shape = match (&x[0].shape, x[1].shape.as_deref()) {
         (Some(data), Some([outer @ .., Dim::Known(depth)])) => {
             let inner = data.get(batch + *depth as usize..);
-            let inner = inner.ok_or("the indices have too many columns")?;
+            let inner = inner.ok_or("each index has more coordinates than the tensor has axes")?;
             Some([outer, inner].concat())
         }
         _ => None,
@@ -91,7 +91,7 @@ pub fn top_k(x: Inputs, s: &mut Symbols) -> Checked<Vec<Fact>> {
 pub fn lookup(x: &Fact, keys: &Tensor) -> Checked<Fact> {
     if x.dtype != keys.dtype() {
         return Err(format!(
-            "{} is looked up among {} keys",
+            "a value of type {} is looked up in a table whose keys are {}",
             x.dtype,
             keys.dtype()
         ));
@@ -103,7 +103,7 @@ pub fn text(text: &Text, x: &Fact, s: &mut Symbols) -> Checked<Vec<Fact>> {
     let like = |dtype| Fact::new(dtype, x.shape.clone());
     Ok(match text {
         _ if x.dtype != DType::Str => {
-            return Err(format!("{} stands where strings belong", x.dtype));
+            return Err(format!("this op takes strings, but is given {}", x.dtype));
         }
         Text::Case { .. } => vec![like(DType::Str)],
         Text::Matches(_) => vec![like(DType::Bool)],

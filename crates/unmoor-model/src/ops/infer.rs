@@ -23,7 +23,8 @@ impl Op {
             .any(|(at, x)| matches!(x.kind, Kind::List { .. }) != (takes_list && at == 0))
         {
             return Err(
-                "a list stands where a tensor belongs, or a tensor where a list does".into(),
+                "this op is given a list where it takes a tensor, or a tensor where it takes a list"
+                    .into(),
             );
         }
         let mut facts = self.infer_outputs(x, s)?;

@@ -55,7 +55,9 @@ pub fn reshape(x: Inputs, copy: bool, s: &mut Symbols) -> Checked<Fact> {
 
 pub fn transpose(x: &Fact, order: &[usize], s: &mut Symbols) -> Checked<Fact> {
     if !order.iter().copied().sorted_unstable().eq(0..order.len()) {
-        return Err(format!("{order:?} is not an order of axes"));
+        return Err(format!(
+            "{order:?} is not a permutation of the tensor's axes"
+        ));
     }
     let shape = ranked(x, order.len(), s)?;
     Ok(Fact::new(
@@ -128,7 +130,7 @@ pub fn tile(x: Inputs, s: &mut Symbols) -> Checked<Fact> {
         .iter()
         .any(|times| matches!(times, Dim::Known(..0)))
     {
-        return Err("a multiple is negative".into());
+        return Err("the number of times to tile an axis is negative".into());
     }
     let shape = ranked(&x[0], multiples.len(), s)?;
     Ok(Fact::new(

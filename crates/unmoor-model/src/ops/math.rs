@@ -163,7 +163,7 @@ pub fn binary(kind: Binary, x: Inputs, s: &mut Symbols) -> Checked<Fact> {
 
 pub fn select(x: Inputs, s: &mut Symbols) -> Checked<Fact> {
     if x[0].dtype != DType::Bool {
-        return Err(format!("the condition is {}", x[0].dtype));
+        return Err(format!("the condition is {}, not bool", x[0].dtype));
     }
     Ok(Fact::new(same_dtype(&x[1..])?, broadcast_all(x, s)?))
 }

@@ -417,9 +417,10 @@ fn without_axes(fact: &Fact, axes: &[i64]) -> Checked<Option<Vec<Dim>>> {
 /// The shape of a tensor that must have this rank.
 fn ranked(fact: &Fact, rank: usize, s: &mut Symbols) -> Checked<Vec<Dim>> {
     match &fact.shape {
-        Some(shape) if shape.len() != rank => {
-            Err(format!("{} is not of rank {rank}", show_shape(shape)))
-        }
+        Some(shape) if shape.len() != rank => Err(format!(
+            "a tensor of rank {rank} is needed, but this one has the shape {}",
+            show_shape(shape)
+        )),
         shape => Ok(shape.clone().unwrap_or_else(|| s.fresh_shape(rank))),
     }
 }
@@ -429,14 +430,19 @@ fn same_dtype(facts: Inputs) -> Checked<DType> {
         .iter()
         .find(|fact| fact.kind != Kind::Absent && fact.dtype != facts[0].dtype)
     {
-        Some(other) => Err(format!("{} and {} are mixed", facts[0].dtype, other.dtype)),
+        Some(other) => Err(format!(
+            "the inputs must have one type, but are {} and {}",
+            facts[0].dtype, other.dtype
+        )),
         None => Ok(facts[0].dtype),
     }
 }
 
 fn same_dim(a: Dim, b: Dim, s: &mut Symbols) -> Checked<Dim> {
-    s.same(a, b)
-        .ok_or_else(|| format!("the sizes {} should be equal", show_shape(&[a, b])))
+    s.same(a, b).ok_or_else(|| {
+        let sizes = show_shape(&[a, b]);
+        format!("the shapes of this op's inputs do not fit: the sizes {sizes} should be equal")
+    })
 }
 
 fn broadcast_shapes(a: &[Dim], b: &[Dim], s: &mut Symbols) -> Checked<Vec<Dim>> {

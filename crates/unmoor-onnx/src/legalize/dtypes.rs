@@ -136,7 +136,7 @@ pub(super) fn widen<'b>(applied: &Applied<'b>, opset: i64) -> Option<Vec<Expr<'b
     let b = applied.builder();
     let op = &applied.node.op;
     let refuse = |dtype: DType| {
-        let finding = Finding::unsupported(format!("onnxruntime cannot do this on {dtype}"));
+        let finding = Finding::unsupported(format!("onnxruntime cannot run this op on {dtype}"));
         Some(vec![b.refuse(finding); applied.node.outputs.len()])
     };
     if matches!(op, Op::ListFrom | Op::ListReserve(_)) {
@@ -170,7 +170,8 @@ pub(super) fn widen<'b>(applied: &Applied<'b>, opset: i64) -> Option<Vec<Expr<'b
     }
     let results = b.emit_all(op.clone(), &inputs);
     if exact.is_none() {
-        let cause = format!("onnxruntime cannot do this on {dtype}, so it is done in {wider}");
+        let cause =
+            format!("onnxruntime cannot run this op on {dtype}, so it is computed in {wider}");
         let advice = "Check that the results are close enough for your use.";
         for &result in &results {
             b.warn(result, Finding::new(Code::Precision, &cause, advice));

@@ -112,7 +112,7 @@ pub fn choose_opset(model: &Model, asked: Option<i64>, usual: i64) -> Result<i64
     }
     let refusal = |(opset, applied): &(i64, Applied)| {
         let cause =
-            format!("ONNX can express this from opset {opset} on, and opset {asked} was asked for");
+            format!("ONNX can express this from opset {opset} on, but you asked for opset {asked}");
         let advice = format!("Pass --opset {needed}, or leave --opset out.");
         Finding::new(Code::NeedsOpset, cause, advice).at_node(&applied.node.origin)
     };

@@ -19,8 +19,9 @@ fn fault_of(applied: &Applied, runtimes: &Runtimes) -> Option<(&'static str, &'s
     };
     Some(match applied.node.op {
         _ if needs_loop && runtimes.opencv => (
-            "OpenCV often fails on such a loop, or gets it wrong, unless its steps are known",
-            "Fix the length of the sequence with --inputs.",
+            "OpenCV often fails on such a loop, or gets it wrong, unless the number of steps is \
+             fixed",
+            "Give the sequence a fixed length with --inputs.",
         ),
         Op::Unary(_) if x[0].dtype() == DType::F64 => (
             "OpenCV gives wrong numbers for activations in float64",
@@ -37,7 +38,7 @@ fn fault_of(applied: &Applied, runtimes: &Runtimes) -> Option<(&'static str, &'s
         Op::Fourier {
             one_sided: true, ..
         } => (
-            "OpenVINO gives the Fourier transform of real numbers an axis too many",
+            "OpenVINO adds an extra axis to the Fourier transform of real numbers",
             "To run it there, pass --target openvino.",
         ),
         _ => return None,
@@ -53,7 +54,7 @@ pub(super) fn in_model(model: &Model, runtimes: &Runtimes) -> Vec<Finding> {
     let warn = |applied: Applied| {
         let (cause, way_out) = fault_of(&applied, runtimes)?;
         let advice = format!(
-            "{way_out} In onnxruntime it is right: --target onnxruntime drops this warning."
+            "{way_out} onnxruntime computes it correctly: --target onnxruntime drops this warning."
         );
         Some(Finding::new(Code::NotPortable, cause, advice).at_node(&applied.node.origin))
     };

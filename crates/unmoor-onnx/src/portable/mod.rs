@@ -76,7 +76,8 @@ pub fn adapt(model: &mut Model, runtimes: &Runtimes) {
 pub fn warnings(model: &Model, runtimes: &Runtimes) -> Vec<Finding> {
     let mut warnings = faults::in_model(model, runtimes);
     if runtimes.has_value_of_tf2onnx {
-        let cause = "the file is the same standard ONNX for each of tf2onnx's targets";
+        let cause = "this is one of tf2onnx's targets, which have no effect: unmoor writes the \
+            same standard ONNX for each";
         let warning = Finding::new(Code::UnsupportedOption, cause, "Leave the option out.");
         warnings.push(warning.at("--target"));
     }

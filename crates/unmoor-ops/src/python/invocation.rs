@@ -111,7 +111,11 @@ impl Function {
                 }
                 (None, Some(default)) => default,
                 (None, None) => {
-                    let cause = format!("{} lacks its '{}'", self.name, parameter.name());
+                    let cause = format!(
+                        "{} is called without its argument '{}'",
+                        self.name,
+                        parameter.name()
+                    );
                     return Err(Finding::unsupported(cause));
                 }
             };
@@ -139,7 +143,7 @@ impl Function {
 
     fn too_many(&self) -> Finding {
         Finding::unsupported(format!(
-            "{} is given more arguments by position than unmoor knows",
+            "{} is given more positional arguments than unmoor knows",
             self.name
         ))
     }

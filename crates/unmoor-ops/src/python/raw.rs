@@ -16,7 +16,8 @@ use crate::{Data, NamedCall, Result};
 impl Function {
     /// Matches the attributes of a node of this op, and its inputs in order, to parameters.
     pub fn bind_node<T>(&self, node: &NodeDef, inputs: Vec<Value<T>>) -> Result<Invocation<T>> {
-        let miscounted = || Finding::invalid(format!("{} has other inputs than it needs", node.op));
+        let miscounted =
+            || Finding::invalid(format!("{} is not given the inputs that it needs", node.op));
         let singles = self.inputs().filter(|input| input.count == Count::One);
         let spare = inputs.len().saturating_sub(singles.count());
         let mut inputs = inputs.into_iter();

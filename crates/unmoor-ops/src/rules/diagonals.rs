@@ -133,7 +133,9 @@ impl Band {
                 is_upper_right: align.starts_with("RIGHT"),
                 is_lower_right: align.ends_with("RIGHT"),
             }),
-            _ => Err(Finding::invalid("the choice of diagonals is not a range")),
+            _ => Err(Finding::invalid(
+                "the choice of diagonals (k) is not a range",
+            )),
         }
     }
 

@@ -148,7 +148,7 @@ pub fn scatter_rows<'b>(
 pub(super) fn flat_positions<'b>(indices: Expr<'b>, shape: Expr<'b>) -> Result<Expr<'b>> {
     let Some(depth @ ..=64) = indices.known_size(-1).or(shape.known_size(0)) else {
         return Err(Finding::unsupported(
-            "the number of axes that the indices name must be fixed",
+            "the last axis of the indices must have a fixed size",
         ));
     };
     let [indices, shape] = [indices, shape].map(Expr::long);

@@ -140,7 +140,7 @@ pub fn unknown_op(op: &str) -> Finding {
     let reason = match op {
         "PyFunc" | "PyFuncStateless" | "EagerPyFunc" => {
             let cause = format!("{op} calls Python code, which is not in the file");
-            let advice = "Write the step in TensorFlow ops and export again, or cut it off with \
+            let advice = "Write the step in TensorFlow ops and export again, or leave it out with \
                 --inputs or --outputs.";
             return Finding::new(Code::CustomCode, cause, advice);
         }

@@ -39,7 +39,9 @@ fn positions_in(letters: &str, format: &str) -> Result<Vec<i64>> {
         .map(|letter| Some(format.find(letter)? as i64));
     match positions.collect::<Option<Vec<_>>>() {
         Some(positions) if letters.len() == format.len() => Ok(positions),
-        _ => Err(Finding::invalid("the two formats have different axes")),
+        _ => Err(Finding::invalid(
+            "src_format and dst_format name different axes",
+        )),
     }
 }
 

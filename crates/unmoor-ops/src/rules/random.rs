@@ -28,8 +28,8 @@ pub const RULES: Table = &[
 fn draw(normal: bool, dtype: DType, shape: Expr) -> Expr {
     let b = shape.builder();
     let numbers = b.filled(dtype, 0.0, shape).apply(Op::Random { normal });
-    let cause = "the result is random, and the converted model draws other numbers than \
-        TensorFlow does, whatever the seed";
+    let cause = "the result is random, and the converted model draws different numbers from the \
+        original, whatever the seed";
     let advice = "If this is dropout or noise left on, export with training=False.";
     b.warn(numbers, Finding::new(Code::RandomOutput, cause, advice));
     numbers
@@ -83,8 +83,8 @@ fn key_and_counter<'b>(call: &Call<'_, 'b>) -> Result<Outputs<'b>> {
 /// the model.
 fn seeded<'b>(call: &Call<'_, 'b>) -> Result<Expr<'b>> {
     if call.input(1)?.constant().is_some() {
-        let cause =
-            "its seed fixes these numbers, and the converted model cannot draw the same ones";
+        let cause = "this op's seed fixes its random numbers, and the converted model cannot draw \
+            the same ones";
         return Err(Finding::unsupported(cause));
     }
     random(call)

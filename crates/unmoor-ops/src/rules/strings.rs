@@ -69,7 +69,7 @@ fn split_at_characters<'b>(call: &Call<'_, 'b>) -> Result<Outputs<'b>> {
     let x = call.input(0)?;
     let delimiters = call.fixed_string(1, "delimiter")?;
     if !delimiters.is_ascii() {
-        return call.unsupported("delimiter", "other characters than ASCII");
+        return call.unsupported("delimiter", "characters outside ASCII");
     }
     if delimiters.is_empty() {
         return call.unsupported("delimiter", "''");

@@ -76,7 +76,7 @@ struct GatherAxes {
 }
 
 fn misfit() -> Finding {
-    Finding::invalid("its dimension numbers do not fit its inputs")
+    Finding::invalid("this op's dimension_numbers do not fit its inputs")
 }
 
 fn dimension_numbers<M: Message + Default>(call: &Call) -> Result<M> {

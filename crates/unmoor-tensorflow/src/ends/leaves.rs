@@ -46,7 +46,10 @@ pub fn outputs(flow: &Flow, fed: &[End]) -> Result<Vec<End>, Finding> {
         .flat_map(|node| tensors(&flow.graph.nodes[node]));
     let outputs = all.take(most + 1).collect_vec();
     if outputs.len() > most {
-        let cause = format!("the graph has over {most} tensors that nothing consumes");
+        let cause = format!(
+            "the graph has over {most} tensors that no node reads, which is too many to take as \
+             outputs"
+        );
         return Err(Finding::new(
             Code::TooLarge,
             cause,

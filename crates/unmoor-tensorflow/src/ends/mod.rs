@@ -65,8 +65,8 @@ pub fn fixed_inputs(request: &Request) -> Result<Vec<(&str, &str)>, Finding> {
     let mut pairs = Vec::new();
     for item in request.set() {
         let Some((name, value)) = item.split_once('=') else {
-            let cause = format!("'{item}' is not a name with a value");
-            let advice = "Write it as NAME=VALUE, such as is_training=false.";
+            let cause = format!("'{item}' does not have the form NAME=VALUE");
+            let advice = "Give the input's name and its value, such as is_training=false.";
             return Err(Finding::new(Code::InvalidOption, cause, advice).at("--set"));
         };
         pairs.push((name.trim(), value.trim()));
@@ -184,7 +184,7 @@ impl<'a, 'g> Chooser<'a, 'g> {
             if let Some(node) = self.graph.position(&defaulted.node)
                 && self.graph.op(node) != "PlaceholderWithDefault"
             {
-                let cause = format!("'{name}' has no default to take");
+                let cause = format!("'{name}' has no default value");
                 let advice = "Leave it out of --use_default.";
                 ends.warnings
                     .push(Finding::new(Code::InvalidOption, cause, advice).at("--use_default"));
@@ -221,7 +221,8 @@ impl<'a, 'g> Chooser<'a, 'g> {
         }
         let fed = ends.inputs.iter().filter(|end| end.given_value.is_none());
         ends.outputs = leaves::outputs(self.flow(), &fed.cloned().collect_vec())?;
-        let cause = "no outputs were named, so tensors that nothing consumes were taken for them";
+        let cause = "no outputs were named, so every tensor that no other node reads was taken as \
+            an output";
         let advice = format!(
             "Pass --outputs with those that you need. Likely ones are: {}.",
             certain_names(&ends.outputs)
@@ -268,7 +269,7 @@ impl<'a, 'g> Chooser<'a, 'g> {
         }
         let cause = "this input only switches dropout or batch norm between training and inference";
         let advice = format!(
-            "For inference, fold it away with --set {}",
+            "For inference, make it a constant with --set {}",
             settings.join(",")
         );
         Some(Finding::new(Code::TrainingSwitch, cause, advice).at_all(names))

@@ -114,9 +114,9 @@ impl Ranking<'_, '_> {
         let layer = self.head.layer_of[node];
         let mut score = 0;
         let mut reason = if is_last {
-            "the end of a network"
+            "the last step of a network"
         } else {
-            "a step after a last layer"
+            "computed from a network's last layer"
         }
         .to_owned();
         let mut weigh = |weight: i32, evidence: &str| {
@@ -136,7 +136,7 @@ impl Ranking<'_, '_> {
             weigh(-3, "perhaps only for training");
         }
         if network.named != 0 && network.sources_of[node] & network.named == 0 {
-            weigh(-20, "but not of the inputs that were named");
+            weigh(-20, "but not computed from the inputs that you named");
         }
         let variable = layer.and_then(|layer| network.variable_of(layer));
         Ranked {

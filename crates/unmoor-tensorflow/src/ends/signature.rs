@@ -115,7 +115,7 @@ fn choose_definition<'g>(
     if request.signature().is_some() {
         let cause = format!("the model has no signature '{wanted}'");
         let advice = if signatures.is_empty() {
-            "It has none: leave the option out.".to_owned()
+            "The model has no signatures, so leave the option out.".to_owned()
         } else {
             suggest(wanted, keys()) + &choices
         };

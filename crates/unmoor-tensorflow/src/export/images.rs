@@ -3,10 +3,11 @@
 use itertools::Itertools;
 use unmoor_formats::proto::tensorflow::AttrEntry;
 use unmoor_graph::DType;
+use unmoor_model::Expr;
 use unmoor_model::ops::{Coordinates, Op, Pooling, Window};
-use unmoor_model::{Expr, Finding};
 
 use super::lowering::{Lowered, Lowering, narrow};
+use super::unwritable;
 
 /// TensorFlow's name for the window's padding of this image, if it has one.
 fn padding_name(x: Expr, window: &Window) -> Option<&'static str> {
@@ -68,8 +69,8 @@ fn filter(kernel: Expr, axes: usize) -> Expr {
 fn spatial_axes(window: &Window) -> Lowered<usize> {
     match window.size.len() {
         axes @ 1..=3 => Ok(axes),
-        axes => Err(Finding::unsupported(format!(
-            "TensorFlow slides no window over {axes} axes"
+        axes => Err(unwritable(format!(
+            "TensorFlow has no convolution or pooling over {axes} axes"
         ))),
     }
 }
@@ -229,10 +230,11 @@ impl<'b> Lowering<'b> {
             };
             return Ok(with_bias(by_group(single, x, groups), x[2], axes));
         }
-        let pads = window
-            .pads
-            .as_ref()
-            .ok_or_else(|| Finding::unsupported("the padding is not fixed"))?;
+        let pads = window.pads.as_ref().ok_or_else(|| {
+            unwritable(
+                "this padding depends on the input's size, and TensorFlow needs it as a constant",
+            )
+        })?;
         let whole = |axis: usize| {
             (x[0].size(2 + axis as i64) - 1) * window.strides[axis]
                 + (window.reach(axis) + extra[axis])
@@ -280,7 +282,7 @@ impl<'b> Lowering<'b> {
     ) -> Lowered<Vec<Expr<'b>>> {
         let axes = spatial_axes(window)?;
         if window.dilations.iter().any(|&gap| gap > 1) {
-            return Err(Finding::unsupported("TensorFlow's pools have no dilation"));
+            return Err(unwritable("TensorFlow's pooling ops take no dilation"));
         }
         let mut pooled =
             |op: &str, x: Expr<'b>, padding: &str, mut attr: Vec<AttrEntry>, count: usize| {
@@ -325,8 +327,8 @@ impl<'b> Lowering<'b> {
                 ]
             }
             (Pooling::MaxWithPosition, _) => {
-                return Err(Finding::unsupported(
-                    "TensorFlow finds no positions with this window",
+                return Err(unwritable(
+                    "TensorFlow's MaxPoolWithArgmax does not take this window or padding",
                 ));
             }
         })
@@ -353,8 +355,8 @@ impl<'b> Lowering<'b> {
             }
             Coordinates::Asymmetric => ("ResizeNearestNeighbor", coordinates),
             _ => {
-                return Err(Finding::unsupported(
-                    "TensorFlow rounds these positions another way",
+                return Err(unwritable(
+                    "TensorFlow's resize ops cannot round pixel positions as this one does",
                 ));
             }
         };

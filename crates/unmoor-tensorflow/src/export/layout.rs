@@ -2,10 +2,11 @@
 
 use itertools::Itertools;
 use unmoor_graph::{DType, Dim};
+use unmoor_model::Expr;
 use unmoor_model::ops::Border;
-use unmoor_model::{Expr, Finding};
 
 use super::lowering::{Held, Lowered, Lowering, narrow};
+use super::unwritable;
 
 /// StridedSlice has masks of 32 bits.
 const MAX_SLICED: usize = 31;
@@ -40,8 +41,9 @@ impl<'b> Lowering<'b> {
                 self.b.sizes(&(0..).zip(sizes).map(size).collect_vec())
             }
             None => {
-                return Err(Finding::unsupported(
-                    "a shape that copies sizes must be fixed",
+                return Err(unwritable(
+                    "this reshape keeps some sizes of its input, which TensorFlow can do only if \
+                     the new shape is a constant",
                 ));
             }
         };
@@ -105,7 +107,7 @@ impl<'b> Lowering<'b> {
             .chain((least..0).map(Some));
         let slots = slots.take(MAX_SLICED + 1).collect_vec();
         if slots.len() > MAX_SLICED {
-            return Err(Finding::unsupported("TensorFlow cannot slice so many axes"));
+            return Err(unwritable("TensorFlow cannot slice so many axes"));
         }
         let source = |slot: &Option<i64>| axes.iter().position(|axis| Some(*axis) == *slot);
         let sources = b.ints(

@@ -12,6 +12,7 @@ use unmoor_model::{Applied, Builder, Expr, Finding, Live};
 
 use super::body::{Body, MAX_SETTING, Wire};
 use super::kernels::Kernel;
+use super::unwritable;
 
 /// A constant of more elements is a weight: it is stored once, in the graph, and handed to
 /// functions.
@@ -177,8 +178,8 @@ impl<'b> Lowering<'b> {
         match value.def() {
             Some(applied) => self.visit(&applied),
             None => {
-                self.refuse(Finding::unsupported(
-                    "it needs the size of a tensor that is not an input",
+                self.refuse(unwritable(
+                    "this op needs the size of a tensor that is not among the model's inputs",
                 ));
                 return self.held(self.stand_in(value));
             }
@@ -258,7 +259,7 @@ impl<'b> Lowering<'b> {
         let wanted = output_types(&attr);
         if let Some(dtype) = type_in(&attr, kernel.main).and_then(DataType::plain) {
             let working = kernel.working_type(dtype).unwrap_or_else(|| {
-                self.refuse(Finding::unsupported(format!(
+                self.refuse(unwritable(format!(
                     "TensorFlow 1.15 cannot run {op} on {dtype}"
                 )));
                 dtype

@@ -9,6 +9,7 @@ use unmoor_model::ops::{Binary, Op, Reduction, Unary};
 use unmoor_model::{Expr, Finding};
 
 use super::lowering::{Lowered, Lowering, narrow};
+use super::unwritable;
 
 impl<'b> Lowering<'b> {
     pub(super) fn unary(&mut self, kind: Unary, x: Expr<'b>) -> Expr<'b> {
@@ -114,8 +115,8 @@ impl<'b> Lowering<'b> {
             (DType::Str, DType::U32) => x.long().cast(to),
             (from, DType::Str) if from.is_integer() => self.op("AsString", &[x], attrs![]),
             (from @ DType::Str, _) | (from, DType::Str) => {
-                return Err(Finding::unsupported(format!(
-                    "TensorFlow 1.15 cannot turn {from} into {to} this way"
+                return Err(unwritable(format!(
+                    "TensorFlow 1.15 has no op for this conversion from {from} to {to}"
                 )));
             }
             _ => self.op("Cast", &[x], attrs![DstT = to]),
@@ -189,9 +190,9 @@ impl<'b> Lowering<'b> {
 
     /// TensorFlow's op takes two operands at most.
     pub(super) fn einsum(&mut self, equation: &str, x: &[Expr<'b>]) -> Lowered<Expr<'b>> {
-        let (terms, result) = equation
-            .split_once("->")
-            .ok_or_else(|| Finding::invalid("the equation has no result"))?;
+        let (terms, result) = equation.split_once("->").ok_or_else(|| {
+            Finding::invalid("the einsum equation has no '->' to name its result")
+        })?;
         let terms = terms.split(',').collect_vec();
         if x.len() <= 2 {
             return Ok(self.op("Einsum", x, attrs![equation = equation, N = x.len() as i64]));

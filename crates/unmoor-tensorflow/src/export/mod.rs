@@ -29,7 +29,7 @@ mod variables;
 mod write;
 
 pub use ports::rename_unloadable_inputs;
-use unmoor_model::{Finding, Model};
+use unmoor_model::{Code, Finding, Model};
 pub use write::{Graph, SavedModelFiles};
 
 /// Plans the graph for a model that has no refusals. The model stays as it is, and no weight is
@@ -42,4 +42,10 @@ pub fn export(model: &mut Model) -> Result<Graph, Vec<Finding>> {
     let graph = ports::lower(model);
     model.outputs = outputs;
     graph
+}
+
+/// The refusal of something that was imported, but cannot be written as TensorFlow ops.
+fn unwritable(cause: impl std::fmt::Display) -> Finding {
+    let advice = "Convert to ONNX only, or leave this step out with --inputs or --outputs.";
+    Finding::new(Code::UnsupportedOp, cause, advice)
 }

@@ -29,7 +29,8 @@ pub fn rename_unloadable_inputs(model: &mut Model) -> Vec<Finding> {
         let parameter = parameters.unique(&wanted);
         if parameter != wanted {
             let cause = format!(
-                "tf.saved_model.load cannot take this name, so the input is called '{parameter}'"
+                "tf.saved_model.load does not accept this name, so the input was renamed to \
+                 '{parameter}'"
             );
             let advice = "Choose another name with --rename-inputs.";
             warnings.push(Finding::new(Code::RenamedOutput, cause, advice).at(&port.name));

@@ -6,6 +6,7 @@ use unmoor_model::ops::Op;
 use unmoor_model::{Applied, Code, Expr, Finding, Transposes};
 
 use super::lowering::{Lowered, Lowering, narrow};
+use super::unwritable;
 
 impl<'b> Lowering<'b> {
     /// The values that stand for a node's outputs.
@@ -131,13 +132,13 @@ impl<'b> Lowering<'b> {
 
             Op::Custom(custom) => {
                 let cause = format!(
-                    "{} is left to an ONNX runtime, so no TensorFlow graph can hold it",
+                    "{} was kept as a custom ONNX op, so no TensorFlow graph can hold it",
                     custom.name
                 );
                 return Err(Finding::new(
                     Code::CustomOp,
                     cause,
-                    "Write ONNX alone, or cut the model with --outputs.",
+                    "Convert to ONNX only, or end the model before this op with --outputs.",
                 ));
             }
             Op::Refused(Some(finding)) => return Err((**finding).clone()),
@@ -155,8 +156,8 @@ impl<'b> Lowering<'b> {
             | Op::Rnn(_)
             | Op::Quantise(_)
             | Op::Dequantise(_) => {
-                return Err(Finding::unsupported(format!(
-                    "{op:?} is not written as TensorFlow ops"
+                return Err(unwritable(format!(
+                    "unmoor cannot write {op:?} as TensorFlow ops"
                 )));
             }
         };

@@ -94,7 +94,7 @@ impl Graph {
             meta_graph,
         );
         Ok(SavedModelFiles {
-            graph: within_limit(whole, "Write ONNX.")?,
+            graph: within_limit(whole, "Convert to ONNX instead, which has no such limit.")?,
             variables: thawed.weights,
         })
     }
@@ -146,8 +146,9 @@ fn within_limit(message: Vec<Piece>, advice: &str) -> Result<Vec<Piece>, Finding
     match Piece::total_size(&message) {
         ..=Piece::MAX_MESSAGE => Ok(message),
         size => {
-            let cause =
-                format!("the graph comes to {size} bytes, and TensorFlow reads none of over 2 GB");
+            let cause = format!(
+                "the graph takes {size} bytes, and TensorFlow cannot read a graph of over 2 GB"
+            );
             Err(Finding::new(Code::TooLarge, cause, advice))
         }
     }

@@ -27,7 +27,7 @@ pub struct LayerCall<'a, 'b> {
 }
 
 fn misfit(cause: String) -> Finding {
-    let advice = "Put the SavedModel that the model was built on beside it.";
+    let advice = "Put the SavedModel that this layer was built from beside the model's file.";
     Finding::new(Code::WeightsDoNotFit, cause, advice)
 }
 
@@ -42,7 +42,8 @@ fn takes(argument: &Argument, x: Expr) -> bool {
 }
 
 impl<'b> Importer<'_, 'b> {
-    /// The first trace of the endpoint that predicts from these inputs, and how many arguments it has.
+    /// The first trace of the endpoint that predicts from these inputs, and how many arguments it
+    /// has.
     fn trace_for<'o>(&self, objects: &'o Objects, call: &LayerCall) -> Result<(&'o str, usize)> {
         let endpoint = objects.endpoint(call.endpoint);
         for name in endpoint
@@ -59,7 +60,8 @@ impl<'b> Importer<'_, 'b> {
         }
         let name = call.endpoint;
         Err(misfit(format!(
-            "its SavedModel has no '{name}' that predicts from these inputs"
+            "the SavedModel that this layer wraps has no '{name}' that predicts from inputs of \
+             these types and shapes"
         )))
     }
 
@@ -75,7 +77,8 @@ impl<'b> Importer<'_, 'b> {
         };
         if keys.len() != call.variables.len() || !keys.iter().zip(call.variables).all(is_alike) {
             return Err(misfit(
-                "its weights are not the variables of its SavedModel".into(),
+                "this layer's weights do not match the variables of the SavedModel that it wraps"
+                    .into(),
             ));
         }
         let item = |capture| {
@@ -100,8 +103,9 @@ impl<'b> Importer<'_, 'b> {
         let (trace, count) = self.trace_for(&objects, call)?;
         let mut items = call.inputs.iter().map(|&x| Item::Value(x)).collect_vec();
         // Such as the momentum of batch norms, which only training reads.
-        let unfed =
-            Finding::unsupported("its SavedModel reads an argument that the layer leaves out");
+        let unfed = Finding::unsupported(
+            "the SavedModel that this layer wraps reads an argument that the layer does not pass",
+        );
         items.resize(count, self.b.refuse(unfed).into());
         items.extend(self.assign(trace, &objects, call)?);
         let ports = self.with_state(&|| {
@@ -110,7 +114,7 @@ impl<'b> Importer<'_, 'b> {
         })?;
         if !ports.inputs.is_empty() {
             return Err(Finding::unsupported(
-                "its SavedModel changes variables as it predicts",
+                "the SavedModel that this layer wraps changes variables as it predicts",
             ));
         }
         // A signature gives a dict, which is flattened in the order of its keys.
@@ -126,7 +130,8 @@ impl<'b> Importer<'_, 'b> {
 }
 
 impl Source {
-    /// Builds the outputs of a call in the model of its inputs. Only those of a signature have names.
+    /// Builds the outputs of a call in the model of its inputs. Only those of a signature have
+    /// names.
     pub fn call_as_layer<'b>(&self, call: &LayerCall<'_, 'b>) -> Result<Vec<(String, Expr<'b>)>> {
         let b = call.inputs[0].builder();
         let request = Request::default();

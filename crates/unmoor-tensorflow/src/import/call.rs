@@ -87,7 +87,7 @@ impl<'a, 'g, 'b> Call<'a, 'g, 'b> {
         match self.item(position)? {
             Item::Handle(handle) => Ok(handle),
             _ => Err(Finding::unsupported(
-                "it is not fixed which variable or table this node uses",
+                "the variable or table that this node uses is not known until the model runs",
             )),
         }
     }

@@ -124,7 +124,8 @@ impl<'b> Importer<'_, 'b> {
                 Err(Finding::new(Code::UnknownName, cause, advice).at("--signature_def"))
             }
             (_, None) => {
-                let cause = "the model has no signature, and several functions";
+                let cause = "the model has no signature and several functions, so unmoor cannot \
+                    tell which to convert";
                 Err(Finding::new(Code::SeveralChoices, cause, choices))
             }
         }
@@ -172,7 +173,7 @@ impl<'b> Importer<'_, 'b> {
             let name = End::tensor(typed).node;
             names().position(|own| own == name).ok_or_else(|| {
                 let cause = format!("the function has no argument '{typed}'");
-                let advice = format!("It takes: {}.", list_names(names()));
+                let advice = format!("Its arguments are: {}.", list_names(names()));
                 Finding::new(Code::UnknownName, cause, advice).at(option)
             })
         };
@@ -193,7 +194,8 @@ impl<'b> Importer<'_, 'b> {
             Capture::Other => None,
         };
         item.unwrap_or_else(|| {
-            let cause = "the function uses a table or an asset";
+            let cause = "the function uses a lookup table or an asset file, which unmoor can read \
+                only through a signature";
             let finding = Finding::new(Code::UnsupportedOption, cause, SAVE_WITH_SIGNATURE);
             self.b.refuse(finding.at("--concrete_function")).into()
         })
@@ -208,7 +210,10 @@ impl<'b> Importer<'_, 'b> {
 }
 
 fn no_such_trace(function: &str, count: usize) -> Finding {
-    let cause = format!("the saved object's {function} has {count} concrete functions");
-    let advice = "Count them from 0, or use --signature_def.";
+    let cause = format!(
+        "there is no concrete function of that number: the saved object's {function} has {count} \
+         concrete functions"
+    );
+    let advice = "They are numbered from 0. To convert a signature instead, pass --signature_def.";
     Finding::new(Code::UnknownName, cause, advice).at("--concrete_function")
 }

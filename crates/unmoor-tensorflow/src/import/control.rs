@@ -77,7 +77,8 @@ impl<'b> Importer<'_, 'b> {
         if item.is_like(like) {
             return item;
         }
-        let cause = "which variable, table or kind of value this is depends on a condition";
+        let cause = "a condition chooses between different variables, tables or kinds of value, \
+            which ONNX cannot express";
         let refusal = item
             .refusal()
             .unwrap_or_else(|| self.b.refuse(Finding::unsupported(cause)));
@@ -103,7 +104,9 @@ impl<'b> Importer<'_, 'b> {
         let (mut otherwise, else_updates) = otherwise?;
         let count = then.len();
         if otherwise.len() != count {
-            return Err(Finding::invalid("the sides of the branch differ"));
+            return Err(Finding::invalid(
+                "the sides of the branch give different numbers of results",
+            ));
         }
 
         let updated: BTreeSet<&Handle> = then_updates.keys().chain(else_updates.keys()).collect();
@@ -238,7 +241,7 @@ impl<'b> Importer<'_, 'b> {
             .and_then(|next| {
                 if next.len() != count {
                     return Err(Finding::invalid(
-                        "the loop's body gives other values than it takes",
+                        "the results of the loop's body do not match its arguments",
                     ));
                 }
                 Ok((self.test(&next, build)?, next))

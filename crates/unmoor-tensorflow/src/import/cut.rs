@@ -105,7 +105,7 @@ impl<'b> Importer<'_, 'b> {
         let tensors = (0..count).map(|index| format!("{name}:{index}")).join(",");
         let cause = format!("the model decodes its input with {decoder}, which ONNX cannot do");
         let advice = format!(
-            "Decode it yourself, and cut the model after this step with --inputs {tensors}"
+            "Decode the data yourself, and start the model after this step with --inputs {tensors}"
         );
         Finding::new(Code::EncodedInput, cause, advice)
     }
@@ -205,8 +205,12 @@ impl<'b> Importer<'_, 'b> {
             .or(declared_type(node, end.index))
             .or(signed_type)
         else {
-            let cause = "the file does not tell this tensor's type";
-            let finding = Finding::new(Code::InvalidOption, cause, "Cut at the next tensor.");
+            let cause = "the file does not give this tensor's type, so it cannot be an input";
+            let finding = Finding::new(
+                Code::InvalidOption,
+                cause,
+                "Name a later tensor with --inputs.",
+            );
             return Ok(self.b.refuse(finding));
         };
         self.value_for(end, data_type, shape.as_deref())
@@ -234,8 +238,8 @@ impl<'b> Importer<'_, 'b> {
         }
         let Some(dtype) = data_type.plain() else {
             let cause = format!("ONNX runtimes take no {data_type} inputs");
-            let advice = "Export the model with real tensors as its inputs, or cut it further \
-                down with --inputs.";
+            let advice = "Export the model with plain tensors as its inputs, or name later tensors \
+                with --inputs.";
             return refuse(Finding::new(Code::UnsupportedOp, cause, advice));
         };
         let shape = end.given_shape.as_deref().or(shape);
@@ -251,11 +255,14 @@ impl<'b> Importer<'_, 'b> {
         let unfit =
             |cause, advice| Err(Finding::new(Code::InvalidOption, cause, advice).at("--set"));
         let Some(scalar) = parse_scalar(text, dtype) else {
-            let cause = format!("'{name}' takes {dtype}, and '{text}' is no such value");
+            let cause = format!("'{name}' takes {dtype}, and '{text}' is not a value of that type");
             return unfit(cause, "Give one number, or true or false.".to_owned());
         };
         if shape.iter().any(|&size| size < 0) {
-            let cause = format!("'{name}' has the shape {shape:?}, which is not fixed");
+            let cause = format!(
+                "'{name}' has the shape {shape:?}, which is not fixed, so it cannot become a \
+                 constant"
+            );
             return unfit(
                 cause,
                 "Give its sizes with --inputs, or leave it an input.".to_owned(),

@@ -203,8 +203,9 @@ impl<'b> Importer<'_, 'b> {
 }
 
 fn never_reached(end: &End) -> Finding {
-    let cause = format!("the outputs come from no tensor '{}'", end.name);
-    let advice = "Check the number after the colon, and the signature.";
+    let cause = format!("the outputs do not depend on a tensor '{}'", end.name);
+    let advice =
+        "Check the number after the colon, and that the tensor belongs to the chosen signature.";
     let option = if end.given_value.is_some() {
         "--set"
     } else {

@@ -89,7 +89,8 @@ impl<'a, 'g, 'b> Frame<'a, 'g, 'b> {
             Some(group) => format!("'{group}'"),
             None => edge.index.to_string(),
         };
-        let cause = format!("it uses output {output} of {source}, which is not converted");
+        let cause =
+            format!("this node uses output {output} of {source}, which unmoor cannot convert");
         self.importer.b.refuse(Finding::unsupported(cause)).into()
     }
 
@@ -147,7 +148,7 @@ impl<'a, 'g, 'b> Frame<'a, 'g, 'b> {
         let item = |input: &std::result::Result<Edge, &str>| match *input {
             Ok(edge) => self.item(edge),
             Err(name) => {
-                let cause = format!("its input '{name}' is not in the graph");
+                let cause = format!("this node's input '{name}' is not in the graph");
                 b.refuse(Finding::invalid(cause)).into()
             }
         };

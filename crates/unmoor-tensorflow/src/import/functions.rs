@@ -121,7 +121,10 @@ impl<'g, 'b> Importer<'g, 'b> {
             return Err(Finding::new(Code::TooLarge, cause, advice));
         }
         if function.body.nodes.len() + argument_count != function.body.inputs.len() {
-            let cause = format!("the function '{name}' is given {argument_count} arguments");
+            let cause = format!(
+                "the function '{name}' is given {argument_count} arguments, but takes a different \
+                 number"
+            );
             return Err(Finding::invalid(cause));
         }
         Ok(())

@@ -185,10 +185,10 @@ impl<'s, 'b> Importer<'s, 'b> {
             }
             let Some(item) = outputs.get(None, end.index) else {
                 let cause = format!(
-                    "'{}' gives no tensor number {} that can be converted",
+                    "'{}' has no output number {} that can be converted",
                     end.node, end.index
                 );
-                let advice = "Name another with --outputs.";
+                let advice = "Name another tensor with --outputs.";
                 return Err(Finding::new(Code::UnknownName, cause, advice).at(&end.name));
             };
             self.b.enter(&end.node, op);
@@ -205,7 +205,7 @@ impl<'s, 'b> Importer<'s, 'b> {
                 "Export its real and imaginary parts as two outputs.",
             ),
             _ => (
-                "the output is a list or a handle, not a tensor",
+                "the output is a list, or a handle to a variable or table, not a tensor",
                 "Name a tensor with --outputs.",
             ),
         };

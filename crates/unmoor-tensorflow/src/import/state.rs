@@ -95,8 +95,10 @@ impl<'b> Importer<'_, 'b> {
         if fits(shape, declared) {
             return Item::Saved(saved);
         }
-        let cause =
-            format!("the checkpoint holds the shape {shape:?}, and the variable has {declared:?}");
+        let cause = format!(
+            "the checkpoint holds a value of shape {shape:?}, but the variable has the shape \
+             {declared:?}"
+        );
         let finding = Finding::new(Code::WeightsDoNotFit, cause, USE_OWN_CHECKPOINT);
         self.b.refuse(finding.at(&variable.name)).into()
     }
@@ -143,7 +145,8 @@ impl<'b> Importer<'_, 'b> {
             ),
             (_, None) => (
                 "there is no checkpoint beside the meta graph",
-                "Put its .index and .data files beside it, or save it with tf.train.Saver.",
+                "Put the checkpoint's .index and .data files beside the .meta file, or save the \
+                 model again with tf.train.Saver.",
             ),
         };
         Finding::new(Code::MissingWeights, cause, advice)

@@ -47,7 +47,8 @@ impl<'b> Importer<'_, 'b> {
         let saved = match self.read(handle) {
             Item::Value(saved) => saved,
             _ => update.refusal().unwrap_or_else(|| {
-                let cause = "the model changes this table or complex variable";
+                let cause = "the model changes this lookup table or complex variable as it runs, \
+                    which unmoor cannot convert";
                 self.b.refuse(Finding::unsupported(cause))
             }),
         };
@@ -95,8 +96,9 @@ impl<'b> Importer<'_, 'b> {
         if !names.is_empty() {
             let cause = "each call changes these variables, so each is an extra input, with an \
                 extra output NAME/updated";
-            let advice = "Feed each output to its input in the next call. Start from zeros; an \
-                input whose saved value is not zeros has it as its default.";
+            let advice = "Feed each output to its input in the next call. In the first call, feed \
+                zeros, or leave out an input whose saved value is not zeros: that value is its \
+                default.";
             let warning = Finding::new(Code::StateInputs, cause, advice);
             ports.warnings.push(warning.at_all(names));
         }

@@ -210,7 +210,7 @@ impl<'a, 'g> Nesting<'a, 'g> {
             malformed(
                 body,
                 node,
-                "this control flow is not that of tf.cond or tf.while_loop",
+                "this control flow was not built by tf.cond or tf.while_loop",
             )
         };
         let construct = match body.role(node) {

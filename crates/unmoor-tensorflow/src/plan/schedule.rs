@@ -93,7 +93,7 @@ impl<'g> Scheduler<'_, 'g> {
     ) -> Result<Option<Step<'g>>> {
         if self.steps_left == 0 {
             return Err(Finding::invalid(
-                "the sides of the graph's branches and loops are tangled",
+                "the graph's branches and loops are not properly nested",
             ));
         }
         self.steps_left -= 1;
@@ -145,7 +145,7 @@ impl<'g> Scheduler<'_, 'g> {
         needs: &mut Vec<usize>,
     ) -> Result<Loop<'g>> {
         let Some(mut repetition) = outline_of_loop(self.body, members) else {
-            let cause = "this loop is not that of tf.while_loop";
+            let cause = "this loop was not built by tf.while_loop";
             return Err(malformed(self.body, members[0], cause));
         };
         let variables = &repetition.variables;

@@ -53,7 +53,7 @@ pub fn named(c: &Call, slot: usize) -> Result<Option<Unary>> {
         4 => Unary::Tanh,
         other => {
             return Err(Finding::unsupported(format!(
-                "it has the activation {other}"
+                "this op has fused activation number {other}, which unmoor cannot convert"
             )));
         }
     }))
@@ -66,7 +66,11 @@ pub fn fused<'b>(c: &Call<'_, '_, 'b>, slot: usize, x: Expr<'b>) -> Result<Expr<
         Some(Unary::Relu) => (0.0, f32::INFINITY),
         Some(Unary::Clip { min, max }) => (min.0, max.0),
         // No converter writes this, and LiteRT's kernels disagree on it.
-        Some(_) => return Err(Finding::unsupported("a tanh is fused into it")),
+        Some(_) => {
+            return Err(Finding::unsupported(
+                "a tanh is fused into this op, which unmoor cannot convert",
+            ));
+        }
     };
     let activate = |x: Expr<'b>| {
         if max.is_finite() {

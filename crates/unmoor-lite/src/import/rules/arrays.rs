@@ -134,7 +134,7 @@ fn mirror<'b>(c: &Call<'_, '_, 'b>) -> Result<Expr<'b>> {
 fn data<'b>(c: &Call<'_, '_, 'b>) -> Result<unmoor_ops::Data<'b>> {
     match c.item(0)? {
         Item::Data(data) => Ok(data),
-        Item::Handle(_) => Err(Finding::invalid("its input is no tensor")),
+        Item::Handle(_) => Err(Finding::invalid("this op's input is not a tensor")),
     }
 }
 

@@ -81,7 +81,9 @@ impl<'b> Passage<'b> {
 }
 
 fn unlike() -> Finding {
-    Finding::unsupported("its graphs make variables, or hand on different ones")
+    Finding::unsupported(
+        "the subgraphs of this branch or loop create variables, or return different ones",
+    )
 }
 
 fn branch<'b>(c: &Call<'_, '_, 'b>) -> Result<Vec<Item<'b>>> {
@@ -118,12 +120,16 @@ fn repeat<'b>(c: &Call<'_, '_, 'b>) -> Result<Vec<Item<'b>>> {
     let goes_on = |now: &Passage<'b>| {
         let results = c.importer.call(test, &now.items)?;
         if Passage::now(c, now.items.clone()).values() != now.values() {
-            return Err(Finding::unsupported("its condition changes a variable"));
+            return Err(Finding::unsupported(
+                "the loop's condition changes a variable",
+            ));
         }
         match &results[..] {
             [truth] if truth.real()?.is_refused() => truth.real(),
             [truth] if truth.real()?.dtype() == DType::Bool => Ok(truth.real()?.sole()),
-            _ => Err(Finding::invalid("its condition gives no truth")),
+            _ => Err(Finding::invalid(
+                "the loop's condition does not give one bool",
+            )),
         }
     };
     let step = |values: &[Expr<'b>]| {
@@ -197,7 +203,9 @@ fn table<'b>(c: &Call<'_, '_, 'b>) -> Result<Vec<Item<'b>>> {
 
 fn fill_table<'b>(c: &Call<'_, '_, 'b>) -> Result<Vec<Item<'b>>> {
     let Some(keys) = c.input(1)?.flatten().constant() else {
-        return Err(Finding::unsupported("the keys of the table are computed"));
+        return Err(Finding::unsupported(
+            "the keys of the table are not known until the model runs",
+        ));
     };
     let content = (keys, c.input(2)?.flatten());
     // LiteRT fills a table only once.

@@ -20,7 +20,8 @@ const COMPILED: [(&str, &str); 4] = [
 /// The refusal of an op that holds the code for an accelerator.
 pub fn compiled(name: &str) -> Option<Finding> {
     let (_, accelerator) = COMPILED.iter().find(|(op, _)| *op == name)?;
-    let cause = format!("the model is compiled for {accelerator}, and its layers are gone");
+    let cause =
+        format!("the model is compiled for {accelerator}, so the file no longer holds its layers");
     let advice = "Convert the .tflite file that was given to the compiler.";
     Some(Finding::new(Code::UnsupportedOp, cause, advice))
 }
@@ -47,7 +48,7 @@ pub fn rule(name: &str) -> Result<Rule> {
 }
 
 fn unreadable() -> Finding {
-    Finding::invalid("its options cannot be read")
+    Finding::invalid("this op's options cannot be read")
 }
 
 /// Its options are the op's name and then its node.
@@ -101,7 +102,7 @@ impl Settings {
         let is_known = |key: &str| key.starts_with('_') || known.split(' ').any(|own| own == key);
         match entries.iter().find(|(key, _)| !is_known(key)) {
             Some((key, _)) => Err(Finding::unsupported(format!(
-                "its option '{key}' is not understood"
+                "this op has the option '{key}', which unmoor does not know"
             ))),
             None => Ok(Self(entries)),
         }

@@ -27,7 +27,8 @@ pub fn suppress<'b>(c: &Call<'_, '_, 'b>) -> Result<Vec<Item<'b>>> {
     if let Some(sigma) = c.optional(5)? {
         if sigma.number() != Some(0.0) && max_overlap < Some(1.0) {
             return Err(Finding::unsupported(
-                "it both lowers and drops overlapping boxes",
+                "this op combines soft and hard non-max suppression: it both lowers the scores of \
+                 overlapping boxes and drops them",
             ));
         }
         inputs.push(sigma);

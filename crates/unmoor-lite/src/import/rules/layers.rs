@@ -46,7 +46,11 @@ fn sliding<'b>(c: &Call<'_, '_, 'b>, op: &str, strides: &[usize]) -> Result<Name
     let padding = match c.case(0)? {
         0 => "SAME",
         1 => "VALID",
-        other => return Err(Finding::unsupported(format!("it has the padding {other}"))),
+        other => {
+            return Err(Finding::unsupported(format!(
+                "this op has padding number {other}, which is neither SAME nor VALID"
+            )));
+        }
     };
     let call = c.op(op).attr("padding", padding);
     Ok(call.attr("strides", per_axis(c, strides, 0)?))
@@ -124,7 +128,8 @@ fn convolve_volume<'b>(c: &Call<'_, '_, 'b>, op: &str, count: usize) -> Result<E
 fn dense<'b>(c: &Call<'_, '_, 'b>) -> Result<Expr<'b>> {
     if c.flag(1)? {
         return Err(Finding::unsupported(
-            "its weights are shuffled for one processor",
+            "this op's weights are shuffled into a processor-specific order, which unmoor does not \
+             read",
         ));
     }
     c.ignore(&[3, 4]);

@@ -20,7 +20,7 @@ fn fields<const N: usize>(c: &Call) -> Result<(Padding, [i64; N])> {
     let padding = match all.first() {
         Some(1) => Padding::Same,
         Some(2) => Padding::Valid,
-        _ => return Err(Finding::invalid("its options cannot be read")),
+        _ => return Err(Finding::invalid("this op's options cannot be read")),
     };
     Ok((padding, std::array::from_fn(|at| all[1 + at])))
 }
@@ -52,7 +52,9 @@ pub fn convolve_backward<'b>(c: &Call<'_, '_, 'b>) -> Result<Expr<'b>> {
 fn pooling(c: &Call) -> Result<(Sliding, [i64; 2])> {
     let (padding, [stride_x, stride_y, width, height, activation]) = fields(c)?;
     if activation != 0 {
-        return Err(Finding::unsupported("an activation is fused into it"));
+        return Err(Finding::unsupported(
+            "an activation is fused into this op, which unmoor cannot convert",
+        ));
     }
     let sliding = Sliding {
         strides: vec![stride_y, stride_x],
@@ -84,7 +86,8 @@ pub fn unpool<'b>(c: &Call<'_, '_, 'b>) -> Result<Expr<'b>> {
     let [x, positions] = c.first()?;
     if sliding.strides != [height, width] || !positions.dtype().is_float() {
         return Err(Finding::unsupported(
-            "its windows overlap, or its positions are integers",
+            "unmoor converts unpooling only if the strides equal the window's size and the \
+             positions are floats",
         ));
     }
     let b = c.b;
@@ -146,7 +149,9 @@ fn transformed<'b>(points: Expr<'b>, matrix: Expr<'b>) -> Expr<'b> {
 pub fn transform_landmarks<'b>(c: &Call<'_, '_, 'b>) -> Result<Expr<'b>> {
     let [landmarks, matrix] = c.first()?;
     if !c.operator.custom_options.is_empty() || !matches!(landmarks.known_size(-1), Some(2 | 3)) {
-        return Err(Finding::unsupported("it is of an early version"));
+        return Err(Finding::unsupported(
+            "this is an early version of the op, which unmoor cannot convert",
+        ));
     }
     let moved = transformed(landmarks.slice(-1, 0, 2), matrix);
     Ok(c.b.concat(&[moved, landmarks.slice(-1, 2, 3)], -1))

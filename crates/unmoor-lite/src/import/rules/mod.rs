@@ -113,7 +113,7 @@ pub fn apply<'b>(c: &Call<'_, '_, 'b>) -> Result<Vec<Item<'b>>> {
         Opcode::Custom(name) => custom::rule(name)?,
         Opcode::Builtin(_) => match BUILTINS.get(&*c.name()) {
             Some(&rule) => rule,
-            None => Rule::Refused("is newer than this unmoor"),
+            None => Rule::Refused("is newer than this version of unmoor"),
         },
     };
     let values = c.values();

@@ -18,11 +18,11 @@ const STABLEHLO: &str = "\
 pub const RULES: Table = &[
     (
         STABLEHLO,
-        Refused("is of StableHLO, which unmoor does not read"),
+        Refused("is a StableHLO op that unmoor does not convert"),
     ),
     (
         "REDUCE_WINDOW",
-        Refused("belongs to the ops of StableHLO, which unmoor does not read"),
+        Refused("is a StableHLO op that unmoor does not convert"),
     ),
     (
         "BITCAST LSH_PROJECTION",
@@ -30,15 +30,15 @@ pub const RULES: Table = &[
     ),
     (
         "SKIP_GRAM",
-        Refused("makes a list of strings in an order that unmoor does not spell"),
+        Refused("belongs to early text models, and unmoor does not convert it"),
     ),
     (
         "EMBEDDING_LOOKUP_SPARSE HASHTABLE_LOOKUP",
-        Refused("is written by no converter, so unmoor has no rule for it"),
+        Refused("is written by no current converter, and unmoor does not convert it"),
     ),
     (
         "CALL CONCAT_EMBEDDINGS PLACEHOLDER_FOR_GREATER_OP_CODES",
-        Refused("has no kernel in LiteRT either"),
+        Refused("is not supported, and LiteRT cannot run it either"),
     ),
     (
         "CUSTOM DELEGATE",

@@ -11,7 +11,9 @@ impl Builder {
     /// Joins values along an axis. There must be at least one.
     pub fn concat<'b>(&'b self, parts: &[Expr<'b>], axis: i64) -> Expr<'b> {
         match parts {
-            [] => self.refuse(Finding::invalid("there is nothing to join")),
+            [] => self.refuse(Finding::invalid(
+                "the list of tensors to concatenate is empty",
+            )),
             _ => self.emit(Op::Concat(axis), parts),
         }
     }

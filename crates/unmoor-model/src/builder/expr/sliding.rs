@@ -141,7 +141,9 @@ impl<'b> Expr<'b> {
             .into_iter()
             .map(Dim::known)
             .collect::<Option<Vec<_>>>();
-        size.ok_or_else(|| Finding::unsupported("the size of the kernel is not fixed"))
+        size.ok_or_else(|| {
+            Finding::unsupported("the size of the kernel is not known until the model runs")
+        })
     }
 
     /// Convolves with a kernel of shape \[out, in / groups, ...\].
@@ -174,7 +176,9 @@ impl<'b> Expr<'b> {
             .collect_vec();
         let mut window = sliding.window(&kernel.kernel_size()?, &output)?;
         if input.len() != output.len() {
-            return Err(Finding::invalid("the sizes do not fit the input"));
+            return Err(Finding::invalid(
+                "the output shape of the transposed convolution does not fit its input",
+            ));
         }
         // What the whole result, before anything is cut off, has in excess at either end.
         let excess = |axis: usize| {

@@ -64,7 +64,8 @@ fn resize<'b>(f: &Arguments<'b>) -> Result<Expr<'b>> {
     with_channels_last(f, |x| {
         if !x.dtype().is_float() && f.text("interpolation")? != "nearest" {
             return Err(Finding::unsupported(
-                "it resizes integers and rounds them, which another runtime would not do alike",
+                "this op resizes integers and rounds them, which another runtime would do \
+                 differently",
             ));
         }
         Ok(resized(f, x, f.long("size")?)?.cast(x.dtype()))

@@ -93,8 +93,8 @@ pub fn get_item<'b>(f: &Arguments<'b>) -> Result<Vec<Data<'b>>> {
     }
     let entries = key.items().iter().map(|entry| subscript_entry(f, entry));
     let entries = entries.collect::<Option<Vec<_>>>();
-    let entries =
-        entries.ok_or_else(|| Finding::unsupported("it indexes by a list or a tensor"))?;
+    let entries = entries
+        .ok_or_else(|| Finding::unsupported("indexing by a list or a tensor is not supported"))?;
     Ok(vec![map_parts(x, |part| part.subscript(&entries))])
 }
 

@@ -17,7 +17,8 @@ pub fn keep<'b>(call: &Call<'_, '_, 'b>, domain: &str) -> Result<Outputs<'b>> {
     let b = call.builder();
     let inputs = call.inputs(0..call.input_count())?;
     let Some(outputs) = output_types(call, &inputs) else {
-        let cause = "the file does not tell the outputs of this op, so it cannot be kept";
+        let cause = "the file does not describe the outputs of this op, so it cannot be kept as a \
+            custom op";
         return Err(Finding::unsupported(cause));
     };
     let custom = Custom {
@@ -27,7 +28,10 @@ pub fn keep<'b>(call: &Call<'_, '_, 'b>, domain: &str) -> Result<Outputs<'b>> {
         outputs,
     };
     let kept = b.emit_all(Op::Custom(Rc::new(custom)), &inputs);
-    let cause = format!("{} stays as it is, in the domain {domain}", call.op());
+    let cause = format!(
+        "{} is kept as a custom op, in the domain {domain}",
+        call.op()
+    );
     let advice = "Register it with your runtime, or the model will not load.";
     for &output in &kept {
         b.warn(output, Finding::new(Code::CustomOp, &cause, advice));

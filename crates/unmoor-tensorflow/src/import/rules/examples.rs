@@ -76,7 +76,8 @@ fn features<'b>(call: &Call<'_, '_, 'b>) -> Result<Outputs<'b>> {
     } = Keys::of(call)?;
     let records = call.input(0)?;
     if !call.importer.is_fed(records) {
-        let cause = "ONNX cannot parse tf.Example records, and these are not the model's input";
+        let cause = "ONNX cannot parse tf.Example records, and unmoor can replace them with their \
+            features only where they are an input of the model";
         return Err(Finding::unsupported(cause));
     }
     let fresh = || b.symbols().fresh();

@@ -60,7 +60,8 @@ fn next_of_pipeline<'b>(call: &Call<'_, '_, 'b>) -> Result<Outputs<'b>> {
 
 fn pipeline<'b>(call: &Call<'_, '_, 'b>) -> Result<Outputs<'b>> {
     call.ignore_all();
-    let finding = Finding::unsupported("an input pipeline is used for more than its data");
+    let finding =
+        Finding::unsupported("an input pipeline is used for more than supplying data to the model");
     Ok(call.builder().refuse(finding).into())
 }
 

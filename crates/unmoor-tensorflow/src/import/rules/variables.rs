@@ -156,7 +156,7 @@ fn restore<'b>(call: &Call<'_, '_, 'b>, key: &[u8], slice: &[u8]) -> Item<'b> {
         return Item::Saved(constant);
     }
     let cause = format!(
-        "the checkpoint's {} tensor of shape {:?} cannot fill this variable",
+        "the checkpoint's {} tensor of shape {:?} does not fit this variable",
         variable.data_type, variable.shape
     );
     refuse(Finding::new(

@@ -34,7 +34,8 @@ pub fn read<'b>(call: &Call<'_, '_, 'b>) -> Result<Item<'b>> {
         match vocabulary.column(index, dtype) {
             Ok(tensor) => Ok(call.builder().constant(tensor)),
             Err(line) => Err(damaged(format!(
-                "line {} has no {dtype} for {name} {index}",
+                "line {} of the vocabulary has no {dtype} value in the column that {name} = \
+                 {index} selects",
                 line + 1
             ))),
         }

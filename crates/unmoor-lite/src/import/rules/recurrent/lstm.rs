@@ -173,7 +173,7 @@ fn run<'b>(c: &Call<'_, '_, 'b>, x: Expr<'b>, layout: &Layout) -> Result<Expr<'b
 pub fn one_step<'b>(c: &Call<'_, '_, 'b>) -> Result<Expr<'b>> {
     if c.flag(3)? {
         return Err(Finding::unsupported(
-            "it is the basic LSTM of early converters",
+            "this is the 'basic' LSTM that early converters wrote, which unmoor cannot convert",
         ));
     }
     c.ignore(&[4]);
@@ -182,7 +182,9 @@ pub fn one_step<'b>(c: &Call<'_, '_, 'b>) -> Result<Expr<'b>> {
 
 pub fn forward<'b>(c: &Call<'_, '_, 'b>) -> Result<Expr<'b>> {
     if c.flag(5)? {
-        return Err(Finding::unsupported("its recurrent kernels are diagonal"));
+        return Err(Finding::unsupported(
+            "this LSTM's recurrent kernels are diagonal, which unmoor cannot convert",
+        ));
     }
     c.ignore(&[4]);
     let is_time_major = c.flag(3)?;

@@ -60,7 +60,7 @@ impl<'b> Memory<'b> {
                 tensor.own.shape.as_deref().filter(|_| tensor.own.is_state)
             else {
                 return Err(Finding::unsupported(
-                    "its state is no variable with a shape",
+                    "this op's state is not a variable with a known shape",
                 ));
             };
             if !is_kept {
@@ -126,7 +126,9 @@ fn in_both_directions<'b>(
     run: impl Fn(Expr<'b>, usize) -> Result<Expr<'b>>,
 ) -> Result<Vec<Item<'b>>> {
     if c.optional(auxiliary_input)?.is_some() {
-        return Err(Finding::unsupported("it has an auxiliary input"));
+        return Err(Finding::unsupported(
+            "this recurrent op has an auxiliary input, which unmoor cannot convert",
+        ));
     }
     let x = turned(c.input(0)?, is_time_major);
     let halves = [run(x, 0)?, run(x.reverse(&[0]), 1)?.reverse(&[0])];
