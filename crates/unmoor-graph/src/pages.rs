@@ -13,7 +13,7 @@ pub(crate) const HUGE_PAGE: usize = 2 << 20;
 pub(crate) const MAX_RESIDENT: usize = 12 << 20;
 
 /// Reads below this size hop about a file, so they are remembered apart from the large ones.
-const SMALL_READ: usize = 1 << 16;
+pub(crate) const SMALL_READ: usize = 1 << 16;
 
 /// Whole huge pages of a map. They leave the resident set when this is dropped.
 pub(crate) struct Stretch {

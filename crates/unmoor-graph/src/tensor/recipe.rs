@@ -130,10 +130,10 @@ impl Tensor {
             });
         }
         let run = tile.run * self.dtype.width();
-        scratch.resize(scratch.len().max(tile.count * run), 0);
-        self.read_tile(tile, &mut scratch[..tile.count * run]);
+        let room = aligned_room(scratch, tile.count * run);
+        self.read_tile(tile, room);
         tile.starts()
-            .zip(scratch.chunks(run))
+            .zip(room.chunks(run))
             .try_for_each(|(start, bytes)| borrower(start, bytes))
     }
 
@@ -199,10 +199,9 @@ impl Tensor {
         if let Recipe::Stored(stored) = &*self.recipe {
             return stored.lend(range.start * width..range.end * width, borrower);
         }
-        let length = range.len() * width;
-        scratch.resize(length.max(scratch.len()), 0);
-        self.read(range.start, &mut scratch[..length]);
-        borrower(&scratch[..length])
+        let room = aligned_room(scratch, range.len() * width);
+        self.read(range.start, room);
+        borrower(room)
     }
 
     /// Fills `out` with the elements from position `start`.
@@ -228,6 +227,14 @@ impl Tensor {
             Recipe::Joined { parts, .. } => read_joined(parts, range, width, out),
         }
     }
+}
+
+/// So many bytes of `scratch`, from the start of a cache line. A transpose then writes whole lines.
+fn aligned_room(scratch: &mut Vec<u8>, length: usize) -> &mut [u8] {
+    const CACHE_LINE: usize = 64;
+    scratch.resize(scratch.len().max(length + CACHE_LINE), 0);
+    let start = scratch.as_ptr().addr().wrapping_neg() % CACHE_LINE;
+    &mut scratch[start..][..length]
 }
 
 fn read_view(base: &Tensor, view: &Strided, range: Range<usize>, out: &mut [u8]) {

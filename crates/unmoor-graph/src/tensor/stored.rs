@@ -106,13 +106,11 @@ impl Stored {
         index * PIECE..self.len().min((index + 1) * PIECE)
     }
 
-    fn examine(&self, index: usize) -> Examined {
-        *self.pieces[index].examined.get_or_init(|| {
-            let bytes = &self.blob[self.piece(index)];
-            Examined {
-                checksum: self.expected.map_or(0, |_| crc32c::crc32c(bytes)),
-                is_finite: is_finite(self.dtype.get(), bytes),
-            }
+    /// `bytes` are those of the piece.
+    fn examine(&self, index: usize, bytes: &[u8]) -> Examined {
+        *self.pieces[index].examined.get_or_init(|| Examined {
+            checksum: self.expected.map_or(0, |_| crc32c::crc32c(bytes)),
+            is_finite: is_finite(self.dtype.get(), bytes),
         })
     }
 
@@ -122,12 +120,13 @@ impl Stored {
         let covered = (range.start.div_ceil(PIECE)..self.pieces.len())
             .take_while(|&index| self.piece(index).end <= range.end);
         let claim = |&index: &usize| !self.pieces[index].is_claimed.swap(true, Ordering::Relaxed);
-        covered
-            .filter(claim)
-            .for_each(|index| _ = self.examine(index));
-        let result = borrower(&self.blob[range.clone()]);
-        self.blob.release(range);
-        result
+        self.blob.lend(range.clone(), |bytes| {
+            for index in covered.filter(claim) {
+                let piece = self.piece(index);
+                self.examine(index, &bytes[piece.start - range.start..][..piece.len()]);
+            }
+            borrower(bytes)
+        })
     }
 
     /// Lends all bytes for scattered reads. They are examined later, in order.
@@ -146,7 +145,7 @@ impl Stored {
     /// Every piece. Reads only what was not read before.
     fn examined(&self) -> impl Iterator<Item = (Examined, usize)> {
         (0..self.pieces.len()).map(|index| {
-            let unread = || self.lend(self.piece(index), |_| self.examine(index));
+            let unread = || self.lend(self.piece(index), |bytes| self.examine(index, bytes));
             (
                 self.pieces[index]
                     .examined
