@@ -24,6 +24,10 @@ const MAX_DEPTH: usize = 200;
 /// or to `FREE_BYTES` if that is more.
 const MAX_RATIO: usize = 200;
 const FREE_BYTES: usize = 128 << 20;
+/// The headers of groups lie between the arrays, so listing them makes much of a file resident.
+/// The pages of a file above this size are given back after every few groups.
+const MAX_LISTED_AT_ONCE: usize = 32 << 20;
+const GROUPS_PER_RELEASE: usize = 64;
 
 /// An open file. Paths have no leading slash, and a backslash in a name counts as a slash.
 pub struct Hdf5 {
@@ -89,6 +93,9 @@ impl Hdf5 {
                 .filter(|child| depth > 0 || !skipped.contains(&child.name()));
             pending.extend(wanted.map(|child| (below(child.name()), depth + 1, child)));
             groups.insert(path, group);
+            if blob.len() > MAX_LISTED_AT_ONCE && groups.len() % GROUPS_PER_RELEASE == 0 {
+                blob.release(0..blob.len());
+            }
         }
         let opened = Self {
             place,
