@@ -43,7 +43,17 @@ def measure(command: Sequence[str | Path], runs: int = 1, output: Path | None = 
         launcher = [sys.executable, "-S", "-c", _LAUNCHER, *map(str, command)]
         seconds, cpu_seconds, megabytes, status = map(float, subprocess.check_output(launcher).split())
         costs.append(Cost(seconds, cpu_seconds, megabytes, status == 0))
-    median = sorted(costs, key=lambda cost: cost.seconds)[runs // 2]
+    return _median(costs)
+
+
+def measure_in_turns(commands: Sequence[Sequence[str | Path]], runs: int, output: Path) -> list[Cost]:
+    """The median run of each command. They take turns, so that a slow minute of the machine falls on all."""
+    rounds = [[measure(command, output=output) for command in commands] for _ in range(runs)]
+    return [_median(costs) for costs in zip(*rounds, strict=True)]
+
+
+def _median(costs: Sequence[Cost]) -> Cost:
+    median = sorted(costs, key=lambda cost: cost.seconds)[len(costs) // 2]
     peak = max(cost.megabytes for cost in costs)
     return Cost(median.seconds, median.cpu_seconds, peak, all(cost.succeeded for cost in costs))
 

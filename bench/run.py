@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import onnx
 import onnxruntime
-from measuring import header, measure, row, timed
+from measuring import Cost, header, measure, measure_in_turns, row, timed
 
 TOOLS = Path(sys.executable).parent
 
@@ -49,22 +49,31 @@ def latencies(models: Sequence[Path], case: Path) -> list[float | None]:
     return [float(np.median(times[model])) if model in times else None for model in models]
 
 
+def beside_a_copy(unmoor: Path, model: Path, output: Path) -> tuple[Cost, Cost]:
+    """The costs of copying the weights once, and of converting. The converted file stays at `output`."""
+    copy = ["cp", model.with_name("model.keras"), output]
+    copied, own = measure_in_turns([copy, [unmoor, "convert", model, "-o", output]], 21, output)
+    return copied, own
+
+
+def over_copy(own: Cost, copied: Cost) -> str:
+    return f"{own.seconds / copied.seconds:.2f}"
+
+
 def saved_models(unmoor: Path, cases: Sequence[Path], scratch: Path) -> None:
-    print(
-        header("SavedModel", "unmoor", "tf2onnx", "ovc", "cp of the weights", "Peak MB: unmoor, tf2onnx, ovc")
-    )
+    print(header("SavedModel", "unmoor", "Over cp", "tf2onnx", "ovc", "Peak MB: unmoor, tf2onnx, ovc"))
     results = [header("Result", "Nodes: unmoor, tf2onnx", "Latency: unmoor", "Latency: tf2onnx", "Ratio")]
     for case in cases:
-        model, (ours, theirs, xml, copy) = case / "saved_model", (scratch / n / "m" for n in "abcd")
-        own = measure([unmoor, "convert", model, "-o", ours], 9, ours)
-        copied = measure(["cp", case / "model.keras", copy], 9, copy)
+        model = case / "saved_model"
+        ours, theirs, xml = (scratch / folder / "m" for folder in "abc")
+        copied, own = beside_a_copy(unmoor, model, ours)
         ovc = measure(
             [TOOLS / "ovc", model, "--output_model", xml.parent, "--compress_to_fp16=False"], 3, xml
         )
         tf2onnx = measure([*TF2ONNX, "--saved-model", model, "--output", theirs], 1, theirs)
         peaks = ", ".join(f"{cost.megabytes:.0f}" for cost in (own, tf2onnx, ovc))
-        costs = (cost.beside(own) for cost in (tf2onnx, ovc, copied))
-        print(row(case.name, f"{own.seconds:.3g} s", *costs, peaks), flush=True)
+        costs = (cost.beside(own) for cost in (tf2onnx, ovc))
+        print(row(case.name, f"{own.seconds:.3g} s", over_copy(own, copied), *costs, peaks), flush=True)
 
         counts = ", ".join(str(len(list(nodes(onnx.load(path).graph)))) for path in (ours, theirs))
         mine, peer = latencies([ours, theirs], case)
@@ -74,13 +83,14 @@ def saved_models(unmoor: Path, cases: Sequence[Path], scratch: Path) -> None:
 
 
 def keras_files(unmoor: Path, cases: Sequence[Path], scratch: Path) -> None:
-    print(header(".keras", "unmoor", "tf2onnx", "Peak MB: unmoor, tf2onnx"))
+    print(header(".keras", "unmoor", "Over cp", "tf2onnx", "Peak MB: unmoor, tf2onnx"))
     for case in cases:
         model, output = case / "model.keras", scratch / "a/m"
-        own = measure([unmoor, "convert", model, "-o", output], 9, output)
+        copied, own = beside_a_copy(unmoor, model, output)
         peer = measure([*TF2ONNX, "--keras", model, "--output", output], 1, output)
         peaks = f"{own.megabytes:.0f}, {peer.megabytes:.0f}"
-        print(row(case.name, f"{own.seconds:.3g} s", peer.beside(own), peaks), flush=True)
+        times = f"{own.seconds:.3g} s", over_copy(own, copied), peer.beside(own)
+        print(row(case.name, *times, peaks), flush=True)
 
 
 def inspection(unmoor: Path, cases: Sequence[Path], _: Path) -> None:
