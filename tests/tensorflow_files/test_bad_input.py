@@ -60,7 +60,7 @@ def test_one_flipped_bit_in_a_large_weight_is_noticed(tmp_path):
     [
         (b"", "empty"),
         (b"\n<!DOCTYPE html>", "web page"),
-        (b"name: value\n", "no model"),
+        (b"name: value\n", "not a model that unmoor reads"),
     ],
 )
 def test_a_foreign_file_is_told_for_what_it_is(content, cause, tmp_path):
