@@ -210,8 +210,8 @@ mod tests {
         for (element, shape, cause) in [
             ("'<f4'", "(3,)", "do not fit"),
             ("'<U0'", "(99999999999,)", "do not fit"),
-            ("'<c8'", "(1,)", "no real numbers"),
-            ("[('a', '<f8')]", "(1,)", "no plain array"),
+            ("'<c8'", "(1,)", "not real numbers"),
+            ("[('a', '<f8')]", "(1,)", "not describe a plain array"),
         ] {
             let header =
                 format!("{{'descr': {element}, 'fortran_order': False, 'shape': {shape}}}");
