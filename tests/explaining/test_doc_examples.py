@@ -66,7 +66,7 @@ def test_no_block_is_left_out(monkeypatch):
 
 
 def copy_files_of_the_guides(folder):
-    for path in ("examples", "tests/data/keras"):
+    for path in ("examples", "tests/data/keras", "tests/data/lite"):
         shutil.copytree(ROOT / path, folder / path)
 
 
@@ -119,8 +119,6 @@ def samples(tmp_path_factory):
     (folder / "own.zip").write_bytes(
         gzip.decompress((ROOT / "tests/data/agents/own_policy.zip.gz").read_bytes())
     )
-    shutil.copy(ROOT / "tests/data/lite/cnn-int8-io-int8/model.tflite", folder)
-    shutil.copytree(ROOT / "tests/data/lite/tfjs-layers-uint8", folder / "web_model")
     new.save(folder / "model.keras")
     new.save_weights(folder / "model.weights.h5")
     (folder / "model.json").write_text(new.to_json())

@@ -34,7 +34,7 @@ def dp_aggregator(
         noise_multiplier: The standard deviation of the noise, as a multiple of the clipping norm. This one
             value covers both the sum and the estimate of the median.
         clients_per_round: The number by which the sum is divided, however many clients took part. It must be
-            more than `10 * noise_multiplier`.
+            more than ten times `noise_multiplier`.
         zeroing: Whether outliers are first replaced with zeros, as in `robust_aggregator`. That step is not
             private.
         delta: The delta of the privacy guarantee. If you give it, each round reports the `epsilon` spent so
