@@ -28,7 +28,9 @@ from support import with_package
 import unmoor
 from unmoor.federated import build_weighted_fed_avg, from_keras_model
 
-both = pytest.mark.parametrize("keras", [keras_3, tf_keras], ids=["keras3", "tf_keras"])
+both = pytest.mark.parametrize(
+    "keras", [keras_3, pytest.param(tf_keras, marks=pytest.mark.slow)], ids=["keras3", "tf_keras"]
+)
 SERVERS = {"sgd_1.0": (1.0, 0.0), "sgd_0.02": (0.02, 0.0), "momentum_0.9": (1.0, 0.9)}
 
 
@@ -36,7 +38,7 @@ def first_round(process, clients=CLIENTS):
     return process.next(process.initialize(), clients)
 
 
-@both
+@pytest.mark.parametrize("keras", [keras_3, tf_keras], ids=["keras3", "tf_keras"])
 @pytest.mark.parametrize("server", [*SERVERS, None])
 def test_five_rounds_match_tensorflow_federated(keras, server):
     golden = np.load(GOLDEN / f"server_{server or 'sgd_1.0'}.npz")

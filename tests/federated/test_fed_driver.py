@@ -45,7 +45,9 @@ def code_of(action):
     return caught.value.code
 
 
-@pytest.mark.parametrize("keras", [keras_3, tf_keras], ids=["keras3", "tf_keras"])
+@pytest.mark.parametrize(
+    "keras", [keras_3, pytest.param(tf_keras, marks=pytest.mark.slow)], ids=["keras3", "tf_keras"]
+)
 def test_a_resumed_run_ends_like_an_unbroken_one(keras, tmp_path, capsys):
     folder = tmp_path / "fédé ration/run"
     whole = Driver(with_momentum(keras, clients_per_round=3, shuffle=True)).run(CLIENTS, 5, CONTRARY)

@@ -65,7 +65,9 @@ def serve(process, grid, folder, **config):
     return Driver(process, folder)
 
 
-@pytest.mark.parametrize("keras", [keras_3, tf_keras], ids=["keras3", "tf_keras"])
+@pytest.mark.parametrize(
+    "keras", [keras_3, pytest.param(tf_keras, marks=pytest.mark.slow)], ids=["keras3", "tf_keras"]
+)
 def test_a_server_without_data_ends_like_the_run_in_one_process(keras, tmp_path):
     def model_fn():
         inputs = {"features": keras.Input((4,), name="features")}

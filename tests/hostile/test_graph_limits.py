@@ -26,6 +26,7 @@ def func(name):
     return f"func {{ name: '{name}' }}"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("op", ["Identity", "Tanh"])
 def test_functions_that_double_at_each_level(op, tmp_path):
     def model(depth):
@@ -88,7 +89,7 @@ def test_a_chain_of_layers_takes_no_stack(tmp_path):
     assert converts(model).read_bytes().count(b"Tanh") == DEEP
 
 
-@pytest.mark.parametrize("target", ["onnx", "keras"])
+@pytest.mark.parametrize("target", ["onnx", pytest.param("keras", marks=pytest.mark.slow)])
 def test_keras_models_that_double_at_each_level(target, tmp_path):
     calls = [("x", 0)], [("inner", 0)]
     model = layer("Activation", "inner", *calls, activation="tanh")

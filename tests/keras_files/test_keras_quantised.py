@@ -6,6 +6,7 @@ import onnx
 import pytest
 from keras import layers, quantizers
 from support import assert_same, convert
+from tiers import with_mark
 
 SETTINGS = {
     "int8": quantizers.Int8QuantizationConfig,
@@ -16,7 +17,7 @@ SETTINGS = {
 }
 
 
-@pytest.mark.parametrize("name", SETTINGS)
+@pytest.mark.parametrize("name", with_mark(pytest.mark.slow, SETTINGS, but=["int8"]))
 def test_a_quantised_model_gives_what_keras_gives_and_keeps_small_weights(name, tmp_path):
     keras.utils.set_random_seed(3)
     stack = [

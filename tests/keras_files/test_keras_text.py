@@ -33,7 +33,9 @@ def adapted(k, **settings):
 
 
 @both_libraries
-@pytest.mark.parametrize("shape", [(-1,), (-1, 1)], ids=["vector", "column"])
+@pytest.mark.parametrize(
+    "shape", [(-1,), pytest.param((-1, 1), marks=pytest.mark.slow)], ids=["vector", "column"]
+)
 def test_settings(k, shape, tmp_path):
     texts = TEXTS.reshape(shape)
     model = functional(k, lambda x: [adapted(k, **settings)(x) for settings in SETTINGS], texts)

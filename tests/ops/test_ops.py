@@ -10,6 +10,10 @@ from support import ROOT, Converted, assert_same, convert, refusal, unmoor
 CASES = recorded("ops_*")
 
 
+def usual_opset(recording):
+    return 17 if recording.notes["opset"] <= 17 else OPSETS[-1]
+
+
 def replay(recording, opset, output):
     print(f"opset {opset}: {recording}")
     notes = recording.notes
@@ -27,8 +31,16 @@ def replay(recording, opset, output):
 @pytest.mark.parametrize("name", CASES)
 def test_matches_tensorflow(name, tmp_path):
     for recording in CASES[name]:
+        replay(recording, usual_opset(recording), tmp_path / "model.onnx")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", CASES)
+def test_matches_tensorflow_at_the_other_opsets(name, tmp_path):
+    for recording in CASES[name]:
         for opset in OPSETS:
-            replay(recording, opset, tmp_path / "model.onnx")
+            if opset != usual_opset(recording):
+                replay(recording, opset, tmp_path / "model.onnx")
 
 
 @pytest.mark.slow

@@ -243,7 +243,7 @@ def test_progress_cancel_and_resume(tmp_path):
     assert job.status() == "finished"
 
 
-@pytest.mark.parametrize("machine", ["same", "new"])
+@pytest.mark.parametrize("machine", [pytest.param("same", marks=pytest.mark.slow), "new"])
 def test_files_at_a_callbacks_own_absolute_paths_survive_a_lost_worker(machine, tmp_path):
     class Plots(keras.callbacks.Callback):
         def __init__(self):

@@ -34,7 +34,7 @@ def objects(s3, prefix):
     return {key.removeprefix(prefix): s3.get_object(Bucket="jobs", Key=key)["Body"].read() for key in keys}
 
 
-@pytest.mark.parametrize("kind", ["arrays", "sequence"])
+@pytest.mark.parametrize("kind", ["arrays", pytest.param("sequence", marks=pytest.mark.slow)])
 def test_a_run_resumes_from_a_bucket(kind, s3, monkeypatch):
     monkeypatch.setattr(_spool, "SHARD_SIZE", 1000)
     make, url = partial(cases.KINDS[kind], dropout=0.3), f"s3://jobs/{kind} é/"
