@@ -51,7 +51,7 @@ def latencies(models: Sequence[Path], case: Path) -> list[float | None]:
 
 def beside_a_copy(unmoor: Path, model: Path, output: Path) -> tuple[Cost, Cost]:
     """The costs of copying the weights once, and of converting. The converted file stays at `output`."""
-    copy = ["cp", model.with_name("model.keras"), output]
+    copy: list[str | Path] = ["cp", model.with_name("model.keras"), output]
     copied, own = measure_in_turns([copy, [unmoor, "convert", model, "-o", output]], 21, output)
     return copied, own
 
