@@ -315,6 +315,7 @@ def test_text_and_sequences_of_any_length(keras):
 
 @both
 @pytest.mark.parametrize("wrapped", [False, True])
+@pytest.mark.slow
 def test_a_model_that_model_fn_closes_over_stays_unchanged(keras, wrapped):
     class Double(keras.layers.Layer):
         def call(self, x):
@@ -367,6 +368,7 @@ def test_a_server_step_that_overflows_is_not_taken():
 
 
 @pytest.mark.parametrize("dtype", ["float64", "bfloat16", "mixed_float16"])
+@pytest.mark.slow
 def test_other_precisions(dtype):
     def model_fn():
         dense = keras_3.layers.Dense(2, kernel_initializer="ones", dtype=dtype)

@@ -107,6 +107,7 @@ def nested(number, body):
     ],
     ids=["nodes", "attributes", "function", "json"],
 )
+@pytest.mark.slow
 def test_millions_of_empty_entries(flood, cause, tmp_path):
     assert cause in refused(written(tmp_path, gzip.compress(flood(8_000_000), 1)))
 

@@ -89,7 +89,8 @@ def test_a_chain_of_layers_takes_no_stack(tmp_path):
     assert converts(model).read_bytes().count(b"Tanh") == DEEP
 
 
-@pytest.mark.parametrize("target", ["onnx", pytest.param("keras", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("target", ["onnx", "keras"])
+@pytest.mark.slow
 def test_keras_models_that_double_at_each_level(target, tmp_path):
     calls = [("x", 0)], [("inner", 0)]
     model = layer("Activation", "inner", *calls, activation="tanh")

@@ -25,6 +25,7 @@ def assert_graph_converts(k, build, *arrays, folder):
 
 
 @both_libraries
+@pytest.mark.slow
 def test_a_recurrent_layer_that_is_given_states(k, tmp_path):
     """Keras 3 reads only a mask that it is handed, and still passes that of the sequence on."""
     layers = k.layers

@@ -50,6 +50,7 @@ def test_early_stopping_and_learning_rate(library, tmp_path):
     cases.assert_same_run(resumed(library, make, tmp_path, [3, 4]), want)
 
 
+@pytest.mark.slow
 def test_death_between_the_last_epoch_and_the_result(tmp_path, monkeypatch):
     def make(library):
         stop = library.callbacks.EarlyStopping("loss", min_delta=9, patience=1)
@@ -71,6 +72,7 @@ def test_death_between_the_last_epoch_and_the_result(tmp_path, monkeypatch):
 
 
 @both
+@pytest.mark.slow
 def test_a_callback_that_shares_a_variable_with_the_loss(library, tmp_path):
     def make(library):
         weight = tf.Variable(1.0, trainable=False)
@@ -274,6 +276,7 @@ def test_files_at_a_callbacks_own_absolute_paths_survive_a_lost_worker(machine, 
 
 @both
 @pytest.mark.filterwarnings("ignore:.state-not-restored")
+@pytest.mark.slow
 def test_a_backup_at_an_absolute_path_stays_with_the_job(library, tmp_path):
     def make(library):
         backup = library.callbacks.BackupAndRestore(str(tmp_path / "backup"), delete_checkpoint=False)
@@ -296,6 +299,7 @@ def test_a_run_that_never_reaches_the_saved_epoch_gives_no_result(tmp_path):
 
 
 @pytest.mark.parametrize("eager", [False, True])
+@pytest.mark.slow
 def test_an_optimiser_resumes_with_the_state_that_it_does_not_list(eager, tmp_path):
     def make(library):
         return network(library, 0, library.optimizers.Nadam(0.05), run_eagerly=eager), pair(batch_size=20)

@@ -117,6 +117,7 @@ def test_unusual(library, name, tmp_path):
 
 
 @both
+@pytest.mark.slow
 def test_several_steps_in_one_call(library, tmp_path):
     def make(library):
         return network(library, 0, steps_per_execution=2), {"x": sequence(library)}
@@ -125,6 +126,7 @@ def test_several_steps_in_one_call(library, tmp_path):
 
 
 @both
+@pytest.mark.slow
 def test_a_sequence_that_grows(library, tmp_path):
     class Growing(library.utils.Sequence):
         def __init__(self):
@@ -144,6 +146,7 @@ def test_a_sequence_that_grows(library, tmp_path):
 
 
 @both
+@pytest.mark.slow
 def test_a_train_step_with_two_optimisers(library, tmp_path):
     check(library, cases.rivals, tmp_path)
 
@@ -152,6 +155,7 @@ def test_a_finite_generator_needs_no_steps(tmp_path):
     check(keras, lambda _: (network(keras), {"x": batches(5), "epochs": 1}), tmp_path, deaths=())
 
 
+@pytest.mark.slow
 def test_a_dataset_of_local_files_outlives_them(tmp_path):
     path = tmp_path / "rows.csv"
     np.savetxt(path, np.hstack(arrays()), delimiter=",")
@@ -167,6 +171,7 @@ def test_a_dataset_of_local_files_outlives_them(tmp_path):
 
 
 @both
+@pytest.mark.slow
 def test_a_model_of_the_users_that_is_not_built_yet(library, tmp_path):
     class Scale(library.layers.Layer):
         def build(self, shape):

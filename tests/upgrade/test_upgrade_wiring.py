@@ -45,6 +45,7 @@ def test_random_graph_with_masks(seed, tmp_path):
     assert_upgrades(model, save(model, tmp_path, d.one_of("h5", "keras")), tokens, x, needs_unmoor=True)
 
 
+@pytest.mark.slow
 def test_masks_of_an_encoder_and_a_decoder_need_only_keras(tmp_path):
     d = Draw("translator")
     source, target = d.tokens(3, 4), d.tokens(3, 5)
