@@ -26,6 +26,8 @@ LOOPBACK_RAY = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_worker_niceness": "0",
+    # Ray forks a server for each client, and gRPC's fork handlers crash that child about one time in ten.
+    "GRPC_ENABLE_FORK_SUPPORT": "0",
 }
 
 
