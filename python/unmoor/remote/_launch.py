@@ -183,7 +183,8 @@ def _submit_apart(order: Order) -> None:
                 raise
         if not answer:
             messages.seek(0)
-            cause = messages.read().decode(errors="replace").strip().rpartition("\n")[2]
+            last_line = messages.read().decode(errors="replace").strip().rpartition("\n")[2]
+            cause = last_line.rstrip(".")
             advice = "Check that the cluster is running, with the same versions of Ray and Python as here."
             if order["address"] is None:
                 advice = "Check that ray.init() works on this machine, or give the address of a cluster."
