@@ -116,7 +116,7 @@ def samples(tmp_path_factory):
     folder, new, old = tmp_path_factory.mktemp("samples"), network(keras), network(tf_keras)
     copy_files_of_the_guides(folder)
     shutil.copy(ROOT / "examples/cartpole.zip", folder / "agent.zip")
-    (folder / "own.zip").write_bytes(
+    (folder / "own_policy.zip").write_bytes(
         gzip.decompress((ROOT / "tests/data/agents/own_policy.zip.gz").read_bytes())
     )
     new.save(folder / "model.keras")
@@ -135,9 +135,6 @@ def samples(tmp_path_factory):
 def test_commands(examples, samples, tmp_path):
     folder = shutil.copytree(samples, tmp_path / "samples")
     for command in filter(OURS.match, (line for example in examples for line in example.commands())):
-        if "--activation" in command:
-            # The option is for an agent with a policy of its own.
-            shutil.copy(folder / "own.zip", folder / "agent.zip")
         result = shell(OURS.sub("unmoor ", command), folder)
         assert result.returncode == 0, (command, result.stderr)
         for output in re.findall(r" (?:-o|--output|--output_frozen_graph|--html) (\S+)", command):

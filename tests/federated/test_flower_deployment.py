@@ -111,6 +111,18 @@ def test_two_sites_over_tls_through_a_restart_and_a_death(blocks, tmp_path):
         assert got["validation"] == pytest.approx(want["validation"])
 
 
+@pytest.mark.slow
+@runs_blocks("flower.md", "from digits_app")
+def test_the_guide_reads_the_servers_checkpoint(blocks, tmp_path):
+    process = runpy.run_path(str(APP / "digits_app/app.py"))["build_process"]()
+    sites = [(np.ones((4, 64), "float32"), np.arange(4))]
+    driver = Driver(process, tmp_path / "digits-federation").run(sites, 1, sites, monitor="accuracy")
+    command = [sys.executable, "-B", "-c", blocks[0].text]
+    shown = subprocess.check_output(command, cwd=APP, env=with_package(HOME=str(tmp_path)), text=True)
+    assert str(driver.history[-1]["validation"]["loss"]) in shown
+    assert "Total params" in shown
+
+
 PRIVATE = "model_aggregator=gaussian_aggregator(2.0, 2, clip=0.01, delta=1e-5),"
 
 

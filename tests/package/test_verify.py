@@ -146,4 +146,4 @@ def test_the_command_verifies_and_runs_no_module_beside_the_model(tmp_path, monk
 
 def test_the_command_says_what_verifying_needs(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
-    assert "pip install 'unmoor[verify]'" in refusal(TINY_CNN, tmp_path / "m.onnx", "--verify")
+    assert "pip install '.[verify]'" in refusal(TINY_CNN, tmp_path / "m.onnx", "--verify")

@@ -103,8 +103,8 @@ impl Job<'_> {
         let cause = format!(
             "this option needs unmoor's Python package, and running it failed: {last_line}"
         );
-        let advice = "Run `pip install 'unmoor[verify]'` in the Python environment that has the \
-                model's own library, such as TensorFlow or Keras.";
+        let advice = "In a clone of unmoor's repository, run `pip install '.[verify]'`. Use the \
+            Python environment that has the model's own library, such as TensorFlow or Keras.";
         Err(Message::error("no-runtime", flag, &cause, advice).into())
     }
 }
