@@ -32,7 +32,7 @@ impl<'b> Lowering<'b> {
         if let Op::ListReserve(sizes) = op
             && sizes.as_ref().is_none_or(|sizes| sizes.contains(&None))
         {
-            input[0] = self.with_hidden_shape(name, input[0].clone());
+            input[0] = self.with_hidden_shape(name, input[0].clone(), sizes.is_none());
         }
         if let Op::ListSet { .. } = op {
             let erased = self.names.unique(name);

@@ -3,26 +3,29 @@
 use super::{Attributes, Lowering};
 
 impl Lowering<'_> {
-    /// The same tensor, but ONNX cannot infer its shape. It would take the empty placeholders of a
-    /// list for the shape of all later elements.
-    pub(super) fn with_hidden_shape(&mut self, name: &str, tensor: String) -> String {
-        let shape = self.names.unique(name);
-        let hidden = self.names.unique(name);
-        self.push(
-            "Shape",
-            name,
-            vec![tensor.clone()],
-            vec![shape.clone()],
-            Vec::new(),
-        );
-        self.push(
-            "Reshape",
-            name,
-            vec![tensor, shape],
-            vec![hidden.clone()],
-            Vec::new(),
-        );
-        hidden
+    /// The same tensor, but ONNX cannot infer its sizes, nor its rank if `hides_rank`. It would take
+    /// the empty placeholders of a list for the shape of all later elements.
+    pub(super) fn with_hidden_shape(
+        &mut self,
+        name: &str,
+        tensor: String,
+        hides_rank: bool,
+    ) -> String {
+        let mut shape = self.plain_node("Shape", name, vec![tensor.clone()]);
+        if hides_rank {
+            // ONNX takes the rank from the length of the shape, which a computed slice hides.
+            let start = self.name(self.b.ints(&[0]));
+            let end = self.plain_node("Shape", name, vec![shape.clone()]);
+            shape = self.plain_node("Slice", name, vec![shape, start, end]);
+        }
+        self.plain_node("Reshape", name, vec![tensor, shape])
+    }
+
+    /// Adds a node without attributes, and gives the name of its one output.
+    fn plain_node(&mut self, op_type: &str, name: &str, inputs: Vec<String>) -> String {
+        let output = self.names.unique(name);
+        self.push(op_type, name, inputs, vec![output.clone()], Vec::new());
+        output
     }
 
     /// A name for a sequence that no other recurrent op reads. If two share one, OpenVINO takes the
