@@ -138,6 +138,13 @@ def normalization(cls, layers, d):
     return layer, x
 
 
+def trusted_size(size, strides, padding):
+    """TensorFlow's own CPU kernels shift a 3D window that is far below its stride, so are no oracle."""
+    if len(size) < 3 or padding != "same":
+        return size
+    return tuple(max(length, stride - 1) for length, stride in zip(size, strides, strict=True))
+
+
 def window(d, rank):
     dilated = d.flag()
     return {
@@ -153,6 +160,8 @@ def window(d, rank):
 @case(ranked("Conv#"))
 def convolution(cls, layers, d):
     options = window(d, rank_of(cls))
+    strides = [options["strides"]] * rank_of(cls)
+    options["kernel_size"] = trusted_size(options["kernel_size"], strides, options["padding"])
     if rank_of(cls) == 1 and d.flag():
         options["padding"] = "causal"
     return cls(6, groups=d.one_of(1, 2), **options), images(d, rank_of(cls))
@@ -185,9 +194,11 @@ def locally_connected(cls, layers, d):
 @case(ranked("MaxPooling#", "AveragePooling#"))
 def pooling(cls, layers, d):
     rank = rank_of(cls)
-    return cls(d.sizes(rank, 1, 3), d.one_of(None, d.sizes(rank, 1, 3)), d.one_of("valid", "same")), images(
-        d, rank
-    )
+    size, strides = d.sizes(rank, 1, 3), d.one_of(None, d.sizes(rank, 1, 3))
+    padding = d.one_of("valid", "same")
+    if strides:
+        size = trusted_size(size, strides, padding)
+    return cls(size, strides, padding), images(d, rank)
 
 
 @case(ranked("GlobalMaxPooling#", "GlobalAveragePooling#"))

@@ -15,7 +15,12 @@ def window(r, axes, dilate=False):
     attributes = {"strides": padded(r.shape(axes, 1, 3)), "padding": r.pick("SAME", "VALID")}
     if dilate:
         attributes["dilations"] = padded(r.shape(axes, 1, 2))
-    return r.floats(2, *r.shape(axes, 7, 10), 4), r.shape(axes, 1, 4), attributes
+    x, size = r.floats(2, *r.shape(axes, 7, 10), 4), r.shape(axes, 1, 4)
+    if axes == 3 and attributes["padding"] == "SAME":
+        # TensorFlow's own CPU kernels shift a window that is far below its stride. See test_wide_strides.py.
+        strides = attributes["strides"][1:-1]
+        size = [max(length, stride - 1) for length, stride in zip(size, strides, strict=True)]
+    return x, size, attributes
 
 
 def with_channels(x, channels=4):
@@ -41,8 +46,6 @@ def depthwise(r):
 @case(**SLIDING)
 def conv3d(r):
     x, size, attributes = window(r, 3)
-    # With a kernel far below the stride, one of TensorFlow's two CPU kernels pads by less than nothing.
-    size = [max(length, 2) for length in size]
     return raw("Conv3D", "input", filter=r.floats(*size, 4, 2), **attributes), x
 
 
