@@ -96,7 +96,11 @@ impl OpenModel {
     }
 
     fn open(path: &Path, start: Location, request: &Request) -> Result<Self, Refusal> {
-        let source = search::open(start, request)?;
+        let source = match search::open(start.clone(), request) {
+            // A file that changes while it is parsed looks damaged.
+            Err(_) if start.was_rewritten() => return Err(changed(&start).into()),
+            opened => opened?,
+        };
         let files = source.files();
         let paths = files.iter().filter_map(|file| file.outermost().disk_path());
         let paths_on_disk = paths
@@ -153,13 +157,10 @@ impl OpenModel {
 
     /// Fails if a file was written to since it was opened.
     pub(crate) fn check_unchanged(&self) -> Result<(), Finding> {
-        let Some(file) = self.files.iter().find(|file| file.was_rewritten()) else {
-            return Ok(());
-        };
-        let cause = "the file was written to while unmoor had it open";
-        let advice =
-            "Wait until the file is completely written, or make a copy of it, and try again.";
-        Err(Finding::new(Code::ChangedFile, cause, advice).at(file.outermost()))
+        match self.files.iter().find(|file| file.was_rewritten()) {
+            Some(file) => Err(changed(file)),
+            None => Ok(()),
+        }
     }
 
     /// A file that changes can look wrong in any way.
@@ -193,6 +194,12 @@ impl OpenModel {
         request.adopt(&analysis.reads);
         analysis
     }
+}
+
+fn changed(file: &Location) -> Finding {
+    let cause = "the file was written to while unmoor had it open";
+    let advice = "Wait until the file is completely written, or make a copy of it, and try again.";
+    Finding::new(Code::ChangedFile, cause, advice).at(file.outermost())
 }
 
 impl fmt::Debug for OpenModel {
