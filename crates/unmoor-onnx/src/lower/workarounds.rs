@@ -3,8 +3,8 @@
 use super::{Attributes, Lowering};
 
 impl Lowering<'_> {
-    /// The same tensor, but ONNX cannot infer its sizes, nor its rank if `hides_rank`. It would take
-    /// the empty placeholders of a list for the shape of all later elements.
+    /// The same tensor, but ONNX cannot infer its sizes, nor its rank if `hides_rank`. It would
+    /// take the empty placeholders of a list for the shape of all later elements.
     pub(super) fn with_hidden_shape(
         &mut self,
         name: &str,
@@ -39,15 +39,7 @@ impl Lowering<'_> {
             return sequence;
         }
         let [start, end] = [0, end].map(|bound| self.name(self.b.ints(&[bound])));
-        let copy = self.names.unique(name);
-        self.push(
-            "Slice",
-            name,
-            vec![sequence, start, end],
-            vec![copy.clone()],
-            Vec::new(),
-        );
-        copy
+        self.plain_node("Slice", name, vec![sequence, start, end])
     }
 
     /// onnxruntime computes most float16 ops in float32, and drops a cast that stands just before
